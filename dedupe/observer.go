@@ -1,0 +1,53 @@
+package dedupe
+
+import (
+	"context"
+	"strconv"
+	"time"
+)
+
+// Observer is told what a cache does. Its methods are called concurrently, and
+// callers wait for them, so they must be quick.
+type Observer interface {
+	// ObserveGet is called as a Get returns, unless the Get ended before it had
+	// looked in the cache.
+	ObserveGet(ctx context.Context, cache string, result Result)
+	// ObserveLoad is called for each run of a loader in this process. err is nil
+	// if the loader gave a value or ErrNotFound.
+	ObserveLoad(ctx context.Context, cache string, took time.Duration, err error)
+}
+
+// Result says how a Get was answered.
+type Result int
+
+const (
+	// Hit is a fresh answer from Redis, be it a value or "not found".
+	Hit Result = iota + 1
+	// Stale is an expired value, served during a refresh or after a failed load.
+	Stale
+	// Miss is a wait for a load that all processes share, whatever came of it.
+	Miss
+	// Bypass is a wait for a load that this process ran for itself alone, as it
+	// does in an outage.
+	Bypass
+)
+
+// String returns "hit", "stale", "miss" or "bypass".
+func (r Result) String() string {
+	switch r {
+	case Hit:
+		return "hit"
+	case Stale:
+		return "stale"
+	case Miss:
+		return "miss"
+	case Bypass:
+		return "bypass"
+	}
+	return "Result(" + strconv.Itoa(int(r)) + ")"
+}
+
+type noObserver struct{}
+
+func (noObserver) ObserveGet(context.Context, string, Result)                {}
+func (noObserver) ObserveLoad(context.Context, string, time.Duration, error) {}
