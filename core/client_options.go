@@ -1,0 +1,120 @@
+package core
+
+import (
+	"cmp"
+	"time"
+
+	"go.uber.org/zap"
+)
+
+// A ClientOption configures a [Client].
+type ClientOption func(*config)
+
+type config struct {
+	prefix, label string
+	liveness      time.Duration
+	logger        *zap.Logger
+	observers     []Observer
+	sampling      float64
+	breaker       Breaker
+	replicas      int
+	quarantine    bool
+}
+
+// WithLogger logs to logger: the steps of a request at debug level; losses,
+// outages and forced unlocks as warnings. By default nothing is logged.
+func WithLogger(logger *zap.Logger) ClientOption { return func(c *config) { c.logger = logger } }
+
+// WithLivenessTimeout sets how long the client's requests outlive their last
+// renewal, and so how long its crash holds others up. The client renews every
+// third of d, and gives a lease up when nine tenths pass without a renewal. The
+// default is 10 s, and the least is 100 ms.
+func WithLivenessTimeout(d time.Duration) ClientOption { return func(c *config) { c.liveness = d } }
+
+// WithPrefix starts every key and channel with prefix and a colon. Clients with
+// different prefixes share no locks. The default is "qlock".
+func WithPrefix(prefix string) ClientOption { return func(c *config) { c.prefix = prefix } }
+
+// WithLabel adds a label, such as the service's name, to the client's
+// [Identity]. It has at most 256 bytes, and is empty by default.
+func WithLabel(label string) ClientOption { return func(c *config) { c.label = label } }
+
+// WithObserver sends events to observer. Repeats add up.
+func WithObserver(observer Observer) ClientOption {
+	return func(c *config) { c.observers = append(c.observers, observer) }
+}
+
+// WithSampling reports the logs and events of only this share of requests, from
+// 0 to 1. Expiries, losses, outages and forced unlocks are always reported. The
+// default is 1.
+func WithSampling(share float64) ClientOption { return func(c *config) { c.sampling = share } }
+
+// Breaker holds the settings of the circuit breaker, of which each Redis
+// primary has its own. While it is open, new requests fail at once with
+// [ErrUnavailable]; renewals and releases are still sent, and waiters keep
+// waiting. A zero field keeps its default.
+type Breaker struct {
+	// Timeout is how long a call may go unanswered before it fails. The default
+	// is 3 s.
+	Timeout time.Duration
+	// Failures is how many calls must fail in a row to open the breaker. A busy
+	// lock or a caller that gives up is no failure. The default is 3.
+	Failures int
+	// Cooldown is how long the breaker stays open before it lets a call through
+	// to test Redis. The default is 2 s.
+	Cooldown time.Duration
+}
+
+// WithBreaker changes the circuit breaker's settings.
+func WithBreaker(b Breaker) ClientOption { return func(c *config) { c.breaker = b } }
+
+// WithReplicas trusts a grant or a renewal only once n replicas have confirmed
+// it, so that a failover to one of them forgets no holder. With fewer replicas
+// in reach, requests fail with [ErrUnavailable] and leases are lost. The
+// default is 0.
+func WithReplicas(n int) ClientOption { return func(c *config) { c.replicas = n } }
+
+// WithQuarantine grants nothing for one liveness timeout after a Redis server
+// restarts or is promoted, by when every holder that it forgot has stopped.
+// Every client of the locks must set it, with the same timeout. It is off by
+// default.
+func WithQuarantine() ClientOption { return func(c *config) { c.quarantine = true } }
+
+func newConfig(opts []ClientOption) (config, error) {
+	const (
+		minLiveness, maxLiveness = 100 * time.Millisecond, 24 * time.Hour
+		maxLabel                 = 256
+	)
+	c := config{prefix: "qlock", liveness: 10 * time.Second, sampling: 1}
+	for _, opt := range opts {
+		if opt == nil {
+			return c, invalid("a client option is nil")
+		}
+		opt(&c)
+	}
+	for _, observer := range c.observers {
+		if observer == nil {
+			return c, invalid("WithObserver: the observer is nil")
+		}
+	}
+	b := &c.breaker
+	switch {
+	case c.prefix == "":
+		return c, invalid("WithPrefix: the prefix is empty")
+	case c.liveness < minLiveness || c.liveness > maxLiveness:
+		return c, invalid("WithLivenessTimeout(%v): the timeout is from %v to %v", c.liveness, minLiveness, maxLiveness)
+	case len(c.label) > maxLabel:
+		return c, invalid("WithLabel: the label has %d bytes, and at most %d are allowed", len(c.label), maxLabel)
+	case !(c.sampling >= 0 && c.sampling <= 1):
+		return c, invalid("WithSampling(%v): the share is from 0 to 1", c.sampling)
+	case b.Timeout < 0 || b.Failures < 0 || b.Cooldown < 0:
+		return c, invalid("WithBreaker(%+v): no setting can be negative", *b)
+	case c.replicas < 0:
+		return c, invalid("WithReplicas(%d): the number cannot be negative", c.replicas)
+	}
+	b.Timeout, b.Failures, b.Cooldown = cmp.Or(b.Timeout, 3*time.Second), cmp.Or(b.Failures, 3), cmp.Or(b.Cooldown, 2*time.Second)
+	if c.logger == nil {
+		c.logger = zap.NewNop()
+	}
+	return c, nil
+}

@@ -1,0 +1,42 @@
+// Package core provides fair, queued distributed locks on Redis.
+//
+// Make one [Client] per process with [New], and run work under a lock with
+// [Client.Do]:
+//
+//	err := locks.Do(ctx, "account:7", func(ctx context.Context) error {
+//		return charge(ctx)
+//	}, core.WithTTL(time.Minute))
+//
+// Callers are served in the order in which they reached the lock. A release
+// hands the lock straight to the next of them, so nobody polls. The client
+// renews what it holds in the background; if a process dies, its locks pass on
+// after one liveness timeout.
+//
+// # Watch the context
+//
+// A lock can end before the work does: its TTL runs out, Redis becomes
+// unreachable, or an operator forces it open. The work's context is then
+// cancelled, and [context.Cause] gives [ErrExpired], [ErrLost] or [ErrClosed].
+// Work that cannot stop in time should pass [Lease.Token] to the resource it
+// writes to, and the resource should refuse tokens older than one it has seen.
+//
+// # Kinds of lock
+//
+// Every kind is a request in the same line, so kinds mix on one name:
+// semaphores ([WithLimit], [WithWeight]), readers ([Shared]), priorities
+// ([WithPriority]), several names at once ([Client.AcquireAll]), leases that
+// outlive their process ([Lease.Detach]) and leaders ([Client.Campaign]).
+//
+// # Seeing and managing
+//
+// [Client.Inspect], [Client.Locks] and [Client.Clients] show who holds and who
+// waits. [Client.ForceUnlock] and [Client.Clear] step in. An [Observer] hears
+// of every step that a request takes.
+//
+// # Jobs
+//
+// A [Parker] lets a queued job keep its place in line without keeping a
+// worker. The asynq and River middlewares are built on it.
+//
+// [NewInMemory] gives the same client without Redis, for unit tests.
+package core

@@ -1,0 +1,93 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// The errors of this package, for [errors.Is].
+var (
+	// ErrBusy means that the lock was not obtained because others came first.
+	// The error is a [*BusyError].
+	ErrBusy = errors.New("qlock: lock is busy")
+	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows.
+	// It also matches ErrBusy.
+	ErrQueueFull = fmt.Errorf("%w and its line is full", ErrBusy)
+	// ErrExpired means that a timed lease reached its TTL.
+	ErrExpired = errors.New("qlock: lease expired")
+	// ErrLost means that a lease could not be renewed in time, or that a lease
+	// or a place in line was taken away.
+	ErrLost = errors.New("qlock: lease lost")
+	// ErrUnavailable means that Redis failed or did not answer, or that the
+	// circuit breaker is open.
+	ErrUnavailable = store.ErrUnavailable
+	// ErrDeadlock means that the context already holds the lock. See [WithReentry].
+	ErrDeadlock = errors.New("qlock: lock is already held by this context")
+	// ErrClosed means that the client was closed.
+	ErrClosed = errors.New("qlock: client is closed")
+	// ErrInvalid means that an argument or an option makes no sense. The
+	// message names it.
+	ErrInvalid = errors.New("qlock: invalid argument")
+)
+
+// BusyError says what stood between a caller and a lock. It matches [ErrBusy]
+// and, where one ended the wait, [ErrQueueFull] or the context's error.
+type BusyError struct {
+	// Name is the lock's name.
+	Name string
+	// Holder is one of the lock's holders. It is nil if the lock was being kept
+	// for a parked job, or if Redis did not say in time.
+	Holder *Request
+	// Ahead is how many requests waited ahead of this one.
+	Ahead int
+
+	full  bool
+	cause error
+}
+
+// Error implements error.
+func (e *BusyError) Error() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "qlock: lock %q is busy: ", e.Name)
+	if h := e.Holder; h != nil {
+		fmt.Fprintf(&b, "held by %s", h.Client)
+		if h.TTL > 0 {
+			fmt.Fprintf(&b, " for up to %v more", h.TimeLeft.Round(time.Millisecond))
+		}
+		b.WriteString(", ")
+	}
+	fmt.Fprintf(&b, "%d waiting ahead", e.Ahead)
+	if e.full {
+		b.WriteString(", and the line is full")
+	}
+	if e.cause != nil {
+		fmt.Fprintf(&b, ": %v", e.cause)
+	}
+	return b.String()
+}
+
+// Is reports whether target is [ErrBusy], or [ErrQueueFull] if the line was full.
+func (e *BusyError) Is(target error) bool {
+	return target == ErrBusy || e.full && target == ErrQueueFull
+}
+
+// Unwrap returns the context's error, if that ended the wait.
+func (e *BusyError) Unwrap() error { return e.cause }
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// contextError matches both the error of ctx and its cause.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}

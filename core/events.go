@@ -1,0 +1,206 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+)
+
+// EventKind says what an [Event] reports.
+type EventKind int
+
+// The kinds of event. A request ends in one of Acquired, GaveUp, Parked and
+// Skipped. A hold ends in one of Released, Expired, Lost and Detached.
+const (
+	// EventQueued: the request began to wait in this process.
+	EventQueued EventKind = iota + 1
+	// EventAcquired: the request was granted after Waited.
+	EventAcquired
+	// EventReentered: the context already held the lock, and passed through.
+	EventReentered
+	// EventExtended: a timed lease was extended.
+	EventExtended
+	// EventReleased: the lock was released after Held.
+	EventReleased
+	// EventExpired: the lease reached its TTL.
+	EventExpired
+	// EventLost: the lease was lost, as Err says.
+	EventLost
+	// EventDetached: the lease was left to stand without this process.
+	EventDetached
+	// EventGaveUp: the request ended without the lock, as Err says.
+	EventGaveUp
+	// EventParked: the job went back to its queue, and kept its place in line.
+	EventParked
+	// EventWoken: this client woke a parked job.
+	EventWoken
+	// EventSkipped: the job ended unrun, by its [Policy].
+	EventSkipped
+	// EventForced: this client evicted requests from the lock.
+	EventForced
+	// EventUnlocked: the work ran without the lock, by [FailOpen].
+	EventUnlocked
+	// EventBreaker: the circuit breaker of Node changed its state.
+	EventBreaker
+)
+
+var eventNames = [...]string{
+	EventQueued: "queued", EventAcquired: "acquired", EventReentered: "reentered", EventExtended: "extended",
+	EventReleased: "released", EventExpired: "expired", EventLost: "lost", EventDetached: "detached",
+	EventGaveUp: "gave_up", EventParked: "parked", EventWoken: "woken", EventSkipped: "skipped",
+	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker",
+}
+
+// String returns the kind's name in lower case, such as "gave_up".
+func (k EventKind) String() string {
+	if k < EventQueued || int(k) >= len(eventNames) {
+		return "EventKind(" + strconv.Itoa(int(k)) + ")"
+	}
+	return eventNames[k]
+}
+
+// Event is one step in the life of a request, or a change in a breaker. Fields
+// that do not apply to its kind are zero.
+type Event struct {
+	Kind EventKind
+	// Name is the lock's name.
+	Name string
+	// RequestID is the [Request.ID] that listings show.
+	RequestID string
+	// Metadata comes from [WithMetadata]. It must not be changed.
+	Metadata map[string]string
+	// Job is the job that made the request, if one did.
+	Job Job
+	// Token is the holder's fencing token.
+	Token int64
+	// Waited is the time in line, for a job with its time parked.
+	Waited time.Duration
+	// Held is the time since the grant.
+	Held time.Duration
+	// Queued is set on the event that ends a wait which EventQueued began.
+	Queued bool
+	// Err is why a request gave up or ran unlocked, or why a lease ended.
+	Err error
+	// Node and Breaker are a Redis primary and the new state of its breaker:
+	// "open", "half-open" or "closed".
+	Node, Breaker string
+	// Sampled is false on an event that is reported although [WithSampling]
+	// left its request out, and so its earlier events.
+	Sampled bool
+}
+
+// alarming events are warnings, and are never sampled out.
+func (e *Event) alarming() bool {
+	switch e.Kind {
+	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker:
+		return true
+	default:
+		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrLost)
+	}
+}
+
+// An Observer hears of events, with the context of the call that made the
+// request. It must be safe for concurrent use.
+//
+// Events that a call causes are delivered on the caller's goroutine, which a
+// slow observer therefore delays. The others come on goroutines of their own,
+// so renewals never wait for an observer. A panic is logged and goes no further.
+type Observer interface {
+	Observe(ctx context.Context, event Event)
+}
+
+// ObserverFunc lets a function be an [Observer].
+type ObserverFunc func(ctx context.Context, event Event)
+
+// Observe calls f.
+func (f ObserverFunc) Observe(ctx context.Context, event Event) { f(ctx, event) }
+
+// trace is what all the events of one call have in common.
+type trace struct {
+	client   *Client
+	ctx      context.Context //nolint:containedctx // observers get the caller's
+	metadata map[string]string
+	job      *Job
+	sampled  bool
+}
+
+func (c *Client) newTrace(ctx context.Context, o *options) trace {
+	share := c.config.sampling
+	sampled := share == 1 || o.alwaysSample || rand.Float64() < share //nolint:gosec // no secret
+	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled}
+}
+
+// ownTrace is for events that no call causes.
+func (c *Client) ownTrace() trace { return c.newTrace(context.Background(), &options{}) }
+
+// audience returns the level at which to log e, and whether anyone wants it.
+func (t trace) audience(e *Event) (zapcore.Level, bool) {
+	level := zap.DebugLevel
+	if e.alarming() {
+		level = zap.WarnLevel
+	} else if !t.sampled {
+		return level, false
+	}
+	return level, len(t.client.config.observers) > 0 || t.client.config.logger.Core().Enabled(level)
+}
+
+// report delivers e now. No lock may be held.
+func (t trace) report(e Event) {
+	level, wanted := t.audience(&e)
+	if !wanted {
+		return
+	}
+	e.Metadata, e.Sampled = t.metadata, t.sampled
+	if t.job != nil {
+		e.Job = *t.job
+	}
+	if line := t.client.config.logger.Check(level, "lock "+e.Kind.String()); line != nil {
+		line.Write(e.fields()...)
+	}
+	for _, observer := range t.client.config.observers {
+		t.deliver(observer, e)
+	}
+}
+
+// reportLater delivers e on a goroutine of its own.
+func (t trace) reportLater(e Event) {
+	if _, wanted := t.audience(&e); wanted {
+		t.spawn(e)
+	}
+}
+
+// spawn stands apart so that only an event that is wanted moves to the heap.
+func (t trace) spawn(e Event) { t.client.tasks.run(func() { t.report(e) }) }
+
+func (t trace) deliver(observer Observer, e Event) {
+	defer t.client.contain("an observer")
+	observer.Observe(t.ctx, e)
+}
+
+func (e *Event) fields() []zap.Field {
+	if e.Kind == EventBreaker {
+		return []zap.Field{zap.String("node", e.Node), zap.String("state", e.Breaker)}
+	}
+	fields := []zap.Field{zap.String("lock", e.Name), zap.String("request", e.RequestID), zap.Error(e.Err)}
+	if e.Job != (Job{}) {
+		fields = append(fields, zap.String("queue", e.Job.Queue), zap.String("job", e.Job.ID))
+	}
+	if e.Token != 0 {
+		fields = append(fields, zap.Int64("token", e.Token))
+	}
+	if e.Waited != 0 {
+		fields = append(fields, zap.Duration("waited", e.Waited))
+	}
+	if e.Held != 0 {
+		fields = append(fields, zap.Duration("held", e.Held))
+	}
+	if len(e.Metadata) > 0 {
+		fields = append(fields, zap.Reflect("metadata", e.Metadata))
+	}
+	return fields
+}

@@ -1,0 +1,120 @@
+package core
+
+import (
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// LockInfo sums up one lock at one moment. Its counts include requests whose
+// clients have died, until something sweeps them.
+type LockInfo struct {
+	Name string
+	// Locked says that the lock has a holder whose time has not run out.
+	Locked bool
+	// Holders, Waiting and Parked count the requests that hold the lock, that
+	// wait in a process, and that wait as parked jobs.
+	Holders, Waiting, Parked int
+	// Holder is one of the holders, or nil.
+	Holder *Request
+	// Reserved is how much longer the lock is kept for a parked job that was
+	// woken and has not come back yet.
+	Reserved time.Duration
+}
+
+// Queued reports whether anyone waits for the lock, parked jobs included.
+func (l LockInfo) Queued() bool { return l.Waiting+l.Parked > 0 }
+
+// State says where a [Request] stands.
+type State string
+
+// The states of a request.
+const (
+	// StateHeld: it holds the lock.
+	StateHeld State = "held"
+	// StateWaiting: it waits in a process.
+	StateWaiting State = "waiting"
+	// StateParked: it is a job that sleeps in its own queue.
+	StateParked State = "parked"
+	// StateWoken: it is a parked job that has been called back.
+	StateWoken State = "woken"
+	// StatePassedOver: it is a woken job that did not come back in time. It
+	// keeps its rank, but holds nobody up.
+	StatePassedOver State = "passed over"
+)
+
+var states = map[store.State]State{
+	store.Held: StateHeld, store.Waiting: StateWaiting, store.Parked: StateParked,
+	store.Woken: StateWoken, store.Passed: StatePassedOver,
+}
+
+// Request describes a holder or a waiter.
+type Request struct {
+	// ID is the id that logs and events show. A parked job has none.
+	ID    string
+	State State
+	// Client made the request, with Metadata, and for Job if that is not zero.
+	Client   Identity
+	Metadata map[string]string
+	Job      Job
+	// Weight and Limit are what it asked for. A reader's Limit is 0.
+	Weight, Limit int
+	// Since is when a holder was granted, or a waiter joined the line, by the
+	// clock of Redis.
+	Since time.Time
+	// Zombie says that its client has stopped renewing it.
+	Zombie bool
+
+	// Position counts from 1. It and Priority are set for a waiter.
+	Position, Priority int
+
+	// Token is a holder's fencing token.
+	Token int64
+	// TTL is a timed holder's whole time, extensions included, and TimeLeft is
+	// the rest of it. Both are 0 for a holder without a TTL.
+	TTL, TimeLeft time.Duration
+	// Reentries and Extensions count what a holder has done since its grant.
+	Reentries, Extensions int
+	// Detached says that the holder stands without a process.
+	Detached bool
+}
+
+func newRequest(e *store.Entry, now store.Time) Request {
+	r := Request{State: states[e.State], Weight: e.Weight, Limit: e.Limit, Since: e.Since.Wall(), Priority: e.Priority()}
+	r.Client, r.Job, r.Metadata = decodeAbout(e.About)
+	if e.State == store.Held || e.State == store.Waiting {
+		r.ID = e.ID
+		// A live client renews before half of the timeout has passed.
+		r.Zombie = !e.Detached && now.Sub(e.Renewed) > e.Liveness*2/3
+	}
+	if e.State == store.Held {
+		r.Since, r.Token, r.TTL = e.Granted.Wall(), e.Token, e.TTL
+		r.Reentries, r.Extensions, r.Detached = e.Reentries, e.Extensions, e.Detached
+		if e.TTL > 0 {
+			r.TimeLeft = max(e.Granted.Add(e.TTL).Sub(now), 0)
+		}
+	}
+	return r
+}
+
+// ClientInfo sums up what one client holds and waits for.
+type ClientInfo struct {
+	Client Identity
+	// Holding and Waiting count its requests. Parked jobs and detached leases
+	// belong to no client.
+	Holding, Waiting int
+	// Zombie says that it has stopped renewing all of them.
+	Zombie bool
+}
+
+// Finding is one result of [Client.Check].
+type Finding struct {
+	// Node is the address of the Redis primary.
+	Node string
+	// Topic is what was checked, in one word, such as "eviction".
+	Topic string
+	// Detail says what was found, and what to do about it.
+	Detail string
+	// Danger says that it endangers locks, or slows them down.
+	Danger bool
+}

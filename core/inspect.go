@@ -1,0 +1,184 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+const (
+	// pageSize is how many requests a listing fetches at a time.
+	pageSize = 100
+	// summaryHolders is how many holders a summary looks through for a live one.
+	summaryHolders = 8
+)
+
+// Inspect says whether the lock name is held, and whether anyone waits for it.
+func (c *Client) Inspect(ctx context.Context, name string) (LockInfo, error) {
+	result, err := c.page(ctx, &store.Op{Name: name, Count: summaryHolders})
+	if err != nil {
+		return LockInfo{}, err
+	}
+	return newLockInfo(name, &result), nil
+}
+
+func newLockInfo(name string, result *store.Result) LockInfo {
+	n := result.Census
+	info := LockInfo{
+		Name: name, Holders: n.Holders, Waiting: n.Waiting, Parked: n.Parked,
+		Reserved: max(n.Reserved.Sub(result.Now), 0),
+	}
+	live := slices.IndexFunc(result.Entries, func(e store.Entry) bool { return e.Deadline() > result.Now })
+	info.Locked = live >= 0 || n.Holders > len(result.Entries)
+	if len(result.Entries) > 0 {
+		info.Holder = new(newRequest(&result.Entries[max(live, 0)], result.Now))
+	}
+	return info
+}
+
+// Holders yields the holders of the lock name. Like the other listings it
+// fetches a page at a time, and ends after an error.
+func (c *Client) Holders(ctx context.Context, name string) iter.Seq2[Request, error] {
+	return c.requests(ctx, name, false)
+}
+
+// Line yields the waiters of the lock name in order, parked jobs included.
+func (c *Client) Line(ctx context.Context, name string) iter.Seq2[Request, error] {
+	return c.requests(ctx, name, true)
+}
+
+func (c *Client) requests(ctx context.Context, name string, line bool) iter.Seq2[Request, error] {
+	return func(yield func(Request, error) bool) {
+		for after, position := "", 0; ; {
+			result, err := c.page(ctx, &store.Op{Name: name, Line: line, After: after, Count: pageSize})
+			if err != nil {
+				yield(Request{}, err)
+				return
+			}
+			for i := range result.Entries {
+				r := newRequest(&result.Entries[i], result.Now)
+				if after = result.Entries[i].Place; line {
+					position++
+					r.Position = position
+				}
+				if !yield(r, nil) {
+					return
+				}
+			}
+			if len(result.Entries) < pageSize {
+				return
+			}
+		}
+	}
+}
+
+func (c *Client) page(ctx context.Context, op *store.Op) (store.Result, error) {
+	if err := checkName(op.Name); err != nil {
+		return store.Result{}, err
+	}
+	op.Kind = store.Inspect
+	return c.call(ctx, op)
+}
+
+// Locks yields every lock in use whose name starts with prefix, which is plain
+// text. It scans each primary in batches, in constant memory and in no order.
+// As with SCAN, a lock can appear twice if Redis resizes its table meanwhile.
+//
+// An error about one lock comes with that lock's name, and the listing goes on
+// if the caller does. Any other error ends it.
+func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, error] {
+	return func(yield func(LockInfo, error) bool) {
+		for names, err := range c.names(ctx, prefix) {
+			if err != nil {
+				yield(LockInfo{}, err)
+				return
+			}
+			answers := make([]<-chan outcome, len(names))
+			for i, name := range names {
+				answers[i] = c.start(ctx, &store.Op{Kind: store.Inspect, Name: name, Count: summaryHolders})
+			}
+			for i, answer := range answers {
+				result, err := c.await(ctx, answer)
+				info := newLockInfo(names[i], &result)
+				if err == nil && info.Holders == 0 && !info.Queued() {
+					continue
+				}
+				fatal := err != nil && (errors.Is(err, ErrUnavailable) || ctx.Err() != nil || c.closed())
+				if !yield(info, err) || fatal {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (c *Client) names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	if c.closed() {
+		return func(yield func([]string, error) bool) { yield(nil, ErrClosed) }
+	}
+	return c.store.Names(ctx, prefix)
+}
+
+// Clients returns the clients that hold or wait for locks whose names start
+// with prefix, by host and process. It reads every request of those locks.
+func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, error) {
+	var clients []ClientInfo
+	index := map[string]int{}
+	count := func(r Request) {
+		if r.ID == "" || r.Detached {
+			return
+		}
+		i, seen := index[r.Client.ID]
+		if !seen {
+			i, index[r.Client.ID] = len(clients), len(clients)
+			clients = append(clients, ClientInfo{Client: r.Client, Zombie: true})
+		}
+		info := &clients[i]
+		if info.Zombie = info.Zombie && r.Zombie; r.State == StateHeld {
+			info.Holding++
+		} else {
+			info.Waiting++
+		}
+	}
+	for lock, err := range c.Locks(ctx, prefix) {
+		if err != nil {
+			return nil, err
+		}
+		if lock.Holders == 1 && lock.Waiting == 0 {
+			count(*lock.Holder)
+			continue
+		}
+		for _, line := range []bool{false, true} {
+			for r, err := range c.requests(ctx, lock.Name, line) {
+				if err != nil {
+					return nil, err
+				}
+				count(r)
+			}
+		}
+	}
+	slices.SortFunc(clients, func(a, b ClientInfo) int {
+		x, y := a.Client, b.Client
+		return cmp.Or(cmp.Compare(x.Host, y.Host), cmp.Compare(x.PID, y.PID), cmp.Compare(x.ID, y.ID))
+	})
+	return clients, nil
+}
+
+// Check looks at every Redis primary for what endangers locks or slows them
+// down: its version, its eviction policy, its replicas, the user's ACL and
+// Pub/Sub. It returns what is in order too.
+func (c *Client) Check(ctx context.Context) ([]Finding, error) {
+	if c.closed() {
+		return nil, ErrClosed
+	}
+	found, err := c.store.Check(ctx)
+	findings := make([]Finding, len(found))
+	for i, f := range found {
+		findings[i] = Finding(f)
+	}
+	return findings, err
+}

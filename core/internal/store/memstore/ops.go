@@ -1,0 +1,284 @@
+package memstore
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// run applies an operation that may change the lock.
+func (t *txn) run() {
+	t.sweep()
+	switch t.op.Kind {
+	case store.Acquire:
+		t.acquire()
+	case store.Renew:
+		t.renew(t.find(t.op.ID))
+	case store.Release:
+		t.release()
+	case store.Amend:
+		t.amend()
+	case store.Resume:
+		t.resume()
+	case store.Park:
+		t.park()
+	case store.Drop:
+		if r := t.parkedByOp(); r != nil {
+			t.leave(r)
+		}
+		t.settle(0)
+	case store.Evict:
+		t.evict()
+	default:
+		t.settle(t.op.Ahead)
+		t.result.Removed = t.swept
+		t.census()
+	}
+	t.nudge()
+	if len(t.requests) == 0 {
+		t.arrivals, t.hold = 0, 0
+	}
+}
+
+func placeID(job string) string { return "@" + job }
+
+// parkedByOp returns the place of the op's job if the op's request parked it.
+func (t *txn) parkedByOp() *request {
+	if r := t.find(placeID(t.op.Job)); r != nil && r.secret == t.op.ID {
+		return r
+	}
+	return nil
+}
+
+func (t *txn) acquire() {
+	op := t.op
+	if r := t.find(op.ID); r != nil {
+		t.renew(r) // a replay
+		return
+	}
+	if t.parkedByOp() != nil {
+		t.settle(0) // a copy that arrived after its own Park
+		t.result.State = store.Parked
+		return
+	}
+	r := &request{Entry: store.Entry{
+		ID: op.ID, State: store.Waiting, Client: op.Client, About: op.About, Since: t.now, Renewed: t.now,
+		Liveness: op.Liveness, TTL: op.TTL, Weight: op.Weight, Limit: op.Limit,
+	}}
+	place := t.find(placeID(op.Job))
+	if place != nil {
+		t.leave(place)
+		r.Place, r.Since, r.invited = place.Place, place.Since, place.invited
+	} else {
+		priority := op.Priority
+		if op.Try {
+			priority = -store.MaxPriority
+		}
+		t.arrivals++
+		r.Place = fmt.Sprintf("%03d%012d", store.MaxPriority-priority, t.arrivals)
+	}
+	t.insert(r)
+	t.settle(0)
+
+	if r.State == store.Waiting && place == nil {
+		switch {
+		case op.Try:
+			t.turnAway(r, store.Busy)
+			return
+		case op.Room != 0 && t.count(line...) >= op.Room:
+			t.turnAway(r, store.Full)
+			return
+		case op.Shuffle != 0:
+			t.shuffle(r)
+		}
+	}
+	t.result.Status = t.status(r)
+}
+
+// turnAway removes the waiter r and says what stood in its way.
+func (t *txn) turnAway(r *request, state store.State) {
+	t.result.State, t.result.Ahead = state, t.ahead(r)
+	if holder := t.first(store.Held); holder != nil {
+		t.result.Entries = []store.Entry{holder.Entry}
+	}
+	t.leave(r)
+	t.settle(0)
+}
+
+// shuffle is one step of Fisher-Yates. It never moves a request that asked
+// for arrival order.
+func (t *txn) shuffle(r *request) {
+	r.shuffled = true
+	from := t.before(store.Waiting, r.Place[:3])
+	n := t.before(store.Waiting, r.Place) - from + 1
+	other := t.states[store.Waiting][from+int(int64(t.op.Shuffle)%int64(n))]
+	if other == r || !other.shuffled {
+		return
+	}
+	t.remove(r)
+	t.remove(other)
+	r.Place, other.Place = other.Place, r.Place
+	t.insert(r)
+	t.insert(other)
+	t.settle(0)
+}
+
+func (t *txn) renew(r *request) {
+	if r != nil && !r.remembered() {
+		t.remove(r)
+		r.Renewed = t.now
+		t.insert(r)
+	}
+	t.settle(0)
+	t.result.Status = t.status(r)
+}
+
+func (t *txn) release() {
+	r := t.find(t.op.ID)
+	switch {
+	case r == nil:
+	case r.remembered():
+		t.result.State = r.State
+	case r.State == store.Held:
+		t.leave(r)
+		t.result.State = store.Released
+		held := max(t.now.Sub(r.Granted), time.Microsecond)
+		if t.hold == 0 {
+			t.hold = held
+		}
+		t.hold = ((3*t.hold + held) / 4).Truncate(time.Microsecond)
+	default:
+		t.turnAway(r, store.Released)
+	}
+	if t.op.Unsure && t.requests[t.op.ID] == nil {
+		t.remember(t.op.ID, store.Released)
+	}
+	t.settle(t.op.Ahead)
+}
+
+func (t *txn) remember(id string, state store.State) *request {
+	r := &request{Entry: store.Entry{ID: id, State: state, Renewed: t.now, Liveness: store.Memory}}
+	t.insert(r)
+	return r
+}
+
+func (t *txn) amend() {
+	op := t.op
+	r := t.find(op.ID)
+	if r != nil && r.State == store.Held {
+		t.remove(r)
+		if r.TTL != 0 && op.TTL > r.TTL {
+			r.Extensions++
+		}
+		r.TTL, r.Reentries, r.Leads = max(r.TTL, op.TTL), max(r.Reentries, op.Reentries), r.Leads || op.Lead
+		if op.Secret != "" {
+			r.secret, r.Detached = op.Secret, true
+		}
+		t.insert(r)
+		t.stirred = true
+		if r.Client != op.Client {
+			t.tell(r)
+		}
+	}
+	t.settle(0)
+	t.result.Status = t.status(r)
+}
+
+func (t *txn) resume() {
+	r := t.find(t.op.ID)
+	if r == nil || !r.Detached || r.secret != t.op.Secret {
+		t.renew(nil)
+		return
+	}
+	r.Client = t.op.Client
+	t.renew(r)
+}
+
+func (t *txn) park() {
+	op := t.op
+	r := t.find(op.ID)
+	if r != nil && r.State == store.Waiting {
+		if old := t.find(placeID(op.Job)); old != nil {
+			t.leave(old)
+		}
+		t.leave(r)
+		r.ID, r.State, r.Renewed, r.Liveness, r.TTL = placeID(op.Job), store.Parked, t.now, op.Keep, op.Grace
+		r.secret, r.atTurn, r.invited, r.shuffled = op.ID, op.AtTurn, false, false
+		t.insert(r)
+	}
+	if t.parkedByOp() == nil {
+		t.renew(r) // granted or gone in the meantime
+		return
+	}
+	t.settle(0)
+	t.result.State = store.Parked
+}
+
+func (t *txn) evict() {
+	op := t.op
+	// A replay must not evict the successor, so the outcome is remembered.
+	memo := t.find(op.ID)
+	if memo == nil {
+		bound := op.Token
+		if bound == 0 {
+			bound = t.token
+		}
+		var victims []*request
+		if op.Line {
+			victims = t.list("", store.Batch, line...)
+		}
+		var n store.Removed
+		for _, r := range append(victims, t.list("", store.Batch-len(victims), store.Held)...) {
+			if r.Token <= bound {
+				tally(&n, r)
+				t.expel(r)
+			}
+		}
+		memo = t.remember(op.ID, store.Released)
+		memo.Token, memo.Extensions, memo.Reentries = bound, n.Holders, n.Waiters
+	}
+	t.settle(0)
+	t.result.Token = memo.Token
+	t.result.Removed = store.Removed{Holders: memo.Extensions, Waiters: memo.Reentries}
+}
+
+func (t *txn) expel(r *request) {
+	if r.State != store.Held && r.State != store.Waiting {
+		t.wake(r, store.Woken) // the job is not lost: it comes back and lines up anew
+		t.leave(r)
+		return
+	}
+	t.leave(r)
+	if r.Leads {
+		t.previous = "" // it may not have heard yet, so its successor must take care
+	}
+	memo := t.remember(r.ID, store.Evicted)
+	t.notices = append(t.notices, notice{r.Client, r.ID, t.status(memo)})
+}
+
+func (t *txn) inspect() {
+	var list []*request
+	switch r := t.requests[t.op.ID]; {
+	case t.op.ID != "":
+		if r != nil && !r.remembered() {
+			list = append(list, r)
+		}
+	case t.op.Line:
+		list = t.list(t.op.After, t.op.Count, line...)
+	default:
+		list = t.list(t.op.After, t.op.Count, store.Held)
+	}
+	for _, r := range list {
+		t.result.Entries = append(t.result.Entries, r.Entry)
+	}
+	t.census()
+}
+
+func (t *txn) census() {
+	t.result.Census = store.Census{
+		Holders: t.count(store.Held), Waiting: t.count(store.Waiting),
+		Parked:   t.count(store.Parked, store.Woken, store.Passed),
+		Reserved: t.reserved, Previous: t.previous,
+	}
+}

@@ -1,0 +1,148 @@
+package redisstore
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// errFormat is deliberately no outage: callers that run unlocked in an outage
+// must not do so beside a newer release that holds the lock.
+var errFormat = errors.New("qlock: the lock's key holds data in an unknown format, from a newer release or another program")
+
+// decodeResult reads the reply to one operation: a line with the request's
+// status, then lines that each start with a letter for what they carry.
+func decodeResult(now store.Time, text string) (store.Result, error) {
+	if message, failed := strings.CutPrefix(text, "!"); failed {
+		if strings.Contains(message, "UNKNOWNFORMAT") || strings.Contains(message, "WRONGTYPE") {
+			return store.Result{}, errFormat
+		}
+		return store.Result{}, fmt.Errorf("%w: %s", store.ErrUnavailable, message)
+	}
+	line, rest, more := strings.Cut(text, "\n")
+	f := fields{rest: line}
+	result := store.Result{Status: f.status()}
+	result.Now = now
+	for more {
+		f.rest, rest, more = strings.Cut(rest, "\n")
+		f.extra(&result)
+	}
+	if f.bad {
+		return store.Result{}, fmt.Errorf("qlock: malformed reply from Redis: %.80q", text)
+	}
+	return result, nil
+}
+
+// decodeNotice reads a message from a channel: a line with the format version,
+// the time and a subject, then a result. The subject is a request's id or, for
+// a relayed wake, a lock's name.
+func decodeNotice(message string) (subject string, result store.Result, err error) {
+	head, body, _ := strings.Cut(message, "\n")
+	f := fields{rest: head}
+	version, now, subject := f.text(), f.time(), f.escaped()
+	if version != "1" || f.bad {
+		return "", result, errFormat
+	}
+	result, err = decodeResult(now, body)
+	return subject, result, err
+}
+
+// fields reads a line's items in turn, and remembers if any was malformed.
+type fields struct {
+	rest string
+	bad  bool
+}
+
+func (f *fields) status() (s store.Status) {
+	switch s.State = store.State(f.letter()); s.State {
+	case 'g': // the only holder of an uncontended lock
+		s.State, s.Token, s.Granted, s.TTL = store.Held, f.int64(), f.time(), f.micros()
+		s.Since = s.Granted
+	case store.Held:
+		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
+		s.Token, s.Granted, s.TTL = f.int64(), f.time(), f.micros()
+	case store.Waiting:
+		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
+		s.Ahead, s.First, s.Invited, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
+	case store.Released, store.Busy, store.Full:
+		if f.rest != "" {
+			s.Ahead = f.int()
+		}
+	case store.Absent, store.Parked, store.Evicted:
+	default:
+		f.bad = true
+	}
+	return s
+}
+
+func (f *fields) extra(r *store.Result) {
+	switch f.letter() {
+	case '+':
+		r.More = true
+	case 'K':
+		r.Wakes = append(r.Wakes, store.Wake{Since: f.time(), Job: f.text(), Marker: f.text(), Client: f.text()})
+	case 'E':
+		r.Entries = append(r.Entries, f.entry())
+	case 'C':
+		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Previous: f.text()}
+	case 'N':
+		r.Removed.Holders, r.Removed.Waiters, r.Token = f.int(), f.int(), f.int64()
+	case 'L':
+		r.Locks = append(r.Locks, f.escaped())
+	default:
+		f.bad = true
+	}
+}
+
+func (f *fields) entry() store.Entry {
+	e := store.Entry{
+		ID: f.text(), State: store.State(f.letter()), Place: f.text(), Renewed: f.time(), Liveness: f.micros(),
+		Since: f.time(), Granted: f.time(), Token: f.int64(), TTL: f.micros(), Weight: f.int(), Limit: f.int(),
+		Extensions: f.int(), Reentries: f.int(), Leads: f.letter() == 'l', Client: f.text(),
+	}
+	e.Detached = f.text() != "" && e.State == store.Held
+	e.About = f.text()
+	return e
+}
+
+func (f *fields) text() (item string) {
+	item, f.rest, _ = strings.Cut(f.rest, " ")
+	return item
+}
+
+func (f *fields) escaped() string {
+	text, err := url.QueryUnescape(f.text())
+	f.bad = f.bad || err != nil
+	return text
+}
+
+func (f *fields) letter() byte {
+	item := f.text()
+	if len(item) != 1 {
+		f.bad = true
+		return 0
+	}
+	return item[0]
+}
+
+// upTo reads a number from 0 to most.
+func (f *fields) upTo(most int64) int64 {
+	n, err := strconv.ParseInt(f.text(), 10, 64)
+	f.bad = f.bad || err != nil || n < 0 || n > most
+	return n
+}
+
+// Lua's numbers are exact up to 2^53, which in microseconds also fits a Duration.
+func (f *fields) int64() int64 { return f.upTo(1 << 53) }
+
+func (f *fields) int() int { return int(f.upTo(math.MaxInt32)) }
+
+func (f *fields) time() store.Time { return store.Time(f.int64()) }
+
+func (f *fields) micros() time.Duration { return time.Duration(f.int64()) * time.Microsecond }

@@ -1,0 +1,44 @@
+-- The operations that touch no lock: messages, and a namespace's index of the
+-- locks that have parked jobs. The index is a sorted set of '1 <name>', scored
+-- by when each is next due to be tended.
+
+local others = {}
+
+-- echo lets the client id test the way that its notices take.
+function others.echo(_, id) send(id, '1') end
+
+-- relay: namespace message. The id is the client that parked the job.
+function others.relay(_, id, params)
+  local namespace, message = match(params, '^(%S+) (.*)$')
+  if not send(id, message) then publish('PUBLISH', '@' .. namespace, message) end
+end
+
+-- enlist: every keep
+function others.enlist(index, name, params)
+  local every, keep = match(params, '^(%d+) (%d+)$')
+  local due = call('ZSCORE', index, '1 ' .. name)
+  -- Always moving the entry voids a delist that is under way.
+  call('ZADD', index, format('%d', due and min(now + every, due - 1) or now + every), '1 ' .. name)
+  if call('PTTL', index) < keep / 1000 then call('PEXPIRE', index, format('%d', keep / 1000 + LINGER_MS)) end
+end
+
+-- claim: every
+function others.claim(index, _, every)
+  local lines = { '-' }
+  for _, member in ipairs(call('ZRANGEBYSCORE', index, '-inf', now_text, 'LIMIT', '0', BATCH)) do
+    call('ZADD', index, format('%d', now + every), member)
+    if sub(member, 1, 2) == '1 ' then lines[#lines + 1] = 'L' .. sub(member, 2) end
+  end
+  return table.concat(lines, '\n')
+end
+
+-- delist: due
+function others.delist(index, name, due)
+  local score = call('ZSCORE', index, '1 ' .. name)
+  if score and score + 0 == due + 0 then call('ZREM', index, '1 ' .. name) end
+end
+
+return function(op_key, verb, id, params, value)
+  if others[verb] then return others[verb](op_key, id, params) or '-' end
+  return apply_to_lock(op_key, verb, id, params, value)
+end

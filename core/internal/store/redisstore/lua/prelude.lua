@@ -1,0 +1,50 @@
+-- The one script that changes locks. It applies a batch of operations, each to
+-- one key. script.go joins its parts; docs/architecture.md gives the format.
+--
+-- KEYS[i]       the key of operation i
+-- ARGV[1]       the prefix of the notice channels
+-- ARGV[2]       in a cluster, the hash tag of this node's shard channels, or ''
+-- ARGV[3]       a clock reading that overrides TIME, for tests, or ''
+-- ARGV[4]       '<replication id> <microseconds of quarantine left>', or ''
+-- ARGV[3i+2..]  the verb, id and parameters of operation i: see ops.lua
+--
+-- Reply: the server's time, then one text per operation: see decode.go.
+--
+-- There is no shebang on purpose. Without one a script still runs at maxmemory,
+-- provided that its first write removes something.
+
+local call, pcall_redis = redis.call, redis.pcall
+local match, format, tonumber = string.match, string.format, tonumber
+
+-- As in store.go: microseconds, and milliseconds for key expiry.
+local OVERTIME, LINGER_MS = 50000, '3000'
+
+-- A time has 16 digits and `..` keeps 14, so times always go through format.
+local now_text = ARGV[3]
+if now_text == '' then
+  local time = call('TIME')
+  now_text = time[1] .. string.sub('00000', #time[2]) .. time[2]
+end
+local now = tonumber(now_text)
+
+-- While thaw is set, nothing is granted.
+local thaw
+if ARGV[4] ~= '' then
+  local known, left = match(ARGV[4], '^(%S*) (%d+)$')
+  if match(call('INFO', 'replication'), 'master_replid:(%x+)') ~= known then
+    return redis.error_reply('NEWEPOCH the server was restarted or promoted')
+  end
+  if left ~= '0' then thaw = now + tonumber(left) end
+end
+
+-- An uncontended lock is a string: its last token, then its holder if any.
+local LONE_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
+
+-- put overwrites a string key, even at maxmemory.
+local function put(key, value, px)
+  local reply = pcall_redis('SET', key, value, 'PX', px)
+  if type(reply) == 'table' and reply.err then
+    if string.find(reply.err, 'OOM', 1, true) then call('DEL', key) end
+    call('SET', key, value, 'PX', px)
+  end
+end

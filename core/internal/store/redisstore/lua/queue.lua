@@ -1,0 +1,170 @@
+-- The rules of the queue. memstore/queue.go has the same ones in Go, and a
+-- property test holds the two together.
+
+-- The current operation: its verb and request id, the lines of its reply, the
+-- requests whose clients must be told something, and what it swept.
+local op
+
+local function say(line) op.lines[#op.lines + 1] = line end
+
+local function tell(r, client) op.told[#op.told + 1] = { r, client or r.client } end
+
+local function tally(n, r)
+  if r.state == 'h' then
+    n.holders = n.holders + 1
+  elseif not remembered(r) then
+    n.waiters = n.waiters + 1
+  end
+end
+
+-- leave removes r for good.
+local function leave(r)
+  remove(r)
+  op.stirred = true
+  if r.mark == 'l' then L.previous = r.about end
+end
+
+-- find returns a request unless it has lapsed, which nothing can undo.
+local function find(id)
+  local r = load(id)
+  if not r or deadline(r) > now then return r end
+  leave(r)
+  tally(op, r)
+end
+
+-- sweep removes a batch of lapsed requests.
+local function sweep()
+  if L.lone then
+    find(L.lone.id)
+  elseif L.next and L.next <= now then
+    local lapsed = call('ZRANGEBYLEX', key, '[d', format('(d%016d', now + 1), 'LIMIT', '0', BATCH)
+    for _, member in ipairs(lapsed) do find(sub(member, 18)) end
+    op.more = #lapsed == BATCH
+  end
+end
+
+local function grant(r)
+  remove(r)
+  L.token = max(L.token + 1, now)
+  hold(r, L.token, now)
+  insert(r)
+  L.reserved, op.stirred = 0, true
+  if r.id ~= op.id then tell(r) end
+end
+
+-- wake moves the parked job r to a state, and has it woken unless it just was.
+-- A parked job's ttl is its grace, and granted is when it was last woken.
+local function wake(r, state)
+  local due = r.state == 'p' or (now - r.granted) * 2 >= r.ttl
+  if due then
+    r.granted = now
+    say(format('K %d ', r.since) .. sub(r.id, 2) .. ' ' .. r.secret .. ' ' .. r.client)
+  end
+  if due or r.state ~= state then
+    remove(r)
+    r.state = state
+    insert(r)
+  end
+end
+
+-- advance serves the line until its head does not fit, or is a parked job for
+-- which the lock is then reserved. It returns that job, and how many to wake
+-- with it.
+local function advance()
+  if thaw then return end
+  for _ = 1, BATCH do
+    if L.w + L.k + L.p == 0 or L.weight >= limit() then return end
+    local head = earliest('w', earliest('k', earliest('p')))
+    -- Nobody passes the head: light requests would starve a heavy one.
+    if L.weight + head.weight > min(limit(), limit_of(head)) then return end
+    local over = L.reserved ~= 0 and L.reserved <= now
+    if head.state == 'w' then
+      grant(head)
+    elseif over and (head.state == 'k' or L.w > 0) then
+      wake(head, 'o')
+    else
+      if L.reserved == 0 or over then
+        L.reserved, op.stirred = now + head.ttl, true
+        wake(head, 'k')
+      end
+      -- When nobody is held up, the next jobs get a grace of their own.
+      -- Doubling their number gets past a paused queue in a few rounds.
+      return head, over and L.o or 0
+    end
+  end
+  op.more = true
+end
+
+-- wake_next wakes the parked jobs that would be granted along with the absent
+-- head, then the scouts, then those among the first ahead of the line.
+local function wake_next(absent, scouts, ahead)
+  if not absent and ahead == 0 then return end
+  for i = 1, BATCH do
+    local r = earliest('p')
+    if not r then return end
+    local awake = before('w', r.place) + before('k', r.place)
+    local due = absent and
+      L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
+    if not due and i > scouts then
+      if awake >= ahead or r.mark == 't' then return end
+      r.mark = 'i'
+    end
+    wake(r, 'k')
+  end
+end
+
+-- settle grants the lock to as much of the line as fits, and wakes the parked
+-- jobs that are due, so that the first ahead of the line are awake.
+local function settle(ahead)
+  if op.more then return end -- the head may be dead, and the sweep has to say so first
+  local absent, scouts = advance()
+  if not absent and not op.more then L.reserved = 0 end
+  wake_next(absent, scouts or 0, ahead or 0)
+
+  -- A wake is lost if its sender dies, so those passed over are called again.
+  if L.o > 0 then
+    for _, r in ipairs(in_state('o', '', op.verb == 'tend' and BATCH or 1)) do wake(r, 'o') end
+  end
+end
+
+local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
+
+-- The functions below read the saved lock, so they run after save.
+
+local function check()
+  if not op.check then
+    local soonest = sub(call('ZRANGE', key, '1', '1')[1], 2, 17) + 0
+    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, thaw or soonest)
+  end
+  return op.check
+end
+
+local function status(r)
+  if not r then return '-' end
+  if r.state == 'h' then
+    return format('h %d %d %d %d %d %d', r.since, L.hold, L.p, r.token, r.granted, r.ttl)
+  elseif r.state == 'w' then
+    local live = before('w', r.place)
+    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p,
+      live + before('k', r.place) + before('p', r.place), live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, check())
+  end
+  return r.state
+end
+
+-- nudge tells the first waiter when to check, if that is before its next
+-- renewal: no release will come from a holder that hangs or a job that stays away.
+local function nudge()
+  local r = op.stirred and earliest('w')
+  if r and r.id ~= op.id and (check() - r.renewed) * 2 < r.liveness then tell(r) end
+end
+
+-- publish reports whether anyone heard. An ACL may forbid it, and waiters then poll.
+local function publish(command, channel, message)
+  local listeners = pcall_redis(command, ARGV[1] .. channel, message)
+  return type(listeners) == 'number' and listeners > 0
+end
+
+-- send prefers the shard channel, since a PUBLISH travels to every node.
+local function send(client, message)
+  return ARGV[2] ~= '' and publish('SPUBLISH', client .. ARGV[2], message) or publish('PUBLISH', client, message)
+end

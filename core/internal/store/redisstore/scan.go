@@ -1,0 +1,75 @@
+package redisstore
+
+import (
+	"context"
+	"iter"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// scanBatch is how many keys one SCAN looks at.
+const scanBatch = 500
+
+// Names implements [store.Store].
+func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		primaries, err := s.primaries(ctx)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, primary := range primaries {
+			for cursor, more := uint64(0), true; more; more = cursor != 0 {
+				page, err := bounded(ctx, func() (*redis.ScanCmd, error) {
+					cmd := primary.Scan(ctx, cursor, s.keys.pattern(prefix), scanBatch)
+					return cmd, cmd.Err()
+				})
+				if err != nil {
+					yield(nil, err)
+					return
+				}
+				var names []string
+				names, cursor = page.Val()
+				for i, key := range names {
+					names[i] = strings.TrimPrefix(key, s.keys.lock(""))
+				}
+				if len(names) > 0 && !yield(names, nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// primaries returns a client for each primary, in order of address.
+func (s *Store) primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+	if s.cluster == nil {
+		return []redis.UniversalClient{s.rdb}, nil
+	}
+	return bounded(ctx, func() (primaries []redis.UniversalClient, _ error) {
+		var mu sync.Mutex
+		err := s.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+			mu.Lock()
+			defer mu.Unlock()
+			primaries = append(primaries, primary)
+			return nil
+		})
+		slices.SortFunc(primaries, func(a, b redis.UniversalClient) int { return strings.Compare(address(a), address(b)) })
+		return primaries, err
+	})
+}
+
+// address names the server behind rdb, for people.
+func address(rdb redis.UniversalClient) string {
+	switch rdb := rdb.(type) {
+	case *redis.Client:
+		return rdb.Options().Addr
+	case *redis.ClusterClient:
+		return "cluster"
+	default:
+		return "redis"
+	}
+}

@@ -1,0 +1,227 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// retryDelays are the pauses before a batch is sent again. The first two are
+// for what one more try cures, such as a missing script or a stale connection.
+var retryDelays = [...]time.Duration{0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
+
+// once is a command that the driver does not send again by itself. The store
+// does, because it has to know: a replayed release finds its request gone.
+type once struct{ *redis.StringSliceCmd }
+
+func (once) NoRetry() bool { return true }
+
+// shipment is a batch of calls through all its attempts.
+type shipment struct {
+	*node
+	calls    []*call // those without an outcome
+	replayed bool    // an earlier attempt may have been applied
+	withBody bool    // the server does not know the script
+}
+
+// send applies a batch, and finishes every call in it.
+func (n *node) send(batch []*call) {
+	s := shipment{node: n, calls: make([]*call, 0, len(batch)+1)}
+	for _, c := range batch {
+		if err := c.ctx.Err(); err != nil {
+			c.fail(fmt.Errorf("%w (%w)", err, store.ErrNotSent))
+		} else {
+			s.calls = append(s.calls, c)
+		}
+	}
+	if len(s.calls) == 0 {
+		return
+	}
+	if probe := n.ear.probe(s.calls[0].key); probe != nil {
+		s.calls = append(s.calls, probe)
+	}
+
+	start := time.Now()
+	err := s.attempt()
+	for _, delay := range retryDelays {
+		if err == nil || !s.recover(err) || time.Since(start) > n.Timeout {
+			break
+		}
+		time.Sleep(delay)
+		err = s.attempt()
+	}
+	if err != nil {
+		n.reroute()
+		for _, c := range s.calls {
+			c.fail(unavailable(err))
+		}
+	}
+}
+
+// recover prepares for another attempt after err, and reports whether one may help.
+func (s *shipment) recover(err error) bool {
+	var refusal redis.Error
+	var network *net.OpError
+	switch {
+	case redis.HasErrorPrefix(err, "NOSCRIPT"):
+		s.withBody = true
+	case redis.HasErrorPrefix(err, "CROSSSLOT"):
+		s.slotted.Store(true)
+	case redis.HasErrorPrefix(err, "NEWEPOCH"):
+		return s.learnEpoch() == nil
+	case errors.As(err, &refusal):
+		s.reroute()
+		return slices.ContainsFunc([]string{"MOVED", "ASK", "TRYAGAIN", "READONLY", "LOADING", "CLUSTERDOWN"},
+			func(prefix string) bool { return redis.HasErrorPrefix(err, prefix) })
+	case errors.Is(err, redis.ErrClosed), errors.As(err, &network) && network.Op == "dial":
+		return false // the driver has already dialled several times
+	default:
+		s.replayed = true
+		s.ear.doubt()
+	}
+	return true
+}
+
+// attempt sends the calls once, and keeps those that got no answer.
+func (s *shipment) attempt() (err error) {
+	if s.cluster != nil && s.primary.Load() == nil {
+		return s.handOn()
+	}
+	groups := [][]*call{s.calls}
+	if s.slotted.Load() {
+		groups = slices.Collect(slices.Chunk(s.calls, 1))
+	}
+	cmds := make([]once, len(groups))
+	for i, group := range groups {
+		cmds[i] = s.command(group)
+	}
+	unconfirmed := s.execute(cmds)
+
+	s.calls = nil
+	for i, group := range groups {
+		replies, failure := cmds[i].Result()
+		if failure == nil && len(replies) != len(group)+1 {
+			failure = errors.New("the connection ended without a reply")
+		}
+		if failure != nil {
+			s.calls = append(s.calls, group...)
+			// A refusal is harmless, and must not hide an unknown outcome.
+			if refusal := redis.Error(nil); err == nil || !errors.As(failure, &refusal) {
+				err = failure
+			}
+			continue
+		}
+		now := fields{rest: replies[0]}
+		for i, at := 0, now.time(); i < len(group); i++ {
+			s.deliver(group[i], at, replies[i+1], unconfirmed)
+		}
+	}
+	return err
+}
+
+// handOn loads a cluster's slots, which Submit must not wait for, and passes
+// the calls to their nodes.
+func (s *shipment) handOn() error {
+	for len(s.calls) > 0 {
+		c := s.calls[0]
+		if _, err := s.cluster.MasterForKey(context.Background(), c.key); err != nil {
+			return err
+		}
+		s.routed.Store(true)
+		n := s.route(c.key)
+		if n == s.node {
+			return errors.New("no primary serves the key")
+		}
+		n.submit(&call{ctx: c.ctx, op: c.op, key: c.key, done: func(r store.Result, err error) { c.finish(r, err, nil) }})
+		s.calls = s.calls[1:]
+	}
+	return nil
+}
+
+func (s *shipment) command(group []*call) once {
+	args := make([]any, 0, 7+4*len(group))
+	if s.withBody {
+		args = append(args, "eval", script, len(group))
+	} else {
+		args = append(args, "evalsha", scriptSHA, len(group))
+	}
+	for _, c := range group {
+		args = append(args, c.key)
+	}
+	clock := ""
+	if s.Clock != nil {
+		clock = strconv.FormatInt(int64(s.Clock()), 10)
+	}
+	args = append(args, s.keys.channel(""), s.ear.shardTag(), clock, s.quarantine())
+	for _, c := range group {
+		verb, id, params := encode(c.op)
+		args = append(args, verb, id, params)
+	}
+	cmd := redis.NewStringSliceCmd(context.Background(), args...)
+	cmd.SetFirstKeyPos(3)
+	return once{cmd}
+}
+
+// execute runs cmds, which keep their own errors. It returns an error if too
+// few replicas confirmed them.
+func (s *shipment) execute(cmds []once) (unconfirmed error) {
+	ctx := context.Background()
+	if len(cmds) == 1 && s.Replicas == 0 {
+		if err := s.rdb.Process(ctx, cmds[0]); err != nil {
+			cmds[0].SetErr(err)
+		}
+		return nil
+	}
+	client := s.rdb
+	if s.Replicas > 0 {
+		client = s.direct() // WAIT counts only the writes of its own connection
+	}
+	pipe := client.Pipeline()
+	for _, cmd := range cmds {
+		_ = pipe.Process(ctx, cmd) // only queues it
+	}
+	var wait *redis.IntCmd
+	if s.Replicas > 0 {
+		wait = redis.NewIntCmd(ctx, "wait", s.Replicas, min(s.Liveness/6, s.Timeout/2).Milliseconds()+1)
+		_ = pipe.Process(ctx, wait)
+	}
+	_, _ = pipe.Exec(ctx)
+	switch {
+	case wait == nil:
+	case wait.Err() != nil:
+		return unavailable(wait.Err())
+	case wait.Val() < int64(s.Replicas):
+		return unavailable(fmt.Errorf("%d of %d replicas confirmed the write", wait.Val(), s.Replicas))
+	}
+	return nil
+}
+
+// direct returns the client that reaches this very primary.
+func (n *node) direct() redis.UniversalClient {
+	if primary := n.primary.Load(); primary != nil {
+		return primary
+	}
+	return n.rdb
+}
+
+func (s *shipment) deliver(c *call, now store.Time, reply string, unconfirmed error) {
+	result, err := decodeResult(now, reply)
+	switch {
+	case err != nil:
+	case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):
+		c.finish(store.Result{Wakes: result.Wakes}, unconfirmed, unconfirmed)
+		return
+	case s.replayed && c.op.Kind == store.Release && result.State == store.Absent:
+		result.State = store.Released // an eviction would have been remembered
+	}
+	result.Replayed, result.Deaf = s.replayed, !s.ear.hearing.Load()
+	c.finish(result, err, nil)
+}

@@ -1,0 +1,86 @@
+// Package store describes the queue that every kind of lock is built on, as
+// operations that a backend applies atomically, on its own clock.
+//
+// A request has a weight and a limit. The head of a lock's line is granted
+// when the holders' weights and its own fit within the smallest of their
+// limits, and nobody passes the head. Every operation is safe to apply twice.
+package store
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+)
+
+// Store applies operations to locks.
+type Store interface {
+	// Submit applies op and calls done once with the outcome, perhaps before
+	// it returns. It never waits for I/O, and done must not either. The op may
+	// be dropped unsent once ctx has ended.
+	Submit(ctx context.Context, op *Op, done func(Result, error))
+	// Names yields, in batches, the names that start with prefix of locks that
+	// may be in use. A name can appear twice.
+	Names(ctx context.Context, prefix string) iter.Seq2[[]string, error]
+	// Listen has wakes that are relayed to a namespace delivered here too.
+	Listen(namespace string)
+	// Check reports on the backend's fitness for holding locks.
+	Check(ctx context.Context) ([]Finding, error)
+	// Close ends notifications and idle goroutines. Submit keeps working.
+	Close()
+}
+
+// Listener hears what a store learns outside the reply to an operation. Its
+// methods must not block.
+type Listener interface {
+	// Notice reports a change to one of this client's requests.
+	Notice(id string, status Status)
+	// Relayed hands over a wake that another client could not carry out.
+	Relayed(name string, wake Wake)
+	// Resync says that notices may have been missed.
+	Resync()
+	// Breaker reports a change in the circuit breaker of a backend node.
+	Breaker(node, state string)
+}
+
+// Finding is one result of [Store.Check].
+type Finding struct {
+	Node, Topic, Detail string
+	Danger              bool
+}
+
+var (
+	// ErrUnavailable marks a failure of the backend. The operation may have
+	// been applied.
+	ErrUnavailable = errors.New("qlock: Redis is unavailable")
+	// ErrNotSent accompanies an error when the operation surely had no effect.
+	ErrNotSent = errors.New("not sent")
+)
+
+// Rules that every backend shares.
+const (
+	// Batch bounds the requests that one operation sweeps, grants or wakes.
+	Batch = 64
+	// Overtime is how long a timed lock stays held past its TTL, so that the
+	// holder's timer fires first even on a busy machine.
+	Overtime = 50 * time.Millisecond
+	// Memory is how long an eviction or an unsure withdrawal is remembered.
+	Memory = 10 * time.Second
+	// Linger is how long an idle lock keeps its last token.
+	Linger = 3 * time.Second
+	// MaxPriority bounds a priority on both sides of zero.
+	MaxPriority = 100
+)
+
+// Time is a reading of the backend's clock in microseconds since 1970. Zero
+// means none.
+type Time int64
+
+// Add returns t plus d.
+func (t Time) Add(d time.Duration) Time { return t + Time(d.Microseconds()) }
+
+// Sub returns t minus u.
+func (t Time) Sub(u Time) time.Duration { return time.Duration(t-u) * time.Microsecond }
+
+// Wall returns t as a wall-clock time, for display.
+func (t Time) Wall() time.Time { return time.UnixMicro(int64(t)) }

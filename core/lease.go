@@ -1,0 +1,224 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// Lease is a hold on a lock, or on several after [Client.AcquireAll]. Its
+// methods are safe for concurrent use.
+type Lease struct {
+	ctx  context.Context //nolint:containedctx // the lease's lifetime
+	stop context.CancelCauseFunc
+	// work, if there is one, also ends with the caller's context.
+	work     context.Context //nolint:containedctx // as above
+	stopWork context.CancelCauseFunc
+	// outer is the lease that the caller's context already carried.
+	outer *Lease
+	// wakeAhead, for a job, says how much of the line its release should wake.
+	wakeAhead   func() int
+	lastRequest string
+
+	mu    sync.Mutex
+	all   []hold // only ever appended to
+	found error  // why the lease had ended, if only its release could tell
+}
+
+// hold is one of a lease's locks. One that is not its own belongs to an outer lease.
+type hold struct {
+	*claim
+	own bool
+}
+
+type leaseKey struct{}
+
+// FromContext returns the innermost lease that ctx carries. The contexts of
+// [Client.Do], [Lease.Context] and every middleware carry one.
+func FromContext(ctx context.Context) (*Lease, bool) {
+	lease, ok := ctx.Value(leaseKey{}).(*Lease)
+	return lease, ok
+}
+
+func newLease(ctx context.Context, withWork bool) *Lease {
+	l := &Lease{}
+	l.outer, _ = FromContext(ctx)
+	ctx = context.WithValue(ctx, leaseKey{}, l)
+	l.ctx, l.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	if withWork {
+		l.work, l.stopWork = context.WithCancelCause(ctx)
+	}
+	return l
+}
+
+// Context returns a context that is cancelled when the lease ends.
+// [context.Cause] then gives [ErrExpired], [ErrLost], [ErrClosed], or
+// [context.Canceled] after a release.
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Token returns the fencing token, which is greater than that of every earlier
+// grant of the lock. After AcquireAll it is that of the first name in sorted order.
+func (l *Lease) Token() int64 { return l.holds()[0].token() }
+
+// TokenFor returns the fencing token of the lock name, or 0 if the lease does
+// not cover it.
+func (l *Lease) TokenFor(name string) int64 {
+	for _, h := range l.holds() {
+		if h.name == name {
+			return h.token()
+		}
+	}
+	return 0
+}
+
+// Extend adds d to a timed lease. It returns the cause if the lease has ended.
+// After any other error the extension may or may not have been made, and
+// repeating the call does not add d twice.
+func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
+	if d <= 0 {
+		return invalid("Extend(%v): the extension must be positive", d)
+	}
+	if cause := context.Cause(l.ctx); cause != nil {
+		return cause
+	}
+	for _, h := range l.holds() {
+		if err := h.extend(ctx, d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Release cancels the lease's context and hands the lock to the next in line.
+// It returns the cause if the lease had already ended by [ErrExpired],
+// [ErrLost] or [ErrClosed].
+//
+// It is safe to call twice, and works with a context that has ended. If Redis
+// does not confirm it, the error is [ErrUnavailable], and the release goes on
+// in the background.
+func (l *Lease) Release(ctx context.Context) error {
+	cause, err := l.release(ctx)
+	return cmp.Or(cause, err)
+}
+
+func (l *Lease) release(ctx context.Context) (cause, err error) {
+	l.end(context.Canceled)
+	holds, ahead := l.holds(), 0
+	if l.wakeAhead != nil {
+		ahead = l.wakeAhead()
+	}
+	answers := make([]<-chan outcome, 0, 1)
+	for _, h := range holds {
+		var answer <-chan outcome
+		if h.own {
+			answer = h.free(ahead)
+		}
+		answers = append(answers, answer)
+	}
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.Background(), releasePatience)
+		defer cancel()
+	}
+	for i, answer := range answers {
+		if answer != nil {
+			found, failure := holds[i].awaitRelease(ctx, answer)
+			cause, err = cmp.Or(cause, found), cmp.Or(err, failure)
+		}
+	}
+	if earlier := context.Cause(l.ctx); !errors.Is(earlier, context.Canceled) {
+		return earlier, err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.found = cmp.Or(l.found, cause)
+	return l.found, err
+}
+
+func (l *Lease) holds() []hold {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.all
+}
+
+// add makes cl part of the lease, and returns its cause if it has ended.
+func (l *Lease) add(cl *claim, own bool) error {
+	l.mu.Lock()
+	l.all = append(l.all, hold{cl, own})
+	l.mu.Unlock()
+	if err := cl.attach(l); err != nil {
+		return err
+	}
+	return context.Cause(l.ctx)
+}
+
+func (l *Lease) cancel(cause error) {
+	l.stop(cause)
+	if l.work != nil {
+		l.stopWork(context.Cause(l.ctx))
+	}
+}
+
+// end cancels the lease and stops renewing its locks. It does not free them,
+// for the work may not have stopped yet.
+func (l *Lease) end(cause error) {
+	l.cancel(cause)
+	for _, h := range l.holds() {
+		if h.own {
+			h.end(cause)
+		} else {
+			h.drop(l)
+		}
+	}
+}
+
+func (cl *claim) token() int64 {
+	_, status, _ := cl.state()
+	return status.Token
+}
+
+func (cl *claim) extend(ctx context.Context, d time.Duration) error {
+	cl.mu.Lock()
+	before := max(cl.wantTTL, cl.status.TTL)
+	valid := before > 0 && d <= maxDuration-before
+	if valid {
+		cl.wantTTL = before + d // so that concurrent extensions add up
+	}
+	cl.mu.Unlock()
+	if before == 0 {
+		return invalid("the lease on %q has no TTL to extend", cl.name)
+	}
+	if !valid {
+		return invalid("Extend(%v): a TTL is at most ten years", d)
+	}
+	if err := cl.raiseTTL(ctx, before+d); err != nil {
+		cl.mu.Lock()
+		defer cl.mu.Unlock()
+		if cl.wantTTL == before+d {
+			cl.wantTTL = before
+		}
+		return err
+	}
+	cl.report(cl.event(EventExtended))
+	return nil
+}
+
+// raiseTTL sends the total since the grant, which a replay cannot add twice.
+func (cl *claim) raiseTTL(ctx context.Context, total time.Duration) error {
+	return cl.amend(ctx, &store.Op{Terms: store.Terms{TTL: total}})
+}
+
+// amend changes a holder's record, and returns its cause if it has ended.
+func (cl *claim) amend(ctx context.Context, op *store.Op) error {
+	op.Kind, op.Name, op.ID, op.Client = store.Amend, cl.name, cl.id, cl.client.identity.ID
+	result, err := cl.client.call(ctx, op)
+	if err == nil {
+		cl.hear(result.Status)
+	}
+	_, _, cause := cl.state()
+	return cmp.Or(cause, err)
+}

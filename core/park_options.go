@@ -1,0 +1,51 @@
+package core
+
+import "time"
+
+// A ParkOption configures a [Parker].
+type ParkOption func(*parkSettings)
+
+type parkSettings struct {
+	lead, grace, backstop time.Duration
+	slots                 int
+}
+
+// WithLead wakes a parked job d before its expected turn, so that the lock does
+// not idle while the job system delivers it. It should be a little more than a
+// delivery takes. The default is 80 ms.
+func WithLead(d time.Duration) ParkOption { return func(s *parkSettings) { s.lead = d } }
+
+// WithGrace keeps a free lock for d for a parked job whose turn has come. After
+// that the job is passed over, and keeps its rank. The default is 2 s.
+func WithGrace(d time.Duration) ParkOption { return func(s *parkSettings) { s.grace = d } }
+
+// WithBackstop sets the least delay after which the job system delivers a
+// parked job that nothing woke, as after Redis lost its data. The delay grows
+// with the expected wait, up to an hour. The default is one minute.
+func WithBackstop(d time.Duration) ParkOption { return func(s *parkSettings) { s.backstop = d } }
+
+// WithWaitSlots lets about n jobs whose turn is near wait in their workers,
+// over all locks together. Half of the workers is a good number. The default is 5.
+func WithWaitSlots(n int) ParkOption { return func(s *parkSettings) { s.slots = n } }
+
+func newParkSettings(opts []ParkOption) (parkSettings, error) {
+	s := parkSettings{lead: 80 * time.Millisecond, grace: 2 * time.Second, backstop: time.Minute, slots: 5}
+	for _, opt := range opts {
+		if opt == nil {
+			return s, invalid("a park option is nil")
+		}
+		opt(&s)
+	}
+	const least, most = time.Millisecond, 24 * time.Hour
+	switch {
+	case s.lead < 0 || s.lead > most:
+		return s, invalid("WithLead(%v): the lead is from 0 to %v", s.lead, most)
+	case s.grace < least || s.grace > most:
+		return s, invalid("WithGrace(%v): the grace is from %v to %v", s.grace, least, most)
+	case s.backstop < least || s.backstop > most:
+		return s, invalid("WithBackstop(%v): the back-stop is from %v to %v", s.backstop, least, most)
+	case s.slots < 0:
+		return s, invalid("WithWaitSlots(%d): the number cannot be negative", s.slots)
+	}
+	return s, nil
+}

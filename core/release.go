@@ -1,0 +1,61 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// releasePatience is how long a call whose context has already ended still
+// waits for its release, which goes on in the background after that.
+const releasePatience = 250 * time.Millisecond
+
+// free sends the release of a claim that has ended, and has the first ahead of
+// the line woken. It returns nil if there is nothing to send.
+func (cl *claim) free(ahead int) <-chan outcome {
+	cl.mu.Lock()
+	freed, unsure := cl.freed, cl.unsure
+	cl.freed = true
+	cl.mu.Unlock()
+	if freed {
+		return nil
+	}
+	answer := make(chan outcome, 1)
+	op := &store.Op{Kind: store.Release, Name: cl.name, ID: cl.id, Unsure: unsure, Ahead: ahead}
+	cl.client.background(op, func(result store.Result, err error) { answer <- outcome{result, err} })
+	return answer
+}
+
+// withdraw takes a claim that nobody will use out of the lock. A grant that
+// raced with it passes to the next in line.
+func (cl *claim) withdraw() <-chan outcome { return cl.free(0) }
+
+// awaitRelease waits for the answer to free. It returns why the hold had
+// ended, if only the store knew, and an error if the store did not answer.
+func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome) (cause, err error) {
+	var o outcome
+	select {
+	case o = <-answer:
+	case <-ctx.Done():
+		o.err = fmt.Errorf("%w: the release of %q is not confirmed yet: %w", ErrUnavailable, cl.name, ctx.Err())
+	}
+	cl.mu.Lock()
+	reported := cl.reported
+	if o.err == nil && o.State != store.Released {
+		cause = cl.explain(o.Status)
+	}
+	cl.mu.Unlock()
+
+	switch {
+	case reported:
+	case cause != nil:
+		cl.report(cl.holdEnded(cause))
+	default:
+		e := cl.event(EventReleased)
+		e.Err = o.err
+		cl.report(e)
+	}
+	return cause, o.err
+}

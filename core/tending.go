@@ -1,0 +1,52 @@
+package core
+
+import (
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// A lock whose whole line is parked has no waiter to notice that its holder
+// died, or that a woken job stays away. So each namespace keeps an index of such
+// locks, and its parkers take turns in tending them.
+
+// tendEvery is how often each such lock is tended, by one parker or another.
+func (p *Parker) tendEvery() time.Duration { return min(p.settings.grace/2, time.Second) }
+
+func (p *Parker) enlist(name string, keep time.Duration) {
+	p.client.background(&store.Op{Kind: store.Enlist, Name: p.namespace, Lock: name, Every: p.tendEvery(), Keep: keep}, nil)
+}
+
+// tend runs until the client is closed.
+func (p *Parker) tend() {
+	ticker := time.NewTicker(max(p.tendEvery()/2, 10*time.Millisecond))
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ticker.C:
+			for more := true; more; {
+				more = p.tendBatch()
+			}
+		case <-p.client.Done():
+			return
+		}
+	}
+}
+
+// tendBatch tends some of the locks that are due, and reports whether more may be.
+func (p *Parker) tendBatch() bool {
+	c := p.client
+	claimed, err := c.call(c.life, &store.Op{Kind: store.Claim, Name: p.namespace, Every: p.tendEvery()})
+	if err != nil {
+		return false
+	}
+	// Nothing waits for these, so that one primary's outage stalls no other's locks.
+	for _, name := range claimed.Locks {
+		c.submit(c.life, &store.Op{Kind: store.Tend, Name: name}, func(result store.Result, err error) {
+			if err == nil && result.Census.Parked == 0 {
+				c.background(&store.Op{Kind: store.Delist, Name: p.namespace, Lock: name, Due: claimed.Now.Add(p.tendEvery())}, nil)
+			}
+		})
+	}
+	return len(claimed.Locks) == store.Batch
+}
