@@ -1,0 +1,131 @@
+package httplock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+type guard struct {
+	locks       *core.Client
+	key         KeyFunc
+	lockOpts    []core.Option
+	lockFuncs   []func(*http.Request) ([]core.Option, error)
+	sharedReads bool
+	retryAfter  time.Duration
+	onError     func(http.ResponseWriter, *http.Request, int, error)
+}
+
+// New returns middleware that runs each request under the lock that key names.
+// It panics on a nil argument or a nonsensical option.
+func New(locks *core.Client, key KeyFunc, opts ...Option) func(http.Handler) http.Handler {
+	must(locks != nil, "locks is nil")
+	must(key != nil, "the key is nil")
+	g := &guard{
+		locks:      locks,
+		key:        key,
+		lockOpts:   []core.Option{core.WithWait(defaultWait), core.WithMaxWaiters(defaultMaxWaiters)},
+		retryAfter: time.Second,
+		onError:    writeProblem,
+	}
+	for _, opt := range opts {
+		must(opt != nil, "an option is nil")
+		opt(g)
+	}
+	g.lockOpts = slices.Clip(g.lockOpts) // requests append to it concurrently
+	err := core.Validate(g.lockOpts...)
+	if err == nil && g.sharedReads {
+		err = core.Validate(append(g.lockOpts, core.Shared())...)
+	}
+	if err != nil {
+		panic(fmt.Errorf("httplock: %w", err))
+	}
+
+	return func(next http.Handler) http.Handler {
+		must(next != nil, "the handler is nil")
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { g.serve(w, r, next) })
+	}
+}
+
+func (g *guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	name, err := g.key(r)
+	if err == nil && len(name) > core.MaxNameLen {
+		err = keyError("the key of this request is too long")
+	}
+	switch {
+	case errors.Is(err, errNoPattern):
+		g.fail(w, r, http.StatusInternalServerError, err)
+	case err != nil:
+		g.fail(w, r, http.StatusBadRequest, err)
+	case name == "":
+		next.ServeHTTP(w, r)
+	default:
+		g.serveLocked(w, r, name, next)
+	}
+}
+
+func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string, next http.Handler) {
+	opts, err := g.optionsFor(r)
+	if err != nil {
+		g.fail(w, r, http.StatusBadRequest, err)
+		return
+	}
+	body := readAhead(r)
+	outerHeader := w.Header().Clone()
+	watched, answered := watch(w)
+
+	started := false
+	err = g.locks.Do(r.Context(), name, func(ctx context.Context) error {
+		started = true
+		locked := r.WithContext(ctx)
+		locked.Body = body
+		defer removeUploads(locked, r)
+		next.ServeHTTP(watched, locked)
+		return nil
+	}, opts...)
+
+	switch {
+	case err == nil:
+	case !started:
+		g.refuse(w, r, err)
+	case leaseEnded(err) && !answered.Load():
+		// net/http would send 200 for a handler that gave up in silence. The
+		// headers it had set describe a reply that never came.
+		clear(w.Header())
+		maps.Copy(w.Header(), outerHeader)
+		g.fail(w, r, http.StatusServiceUnavailable, interruptedError{err})
+	}
+}
+
+func (g *guard) optionsFor(r *http.Request) ([]core.Option, error) {
+	opts := g.lockOpts
+	if g.sharedReads && isSafe(r.Method) {
+		opts = append(opts, core.Shared())
+	}
+	for _, fn := range g.lockFuncs {
+		more, err := fn(r)
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, more...)
+	}
+	return opts, nil
+}
+
+func isSafe(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return true
+	}
+	return false
+}
+
+func leaseEnded(err error) bool {
+	return errors.Is(err, core.ErrExpired) || errors.Is(err, core.ErrLost) || errors.Is(err, core.ErrClosed)
+}

@@ -1,0 +1,106 @@
+package httplock
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+)
+
+// KeyFunc gives the name of a request's lock. An error refuses the request with
+// 400, and "" lets it run unlocked. The built-in keys never give "".
+type KeyFunc func(*http.Request) (string, error)
+
+// keyError is a fault in a request's key, in words fit to show its sender.
+type keyError string
+
+func (e keyError) Error() string { return "httplock: " + string(e) }
+
+var errNoPattern = errors.New("httplock: the request has no route pattern: wrap the handler, not the router")
+
+// Route names the lock after the pattern that matched, such as
+// "POST /accounts/{id}/close", so that the route runs one request at a time
+// whatever its path values. chi's patterns have no method in them.
+func Route() KeyFunc {
+	return func(r *http.Request) (string, error) {
+		if r.Pattern == "" {
+			return "", errNoPattern
+		}
+		return r.Pattern, nil
+	}
+}
+
+// PathValue names the lock after a wildcard's value: "7" for /accounts/7 under
+// /accounts/{id}. The client chooses that text, so put a [Prefix] before it if
+// other locks share the Redis prefix.
+func PathValue(name string) KeyFunc {
+	must(name != "", "PathValue needs a name")
+	missing := keyError(fmt.Sprintf("the path has no value for {%s}", name))
+	return func(r *http.Request) (string, error) { return present(r.PathValue(name), missing) }
+}
+
+// Header names the lock after a header's first value. As with [PathValue], the
+// client chooses that text.
+func Header(name string) KeyFunc {
+	must(name != "", "Header needs a name")
+	name = http.CanonicalHeaderKey(name)
+	missing := keyError(fmt.Sprintf("the %s header is missing", name))
+	if name == "Host" { // which net/http moves out of the header map
+		return func(r *http.Request) (string, error) { return present(r.Host, missing) }
+	}
+	return func(r *http.Request) (string, error) { return present(r.Header.Get(name), missing) }
+}
+
+// Fixed gives every request the lock called name.
+func Fixed(name string) KeyFunc {
+	must(name != "", "Fixed needs a name")
+	return func(*http.Request) (string, error) { return name, nil }
+}
+
+// Prefix puts prefix, just as it is, before key's name: "account:" and "7" give
+// "account:7". If key gives "", so does Prefix.
+func Prefix(prefix string, key KeyFunc) KeyFunc {
+	must(key != nil, "Prefix got a nil key")
+	return func(r *http.Request) (string, error) {
+		name, err := key(r)
+		if err != nil || name == "" {
+			return "", err
+		}
+		return prefix + name, nil
+	}
+}
+
+var escapePart = strings.NewReplacer(`\`, `\\`, `:`, `\:`)
+
+// Join puts colons between the names that keys give: "acme" and "7" give
+// "acme:7". A colon or backslash within a name gets a backslash before it, so
+// different parts never give the same lock. If any key gives "", so does Join.
+func Join(keys ...KeyFunc) KeyFunc {
+	must(len(keys) > 0, "Join needs a key")
+	keys = slices.Clone(keys)
+	for _, key := range keys {
+		must(key != nil, "Join got a nil key")
+	}
+	return func(r *http.Request) (string, error) {
+		parts := make([]string, len(keys))
+		for i, key := range keys {
+			name, err := key(r)
+			if err != nil {
+				return "", err
+			}
+			parts[i] = escapePart.Replace(name)
+		}
+		if slices.Contains(parts, "") {
+			return "", nil
+		}
+		return strings.Join(parts, ":"), nil
+	}
+}
+
+func present(value string, missing keyError) (string, error) {
+	if value == "" {
+		return "", missing
+	}
+	return value, nil
+}
