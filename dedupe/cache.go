@@ -1,0 +1,134 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+const maxNameLen = 256
+
+// Cache holds values of type T in Redis. It is safe for concurrent use. Make one
+// per name and keep it: callers share work through it.
+type Cache[T any] struct {
+	name   string
+	id     string // the name, escaped so that it cannot run into a key
+	prefix string // of all its Redis keys
+	config config
+	codec  Codec[T]
+	locks  *core.Client
+	store  *store
+	log    *logger
+
+	flights *flights[T]
+	private *relay[outcome[T]] // loads that other processes know nothing of
+}
+
+// New returns the cache called name, which is 1 to 256 bytes long. Processes
+// share a cache if they use the same name, prefix and Redis servers. rdb holds
+// the values, and need not be the Redis that holds the locks.
+//
+// New does no I/O. It panics on a nil argument or a nonsensical option. The
+// cache's background work ends when locks is closed.
+func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts ...Option) *Cache[T] {
+	cfg, err := newConfig[T](opts)
+	codec, codecFits := cfg.codec.(Codec[T])
+	_, isRing := rdb.(*redis.Ring)
+	switch {
+	case locks == nil:
+		err = errors.New("locks is nil")
+	case rdb == nil:
+		err = errors.New("rdb is nil")
+	case isRing:
+		err = errors.New("a redis.Ring moves keys between shards, which would undo a Delete")
+	case name == "" || len(name) > maxNameLen:
+		err = fmt.Errorf("the name has %d bytes, and needs 1 to %d", len(name), maxNameLen)
+	case !codecFits:
+		err = fmt.Errorf("WithCodec got %T, which is not a Codec[%v]", cfg.codec, reflect.TypeFor[T]())
+	}
+	if err != nil {
+		panic(fmt.Errorf("dedupe.New: %w: %w", core.ErrInvalid, err))
+	}
+
+	id := url.QueryEscape(name)
+	log := newLogger(locks.Logger(), name)
+	return &Cache[T]{
+		name:    name,
+		id:      id,
+		prefix:  locks.Prefix() + ":d:" + id,
+		config:  cfg,
+		codec:   codec,
+		locks:   locks,
+		store:   newStore(rdb, cfg.redisTimeout, log, locks.Done()),
+		log:     log,
+		flights: newFlights[T](),
+		private: newRelay[outcome[T]](),
+	}
+}
+
+// Set stores value under key, in place of whatever a load in progress comes up
+// with. A value that is too large or does not encode gives [core.ErrInvalid],
+// and the key is deleted, so that the value it was to replace is not served.
+// Other errors are as for [Cache.Delete].
+func (c *Cache[T]) Set(ctx context.Context, key string, value T) error {
+	if err := checkCall(ctx, key); err != nil {
+		return err
+	}
+	body, err := c.codec.Encode(value)
+	if err == nil {
+		err = c.checkSize(body)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.Delete(ctx, key))
+	}
+	e := entry{kind: kindValue, freshUntil: c.config.freshUntil(kindValue), body: body}
+	return writeError(ctx, "set", c.store.set(ctx, c.entryKey(key), e, c.config.keepFor(e)))
+}
+
+// Delete removes key. Once it has returned nil, no later Get in any process gets
+// a value whose load began before it. If Redis fails, the error matches
+// [core.ErrUnavailable], and the old value may still be there.
+func (c *Cache[T]) Delete(ctx context.Context, key string) error {
+	if err := checkCall(ctx, key); err != nil {
+		return err
+	}
+	return writeError(ctx, "delete", c.store.delete(ctx, c.entryKey(key)))
+}
+
+func (c *Cache[T]) entryKey(key string) string { return c.prefix + ":" + key }
+
+func (c *Cache[T]) noteKey(n nonce) string { return fmt.Sprintf("%s!%x", c.prefix, n) }
+
+func (c *Cache[T]) lockName(n nonce) string { return fmt.Sprintf("dedupe:%s:%x", c.id, n) }
+
+func (c *Cache[T]) checkSize(body []byte) error {
+	if len(body) > c.config.maxSize {
+		return fmt.Errorf("the value has %d bytes, and WithMaxSize allows %d", len(body), c.config.maxSize)
+	}
+	return nil
+}
+
+// checkCall refuses an empty key, which is most often an id that was never set:
+// all such callers would get one another's values.
+func checkCall(ctx context.Context, key string) error {
+	if key == "" {
+		return fmt.Errorf("dedupe: %w: the key is empty", core.ErrInvalid)
+	}
+	return ctx.Err()
+}
+
+func writeError(ctx context.Context, op string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return fmt.Errorf("dedupe: %s: %w", op, ctx.Err())
+	}
+	return fmt.Errorf("dedupe: %s: %w: %w", op, core.ErrUnavailable, err)
+}

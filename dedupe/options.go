@@ -1,0 +1,160 @@
+package dedupe
+
+import (
+	"errors"
+	"math"
+	"math/rand/v2"
+	"time"
+)
+
+// Option configures a [Cache]. Of two options that set the same thing, the
+// later one wins.
+type Option func(*config)
+
+type config struct {
+	ttl          time.Duration
+	notFoundTTL  time.Duration
+	staleRefresh time.Duration
+	staleOnError time.Duration
+	loadTimeout  time.Duration
+	redisTimeout time.Duration
+	jitter       float64
+	beta         float64
+	maxSize      int
+	observer     Observer
+	codec        any // a Codec[T]; Option has no type parameter, so New checks it
+}
+
+// WithTTL sets how long a value is fresh. The default is one minute.
+func WithTTL(d time.Duration) Option { return func(c *config) { c.ttl = d } }
+
+// WithNotFoundTTL sets how long a loader's [ErrNotFound] is remembered. The
+// default is 10 s, or the TTL if that is shorter.
+func WithNotFoundTTL(d time.Duration) Option { return func(c *config) { c.notFoundTTL = d } }
+
+// WithStaleWhileRefresh lets Get return a value for up to d after it expired,
+// while one caller refreshes it in the background. The default is 0.
+func WithStaleWhileRefresh(d time.Duration) Option { return func(c *config) { c.staleRefresh = d } }
+
+// WithStaleOnError lets Get return a value for up to d after it expired, in
+// place of the error of a failed load. The default is 0.
+func WithStaleOnError(d time.Duration) Option { return func(c *config) { c.staleOnError = d } }
+
+// WithEarlyRefresh lets a hit start a background refresh, with a chance of
+// exp(-time left / (beta × the last load's duration)). So a busy key is replaced
+// just before it expires. 1 suits most caches, and more refreshes sooner. The
+// default, 0, never refreshes early.
+func WithEarlyRefresh(beta float64) Option { return func(c *config) { c.beta = beta } }
+
+// WithJitter shortens each TTL by a random share of at most fraction, which must
+// be less than 1. The default is 0.
+func WithJitter(fraction float64) Option { return func(c *config) { c.jitter = fraction } }
+
+// WithLoadTimeout bounds a load. After d its context ends and its callers get an
+// error, whether or not the loader returns. The default is 30 s.
+func WithLoadTimeout(d time.Duration) Option { return func(c *config) { c.loadTimeout = d } }
+
+// WithRedisTimeout sets how long Redis may take over one call before the cache
+// treats it as down. The default is 1 s.
+func WithRedisTimeout(d time.Duration) Option { return func(c *config) { c.redisTimeout = d } }
+
+// WithMaxSize sets the largest encoded value, in bytes, that is stored. A larger
+// one is returned to its callers, with a warning in the log. The default is 1 MiB.
+func WithMaxSize(bytes int) Option { return func(c *config) { c.maxSize = bytes } }
+
+// WithCodec sets how values are stored. T must be the cache's type. The default
+// is encoding/json.
+func WithCodec[T any](codec Codec[T]) Option { return func(c *config) { c.codec = codec } }
+
+// WithObserver reports hits, misses, stale answers and loads to o. By default
+// nothing is reported.
+func WithObserver(o Observer) Option { return func(c *config) { c.observer = o } }
+
+func newConfig[T any](opts []Option) (config, error) {
+	const unset = math.MinInt64
+	c := config{
+		ttl:          time.Minute,
+		notFoundTTL:  unset,
+		loadTimeout:  30 * time.Second,
+		redisTimeout: time.Second,
+		maxSize:      1 << 20,
+		observer:     noObserver{},
+		codec:        jsonCodec[T]{},
+	}
+	for _, opt := range opts {
+		if opt == nil {
+			return c, errors.New("an option is nil")
+		}
+		opt(&c)
+	}
+	if c.notFoundTTL == unset {
+		c.notFoundTTL = min(c.ttl, 10*time.Second)
+	}
+	return c, c.validate()
+}
+
+func (c *config) validate() error {
+	switch {
+	case c.ttl <= 0:
+		return errors.New("WithTTL needs a positive duration")
+	case c.notFoundTTL <= 0:
+		return errors.New("WithNotFoundTTL needs a positive duration")
+	case c.staleRefresh < 0:
+		return errors.New("WithStaleWhileRefresh got a negative duration")
+	case c.staleOnError < 0:
+		return errors.New("WithStaleOnError got a negative duration")
+	case c.loadTimeout <= 0:
+		return errors.New("WithLoadTimeout needs a positive duration")
+	case c.redisTimeout <= 0:
+		return errors.New("WithRedisTimeout needs a positive duration")
+	case math.IsNaN(c.jitter) || c.jitter < 0 || c.jitter >= 1:
+		return errors.New("WithJitter needs a fraction from 0 up to, but not including, 1")
+	case math.IsNaN(c.beta) || c.beta < 0 || math.IsInf(c.beta, 1):
+		return errors.New("WithEarlyRefresh needs a finite number, 0 or more")
+	case c.maxSize <= 0:
+		return errors.New("WithMaxSize needs a positive size")
+	case c.observer == nil:
+		return errors.New("WithObserver got nil")
+	}
+	return nil
+}
+
+// freshUntil returns when an answer of kind k, stored now, expires.
+func (c *config) freshUntil(k kind) time.Time {
+	ttl := c.ttl
+	if k == kindNotFound {
+		ttl = c.notFoundTTL
+	}
+	cut := time.Duration(float64(ttl) * c.jitter * rand.Float64())
+	return time.Now().Add(ttl - cut)
+}
+
+// keepFor returns how much longer e's answer can be of use to anyone.
+func (c *config) keepFor(e entry) time.Duration {
+	switch e.kind {
+	case kindValue:
+		return time.Until(e.freshUntil.Add(max(c.staleRefresh, c.staleOnError)))
+	case kindNotFound:
+		return time.Until(e.freshUntil)
+	default:
+		return 0
+	}
+}
+
+// wantsRefresh reports whether a caller that is served e should also refresh it.
+func (c *config) wantsRefresh(e entry, now time.Time) bool {
+	left := e.freshUntil.Sub(now)
+	if left > 0 && c.beta == 0 || now.Before(e.refreshAfter) {
+		return false
+	}
+	return float64(left) <= float64(e.loadTime)*c.beta*rand.ExpFloat64()
+}
+
+// claimFor is the longest a load can take, with the Redis calls around it.
+func (c *config) claimFor() time.Duration {
+	const calls = 4
+	return min(c.loadTimeout, maxClaim) + calls*min(c.redisTimeout, maxClaim)
+}
+
+// maxClaim keeps the sum in claimFor from overflowing on "no timeout" settings.
+const maxClaim = 24 * time.Hour

@@ -1,0 +1,185 @@
+package dedupe
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+var (
+	//go:embed swap.lua
+	swapSource string
+	swapScript = redis.NewScript(swapSource)
+
+	//go:embed read.lua
+	readSource string
+	readScript = redis.NewScript(readSource)
+)
+
+var (
+	errDown   = errors.New("no answer from Redis to earlier calls")
+	errUnsure = errors.New("the connection broke during a write")
+)
+
+// store keeps entries in Redis. Each call touches one key, and returns within
+// the timeout whatever the client's own settings.
+type store struct {
+	rdb          redis.UniversalClient
+	timeout      time.Duration
+	replicaReads bool // rdb may send a GET to a replica, which can lag behind a Delete
+	log          *logger
+	health       *health
+	reads        *relay[reply]
+}
+
+// command is one round trip. Its context ends at the timeout.
+type command func(ctx context.Context) ([]byte, error)
+
+type reply struct {
+	raw []byte
+	err error
+}
+
+func newStore(rdb redis.UniversalClient, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
+	s := &store{rdb: rdb, timeout: timeout, log: log, reads: newRelay[reply]()}
+	cluster, _ := rdb.(*redis.ClusterClient)
+	s.replicaReads = cluster != nil && cluster.Options().ReadOnly
+	s.health = &health{store: s, cluster: cluster, closed: closed, down: make(map[string]bool)}
+	return s
+}
+
+// read returns key's entry as of some moment after read was called.
+func (s *store) read(ctx context.Context, key string) (entry, error) {
+	c := s.reads.join(key, func(finish func(reply)) {
+		if s.health.isDown(ctx, key) {
+			finish(reply{err: errDown})
+			return
+		}
+		s.send(ctx, key, s.get(key), finish)
+	})
+	return s.decode(key, awaitReply(ctx, c))
+}
+
+func (s *store) get(key string) command {
+	return func(ctx context.Context) ([]byte, error) {
+		ctx = redis.WithoutCache(ctx) // a client-side cache, too, can lag behind a Delete
+		if s.replicaReads {
+			return text(readScript.Run(ctx, s.rdb, []string{key}))
+		}
+		return s.rdb.Get(ctx, key).Bytes()
+	}
+}
+
+// change is a conditional write.
+type change struct {
+	from     string // the header expected
+	to       entry
+	keepBody bool // the stored body stays, and to's is ignored
+	ttl      time.Duration
+}
+
+func (ch change) args() []any {
+	if ch.keepBody {
+		ch.to.body = nil
+	}
+	return []any{headerLen, ch.from, ch.to.encode(), ch.keepBody, max(millis(ch.ttl), 0)}
+}
+
+// swap applies ch if its condition holds, and returns the entry that key then
+// has. If that is ch's, it comes without its body.
+func (s *store) swap(ctx context.Context, key string, ch change) (entry, error) {
+	return s.decode(key, s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
+		return text(swapScript.Run(ctx, s.rdb, []string{key}, ch.args()...))
+	}))
+}
+
+// swapOnce is swap for a change that go-redis must not send twice. If the
+// connection breaks, the error is errUnsure.
+func (s *store) swapOnce(ctx context.Context, key string, ch change) (entry, error) {
+	return s.decode(key, s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
+		cmd := redis.NewCmd(ctx, append([]any{"eval", swapSource, 1, key}, ch.args()...)...)
+		if err := s.rdb.Process(ctx, unrepeated{cmd}); isOutage(err) {
+			return nil, errUnsure
+		} else if err != nil {
+			return nil, err
+		}
+		return text(cmd)
+	}))
+}
+
+type unrepeated struct{ *redis.Cmd }
+
+func (unrepeated) NoRetry() bool { return true }
+
+func (s *store) set(ctx context.Context, key string, e entry, ttl time.Duration) error {
+	return s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
+		return nil, s.rdb.Do(ctx, "set", key, e.encode(), "px", max(millis(ttl), 1)).Err()
+	}).err
+}
+
+func (s *store) delete(ctx context.Context, key string) error {
+	return s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
+		return nil, s.rdb.Del(ctx, key).Err()
+	}).err
+}
+
+// decode turns whatever is wrong with the entry itself into a miss.
+func (s *store) decode(key string, r reply) (entry, error) {
+	e, err := decodeEntry(r.raw)
+	switch {
+	case r.err == nil, errors.Is(r.err, redis.Nil):
+	case redis.HasErrorPrefix(r.err, "WRONGTYPE"):
+		err = r.err
+	default:
+		return entry{}, r.err
+	}
+	if err != nil {
+		s.log.undecodable.warn(key, err)
+	}
+	return e, nil
+}
+
+func (s *store) do(ctx context.Context, key string, cmd command) reply {
+	c := &call[reply]{done: make(chan struct{})}
+	s.send(ctx, key, cmd, func(r reply) {
+		c.result = r
+		close(c.done)
+	})
+	return awaitReply(ctx, c)
+}
+
+// send starts cmd, and lets health know if Redis does not answer.
+func (s *store) send(ctx context.Context, key string, cmd command, finish func(reply)) {
+	bound(ctx, s.timeout, cmd, func(r reply) {
+		if isOutage(r.err) {
+			s.health.markDown(key, r.err)
+		}
+		finish(r)
+	})
+}
+
+func awaitReply(ctx context.Context, c *call[reply]) reply {
+	select {
+	case <-c.done:
+		return c.result
+	case <-ctx.Done():
+		return reply{err: ctx.Err()}
+	}
+}
+
+func text(cmd *redis.Cmd) ([]byte, error) {
+	s, err := cmd.Text()
+	return []byte(s), err
+}
+
+// millis rounds up, so that a short lifetime does not become none.
+func millis(d time.Duration) int64 {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return ms
+}
