@@ -1,0 +1,123 @@
+package web
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+const (
+	loadTime = 100 * time.Millisecond
+	deadline = 5 * time.Second
+)
+
+// BenchmarkDedupeStampede has 1,000 callers on 4 clients miss one key, with a
+// loader of 100 ms. It reports the loads, the time until the last caller returned
+// over one load's time, and the callers that reached their 5 s deadline.
+func BenchmarkDedupeStampede(b *testing.B) {
+	stampede(b, 5, nil, map[string]contender{
+		"qlock":        withQlock,
+		"singleflight": withSingleflight,
+		"redsync":      withRedsync,
+		"rueidisaside": withRueidisaside,
+	})
+}
+
+// BenchmarkDedupeFailingLoader is the same with a loader that fails after 100 ms.
+func BenchmarkDedupeFailingLoader(b *testing.B) {
+	stampede(b, 3, errors.New("the source is down"), map[string]contender{
+		"qlock":        withQlock,
+		"singleflight": withSingleflight,
+		"rueidisaside": withRueidisaside,
+	})
+}
+
+func stampede(b *testing.B, rounds int, loadErr error, contenders map[string]contender) {
+	server := testserver.StartRedis(b)
+	fleets := map[string][]getter{}
+	for name, connect := range contenders {
+		for range 4 {
+			get := connect(b, server)
+			together(20, func(i int) { mustGet(b, get, fmt.Sprint(name, "-warm-", i)) })
+			fleets[name] = append(fleets[name], get)
+		}
+	}
+
+	results := samples{}
+	for round := range rounds {
+		for name, fleet := range fleets {
+			var loads, late atomic.Int64
+			load := func(context.Context) (report, error) {
+				loads.Add(1)
+				time.Sleep(loadTime)
+				return sample, loadErr
+			}
+			key := name + strconv.Itoa(round)
+			ctx, cancel := context.WithTimeout(b.Context(), deadline)
+			took := together(1000, func(i int) {
+				value, err := fleet[i%len(fleet)](ctx, key, load)
+				switch {
+				case err != nil && ctx.Err() != nil:
+					late.Add(1)
+				case (err != nil) != (loadErr != nil), err == nil && value.ID != sample.ID:
+					b.Errorf("%s gave %v, %v", name, value, err)
+				}
+			})
+			cancel()
+			results.add(name+"-loads", float64(loads.Load()))
+			results.add(name+"-x-load", float64(took)/float64(loadTime))
+			results.add(name+"-timed-out", float64(late.Load()))
+		}
+	}
+	results.report(b)
+}
+
+// BenchmarkDedupeHit reports the time of a hit over that of a bare GET plus
+// decoding, with contexts that can be cancelled, as a request's can. The callers
+// read a key each, or all the same key.
+func BenchmarkDedupeHit(b *testing.B) {
+	for _, shape := range []struct{ callers, keys int }{{1, 1}, {32, 32}, {32, 1}} {
+		b.Run(fmt.Sprintf("callers=%d/keys=%d", shape.callers, shape.keys), func(b *testing.B) {
+			server := testserver.StartRedis(b)
+			rdb := server.Client(b)
+			cached := withQlock(b, server)
+			bare := func(ctx context.Context, key string, load loader) (report, error) {
+				return readThrough(ctx, rdb, key, load)
+			}
+			const hits = 1600
+			measure := func(get getter) float64 {
+				took := together(shape.callers, func(i int) {
+					key := strconv.Itoa(i % shape.keys)
+					for range hits / shape.callers {
+						mustGet(b, get, key)
+					}
+				})
+				return float64(took) / hits
+			}
+			measure(cached) // fills the cache and the pool
+			measure(bare)
+
+			results := samples{}
+			for range 15 {
+				ours, theirs := measure(cached), measure(bare)
+				results.add("qlock-ns/hit", ours)
+				results.add("bare-ns/hit", theirs)
+				results.add("qlock-x-bare", ours/theirs)
+			}
+			results.report(b)
+		})
+	}
+}
+
+func mustGet(b *testing.B, get getter, key string) {
+	value, err := get(b.Context(), key, func(context.Context) (report, error) { return sample, nil })
+	if err != nil || value.ID != sample.ID {
+		b.Errorf("got %v, %v", value, err)
+	}
+}

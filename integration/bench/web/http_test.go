@@ -1,0 +1,112 @@
+package web
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+	httplock "github.com/queuedlock/qlock/middleware/http"
+)
+
+type middleware = func(http.Handler) http.Handler
+
+// BenchmarkHTTPOneResource sends 50 requests of 20 ms each for one resource to two
+// servers, 2 ms apart so that they have an order. It reports the time until the
+// last reply over the handlers' own time, and how many pairs ran out of order.
+func BenchmarkHTTPOneResource(b *testing.B) {
+	server := testserver.StartRedis(b)
+	sites := map[string]*site{
+		"qlock": newSite(b, server, func(rdb *redis.Client) middleware {
+			return httplock.New(newLocks(b, rdb), httplock.Fixed("resource"))
+		}),
+		"redsync": newSite(b, server, redsyncMiddleware),
+	}
+	results := samples{}
+	for range 5 {
+		for name, s := range sites {
+			ratio, inversions := s.round(b)
+			results.add(name+"-x-work", ratio)
+			results.add(name+"-pairs-out-of-order", float64(inversions))
+		}
+	}
+	results.report(b)
+}
+
+func redsyncMiddleware(rdb *redis.Client) middleware {
+	newMutex := newRedsync(rdb)
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			mutex := newMutex("resource")
+			if err := mutex.LockContext(r.Context()); err != nil {
+				http.Error(w, err.Error(), http.StatusTooManyRequests)
+				return
+			}
+			defer func() { _, _ = mutex.UnlockContext(context.WithoutCancel(r.Context())) }()
+			next.ServeHTTP(w, r)
+		})
+	}
+}
+
+// site is two servers with one handler, which records what it did.
+type site struct {
+	servers [2]*httptest.Server
+
+	mu    sync.Mutex
+	order []int
+	work  time.Duration
+}
+
+func newSite(b *testing.B, server *testserver.Redis, guard func(*redis.Client) middleware) *site {
+	s := &site{}
+	for i := range s.servers {
+		s.servers[i] = httptest.NewServer(guard(server.Client(b))(s))
+		b.Cleanup(s.servers[i].Close)
+	}
+	return s
+}
+
+func (s *site) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
+	began := time.Now()
+	time.Sleep(20 * time.Millisecond)
+	n, _ := strconv.Atoi(r.URL.Path[1:])
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.order = append(s.order, n)
+	s.work += time.Since(began)
+}
+
+func (s *site) round(b *testing.B) (ratio float64, inversions int) {
+	took := together(50, func(i int) {
+		time.Sleep(time.Duration(i) * 2 * time.Millisecond)
+		server := s.servers[i%len(s.servers)]
+		resp, err := server.Client().Post(server.URL+"/"+strconv.Itoa(i), "", nil)
+		if err != nil {
+			b.Error(err)
+			return
+		}
+		defer resp.Body.Close()
+		if resp.StatusCode != http.StatusOK {
+			b.Errorf("request %d: %s", i, resp.Status)
+		}
+	})
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for i, n := range s.order {
+		for _, later := range s.order[i+1:] {
+			if later < n {
+				inversions++
+			}
+		}
+	}
+	ratio = float64(took) / float64(s.work)
+	s.order, s.work = nil, 0
+	return ratio, inversions
+}
