@@ -12,12 +12,12 @@ import (
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
-// setExpired stores a value under "k" that is no longer fresh.
-func setExpired(t *testing.T, p *process[string], value string) {
+// setExpired stores "old" under "k", as a value that is no longer fresh.
+func setExpired(t *testing.T, p *process[string]) {
 	t.Helper()
 	writer := dedupe.New[string](p.locks, p.rdb, "test", dedupe.WithTTL(time.Nanosecond),
 		dedupe.WithStaleOnError(time.Hour), dedupe.WithRedisTimeout(testserver.Patience))
-	check(t, writer.Set(t.Context(), "k", value))
+	check(t, writer.Set(t.Context(), "k", "old"))
 }
 
 func TestAValueIsLoadedAgainAfterItsTTL(t *testing.T) {
@@ -35,7 +35,7 @@ func TestAValueIsLoadedAgainAfterItsTTL(t *testing.T) {
 func TestStaleValuesAreServedWhileOneCallerRefreshes(t *testing.T) {
 	t.Parallel()
 	procs, src := fleet(t, 3, dedupe.WithStaleWhileRefresh(time.Hour)), newSource()
-	setExpired(t, procs[0], "old")
+	setExpired(t, procs[0])
 	for i := range 30 {
 		wantValue(t, procs[i%3].get(t, src.load), "old")
 	}
@@ -52,7 +52,7 @@ func TestStaleValuesAreServedWhileOneCallerRefreshes(t *testing.T) {
 func TestAFailedRefreshKeepsTheValueAndIsRetriedAfterAPause(t *testing.T) {
 	t.Parallel()
 	p := fleet(t, 1, dedupe.WithStaleWhileRefresh(time.Hour))[0]
-	setExpired(t, p, "old")
+	setExpired(t, p)
 	attempts := make(chan time.Time, 100)
 	testserver.Eventually(t, "a second refresh", func() bool {
 		wantValue(t, p.get(t, func(context.Context) (string, error) {
@@ -70,7 +70,7 @@ func TestAFailedRefreshKeepsTheValueAndIsRetriedAfterAPause(t *testing.T) {
 func TestADeleteVoidsARefreshAndTheStaleValueWithIt(t *testing.T) {
 	t.Parallel()
 	p, src := fleet(t, 1, dedupe.WithStaleWhileRefresh(time.Hour), dedupe.WithStaleOnError(time.Hour))[0], newSource()
-	setExpired(t, p, "old")
+	setExpired(t, p)
 	wantValue(t, p.get(t, src.load), "old")
 	testserver.Receive(t, src.began)
 	check(t, p.Delete(t.Context(), "k"))
@@ -81,7 +81,7 @@ func TestADeleteVoidsARefreshAndTheStaleValueWithIt(t *testing.T) {
 func TestAStaleValueStandsInForAFailedLoadInEveryProcess(t *testing.T) {
 	t.Parallel()
 	procs, src := fleet(t, 2, dedupe.WithStaleOnError(time.Hour)), newSource()
-	setExpired(t, procs[0], "old")
+	setExpired(t, procs[0])
 	first := procs[0].start(t.Context(), src.load)
 	testserver.Receive(t, src.began)
 	pending := append(procs[1].join(t, 3, src.load), first)
@@ -94,7 +94,7 @@ func TestAStaleValueStandsInForAFailedLoadInEveryProcess(t *testing.T) {
 func TestAValuePastItsStaleWindowsIsNotServed(t *testing.T) {
 	t.Parallel()
 	p := fleet(t, 1, dedupe.WithStaleOnError(time.Nanosecond), dedupe.WithStaleWhileRefresh(time.Nanosecond))[0]
-	setExpired(t, p, "old")
+	setExpired(t, p)
 	wantError(t, p.get(t, fails(errSource)).err, errSource)
 }
 
@@ -122,7 +122,7 @@ func TestJitterSpreadsExpiriesBelowTheTTL(t *testing.T) {
 func TestNotFoundIsCachedForItsOwnTTLAndReplacesAStaleValue(t *testing.T) {
 	t.Parallel()
 	procs := fleet(t, 2, dedupe.WithTTL(time.Hour), dedupe.WithNotFoundTTL(5*time.Minute), dedupe.WithStaleOnError(time.Hour))
-	setExpired(t, procs[0], "old")
+	setExpired(t, procs[0])
 	wantError(t, procs[0].get(t, fails(fmt.Errorf("user 7: %w", dedupe.ErrNotFound))).err, dedupe.ErrNotFound)
 	wantError(t, procs[1].get(t, gives("v")).err, dedupe.ErrNotFound)
 	if ttl := procs[0].rdb.PTTL(t.Context(), entryKey).Val(); ttl < 4*time.Minute || ttl > 5*time.Minute {
@@ -135,7 +135,7 @@ func TestTheObserverHearsOfHitsMissesStaleAnswersAndLoads(t *testing.T) {
 	p := fleet(t, 1, dedupe.WithStaleOnError(time.Hour))[0]
 	p.get(t, gives("v"))
 	p.get(t, gives("v"))
-	setExpired(t, p, "old")
+	setExpired(t, p)
 	p.get(t, fails(errSource))
 	p.get(t, fails(dedupe.ErrNotFound))
 	want := []string{

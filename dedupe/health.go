@@ -116,6 +116,6 @@ func (h *health) probe(node, key string) {
 
 func (h *health) try(timeout time.Duration, cmd command) reply {
 	replies := make(chan reply, 1)
-	bound(context.Background(), timeout, cmd, func(r reply) { replies <- r })
+	h.store.runner.start(task{context.Background(), timeout, cmd, func(r reply) { replies <- r }})
 	return <-replies
 }

@@ -31,6 +31,7 @@ type store struct {
 	timeout      time.Duration
 	replicaReads bool // rdb may send a GET to a replica, which can lag behind a Delete
 	log          *logger
+	runner       runner
 	health       *health
 	reads        *relay[reply]
 }
@@ -44,7 +45,7 @@ type reply struct {
 }
 
 func newStore(rdb redis.UniversalClient, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
-	s := &store{rdb: rdb, timeout: timeout, log: log, reads: newRelay[reply]()}
+	s := &store{rdb: rdb, timeout: timeout, log: log, runner: runner{make(chan task), closed}, reads: newRelay[reply]()}
 	cluster, _ := rdb.(*redis.ClusterClient)
 	s.replicaReads = cluster != nil && cluster.Options().ReadOnly
 	s.health = &health{store: s, cluster: cluster, closed: closed, down: make(map[string]bool)}
@@ -153,12 +154,12 @@ func (s *store) do(ctx context.Context, key string, cmd command) reply {
 
 // send starts cmd, and lets health know if Redis does not answer.
 func (s *store) send(ctx context.Context, key string, cmd command, finish func(reply)) {
-	bound(ctx, s.timeout, cmd, func(r reply) {
+	s.runner.start(task{ctx, s.timeout, cmd, func(r reply) {
 		if isOutage(r.err) {
 			s.health.markDown(key, r.err)
 		}
 		finish(r)
-	})
+	}})
 }
 
 func awaitReply(ctx context.Context, c *call[reply]) reply {
