@@ -1,0 +1,26 @@
+// Package asynqlock makes asynq tasks take turns on a queued lock.
+//
+// A key function names each task's lock. Tasks with one name run one at a
+// time, in the order in which they reached the lock, on any number of servers:
+//
+//	mw := asynqlock.New(locks, rdb, asynqlock.PayloadField("account:", "account_id"))
+//	srv := asynq.NewServerFromRedisClient(rdb, mw.Configure(asynq.Config{Concurrency: 10}))
+//	mux.Use(mw.Wrap)
+//
+// # Waiting
+//
+// A task whose turn is not near is parked. It keeps its place in the lock's
+// line, but goes back to asynq and frees its worker. Shortly before its turn it
+// is moved to the front of its queue. This spends no retry and counts as no
+// failure, though asynq's tools list a parked task under "retry".
+//
+// Parking needs [Middleware.Configure]. Without it a task waits in its worker,
+// as does a task on its last attempt, which asynq would archive if it were put
+// back.
+//
+// # Running
+//
+// The handler's context ends with the lease, and [context.Cause] tells why.
+// [core.FromContext] gives the lease and its fencing token. The lock is held
+// until the handler returns, even if asynq has timed the task out.
+package asynqlock

@@ -1,0 +1,97 @@
+package asynqlock
+
+import (
+	"errors"
+	"flag"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "6") // these tests mostly wait
+	goleak.VerifyTestMain(m)
+}
+
+// fixture is an asynq installation with locks in the same Redis.
+type fixture struct {
+	*testing.T
+	rdb       *redis.Client
+	inspector *asynq.Inspector
+	locks     *core.Client
+}
+
+func newFixture(t *testing.T) *fixture {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	locks, err := core.New(rdb)
+	f := &fixture{T: t, rdb: rdb, inspector: asynq.NewInspectorFromRedisClient(rdb), locks: locks}
+	f.must(err)
+	t.Cleanup(func() { _ = locks.Close() })
+	return f
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) enqueue(id, payload string, opts ...asynq.Option) {
+	f.Helper()
+	task := asynq.NewTask("sync", []byte(payload), asynq.TaskID(id), asynq.Retention(time.Hour))
+	_, err := asynq.NewClientFromRedisClient(f.rdb).Enqueue(task, opts...)
+	f.must(err)
+}
+
+func (f *fixture) serve(cfg asynq.Config, handler asynq.HandlerFunc) (stop func()) {
+	cfg.LogLevel = asynq.FatalLevel
+	cfg.TaskCheckInterval = 20 * time.Millisecond
+	cfg.DelayedTaskCheckInterval = 50 * time.Millisecond
+	server := asynq.NewServerFromRedisClient(f.rdb, cfg)
+	f.must(server.Start(handler))
+	f.Cleanup(server.Shutdown)
+	return server.Shutdown
+}
+
+// state is 0 for a task that does not exist.
+func (f *fixture) state(queue, id string) asynq.TaskState {
+	f.Helper()
+	info, err := f.inspector.GetTaskInfo(queue, id)
+	if errors.Is(err, asynq.ErrTaskNotFound) {
+		return 0
+	}
+	f.must(err)
+	return info.State
+}
+
+func (f *fixture) await(queue, id string, state asynq.TaskState) {
+	f.Helper()
+	testserver.Eventually(f, id+" to be "+state.String(), func() bool { return f.state(queue, id) == state })
+}
+
+func (f *fixture) hold(name string) (release func()) {
+	lease, err := f.locks.Acquire(f.Context(), name)
+	f.must(err)
+	return func() { f.must(lease.Release(f.Context())) }
+}
+
+// awaitLine waits until n requests are in line for a held lock.
+func (f *fixture) awaitLine(name string, n int) {
+	f.Helper()
+	testserver.Eventually(f, "a line for "+name, func() bool {
+		_, err := f.locks.TryAcquire(f.Context(), name)
+		busy, ok := errors.AsType[*core.BusyError](err)
+		if !ok {
+			f.Fatalf("%s is not held: %v", name, err)
+		}
+		return busy.Ahead == n
+	})
+}

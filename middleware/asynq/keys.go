@@ -1,0 +1,42 @@
+package asynqlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+// KeyFunc names a task's lock, and must give the same name on each delivery.
+// An empty name runs the task unlocked, and an error fails the attempt.
+type KeyFunc func(context.Context, *asynq.Task) (string, error)
+
+// TaskType names the lock after the task's type, with nothing added: a task of
+// type "report:build" takes the lock "report:build".
+func TaskType() KeyFunc {
+	return func(_ context.Context, task *asynq.Task) (string, error) {
+		if task.Type() == "" {
+			return "", errors.New("the task has no type")
+		}
+		return task.Type(), nil
+	}
+}
+
+// PayloadField names the lock prefix followed by a field of the task's JSON
+// payload. With PayloadField("account:", "id"), both {"id": 7} and {"id": "7"}
+// take the lock "account:7". Numbers keep all their digits, and "owner.id"
+// selects a nested field.
+//
+// A field that is missing, empty, or neither a string nor a number is an error.
+func PayloadField(prefix, field string) KeyFunc {
+	return func(_ context.Context, task *asynq.Task) (string, error) {
+		name, err := joblock.FieldName(task.Payload(), prefix, field)
+		if err != nil {
+			return "", fmt.Errorf("payload of %q: %w", task.Type(), err)
+		}
+		return name, nil
+	}
+}

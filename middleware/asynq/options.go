@@ -1,0 +1,53 @@
+package asynqlock
+
+import (
+	"context"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+// Option configures a [Middleware].
+type Option func(*settings)
+
+type settings struct {
+	joblock.Settings[*asynq.Task]
+}
+
+// WithLock sets options for every task's lock, such as [core.WithTTL],
+// [core.WithLimit] or [core.FailOpen]. Repeats add up. By default the lock is
+// exclusive, lasts until the handler returns, and is waited for without limit.
+func WithLock(opts ...core.Option) Option {
+	return func(s *settings) { s.Lock = append(s.Lock, opts...) }
+}
+
+// WithLockFunc computes lock options from the task, on each delivery. They win
+// over those of [WithLock], and an error fails the attempt. Repeats add up. By
+// default all tasks have the same options.
+func WithLockFunc(fn func(context.Context, *asynq.Task) ([]core.Option, error)) Option {
+	return func(s *settings) { s.AddLockFunc(fn) }
+}
+
+// WithPolicy sets what a task does when its lock is busy. The default is
+// [core.PolicyWait].
+func WithPolicy(policy core.Policy) Option {
+	return func(s *settings) { s.Policy = policy }
+}
+
+// WithNamespace names this asynq installation among all that use the same
+// locks. Every process of one installation must give the same name.
+//
+// The default is "asynq:" and the number of the tasks' Redis database. Set it
+// if installations on different Redis servers share one Redis and prefix for
+// their locks, or one would look for the other's parked tasks and not find them.
+func WithNamespace(namespace string) Option {
+	return func(s *settings) { s.SetNamespace(namespace) }
+}
+
+// WithParking tunes how tasks are parked and woken. Repeats add up. Each
+// [core.ParkOption] states its default.
+func WithParking(opts ...core.ParkOption) Option {
+	return func(s *settings) { s.Parking = append(s.Parking, opts...) }
+}

@@ -1,0 +1,170 @@
+package riverlock
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"flag"
+	"log/slog"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
+	"github.com/riverqueue/river/rivermigrate"
+	"github.com/riverqueue/river/rivertype"
+	"go.uber.org/goleak"
+	_ "modernc.org/sqlite"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait
+	goleak.VerifyTestMain(m)
+}
+
+var silent = slog.New(slog.DiscardHandler)
+
+type syncArgs struct {
+	Name string `json:"name"`
+}
+
+func (syncArgs) Kind() string { return "sync" }
+
+type workFunc = func(context.Context, *river.Job[syncArgs]) error
+
+// riverClient is a river.Client without its transaction type.
+type riverClient interface {
+	Start(context.Context) error
+	Stop(context.Context) error
+	StopAndCancel(context.Context) error
+	Insert(context.Context, river.JobArgs, *river.InsertOpts) (*rivertype.JobInsertResult, error)
+	JobGet(context.Context, int64) (*rivertype.JobRow, error)
+	JobCancel(context.Context, int64) (*rivertype.JobRow, error)
+	JobDelete(context.Context, int64) (*rivertype.JobRow, error)
+}
+
+// fixture is a River installation, and a lock client.
+type fixture struct {
+	*testing.T
+	locks      *core.Client
+	waker      *waker
+	admin      riverClient
+	ids        map[string]int64
+	newClient  func(*river.Config) riverClient
+	middleware func(KeyFunc, ...Option) *Middleware
+}
+
+func onPostgres(t *testing.T, schema string) *fixture {
+	pool, err := pgxpool.New(t.Context(), testserver.PostgresDatabase(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(pool.Close)
+	if schema != "" {
+		if _, err := pool.Exec(t.Context(), `CREATE SCHEMA "`+schema+`"`); err != nil {
+			t.Fatal(err)
+		}
+	}
+	return newFixture(t, riverpgxv5.New(pool), schema)
+}
+
+func onSQLite(t *testing.T) *fixture {
+	db, err := sql.Open("sqlite", filepath.Join(t.TempDir(), "jobs.db")+"?_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)")
+	if err != nil {
+		t.Fatal(err)
+	}
+	db.SetMaxOpenConns(1)
+	t.Cleanup(func() { _ = db.Close() })
+	return newFixture(t, riversqlite.New(db), "")
+}
+
+func eachDatabase(t *testing.T, test func(*fixture)) {
+	t.Parallel()
+	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(onPostgres(t, "")) })
+	t.Run("schema", func(t *testing.T) { t.Parallel(); test(onPostgres(t, "Jobs")) })
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(onSQLite(t)) })
+}
+
+func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema string) *fixture {
+	f := &fixture{T: t, ids: map[string]int64{}}
+	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Schema: schema, Logger: silent})
+	f.must(err)
+	_, err = migrator.Migrate(t.Context(), rivermigrate.DirectionUp, nil)
+	f.must(err)
+	f.waker, err = newWaker(driver, schema)
+	f.must(err)
+	f.locks, err = core.New(testserver.StartRedis(t).Client(t))
+	f.must(err)
+	t.Cleanup(func() { _ = f.locks.Close() })
+
+	f.newClient = func(cfg *river.Config) riverClient {
+		cfg.Schema, cfg.Logger, cfg.FetchCooldown = schema, silent, time.Millisecond
+		client, err := river.NewClient(driver, cfg)
+		f.must(err)
+		return client
+	}
+	f.middleware = func(key KeyFunc, opts ...Option) *Middleware {
+		return New(f.locks, driver, key, append(opts, WithSchema(schema))...)
+	}
+	f.admin = f.newClient(&river.Config{})
+	return f
+}
+
+func (f *fixture) must(err error) {
+	f.Helper()
+	if err != nil {
+		f.Fatal(err)
+	}
+}
+
+func (f *fixture) insert(name string, opts *river.InsertOpts) {
+	f.Helper()
+	result, err := f.admin.Insert(f.Context(), syncArgs{Name: name}, opts)
+	f.must(err)
+	f.ids[name] = result.Job.ID
+}
+
+// serve starts a client that never polls: only notifications bring it new jobs.
+func (f *fixture) serve(cfg *river.Config, workers int, work workFunc) riverClient {
+	cfg.FetchPollInterval = time.Hour
+	cfg.Queues = map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}}
+	cfg.Workers = river.NewWorkers()
+	river.AddWorker(cfg.Workers, river.WorkFunc(work))
+	client := f.newClient(cfg)
+	f.must(client.Start(context.Background()))
+	f.Cleanup(func() { f.must(client.StopAndCancel(context.Background())) })
+	return client
+}
+
+// job is nil for a job that does not exist.
+func (f *fixture) job(name string) *rivertype.JobRow {
+	f.Helper()
+	job, err := f.admin.JobGet(f.Context(), f.ids[name])
+	if errors.Is(err, rivertype.ErrNotFound) {
+		return nil
+	}
+	f.must(err)
+	return job
+}
+
+func (f *fixture) await(name string, state rivertype.JobState) (job *rivertype.JobRow) {
+	f.Helper()
+	testserver.Eventually(f, name+" to be "+string(state), func() bool {
+		job = f.job(name)
+		return job.State == state
+	})
+	return job
+}
+
+func (f *fixture) hold(name string) (release func()) {
+	lease, err := f.locks.Acquire(f.Context(), name)
+	f.must(err)
+	return func() { f.must(lease.Release(f.Context())) }
+}

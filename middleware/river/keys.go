@@ -1,0 +1,96 @@
+package riverlock
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+// KeyFunc names a job's lock, and must give the same name on each delivery.
+// An empty name runs the job unlocked, and an error fails the attempt.
+type KeyFunc func(context.Context, *rivertype.JobRow) (string, error)
+
+// JobKind names the lock after the job's kind, with nothing added: a job of
+// kind "build_report" takes the lock "build_report".
+func JobKind() KeyFunc {
+	return func(_ context.Context, job *rivertype.JobRow) (string, error) {
+		if job.Kind == "" {
+			return "", errors.New("the job has no kind")
+		}
+		return job.Kind, nil
+	}
+}
+
+// ArgsField names the lock prefix followed by a field of the job's arguments,
+// under its JSON name. With ArgsField("account:", "id"), both {"id": 7} and
+// {"id": "7"} take the lock "account:7". Numbers keep all their digits, and
+// "owner.id" selects a nested field.
+//
+// A field that is missing, empty, or neither a string nor a number is an error,
+// whatever the job's kind.
+func ArgsField(prefix, field string) KeyFunc {
+	return func(_ context.Context, job *rivertype.JobRow) (string, error) {
+		name, err := joblock.FieldName(job.EncodedArgs, prefix, field)
+		if err != nil {
+			return "", fmt.Errorf("arguments of %q: %w", job.Kind, err)
+		}
+		return name, nil
+	}
+}
+
+// Args names the lock of a job of T's kind, or of one of its aliases, by calling
+// name on the decoded arguments. name is usually a method, as in
+// Args(TransferArgs.LockName), and an empty result is an error. Jobs of other
+// kinds get no lock: [FirstOf] combines the keys of several kinds.
+func Args[T river.JobArgs](name func(T) string) KeyFunc {
+	if name == nil {
+		panic(fmt.Errorf("riverlock: %w", joblock.Invalid("the function given to Args is nil")))
+	}
+	kinds := kindsOf[T]()
+	return func(_ context.Context, job *rivertype.JobRow) (string, error) {
+		if !slices.Contains(kinds, job.Kind) {
+			return "", nil
+		}
+		var args T
+		if err := json.Unmarshal(job.EncodedArgs, &args); err != nil {
+			return "", fmt.Errorf("arguments of %q: %w", job.Kind, err)
+		}
+		if lock := name(args); lock != "" {
+			return lock, nil
+		}
+		return "", fmt.Errorf("arguments of %q give an empty lock name", job.Kind)
+	}
+}
+
+func kindsOf[T river.JobArgs]() []string {
+	var args T
+	_ = json.Unmarshal([]byte("{}"), &args) // if T is a pointer, this allocates its target
+	kinds := []string{args.Kind()}
+	if renamed, ok := river.JobArgs(args).(river.JobArgsWithKindAliases); ok {
+		kinds = append(kinds, renamed.KindAliases()...)
+	}
+	return kinds
+}
+
+// FirstOf asks each key in turn, until one gives a name or an error. If none
+// does, the job runs unlocked.
+func FirstOf(keys ...KeyFunc) KeyFunc {
+	if len(keys) == 0 || slices.ContainsFunc(keys, func(key KeyFunc) bool { return key == nil }) {
+		panic(fmt.Errorf("riverlock: %w", joblock.Invalid("FirstOf needs key functions, none of them nil")))
+	}
+	return func(ctx context.Context, job *rivertype.JobRow) (string, error) {
+		for _, key := range keys {
+			if name, err := key(ctx, job); name != "" || err != nil {
+				return name, err
+			}
+		}
+		return "", nil
+	}
+}

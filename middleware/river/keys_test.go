@@ -1,0 +1,40 @@
+package riverlock
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/riverqueue/river/rivertype"
+)
+
+type renamedArgs struct{ Account string }
+
+func (renamedArgs) Kind() string          { return "close" }
+func (renamedArgs) KindAliases() []string { return []string{"shut"} }
+
+func TestKeysNameTheLockOrTheCause(t *testing.T) {
+	typed := FirstOf(
+		Args(func(a syncArgs) string { return a.Name }),
+		Args(func(a *renamedArgs) string { return "account:" + a.Account }),
+	)
+	for _, tc := range []struct {
+		key                     KeyFunc
+		kind, args, name, cause string
+	}{
+		{key: JobKind(), kind: "sync", name: "sync"},
+		{key: JobKind(), cause: "no kind"},
+		{key: ArgsField("account:", "id"), args: `{"id": 9007199254740993}`, name: "account:9007199254740993"},
+		{key: ArgsField("account:", "id"), kind: "sync", args: `{}`, cause: `arguments of "sync": field "id": missing`},
+		{key: typed, kind: "sync", args: `{"name": "a"}`, name: "a"},
+		{key: typed, kind: "close", args: `{"Account": "7"}`, name: "account:7"},
+		{key: typed, kind: "shut", args: `{"Account": "7"}`, name: "account:7"},
+		{key: typed, kind: "unlocked", args: `{}`},
+		{key: typed, kind: "sync", args: `{}`, cause: "empty lock name"},
+		{key: typed, kind: "sync", args: `{"name": 7}`, cause: "cannot unmarshal"},
+	} {
+		name, err := tc.key(t.Context(), &rivertype.JobRow{Kind: tc.kind, EncodedArgs: []byte(tc.args)})
+		if name != tc.name || (err == nil) != (tc.cause == "") || err != nil && !strings.Contains(err.Error(), tc.cause) {
+			t.Errorf("%s %s = %q, %v; want %q, %q", tc.kind, tc.args, name, err, tc.name, tc.cause)
+		}
+	}
+}

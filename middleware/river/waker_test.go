@@ -1,0 +1,201 @@
+package riverlock
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+// These tests pin what the waker knows of River's table: every job in them got
+// into its state through River itself.
+
+const marker = "m1"
+
+func putBack(ctx context.Context, marker string, d time.Duration) error {
+	return errors.Join(river.MetadataSet(ctx, markKey, mark(marker, 0)), river.JobSnooze(d))
+}
+
+// settle works each named job once, and stops the client.
+func (f *fixture) settle(work workFunc, names ...string) {
+	for _, name := range names {
+		f.insert(name, nil)
+	}
+	worked := make(chan struct{}, len(names))
+	client := f.serve(&river.Config{RetryPolicy: retryInAnHour{}}, len(names), func(ctx context.Context, job *river.Job[syncArgs]) error {
+		worked <- struct{}{}
+		return work(ctx, job)
+	})
+	for range names {
+		testserver.Receive(f, worked)
+	}
+	f.must(client.Stop(f.Context()))
+}
+
+type retryInAnHour struct{}
+
+func (retryInAnHour) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(time.Hour) }
+
+func parkForAnHour(ctx context.Context, _ *river.Job[syncArgs]) error {
+	return putBack(ctx, marker, time.Hour)
+}
+
+func (f *fixture) wake(names ...string) []core.WakeResult {
+	f.Helper()
+	var jobs []core.ParkedJob
+	for _, name := range names {
+		jobs = append(jobs, core.ParkedJob{Job: core.Job{Queue: river.QueueDefault, ID: strconv.FormatInt(f.ids[name], 10)}, Marker: marker})
+	}
+	results, err := f.waker.Wake(f.Context(), jobs)
+	f.must(err)
+	return results
+}
+
+func (f *fixture) deliveries() <-chan string {
+	delivered := make(chan string, 10)
+	f.serve(&river.Config{}, 1, func(_ context.Context, job *river.Job[syncArgs]) error {
+		delivered <- job.Args.Name
+		return nil
+	})
+	return delivered
+}
+
+func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		f.settle(parkForAnHour, "a", "b", "c", "d")
+		f.insert("backlog", &river.InsertOpts{ScheduledAt: time.Now().Add(-24 * time.Hour)})
+		f.must(f.waker.exec.Exec(f.Context(), "UPDATE "+f.table()+" SET state = 'available' WHERE id = "+strconv.FormatInt(f.ids["backlog"], 10)))
+		f.wake("c", "a")
+		f.wake("d")
+		f.wake("c", "b") // c's is a repeat
+		delivered := f.deliveries()
+		for _, want := range []string{"c", "a", "d", "b", "backlog"} {
+			if got := testserver.Receive(f, delivered); got != want {
+				f.Fatalf("delivered %q, want %q", got, want)
+			}
+		}
+	})
+}
+
+func (f *fixture) table() string {
+	if f.waker.schema == "" {
+		return "river_job"
+	}
+	return `"` + f.waker.schema + `".river_job`
+}
+
+func TestWakeNotifiesAnIdleClient(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		f.settle(parkForAnHour, "parked")
+		f.insert("first", nil)
+		delivered := f.deliveries()
+		testserver.Receive(f, delivered)
+		f.await("first", rivertype.JobStateCompleted) // by now the client is idle
+		f.wake("parked")
+		if job := f.await("parked", rivertype.JobStateCompleted); job.Attempt != 1 {
+			f.Errorf("the job took %d attempts", job.Attempt)
+		}
+	})
+}
+
+func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		f.settle(func(ctx context.Context, job *river.Job[syncArgs]) error {
+			// The mark is on all of them, as if left over from a park.
+			err := putBack(ctx, marker, time.Hour)
+			switch job.Args.Name {
+			case "briefly parked":
+				return putBack(ctx, marker, 4*time.Second)
+			case "reparked":
+				return putBack(ctx, marker+"0", time.Hour)
+			case "snoozed":
+				return errors.Join(river.MetadataSet(ctx, markKey, ""), err)
+			case "failed":
+				return errors.New("a real failure")
+			case "completed":
+				return nil
+			}
+			return err
+		}, "parked", "briefly parked", "reparked", "snoozed", "failed", "completed", "cancelled", "deleted")
+		_, err := f.admin.JobCancel(f.Context(), f.ids["cancelled"])
+		f.must(err)
+		_, err = f.admin.JobDelete(f.Context(), f.ids["deleted"])
+		f.must(err)
+		f.insert("available", nil)
+
+		for name, want := range map[string]core.WakeResult{
+			"reparked": core.WakeDone, "available": core.WakeDone,
+			"snoozed": core.WakeGone, "failed": core.WakeGone, "completed": core.WakeGone,
+			"cancelled": core.WakeGone, "deleted": core.WakeGone,
+		} {
+			before := f.job(name)
+			result := f.wake(name)[0]
+			// The write must be safe by itself, as a job may change after the read.
+			f.must(f.waker.write(f.Context(), []wakeRow{{ID: f.ids[name], Marker: marker, At: f.waker.nextAt()}}, nil))
+			if after := f.job(name); result != want || !reflect.DeepEqual(before, after) {
+				f.Errorf("%s: result %d, want %d; job went from %+v to %+v", name, result, want, before, after)
+			}
+		}
+		for _, name := range []string{"parked", "briefly parked"} {
+			result := f.wake(name)[0]
+			job := f.job(name)
+			if result != core.WakeDone || job.State != rivertype.JobStateAvailable || time.Since(job.ScheduledAt) < time.Hour ||
+				!strings.Contains(string(job.Metadata), "snoozes") {
+				f.Errorf("%s: result %d, job %+v", name, result, job)
+			}
+		}
+	})
+}
+
+func TestWakeOfARunningJobIsTriedAgainLater(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		f.insert("running", nil)
+		f.serve(&river.Config{}, 1, func(ctx context.Context, _ *river.Job[syncArgs]) error {
+			<-ctx.Done()
+			return nil
+		})
+		f.await("running", rivertype.JobStateRunning)
+		if result := f.wake("running")[0]; result != core.WakeLater {
+			f.Errorf("result = %d, want WakeLater", result)
+		}
+	})
+}
+
+func TestMarkFromAnEarlierAttemptDoesNotCutARetryDelayShort(t *testing.T) {
+	job := &rivertype.JobRow{
+		State: rivertype.JobStateAvailable, Attempt: 1, ScheduledAt: time.Now().Add(time.Hour),
+		Metadata: []byte(`{"` + markKey + `": "` + mark(marker, 0) + `"}`),
+	}
+	if got := verdict(job); got != core.WakeGone {
+		t.Errorf("verdict = %d, want WakeGone", got)
+	}
+}
+
+func TestDefaultNamespaceNamesTheDatabaseAndSchema(t *testing.T) {
+	t.Parallel()
+	seen := map[string]bool{}
+	for _, tc := range []struct {
+		f      *fixture
+		suffix string
+	}{
+		{onPostgres(t, ""), ":public"},
+		{onPostgres(t, ""), ":public"},
+		{onPostgres(t, "Jobs"), ":Jobs"},
+		{onSQLite(t), "river:jobs.db:main"},
+	} {
+		namespace, err := tc.f.waker.namespace(t.Context())
+		if err != nil || !strings.HasSuffix(namespace, tc.suffix) || seen[namespace] {
+			t.Errorf("namespace = %q, %v; want a new one that ends in %q", namespace, err, tc.suffix)
+		}
+		seen[namespace] = true
+	}
+}
