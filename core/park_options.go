@@ -8,6 +8,7 @@ type ParkOption func(*parkSettings)
 type parkSettings struct {
 	lead, grace, backstop time.Duration
 	slots                 int
+	slotsSet              bool
 }
 
 // WithLead wakes a parked job d before its expected turn, so that the lock does
@@ -26,7 +27,9 @@ func WithBackstop(d time.Duration) ParkOption { return func(s *parkSettings) { s
 
 // WithWaitSlots lets about n jobs whose turn is near wait in their workers,
 // over all locks together. Half of the workers is a good number. The default is 5.
-func WithWaitSlots(n int) ParkOption { return func(s *parkSettings) { s.slots = n } }
+func WithWaitSlots(n int) ParkOption {
+	return func(s *parkSettings) { s.slots, s.slotsSet = n, true }
+}
 
 func newParkSettings(opts []ParkOption) (parkSettings, error) {
 	s := parkSettings{lead: 80 * time.Millisecond, grace: 2 * time.Second, backstop: time.Minute, slots: 5}

@@ -118,12 +118,14 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 	return p, nil
 }
 
-// SetWaitSlots is [WithWaitSlots] for a middleware that learns the number of
-// workers later.
+// SetWaitSlots replaces the default of [WithWaitSlots], for a middleware that
+// learns the number of workers later. If that option was given, it stands.
 func (p *Parker) SetWaitSlots(n int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.slots = n
+	if !p.settings.slotsSet {
+		p.slots = max(n, 0)
+	}
 }
 
 // Do is [Client.Do] for a job. It differs in these ways:

@@ -88,7 +88,8 @@ func (b *Backend) apply(op *store.Op) (store.Result, []func()) {
 	var deliveries []func()
 	for _, n := range t.notices {
 		if s := b.clients[n.client]; s != nil {
-			deliveries = append(deliveries, func() { s.listener.Notice(n.id, n.status) })
+			id, status := n.request.ID, t.status(n.request)
+			deliveries = append(deliveries, func() { s.listener.Notice(id, status) })
 		}
 	}
 	return t.result, deliveries

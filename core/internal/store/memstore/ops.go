@@ -37,7 +37,7 @@ func (t *txn) run() {
 	}
 	t.nudge()
 	if len(t.requests) == 0 {
-		t.arrivals, t.hold = 0, 0
+		t.arrivals, t.hold, t.reserved = 0, 0, 0
 	}
 }
 
@@ -253,8 +253,7 @@ func (t *txn) expel(r *request) {
 	if r.Leads {
 		t.previous = "" // it may not have heard yet, so its successor must take care
 	}
-	memo := t.remember(r.ID, store.Evicted)
-	t.notices = append(t.notices, notice{r.Client, r.ID, t.status(memo)})
+	t.notices = append(t.notices, notice{r.Client, t.remember(r.ID, store.Evicted)})
 }
 
 func (t *txn) inspect() {

@@ -21,9 +21,10 @@ type txn struct {
 	stirred bool
 }
 
+// notice tells a client of a request, as it stands when the operation is over.
 type notice struct {
-	client, id string
-	status     store.Status
+	client  string
+	request *request
 }
 
 // sweep removes a batch of lapsed requests.
@@ -182,7 +183,7 @@ func (t *txn) check() store.Time {
 }
 
 func (t *txn) tell(r *request) {
-	t.notices = append(t.notices, notice{r.Client, r.ID, t.status(r)})
+	t.notices = append(t.notices, notice{r.Client, r})
 }
 
 func (t *txn) status(r *request) store.Status {

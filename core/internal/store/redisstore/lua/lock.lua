@@ -65,7 +65,7 @@ end
 local function lone_holder(value)
   local token, granted, renewed, id, terms = match(value, LONE_HOLDER)
   if not token then
-    return nil, tonumber(match(value, '^1 (%d+)$')) or error('UNKNOWNFORMAT', 0)
+    return nil, tonumber(match(value, IDLE) or error('UNKNOWNFORMAT', 0))
   end
   local r = with_terms(id, terms)
   r.since, r.renewed = granted + 0, renewed + 0
@@ -206,7 +206,7 @@ local function save()
     pending[encode(r)], pending[deadline_member(r)] = true, true
     L.horizon = max(L.horizon, deadline(r))
   end
-  if L.size == 0 then L.arrivals, L.hold, L.horizon = 0, 0, 0 end
+  if L.size == 0 then L.arrivals, L.hold, L.reserved, L.horizon = 0, 0, 0, 0 end
   local header = format('#1 %d %d %d %d %d %d %d %d %d %d %d %d %d ', L.token, L.arrivals, L.weight,
     L.limit, L.reserved, L.hold, L.horizon, L.size, L.h, L.w, L.k, L.p, L.o) .. L.previous
   if header ~= L.header then

@@ -14,9 +14,9 @@ local last_params, terms, ttl_text, life
 local function take_free(key, id, params, value)
   local token = now_text
   if value then
-    local previous = tonumber(match(value, '^1 (%d+)$'))
+    local previous = match(value, IDLE)
     if not previous then return end
-    if previous >= now then token = format('%d', previous + 1) end
+    if previous + 0 >= now then token = format('%d', previous + 1) end
   end
   if params ~= last_params then
     local liveness

@@ -38,7 +38,7 @@ if ARGV[4] ~= '' then
 end
 
 -- An uncontended lock is a string: its last token, then its holder if any.
-local LONE_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
+local IDLE, LONE_HOLDER = '^1 (%d+)$', '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
 
 -- put overwrites a string key, even at maxmemory.
 local function put(key, value, px)

@@ -1,0 +1,78 @@
+package core_test
+
+import (
+	"context"
+	"iter"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func campaign(t *testing.T, c *core.Client, who string, opts ...core.Option) *core.Term {
+	t.Helper()
+	term, err := c.Campaign(t.Context(), "e", append(opts, core.WithMetadata(map[string]string{"who": who}))...)
+	ok(t, err)
+	return term
+}
+
+func TestLeadersFollowEachOtherAndAreWatched(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		next, stop := iter.Pull2(open().WatchLeader(timeout(t, time.Minute), "e"))
+		defer stop()
+		leads := func(want string) {
+			t.Helper()
+			leader, err, more := next()
+			ok(t, err)
+			equal(t, "the watch goes on", more, true)
+			if leader == nil {
+				leader = &core.Leader{}
+			}
+			equal(t, "leader", leader.Metadata["who"], want)
+		}
+		leads("")
+		first := campaign(t, open(), "a", core.WithGuard(0))
+		equal(t, "previous", first.Previous, nil)
+		leads("a")
+
+		ok(t, first.Resign(t.Context()))
+		second := campaign(t, open(), "b") // a guard would take an hour
+		equal(t, "previous", second.Previous.Metadata["who"], "a")
+		leads("b")
+		ok(t, second.Resign(t.Context()))
+		leads("")
+	})
+}
+
+func TestACandidateThatLeavesDuringTheGuardDoesNotLiftIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := core.NewInMemory()
+		defer func() { ok(t, c.Close()) }()
+		_, err := c.Campaign(timeout(t, time.Second), "e")
+		is(t, err, context.DeadlineExceeded)
+		start := time.Now()
+		campaign(t, c, "b")
+		equal(t, "guard", time.Since(start), 10*time.Second)
+	})
+}
+
+func TestAfterDataLossTheGuardOutlastsTheOldLeader(t *testing.T) {
+	f, c := newFaulty(t, short)
+	old := campaign(t, c, "old", core.WithGuard(0))
+	f.Blackhole()
+	ok(t, f.rdb.FlushAll(t.Context()).Err())
+	term := campaign(t, f.direct, "new")
+	is(t, context.Cause(old.Context()), core.ErrLost)
+	equal(t, "previous", term.Previous, nil)
+}
+
+func TestTheSuccessorOfACrashedLeaderKnowsIt(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	crashed := connect(t, rdb, short)
+	campaign(t, crashed, "a", core.WithGuard(0))
+	ok(t, crashed.Close())
+	equal(t, "previous", campaign(t, connect(t, rdb), "b").Previous.Client, crashed.Identity())
+}

@@ -1,0 +1,184 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestAGrantWhoseReplyCameTooLateIsWithdrawn(t *testing.T) {
+	f, c := newFaulty(t)
+	f.HoldReplies()
+	ctx, cancel := context.WithCancel(t.Context())
+	attempt := begin(ctx, c, "k")
+	testserver.Eventually(t, "Redis grants it", func() bool { return inspect(t, f.direct, "k").Locked })
+	cancel()
+	attempt.failed(t, context.Canceled)
+	hold(t, f.direct, "k")
+}
+
+func TestAnAcquireThatArrivesAfterItsWithdrawalHoldsNothing(t *testing.T) {
+	f, c := newFaulty(t)
+	f.HoldRequests()
+	begin(timeout(t, 100*time.Millisecond), c, "k").failed(t, context.DeadlineExceeded)
+	f.Resume()
+	testserver.Eventually(t, "the withdrawal is remembered", func() bool {
+		return f.rdb.Type(t.Context(), "qlock:l:k").Val() == "zset"
+	})
+	hold(t, f.direct, "k", core.WithWait(0))
+}
+
+func TestResentOperationsTakeEffectOnce(t *testing.T) {
+	f, c := newFaulty(t)
+	resent := func(verb string, op func()) {
+		t.Helper()
+		f.CutAfter(verb)
+		op()
+		equal(t, "the cut of "+verb+" is still to come", f.CutPending(), false)
+	}
+	var lease *core.Lease
+	resent("acquire", func() { lease = hold(t, c, "k", core.WithWait(0), core.WithTTL(time.Hour)) })
+	equal(t, "waiters", inspect(t, c, "k").Waiting, 0)
+
+	resent("amend", func() { ok(t, lease.Extend(t.Context(), time.Hour)) })
+	equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Hour)
+
+	next := enqueue(t, f.direct, "k")
+	resent("evict", func() {
+		n, err := c.ForceUnlock(t.Context(), "k")
+		ok(t, err)
+		equal(t, "evicted", n, 1)
+	})
+	equal(t, "holder", inspect(t, c, "k").Holder.Token, next.granted(t).Token())
+
+	lease = hold(t, c, "other")
+	resent("release", func() { ok(t, lease.Release(t.Context())) })
+}
+
+func TestACutOffHolderStopsBeforeItsSuccessorAndItsReleaseHarmsNobody(t *testing.T) {
+	f, a := newFaulty(t, short)
+	stale := hold(t, a, "k")
+	b := enqueue(t, f.direct, "k")
+	enqueue(t, f.direct, "k")
+	f.Blackhole()
+
+	successor := b.granted(t)
+	is(t, context.Cause(stale.Context()), core.ErrLost)
+	equal(t, "the token grew", successor.Token() > stale.Token(), true)
+
+	f.Resume()
+	is(t, stale.Release(t.Context()), core.ErrLost)
+	is(t, stale.Release(t.Context()), core.ErrLost)
+	info := inspect(t, f.direct, "k")
+	equal(t, "holder", info.Holder.Token, successor.Token())
+	equal(t, "waiters", info.Waiting, 1)
+}
+
+func TestTheTTLEndsALeaseWithoutRedis(t *testing.T) {
+	f, c := newFaulty(t)
+	lease := hold(t, c, "k", core.WithTTL(time.Second))
+	f.Blackhole()
+	hold(t, f.direct, "k")
+	is(t, context.Cause(lease.Context()), core.ErrExpired)
+}
+
+func TestARenewalThatTimesOutIsTriedAgain(t *testing.T) {
+	const liveness = 4 * time.Second
+	f, c := newFaulty(t, core.WithLivenessTimeout(liveness))
+	lease := hold(t, c, "k")
+	f.HoldRequests()
+	outlast(t, f.direct, liveness/2) // the first renewal is stuck by now
+	f.Cut()
+	f.Resume()
+	outlast(t, f.direct, liveness)
+	ok(t, lease.Release(t.Context()))
+}
+
+func TestAReleaseBeforeTheContenderListensIsNotMissed(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	holder := connect(t, rdb)
+	for i := range 150 {
+		lease := hold(t, holder, "k")
+		fresh := connect(t, rdb) // it subscribes only now
+		contender := begin(t.Context(), fresh, "k")
+		for range i % 4 { // varies where in the gap the release falls
+			inspect(t, holder, "k")
+		}
+		ok(t, lease.Release(t.Context()))
+		ok(t, contender.granted(t).Release(t.Context()))
+		ok(t, fresh.Close())
+	}
+}
+
+func TestAGrantDuringAReconnectIsNotMissed(t *testing.T) {
+	f, c := newFaulty(t)
+	lease := hold(t, f.direct, "k")
+	waiter := enqueue(t, c, "k")
+	f.Blackhole()
+	ok(t, lease.Release(t.Context()))
+	f.Cut()
+	f.Resume()
+	waiter.granted(t)
+}
+
+func TestAWaiterOutlivesAHolderThatNeverReleases(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	gone := connect(t, rdb, short)
+	hold(t, gone, "k")
+	waiter := enqueue(t, connect(t, rdb), "k") // its own renewals are 20 minutes apart
+	ok(t, gone.Close())
+	waiter.granted(t)
+}
+
+func TestLiveWaitersOutlastTheLivenessTimeout(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open(short)
+		lease := hold(t, c, "k")
+		line := []ticket{enqueue(t, open(short), "k"), enqueue(t, open(short), "k")}
+		before := collect(t, c.Line(t.Context(), "k"))
+		outlast(t, c, 2*shortLiveness)
+		line = append(line, enqueue(t, open(short), "k"))
+		equal(t, "first waiter", collect(t, c.Line(t.Context(), "k"))[0].ID, before[0].ID)
+		for _, next := range line {
+			ok(t, lease.Release(t.Context()))
+			lease = next.granted(t)
+		}
+	})
+}
+
+func TestAfterDataLossTheHolderIsToldAndTheWaiterJoinsAgain(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	c := connect(t, server.Client(t), short)
+	lease := hold(t, c, "k")
+	waiter := enqueue(t, c, "k")
+	server.Kill()
+	ends(t, lease, core.ErrLost)
+	server.Start(t)
+	equal(t, "the token grew", waiter.granted(t).Token() > lease.Token(), true)
+}
+
+func TestAReleaseFindsOutThatTheLockWasLost(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	is(t, connect(t, rdb).Do(t.Context(), "k", func(ctx context.Context) error { return rdb.FlushAll(ctx).Err() }), core.ErrLost)
+}
+
+func TestContentionAndOutageAreDifferentErrors(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	c := connect(t, server.Client(t))
+	hold(t, c, "k")
+	_, busy := c.TryAcquire(t.Context(), "k")
+	server.Kill()
+	_, down := c.TryAcquire(t.Context(), "k")
+	is(t, busy, core.ErrBusy)
+	is(t, down, core.ErrUnavailable)
+	equal(t, "confused", errors.Is(busy, core.ErrUnavailable) || errors.Is(down, core.ErrBusy), false)
+}

@@ -1,0 +1,105 @@
+package core_test
+
+import (
+	"context"
+	"runtime"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+// handful is the most connections that a client may use: its workers, its
+// renewals and its subscription, with one stuck worker replaced.
+const handful = 6
+
+func TestRacingCancellationsLeaveNoHolderAndNoTraffic(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	c := connect(t, rdb, short)
+	var wg sync.WaitGroup
+	for g := range 8 {
+		wg.Go(func() {
+			for i := range 400 {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Duration(i%20)*50*time.Microsecond)
+				if lease, err := c.Acquire(ctx, "k"+strconv.Itoa(g%3)); err == nil {
+					_ = lease.Release(ctx)
+				}
+				cancel()
+			}
+		})
+	}
+	wg.Wait()
+	testserver.Eventually(t, "no lock is in use", func() bool { return len(collect(t, c.Locks(t.Context(), ""))) == 0 })
+	testserver.Eventually(t, "every key is gone", func() bool { return len(rdb.Keys(t.Context(), "*").Val()) == 0 })
+
+	calls := scriptCalls(t, rdb)
+	ok(t, rdb.Set(t.Context(), "hourglass", 1, shortLiveness).Err())
+	testserver.Eventually(t, "a liveness timeout passes", func() bool { return rdb.Exists(t.Context(), "hourglass").Val() == 0 })
+	equal(t, "script calls while idle", scriptCalls(t, rdb), calls)
+}
+
+// Not parallel, since it counts the process's goroutines.
+func TestManyNamesLeaveNoKeysGoroutinesOrConnections(t *testing.T) {
+	server := testserver.StartRedis(t)
+	rdb := server.Client(t)
+	c := connect(t, server.Client(t))
+	ok(t, c.Do(t.Context(), "first", nothing))
+	goroutines := runtime.NumGoroutine()
+	var wg sync.WaitGroup
+	for g := range 20 {
+		wg.Go(func() {
+			for i := range 500 {
+				if err := c.Do(t.Context(), strconv.Itoa(500*g+i), nothing); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	wg.Wait()
+	testserver.Eventually(t, "every key is gone", func() bool { return len(rdb.Keys(t.Context(), "*").Val()) == 0 })
+	testserver.Eventually(t, "goroutines return to their level", func() bool { return runtime.NumGoroutine() <= goroutines })
+	if n := stat(t, rdb, "clients", "connected_clients:") - 1; n > handful {
+		t.Errorf("%d connections", n)
+	}
+}
+
+func TestAThousandWaitersSendOnlyRenewalsOverAHandfulOfConnections(t *testing.T) {
+	t.Parallel()
+	const waiters, period = 1000, 10 * time.Second
+	server := testserver.StartRedis(t)
+	rdb := server.Client(t)
+	other := connect(t, rdb)
+	lease := hold(t, other, "k")
+	own := server.Client(t)
+	c := connect(t, own, core.WithLivenessTimeout(period))
+	done := make(chan error, waiters)
+	for range waiters {
+		go func() { done <- c.Do(t.Context(), "k", nothing) }()
+	}
+	awaitWaiters(t, other, "k", waiters)
+
+	calls, writes := scriptCalls(t, rdb), stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=")
+	start := time.Now()
+	outlast(t, other, period)
+	// Each waiter is renewed three times a period, and once more if the
+	// subscription came up after it joined.
+	rounds := int(time.Since(start)/(period/3)) + 2
+	if n := stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") - writes; n < 2*waiters || n > rounds*waiters+10 {
+		t.Errorf("%d operations in %v", n, time.Since(start))
+	}
+	if n := scriptCalls(t, rdb) - calls; n > waiters/2 {
+		t.Errorf("%d commands in %v", n, time.Since(start))
+	}
+	if n := own.PoolStats().TotalConns + 1; n > handful {
+		t.Errorf("%d connections", n)
+	}
+
+	ok(t, lease.Release(t.Context()))
+	for range waiters {
+		ok(t, testserver.Receive(t, done))
+	}
+}

@@ -1,0 +1,220 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+// system is a job system that the test works by hand.
+type system struct {
+	*core.Parker
+	t      *testing.T
+	woken  chan core.ParkedJob
+	answer func(core.ParkedJob) core.WakeResult
+}
+
+func newSystem(t *testing.T, c *core.Client, answer func(core.ParkedJob) core.WakeResult, opts ...core.ParkOption) *system {
+	t.Helper()
+	s := &system{t: t, woken: make(chan core.ParkedJob, 100), answer: answer}
+	var err error
+	s.Parker, err = c.NewParker("n s/", s, append([]core.ParkOption{core.WithWaitSlots(0), core.WithGrace(time.Hour)}, opts...)...)
+	ok(t, err)
+	return s
+}
+
+func (s *system) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+	results := make([]core.WakeResult, len(jobs))
+	for i, job := range jobs {
+		if s.answer != nil {
+			results[i] = s.answer(job)
+		}
+		if results[i] == core.WakeDone {
+			s.woken <- job
+		}
+	}
+	return results, nil
+}
+
+func (s *system) deliver(id string, policy core.Policy, opts ...core.Option) (ran bool, err error) {
+	err = s.Do(s.t.Context(), "k", core.Delivery{Queue: "q/ ", ID: id, Policy: policy},
+		func(context.Context) error { ran = true; return nil }, opts...)
+	return ran, err
+}
+
+func (s *system) putBack(id string, cause error, opts ...core.Option) *core.PutBack {
+	s.t.Helper()
+	_, err := s.deliver(id, core.PolicyWait, opts...)
+	putBack, found := errors.AsType[*core.PutBack](err)
+	if !found {
+		s.t.Fatalf("job %s was not put back: %v", id, err)
+	}
+	is(s.t, putBack.Cause, cause)
+	return putBack
+}
+
+// runs waits for the job to be woken, and runs it.
+func (s *system) runs(id string) core.ParkedJob {
+	s.t.Helper()
+	job := testserver.Receive(s.t, s.woken)
+	equal(s.t, "woken job", job.Job, core.Job{Namespace: "n s/", Queue: "q/ ", ID: id})
+	ran, err := s.deliver(id, core.PolicyWait)
+	ok(s.t, err)
+	equal(s.t, "ran", ran, true)
+	return job
+}
+
+func TestParkedJobsAreWokenInTurnWhoeverReleases(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		var events recorder
+		s, web := newSystem(t, open(core.WithObserver(&events)), nil), open()
+		lease := hold(t, web, "k")
+		marker := s.putBack("1", nil).Marker
+		s.putBack("2", nil)
+		last := enqueue(t, web, "k")
+		first := collect(t, web.Line(t.Context(), "k"))[0]
+		equal(t, "first in line", first.Job.ID+" "+string(first.State), "1 parked")
+
+		ok(t, lease.Release(t.Context()))
+		equal(t, "marker", s.runs("1").Marker, marker)
+		s.runs("2")
+		last.granted(t)
+		equal(t, "parked", events.await(t, core.EventParked).Job.ID, "1")
+		events.await(t, core.EventWoken)
+	})
+}
+
+func TestAWakeIsRetriedAndAGoneJobLeavesTheLine(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c, tries := open(), 0
+		s := newSystem(t, c, func(job core.ParkedJob) core.WakeResult {
+			if job.ID == "gone" {
+				return core.WakeGone
+			}
+			switch tries++; tries {
+			case 1:
+				return core.WakeLater
+			case 2:
+				panic("boom")
+			default:
+				return core.WakeDone
+			}
+		})
+		lease := hold(t, c, "k")
+		s.putBack("gone", nil)
+		s.putBack("slow", nil)
+		ok(t, lease.Release(t.Context()))
+		s.runs("slow")
+	})
+}
+
+func TestAnAbsentJobIsPassedOverAfterTheGrace(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open()
+		s := newSystem(t, c, nil, core.WithGrace(200*time.Millisecond))
+		lease := hold(t, c, "k")
+		s.putBack("absent", nil)
+		next := enqueue(t, c, "k")
+		ok(t, lease.Release(t.Context()))
+		next.granted(t)
+		equal(t, "state", collect(t, c.Line(t.Context(), "k"))[0].State, core.StatePassedOver)
+	})
+}
+
+func TestANewProcessTendsTheLocksOfDeadOnes(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	dead := connect(t, rdb, short)
+	hold(t, dead, "k")
+	newSystem(t, dead, nil).putBack("1", nil)
+	ok(t, dead.Close())
+
+	newSystem(t, connect(t, rdb), nil).runs("1")
+	testserver.Eventually(t, "the index is gone", func() bool { return len(rdb.Keys(t.Context(), "qlock:t:*").Val()) == 0 })
+}
+
+func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	var events recorder
+	c := connect(t, server.Client(t), core.WithObserver(&events))
+	s := newSystem(t, c, nil)
+	hold(t, c, "k")
+	s.putBack("1", core.ErrQueueFull, core.WithMaxWaiters(0))
+
+	server.Kill()
+	s.putBack("1", core.ErrUnavailable)
+	pinned := make(chan error)
+	go func() { pinned <- s.Do(t.Context(), "k", core.Delivery{ID: "2", Pinned: true}, nothing) }()
+	testserver.Eventually(t, "the pinned job tries twice", func() bool { return len(events.of(core.EventGaveUp)) >= 4 })
+	server.Start(t)
+	ok(t, testserver.Receive(t, pinned))
+
+	ok(t, c.Close())
+	s.putBack("1", core.ErrClosed)
+}
+
+func TestWithWaitCountsAJobsParkedTime(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		const wait = time.Second
+		c := open()
+		s := newSystem(t, c, nil)
+		hold(t, c, "k")
+		equal(t, "the back-stop is within the wait", s.putBack("1", nil, core.WithWait(wait)).Delay <= wait, true)
+		outlast(t, c, wait)
+		_, err := s.deliver("1", core.PolicyWait, core.WithWait(wait))
+		is(t, err, core.ErrBusy)
+		testserver.Eventually(t, "it leaves the line", func() bool { return !inspect(t, c, "k").Queued() })
+	})
+}
+
+func TestSkipAndCoalesce(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		var events recorder
+		s := newSystem(t, open(core.WithObserver(&events)), nil)
+		outcome := func(id string, policy core.Policy, want string) {
+			t.Helper()
+			got := "skipped"
+			if ran, err := s.deliver(id, policy); ran || err != nil {
+				got = "not skipped"
+			}
+			equal(t, "job "+id, got, want)
+		}
+		ok(t, s.Do(t.Context(), "k", core.Delivery{Queue: "q/ ", ID: "running"}, func(context.Context) error {
+			outcome("1", core.PolicySkip, "skipped")
+			outcome("2", core.PolicyCoalesce, "not skipped")
+			outcome("3", core.PolicyCoalesce, "skipped")
+			outcome("2", core.PolicyCoalesce, "not skipped") // back at its own place
+			outcome("running", core.PolicySkip, "not skipped")
+			return nil
+		}))
+		equal(t, "events", len(events.of(core.EventSkipped)), 2)
+		s.runs("2")
+	})
+}
+
+func TestAJobsOwnResultDecides(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		s, d := newSystem(t, open(), nil), core.Delivery{ID: "1", Policy: core.PolicySkip}
+		outlive := func(err error) error {
+			return s.Do(t.Context(), "k", d, func(ctx context.Context) error { <-ctx.Done(); return err }, core.WithTTL(500*time.Millisecond))
+		}
+		ok(t, outlive(nil))
+		is(t, outlive(core.ErrQueueFull), core.ErrQueueFull, core.ErrExpired)
+	})
+}
+
+func TestAClearedJobComesBack(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		s := newSystem(t, open(), nil)
+		hold(t, open(), "k")
+		s.putBack("1", nil)
+		_, err := open().Clear(t.Context(), "k")
+		ok(t, err)
+		s.runs("1")
+	})
+}
