@@ -1,0 +1,23 @@
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestExampleRunsAndChecksItself(t *testing.T) {
+	for name, url := range map[string]string{"embedded": "", "real Redis": testserver.StartRedis(t).URL()} {
+		t.Run(name, func(t *testing.T) {
+			var out strings.Builder
+			if err := run(t.Context(), &out, url); err != nil || !strings.Contains(out.String(), "OK:") {
+				t.Fatalf("%v\n%s", err, &out)
+			}
+		})
+	}
+}

@@ -1,0 +1,107 @@
+// Command river runs River jobs that take turns on their account's lock, and
+// prints who held what. It needs no server.
+//
+//	go run ./examples/river [-redis URL] [-postgres URL]
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/internal/embedded"
+	riverlock "github.com/queuedlock/qlock/middleware/river"
+)
+
+var logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
+
+func main() {
+	redisURL := flag.String("redis", "", embedded.FlagUsage)
+	postgresURL := flag.String("postgres", "", "`URL` of a PostgreSQL database, which gets a temporary schema (default: embedded SQLite)")
+	flag.Parse()
+	if err := run(context.Background(), os.Stdout, *redisURL, *postgresURL); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, out io.Writer, redisURL, postgresURL string) error {
+	// A schema and a prefix of its own keep this run apart on real servers.
+	name := "qlock_example_" + strings.ToLower(rand.Text()[:8])
+	if postgresURL != "" {
+		db, err := openPostgres(ctx, postgresURL, name)
+		if err != nil {
+			return err
+		}
+		return work(ctx, out, db, redisURL, name)
+	}
+	db, err := openSQLite()
+	if err != nil {
+		return err
+	}
+	return work(ctx, out, db, redisURL, name)
+}
+
+func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], redisURL, prefix string) error {
+	defer db.close()
+	if err := db.migrate(ctx); err != nil {
+		return err
+	}
+	rdb, disconnect, err := embedded.Connect(ctx, redisURL)
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+
+	locks, err := core.New(rdb, core.WithPrefix(prefix))
+	if err != nil {
+		return err
+	}
+	defer locks.Close()
+
+	mw := riverlock.New(locks, db.driver, riverlock.Args(demo.Invoice.LockName),
+		riverlock.WithLock(core.WithTTL(demo.TTL)),
+		riverlock.WithParking(core.WithWaitSlots(2)),
+		riverlock.WithSchema(db.schema))
+
+	timeline := demo.NewRun(out)
+	workers := river.NewWorkers()
+	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[demo.Invoice]) error {
+		return timeline.Work(ctx, job.Args)
+	}))
+	client, err := river.NewClient(db.driver, &river.Config{
+		Middleware:    []rivertype.Middleware{mw},
+		FetchCooldown: 10 * time.Millisecond,
+		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
+		Workers:       workers,
+		Schema:        db.schema,
+		Logger:        logger,
+	})
+	if err != nil {
+		return err
+	}
+
+	for _, invoice := range demo.Invoices() {
+		// One attempt is enough, since waiting for the lock spends none.
+		if _, err := client.Insert(ctx, invoice, &river.InsertOpts{MaxAttempts: 1}); err != nil {
+			return err
+		}
+	}
+	if err := client.Start(ctx); err != nil {
+		return err
+	}
+	defer func() { _ = client.Stop(ctx) }()
+
+	return timeline.Finish(ctx)
+}
