@@ -42,6 +42,10 @@ linters:
       # A deferred Close has nobody left to report to.
       - linters: [errcheck]
         source: '^\s*defer .*\.Close\(.*\)$'
+      # Examples defer a release as users do.
+      - linters: [errcheck]
+        path: example\w*_test\.go
+        source: '^\s*defer .*\.(Release|Resign)\(ctx\)$'
       # Test helpers take testing.TB first.
       - linters: [revive]
         path: _test\.go

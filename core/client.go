@@ -29,7 +29,7 @@ type Client struct {
 	about    string // the identity, encoded
 	lastID   atomic.Uint64
 
-	life  context.Context //nolint:containedctx // ends with Close
+	life  context.Context // ends with Close
 	stop  context.CancelFunc
 	tasks tasks
 

@@ -93,7 +93,7 @@ func (c *Client) Leader(ctx context.Context, name string) (*Leader, error) {
 	}
 	e := &result.Entries[0]
 	if !e.Leads || e.Deadline() <= result.Now {
-		return nil, nil //nolint:nilnil // no leader is no error
+		return nil, nil // no leader is no error
 	}
 	r := newRequest(e, result.Now)
 	return &Leader{Client: r.Client, Metadata: r.Metadata, Token: r.Token}, nil

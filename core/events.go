@@ -123,7 +123,7 @@ func (f ObserverFunc) Observe(ctx context.Context, event Event) { f(ctx, event) 
 // trace is what all the events of one call have in common.
 type trace struct {
 	client   *Client
-	ctx      context.Context //nolint:containedctx // observers get the caller's
+	ctx      context.Context // observers get the caller's
 	metadata map[string]string
 	job      *Job
 	sampled  bool
@@ -131,7 +131,7 @@ type trace struct {
 
 func (c *Client) newTrace(ctx context.Context, o *options) trace {
 	share := c.config.sampling
-	sampled := share == 1 || o.alwaysSample || rand.Float64() < share //nolint:gosec // no secret
+	sampled := share == 1 || o.alwaysSample || rand.Float64() < share
 	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled}
 }
 

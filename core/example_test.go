@@ -29,7 +29,8 @@ func ExampleClient_Do() {
 	defer locks.Close()
 
 	err := locks.Do(ctx, "account:7", func(ctx context.Context) error {
-		return charge(ctx) // runs alone, across all processes
+		lease, _ := core.FromContext(ctx)
+		return chargeFenced(ctx, lease.Token())
 	}, core.WithTTL(time.Minute))
 
 	fmt.Println(err)
@@ -37,6 +38,8 @@ func ExampleClient_Do() {
 	// charged
 	// <nil>
 }
+
+func chargeFenced(ctx context.Context, _ int64) error { return charge(ctx) }
 
 func charge(ctx context.Context) error {
 	fmt.Println("charged")
@@ -210,9 +213,11 @@ func ExampleClient_Campaign() {
 	}
 	defer term.Resign(ctx)
 
-	for leader := range locks.WatchLeader(ctx, "scheduler") {
-		fmt.Println(leader.Metadata["addr"])
-		break
+	for leader, err := range locks.WatchLeader(ctx, "scheduler") {
+		if err == nil && leader != nil {
+			fmt.Println(leader.Metadata["addr"])
+			break
+		}
 	}
 	// Output: web-1:8080
 }

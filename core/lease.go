@@ -13,10 +13,10 @@ import (
 // Lease is a hold on a lock, or on several after [Client.AcquireAll]. Its
 // methods are safe for concurrent use.
 type Lease struct {
-	ctx  context.Context //nolint:containedctx // the lease's lifetime
+	ctx  context.Context // the lease's lifetime
 	stop context.CancelCauseFunc
 	// work, if there is one, also ends with the caller's context.
-	work     context.Context //nolint:containedctx // as above
+	work     context.Context
 	stopWork context.CancelCauseFunc
 	// outer is the lease that the caller's context already carried.
 	outer *Lease

@@ -207,5 +207,5 @@ func passing(err error) bool {
 
 // spread adds up to a share of d at random, so that jobs do not all return at once.
 func spread(d time.Duration, share float64) time.Duration {
-	return d + time.Duration(rand.Float64()*share*float64(d)) //nolint:gosec // no secret
+	return d + time.Duration(rand.Float64()*share*float64(d))
 }

@@ -46,7 +46,7 @@ func (s *system) deliver(id string, policy core.Policy, opts ...core.Option) (ra
 	return ran, err
 }
 
-func (s *system) putBack(id string, cause error, opts ...core.Option) *core.PutBack {
+func (s *system) putBack(id string, cause error, opts ...core.Option) core.PutBack {
 	s.t.Helper()
 	_, err := s.deliver(id, core.PolicyWait, opts...)
 	putBack, found := errors.AsType[*core.PutBack](err)
@@ -54,7 +54,7 @@ func (s *system) putBack(id string, cause error, opts ...core.Option) *core.PutB
 		s.t.Fatalf("job %s was not put back: %v", id, err)
 	}
 	is(s.t, putBack.Cause, cause)
-	return putBack
+	return *putBack
 }
 
 // runs waits for the job to be woken, and runs it.

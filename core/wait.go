@@ -108,7 +108,7 @@ func (w *waiter) join(ctx context.Context) (*claim, error) {
 		op.Room = min(o.maxQueue, maxLimit) + 1
 	}
 	if o.random {
-		op.Shuffle = 1 + rand.Uint32N(math.MaxInt32) //nolint:gosec // no secret
+		op.Shuffle = 1 + rand.Uint32N(math.MaxInt32)
 	}
 	sent := time.Now()
 	c.submit(ctx, op, func(result store.Result, err error) { cl.joined(sent, result, err) })

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"sync"
@@ -51,8 +50,6 @@ const (
 // wakePatience is how long a wake is tried. After that the lock's tending
 // issues it again.
 const wakePatience = 5 * time.Second
-
-var errWakerPanicked = errors.New("the waker panicked")
 
 // wake has a job woken, by this client if it can, and else by one that can.
 func (c *Client) wake(name string, wake store.Wake) {
@@ -149,10 +146,12 @@ func (w *waking) call(batch []pendingWake) (results []WakeResult, err error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), wakePatience)
 	defer cancel()
-	defer w.parker.client.contain("a waker")
-	err = errWakerPanicked // unless it returns
-	if results, err = w.waker.Wake(ctx, jobs); err == nil && len(results) != len(jobs) {
-		err = fmt.Errorf("the waker returned %d results for %d jobs", len(results), len(jobs))
+	func() {
+		defer w.parker.client.contain("a waker")
+		results, err = w.waker.Wake(ctx, jobs)
+	}()
+	if err == nil && len(results) != len(jobs) {
+		err = fmt.Errorf("the waker gave %d results for %d jobs", len(results), len(jobs))
 	}
 	return results, err
 }

@@ -15,7 +15,7 @@ var seedReplies = []string{
 // checkDecoded fails unless a result that was accepted is safe to act on.
 func checkDecoded(t *testing.T, r store.Result) {
 	t.Helper()
-	if !strings.Contains("-hwpxzbf", string(r.State)) || r.TTL < 0 || r.Hold < 0 || r.Token < 0 || r.Ahead < 0 {
+	if !strings.ContainsRune("-hwpxzbf", rune(r.State)) || r.TTL < 0 || r.Hold < 0 || r.Token < 0 || r.Ahead < 0 {
 		t.Fatalf("accepted %+v", r.Status)
 	}
 	for _, e := range r.Entries {

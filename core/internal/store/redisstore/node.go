@@ -47,7 +47,7 @@ func newNode(s *Store, name string, primary *redis.Client) *node {
 
 // call is one operation on its way.
 type call struct {
-	ctx context.Context //nolint:containedctx // the call outlives Submit
+	ctx context.Context // the call outlives Submit
 	op  *store.Op
 	key string
 

@@ -56,7 +56,7 @@ type Store struct {
 	// slotted says that one script call cannot mix keys.
 	slotted atomic.Bool
 
-	life     context.Context //nolint:containedctx // ends with Close
+	life     context.Context // ends with Close
 	stop     context.CancelFunc
 	warnDeaf sync.Once
 

@@ -1,7 +1,7 @@
 package redisstore
 
 import (
-	"crypto/sha1" //nolint:gosec // Redis names scripts by their SHA-1
+	"crypto/sha1" // Redis names scripts by their SHA-1
 	_ "embed"
 	"fmt"
 )
@@ -25,5 +25,5 @@ var (
 	// The queue's parts go inside a function, which a call that meets no
 	// contention never runs.
 	script    = preludeLua + "local function load_queue()\n" + lockLua + queueLua + opsLua + indexLua + "end\n" + mainLua
-	scriptSHA = fmt.Sprintf("%x", sha1.Sum([]byte(script))) //nolint:gosec // as above
+	scriptSHA = fmt.Sprintf("%x", sha1.Sum([]byte(script)))
 )

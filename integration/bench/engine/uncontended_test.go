@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+const pairsPerSecond = "pairs/s"
+
+// Each goroutine acquires and releases a name of its own, as fast as it can.
+// With QLOCK_CHART set to a file name, the loopback figures are drawn there.
+func BenchmarkUncontended(b *testing.B) {
+	var panels []panel
+	for _, goroutines := range []int{64, 1} {
+		b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
+			onBothNetworks(b, func(b *testing.B, srv server) {
+				r := compare(b, srv, append(slices.Clone(libraries), floor), 5, func(s *session, lib library) figures {
+					return uncontended(s, srv, s.clients(lib, srv, 1)[0], goroutines, time.Second/2)
+				})
+				b.ReportMetric(r.ratio(pairsPerSecond, slices.Max), "x-best-peer")
+				b.ReportMetric(r.median("qlock", pairsPerSecond)/r.median("redsync", pairsPerSecond), "x-redsync")
+				if strings.HasSuffix(b.Name(), "loopback") {
+					panels = append(panels, panel{fmt.Sprintf("Acquire-release pairs a second, %d at a time", goroutines), r})
+				}
+			})
+		})
+	}
+	if file := os.Getenv("QLOCK_CHART"); file != "" {
+		if err := os.WriteFile(file, []byte(chart(panels, pairsPerSecond)), 0o644); err != nil {
+			b.Fatal(err)
+		}
+	}
+}
+
+func uncontended(s *session, srv server, lock lockFunc, goroutines int, length time.Duration) figures {
+	var pairs, stalls atomic.Int64
+	run := func(length time.Duration) {
+		var wg sync.WaitGroup
+		end := time.Now().Add(length)
+		for g := range goroutines {
+			wg.Go(func() {
+				for name := "lock" + strconv.Itoa(g); time.Now().Before(end); {
+					// A short deadline keeps a peer's stall from outlasting the round.
+					if !s.turn(lock, name, length+100*time.Millisecond, func() {}) {
+						stalls.Add(1)
+					} else if time.Now().Before(end) {
+						pairs.Add(1)
+					}
+				}
+			})
+		}
+		wg.Wait()
+	}
+	run(length / 5) // fills the connection pool
+	pairs.Store(0)
+	stalls.Store(0)
+
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	cpu := srv.cpu()
+	run(length)
+	runtime.ReadMemStats(&after)
+	n := float64(pairs.Load())
+	return figures{
+		pairsPerSecond: n / length.Seconds(), "stalls": float64(stalls.Load()),
+		"allocs/pair": float64(after.Mallocs-before.Mallocs) / n, "Redis µs/pair": (srv.cpu() - cpu) / n,
+	}
+}
