@@ -1,0 +1,21 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestEachMissIsLoadedOnce(t *testing.T) {
+	var out strings.Builder
+	if err := run(t.Context(), &out, ""); err != nil {
+		t.Fatal(err)
+	}
+	if !regexp.MustCompile(`cold cache +loads: 1, .*\nwarm cache +loads: 0, .*\nafter Delete +loads: 1, `).MatchString(out.String()) {
+		t.Errorf("printed:\n%s", &out)
+	}
+}

@@ -1,0 +1,21 @@
+package main
+
+import (
+	"regexp"
+	"strings"
+	"testing"
+
+	"go.uber.org/goleak"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestOnlyTheLockedRouteKeepsEveryDeposit(t *testing.T) {
+	var out strings.Builder
+	if err := run(t.Context(), &out, ""); err != nil {
+		t.Fatal(err)
+	}
+	if !regexp.MustCompile(`\nunlocked: balance 1?\d, .*\nlocked: +balance 20, `).MatchString(out.String()) {
+		t.Errorf("printed:\n%s", &out)
+	}
+}
