@@ -4,8 +4,8 @@ import (
 	"context"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -18,8 +18,9 @@ import (
 type middleware = func(http.Handler) http.Handler
 
 // BenchmarkHTTPOneResource sends 50 requests of 20 ms each for one resource to two
-// servers, 2 ms apart so that they have an order. It reports the time until the
-// last reply over the handlers' own time, and how many pairs ran out of order.
+// servers, 4 ms apart so that they have an order. It reports the time until the
+// last reply over the handlers' own time, and how many pairs ran in another order
+// than they reached the servers in.
 func BenchmarkHTTPOneResource(b *testing.B) {
 	server := testserver.StartRedis(b)
 	sites := map[string]*site{
@@ -56,17 +57,23 @@ func redsyncMiddleware(rdb *redis.Client) middleware {
 
 // site is two servers with one handler, which records what it did.
 type site struct {
-	servers [2]*httptest.Server
+	servers  [2]*httptest.Server
+	arrivals atomic.Int64
 
 	mu    sync.Mutex
-	order []int
+	order []int64
 	work  time.Duration
 }
+
+type arrivalKey struct{}
 
 func newSite(b *testing.B, server *testserver.Redis, guard func(*redis.Client) middleware) *site {
 	s := &site{}
 	for i := range s.servers {
-		s.servers[i] = httptest.NewServer(guard(server.Client(b))(s))
+		guarded := guard(server.Client(b))(s)
+		s.servers[i] = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			guarded.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), arrivalKey{}, s.arrivals.Add(1))))
+		}))
 		b.Cleanup(s.servers[i].Close)
 	}
 	return s
@@ -75,18 +82,17 @@ func newSite(b *testing.B, server *testserver.Redis, guard func(*redis.Client) m
 func (s *site) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 	began := time.Now()
 	time.Sleep(20 * time.Millisecond)
-	n, _ := strconv.Atoi(r.URL.Path[1:])
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.order = append(s.order, n)
+	s.order = append(s.order, r.Context().Value(arrivalKey{}).(int64))
 	s.work += time.Since(began)
 }
 
 func (s *site) round(b *testing.B) (ratio float64, inversions int) {
 	took := together(50, func(i int) {
-		time.Sleep(time.Duration(i) * 2 * time.Millisecond)
+		time.Sleep(time.Duration(i) * 4 * time.Millisecond)
 		server := s.servers[i%len(s.servers)]
-		resp, err := server.Client().Post(server.URL+"/"+strconv.Itoa(i), "", nil)
+		resp, err := server.Client().Post(server.URL, "", nil)
 		if err != nil {
 			b.Error(err)
 			return
