@@ -1,0 +1,59 @@
+package jobs
+
+import (
+	"context"
+	"math"
+	"testing"
+	"time"
+
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
+)
+
+// strategy makes a server lock each job's key, with its locks in rdb. ctx ends
+// with the run.
+type strategy struct {
+	name  string
+	apply func(ctx context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server)
+}
+
+var (
+	qlock = strategy{"qlock", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
+		s.Locks = newLocks(b, rdb)
+	}}
+	blocking = onRedsync("redsync-blocking", math.MaxInt32)
+	trying   = onRedsync("redsync-try", 1)
+)
+
+func newLocks(b *testing.B, rdb *redis.Client) *core.Client {
+	locks, err := core.New(rdb)
+	check(b, err)
+	b.Cleanup(func() { _ = locks.Close() })
+	return locks
+}
+
+// onRedsync hands a job back after so many tries, at redsync's default delays.
+func onRedsync(name string, tries int) strategy {
+	return strategy{name, func(ctx context.Context, _ *testing.B, rdb *redis.Client, s *fleet.Server) {
+		locks, handle := redsync.New(goredis.NewPool(rdb)), s.Handle
+		s.Handle = func(jobCtx context.Context, job fleet.Job) error {
+			mutex := locks.NewMutex(job.Key, redsync.WithTries(tries), redsync.WithExpiry(time.Minute))
+			if mutex.LockContext(ctx) != nil {
+				return fleet.ErrPostpone
+			}
+			defer func() { _, _ = mutex.Unlock() }()
+			return handle(jobCtx, job)
+		}
+	}}
+}
+
+func check(b *testing.B, err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}

@@ -1,0 +1,140 @@
+package jobs
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
+)
+
+var shortBackstop = []core.ParkOption{core.WithBackstop(200 * time.Millisecond), core.WithWaitSlots(0)}
+
+func (r *rig) wantError(status fleet.Status, text string) {
+	r.Helper()
+	if !strings.Contains(status.LastError, text) {
+		r.Errorf("recorded error %q, want it to contain %q", status.LastError, text)
+	}
+}
+
+func TestMoreDeferralsThanRetriesSpendNone(t *testing.T) {
+	each(t, allBackends, func(r *rig) {
+		release := r.hold("a")
+		r.serve(fleet.Server{Parking: shortBackstop})
+		job := fleet.Job{Name: "frugal", Key: "a", Retries: 1}
+		r.enqueue(job)
+		r.awaitDeliveries(4, job)
+		release()
+		r.tookTurns(job)
+	})
+}
+
+func TestJobsWithASingleAttemptAreNotLost(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		jobs := fleet.Series("a", 30, work)
+		for i := range jobs {
+			jobs[i].Retries = 0
+		}
+		release := r.hold("a")
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{})
+		r.serve(fleet.Server{})
+		r.awaitDeliveries(1, jobs[:4]...)
+		release()
+		r.tookTurns(jobs...)
+	})
+}
+
+func TestFullLinePutsAJobBackAtNoCost(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		release := r.hold("a")
+		r.serve(fleet.Server{Lock: []core.Option{core.WithMaxWaiters(1)}, Parking: shortBackstop})
+		jobs := fleet.Series("a", 3, 0)
+		r.park(jobs...)
+		release()
+		r.tookTurns(jobs...)
+	})
+}
+
+func TestWaitLimitCountsParkedTime(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		defer r.hold("a")()
+		const limit = 2 * time.Second
+		r.serve(fleet.Server{Lock: []core.Option{core.WithWait(limit)}})
+		job := fleet.Job{Name: "impatient", Key: "a", Retries: 1}
+		start := time.Now()
+		r.enqueue(job)
+		r.wantError(r.await(fleet.Dead, job), "is busy")
+		if waited := time.Since(start); waited < limit || r.runs(job) != 0 {
+			r.Errorf("gave up after %v and %d runs", waited, r.runs(job))
+		}
+	})
+}
+
+func TestHandlersOwnBusyErrorIsAPlainFailure(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		defer r.hold("inner")()
+		locks := r.locks()
+		r.serve(fleet.Server{Locks: locks, Handle: func(ctx context.Context, _ fleet.Job) error {
+			return locks.Do(ctx, "inner", func(context.Context) error { return nil }, core.WithWait(0))
+		}})
+		job := fleet.Job{Name: "nested", Key: "outer", Retries: 1}
+		r.enqueue(job)
+		r.wantError(r.await(fleet.Dead, job), "is busy")
+		r.startedInOrder(job, job)
+	})
+}
+
+func TestKeyErrorFailsTheJobAndNamesTheCause(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		r.serve(fleet.Server{})
+		job := fleet.Job{Name: "keyless"}
+		r.enqueue(job)
+		r.wantError(r.await(fleet.Dead, job), `field "key": empty`)
+		r.startedInOrder()
+	})
+}
+
+func TestPerJobTTLCancelsItsJobAndIsRecorded(t *testing.T) {
+	each(t, allBackends, func(r *rig) {
+		hung, next := fleet.Job{Name: "hung", Key: "a", Work: time.Hour}, fleet.Job{Name: "next", Key: "a", Work: time.Second}
+		r.serve(fleet.Server{Lock: []core.Option{core.WithTTL(time.Hour)}, LockFunc: func(job fleet.Job) []core.Option {
+			if job == hung {
+				return []core.Option{core.WithTTL(500 * time.Millisecond)}
+			}
+			return nil
+		}})
+		r.enqueue(hung, next)
+		r.wantError(r.await(fleet.Dead, hung), core.ErrExpired.Error())
+		r.ranOnce(next)
+	})
+}
+
+func TestJobThatFinishesAfterItsLeaseIsNotRunAgain(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		r.serve(fleet.Server{
+			Lock: []core.Option{core.WithTTL(500 * time.Millisecond)},
+			Handle: func(ctx context.Context, _ fleet.Job) error {
+				<-ctx.Done()
+				return nil
+			},
+		})
+		job := fleet.Job{Name: "late", Key: "a", Retries: 2}
+		r.enqueue(job)
+		r.ranOnce(job)
+	})
+}
+
+func TestPanickingJobFreesItsLock(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		r.serve(fleet.Server{Handle: func(context.Context, fleet.Job) error { panic("broken job") }})
+		job := fleet.Job{Name: "broken", Key: "a"}
+		r.enqueue(job)
+		r.wantError(r.await(fleet.Dead, job), "broken job")
+		lease, err := r.locks().TryAcquire(r.Context(), "a")
+		r.must(err)
+		r.must(lease.Release(r.Context()))
+	})
+}

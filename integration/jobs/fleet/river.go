@@ -1,0 +1,178 @@
+package fleet
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/riverdriver/riversqlite"
+	"github.com/riverqueue/river/rivermigrate"
+	"github.com/riverqueue/river/rivertype"
+	_ "modernc.org/sqlite" // registers the "sqlite" driver
+
+	"github.com/queuedlock/qlock/core"
+	riverlock "github.com/queuedlock/qlock/middleware/river"
+)
+
+var silent = slog.New(slog.DiscardHandler)
+
+type riverSystem[TTx any] struct {
+	driver  riverdriver.Driver[TTx]
+	client  *river.Client[TTx] // works no jobs
+	closeDB func()
+
+	mu  sync.Mutex
+	ids map[string]int64
+}
+
+func openPostgres(ctx context.Context, url string) (System, error) {
+	pool, err := pgxpool.New(ctx, url+"&pool_max_conns=12")
+	if err != nil {
+		return nil, err
+	}
+	return openRiver(ctx, riverpgxv5.New(pool), pool.Close)
+}
+
+func openSQLite(ctx context.Context, path string) (System, error) {
+	db, err := sql.Open("sqlite", path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)")
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxOpenConns(1)
+	return openRiver(ctx, riversqlite.New(db), func() { _ = db.Close() })
+}
+
+func openRiver[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], closeDB func()) (System, error) {
+	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: silent})
+	if err != nil {
+		return nil, err
+	}
+	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
+		return nil, err
+	}
+	// The cooldown also limits how often an insert notifies the workers.
+	client, err := river.NewClient(driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown})
+	return &riverSystem[TTx]{driver: driver, client: client, closeDB: closeDB, ids: map[string]int64{}}, err
+}
+
+func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
+	params := make([]river.InsertManyParams, len(jobs))
+	for i, job := range jobs {
+		params[i] = river.InsertManyParams{Args: job, InsertOpts: &river.InsertOpts{MaxAttempts: job.Retries + 1}}
+	}
+	results, err := r.client.InsertMany(ctx, params)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, result := range results {
+		r.ids[decode(result.Job.EncodedArgs).Name] = result.Job.ID
+	}
+	return err
+}
+
+func (r *riverSystem[TTx]) id(name string) int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.ids[name]
+}
+
+type fixedRetry struct{}
+
+func (fixedRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(RetryDelay) }
+
+func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
+	cfg := &river.Config{
+		Logger:        silent,
+		FetchCooldown: fetchCooldown,
+		RetryPolicy:   fixedRetry{},
+		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: s.Workers}},
+		Workers:       river.NewWorkers(),
+		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(
+			func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
+				s.Delivered(decode(job.EncodedArgs))
+				return doInner(ctx)
+			})},
+	}
+	if s.Brisk {
+		cfg.FetchPollInterval = briskPoll
+	}
+	river.AddWorker(cfg.Workers, river.WorkFunc(func(ctx context.Context, job *river.Job[Job]) error {
+		err := s.Handle(ctx, job.Args)
+		if errors.Is(err, ErrPostpone) {
+			return river.JobSnooze(PostponeDelay)
+		}
+		return err
+	}))
+	if s.Locks != nil {
+		cfg.Middleware = append(cfg.Middleware, riverlock.New(s.Locks, r.driver, riverlock.ArgsField("", "key"),
+			riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy),
+			riverlock.WithParking(core.WithWaitSlots(s.Workers/2)), riverlock.WithParking(s.Parking...),
+			riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
+				return s.lockOptions(decode(job.EncodedArgs)), nil
+			})))
+	}
+	client, err := river.NewClient(r.driver, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return func() {
+		// As a deploy does it: ask first, then cancel.
+		ctx, cancel := context.WithTimeout(context.Background(), 8*time.Second)
+		defer cancel()
+		if client.Stop(ctx) != nil {
+			_ = client.StopAndCancel(context.Background())
+		}
+	}, client.Start(context.Background())
+}
+
+func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, error) {
+	job, err := r.client.JobGet(ctx, r.id(name))
+	if errors.Is(err, rivertype.ErrNotFound) {
+		return Status{State: Deleted}, nil
+	}
+	if err != nil {
+		return Status{}, err
+	}
+	var metadata struct {
+		Mark string `json:"qlock_park"`
+	}
+	if err := json.Unmarshal(job.Metadata, &metadata); err != nil {
+		return Status{}, err
+	}
+	status := Status{State: Ready, Spent: job.Attempt}
+	if n := len(job.Errors); n > 0 {
+		status.LastError = job.Errors[n-1].Error
+	}
+	switch {
+	case job.State == rivertype.JobStateRunning:
+		status.State, status.Spent = Running, job.Attempt-1
+	case job.State == rivertype.JobStateCompleted:
+		status.State, status.Spent = Done, job.Attempt-1
+	case job.FinalizedAt != nil:
+		status.State = Dead
+	case metadata.Mark != "":
+		status.State = Parked
+	case job.ScheduledAt.After(time.Now()):
+		status.State = Retrying
+	}
+	return status, nil
+}
+
+func (r *riverSystem[TTx]) Delete(ctx context.Context, name string) error {
+	_, err := r.client.JobDelete(ctx, r.id(name))
+	return err
+}
+
+func (r *riverSystem[TTx]) Cancel(ctx context.Context, name string) error {
+	_, err := r.client.JobCancel(ctx, r.id(name))
+	return err
+}
+
+func (r *riverSystem[TTx]) Close() { r.closeDB() }

@@ -1,0 +1,212 @@
+package jobs
+
+import (
+	"context"
+	"flag"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	testserver.RunRole(testserver.Roles{"worker": workerProcess})
+	// These tests mostly wait. The command line still overrides this.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+var (
+	servers     = []fleet.Backend{fleet.Asynq, fleet.River}
+	allBackends = []fleet.Backend{fleet.Asynq, fleet.River, fleet.RiverSQLite}
+)
+
+// noBackstop outlasts any test, so a parked job that runs was really woken.
+var noBackstop = core.WithBackstop(time.Hour)
+
+// rig is a job system, and a Redis of its own for the locks.
+type rig struct {
+	*testing.T
+	fleet.Ledger
+	backend   fleet.Backend
+	system    fleet.System
+	addr      string
+	lockRedis *testserver.Redis
+}
+
+func each(t *testing.T, backends []fleet.Backend, scenario func(*rig)) {
+	t.Parallel()
+	for _, backend := range backends {
+		t.Run(string(backend), func(t *testing.T) {
+			t.Parallel()
+			scenario(newRig(t, backend, testserver.StartRedis(t)))
+		})
+	}
+}
+
+func newRig(t *testing.T, backend fleet.Backend, lockRedis *testserver.Redis) *rig {
+	r := &rig{T: t, backend: backend, lockRedis: lockRedis}
+	r.system, r.addr = backend.Start(t)
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+// locks returns a new client, as another process would have.
+func (r *rig) locks(opts ...core.ClientOption) *core.Client {
+	locks, err := core.New(r.lockRedis.Client(r), opts...)
+	r.must(err)
+	r.Cleanup(func() { _ = locks.Close() })
+	return locks
+}
+
+// hold takes a lock from a client that runs no jobs.
+func (r *rig) hold(name string) (release func()) {
+	lease, err := r.locks().Acquire(r.Context(), name)
+	r.must(err)
+	return func() { r.must(lease.Release(r.Context())) }
+}
+
+// serve starts a server that reports to the ledger. stop shuts it down and
+// closes its locks.
+func (r *rig) serve(s fleet.Server) (stop func()) {
+	handle := s.Handle
+	if handle == nil {
+		handle = fleet.Work
+	}
+	if s.Workers == 0 {
+		s.Workers = 4
+	}
+	if s.Locks == nil {
+		s.Locks = r.locks()
+	}
+	s.Brisk, s.Delivered = true, r.Deliver
+	s.Parking = append([]core.ParkOption{noBackstop}, s.Parking...)
+	s.Handle = func(ctx context.Context, job fleet.Job) error {
+		defer r.Begin(job)()
+		return handle(ctx, job)
+	}
+	shutdown, err := r.system.Serve(s)
+	r.must(err)
+	stop = sync.OnceFunc(func() {
+		shutdown()
+		_ = s.Locks.Close()
+	})
+	r.Cleanup(stop)
+	return stop
+}
+
+func (r *rig) enqueue(jobs ...fleet.Job) {
+	r.Helper()
+	r.must(r.system.Enqueue(r.Context(), jobs...))
+}
+
+// park enqueues jobs one at a time, which fixes their order in line.
+func (r *rig) park(jobs ...fleet.Job) {
+	r.Helper()
+	for _, job := range jobs {
+		r.enqueue(job)
+		r.await(fleet.Parked, job)
+	}
+}
+
+func (r *rig) status(job fleet.Job) fleet.Status {
+	r.Helper()
+	status, err := r.system.Status(r.Context(), job.Name)
+	r.must(err)
+	return status
+}
+
+// await waits for each job to reach want, and returns the last one's status.
+func (r *rig) await(want fleet.State, jobs ...fleet.Job) (status fleet.Status) {
+	r.Helper()
+	for _, job := range jobs {
+		testserver.Eventually(r, job.Name+" to be "+string(want), func() bool {
+			if status = r.status(job); status.State == want {
+				return true
+			}
+			if status.State == fleet.Done || status.State == fleet.Dead {
+				r.Fatalf("%s ended as %+v, want %s", job.Name, status, want)
+			}
+			time.Sleep(20 * time.Millisecond) // spare the database
+			return false
+		})
+	}
+	return status
+}
+
+func (r *rig) awaitStart(job fleet.Job) {
+	r.Helper()
+	testserver.Eventually(r, job.Name+" to start", func() bool { return r.runs(job) > 0 })
+}
+
+func (r *rig) awaitDeliveries(n int, jobs ...fleet.Job) {
+	r.Helper()
+	for _, job := range jobs {
+		testserver.Eventually(r, "deliveries of "+job.Name, func() bool { return r.Deliveries(job.Name) >= n })
+	}
+}
+
+func (r *rig) runs(job fleet.Job) int {
+	return len(slices.DeleteFunc(r.Started(), func(name string) bool { return name != job.Name }))
+}
+
+// ranOnce waits for the jobs to be done, each in one run with no attempt spent.
+func (r *rig) ranOnce(jobs ...fleet.Job) {
+	r.Helper()
+	for _, job := range jobs {
+		if status := r.await(fleet.Done, job); status.Spent != 0 || r.runs(job) != 1 {
+			r.Errorf("%s ran %d times and ended as %+v", job.Name, r.runs(job), status)
+		}
+	}
+}
+
+// tookTurns is ranOnce, with no overlap on any key.
+func (r *rig) tookTurns(jobs ...fleet.Job) {
+	r.Helper()
+	r.ranOnce(jobs...)
+	for _, job := range jobs {
+		if peak := r.Peak(job.Key); peak != 1 {
+			r.Fatalf("%d jobs ran at once on %s", peak, job.Key)
+		}
+	}
+}
+
+func (r *rig) startedInOrder(jobs ...fleet.Job) {
+	r.Helper()
+	var want []string
+	for _, job := range jobs {
+		want = append(want, job.Name)
+	}
+	if got := r.Started(); !slices.Equal(got, want) {
+		r.Errorf("jobs started as %v, want %v", got, want)
+	}
+}
+
+// gate returns a handler whose jobs on key block until open is called.
+func gate(key string) (handle func(context.Context, fleet.Job) error, open func()) {
+	opened := make(chan struct{})
+	return func(ctx context.Context, job fleet.Job) error {
+		if job.Key == key {
+			select {
+			case <-opened:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
+		return fleet.Work(ctx, job)
+	}, func() { close(opened) }
+}
