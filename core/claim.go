@@ -60,6 +60,10 @@ type claim struct {
 // confirm takes the reply to an operation that renewed the claim, sent at sent.
 func (cl *claim) confirm(sent time.Time, result store.Result) {
 	cl.update(func() {
+		if cl.phase == held && result.State == store.Waiting && sent.After(cl.granted) {
+			cl.finish(cl.explain(result.Status)) // a failover went back to before the grant
+			return
+		}
 		if result.State == store.Held || result.State == store.Waiting {
 			if sent.After(cl.sent) {
 				cl.sent, cl.stamp = sent, result.Now

@@ -14,6 +14,8 @@ import (
 
 func ExampleNew() {
 	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	defer rdb.Close()
+
 	locks, err := core.New(rdb, core.WithLabel("billing"))
 	if err != nil {
 		log.Fatal(err)

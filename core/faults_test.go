@@ -182,3 +182,15 @@ func TestContentionAndOutageAreDifferentErrors(t *testing.T) {
 	is(t, down, core.ErrUnavailable)
 	equal(t, "confused", errors.Is(busy, core.ErrUnavailable) || errors.Is(down, core.ErrBusy), false)
 }
+
+func TestAHolderLearnsThatAFailoverUndidItsGrant(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := testserver.StartRedis(t).Client(t), t.Context()
+	first := hold(t, connect(t, rdb), "k")
+	waiter := enqueue(t, connect(t, rdb, core.WithLivenessTimeout(4*time.Second)), "k")
+	lagging := rdb.Dump(ctx, "qlock:l:k").Val() // what a replica might have
+	ok(t, first.Release(ctx))
+	lease := waiter.granted(t)
+	ok(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	ends(t, lease, core.ErrLost)
+}

@@ -119,14 +119,10 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 		}
 		answers = append(answers, answer)
 	}
-	if ctx.Err() != nil {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.Background(), releasePatience)
-		defer cancel()
-	}
+	sent := time.Now()
 	for i, answer := range answers {
 		if answer != nil {
-			found, failure := holds[i].awaitRelease(ctx, answer)
+			found, failure := holds[i].awaitRelease(ctx, answer, sent)
 			cause, err = cmp.Or(cause, found), cmp.Or(err, failure)
 		}
 	}

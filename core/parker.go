@@ -175,7 +175,7 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 			return s.putBack(p.client.newID(), err)
 		default:
 			select {
-			case <-time.After(releasePatience):
+			case <-time.After(pinnedRetry):
 			case <-ctx.Done():
 				return errors.Join(err, contextError(ctx))
 			}

@@ -8,9 +8,9 @@ import (
 	"github.com/queuedlock/qlock/core/internal/store"
 )
 
-// releasePatience is how long a call whose context has already ended still
-// waits for its release, which goes on in the background after that.
-const releasePatience = 250 * time.Millisecond
+// releasePatience is how long a call waits for its release even if its context
+// has ended. After that the release goes on in the background.
+const releasePatience = 150 * time.Millisecond
 
 // free sends the release of a claim that has ended, and has the first ahead of
 // the line woken. It returns nil if there is nothing to send.
@@ -34,12 +34,15 @@ func (cl *claim) withdraw() <-chan outcome { return cl.free(0) }
 
 // awaitRelease waits for the answer to free. It returns why the hold had
 // ended, if only the store knew, and an error if the store did not answer.
-func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome) (cause, err error) {
+func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome, sent time.Time) (cause, err error) {
 	var o outcome
 	select {
 	case o = <-answer:
 	case <-ctx.Done():
-		o.err = fmt.Errorf("%w: the release of %q is not confirmed yet: %w", ErrUnavailable, cl.name, ctx.Err())
+		var answered bool
+		if o, answered = linger(answer, releasePatience-time.Since(sent)); !answered {
+			o.err = fmt.Errorf("%w: the release of %q is not confirmed yet: %w", ErrUnavailable, cl.name, ctx.Err())
+		}
 	}
 	cl.mu.Lock()
 	reported := cl.reported
@@ -58,4 +61,14 @@ func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome) (cause
 		cl.report(e)
 	}
 	return cause, o.err
+}
+
+// linger waits at most patience for an answer, and reports whether it came.
+func linger(answer <-chan outcome, patience time.Duration) (outcome, bool) {
+	select {
+	case o := <-answer:
+		return o, true
+	case <-time.After(max(patience, time.Millisecond)):
+		return outcome{}, false
+	}
 }

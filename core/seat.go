@@ -18,6 +18,8 @@ const (
 	placeSlack = 5 * time.Minute
 	// retryDelay is the least delay of a job that could not get in line.
 	retryDelay = time.Second
+	// pinnedRetry is the same for a job that stays in its worker.
+	pinnedRetry = 250 * time.Millisecond
 )
 
 // seat is one delivery's dealings with its parker: whether it waits in its

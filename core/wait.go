@@ -194,17 +194,13 @@ func (w *waiter) giveUp(cl *claim, cause error) error {
 		was := cl.end(context.Canceled)
 		answer := cl.withdraw()
 		if was == waiting || was == held {
-			w.inLine = w.inLine || was == waiting
+			w.inLine = w.inLine || was == waiting || cause == nil
 			patience := releasePatience
 			if cause != nil {
 				patience = cancelPatience
 			}
-			select {
-			case o := <-answer:
-				if o.State == store.Released {
-					result = o.Result
-				}
-			case <-time.After(patience):
+			if o, _ := linger(answer, patience); o.State == store.Released {
+				result = o.Result
 			}
 		}
 	}

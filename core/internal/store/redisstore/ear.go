@@ -149,24 +149,36 @@ func denied(err error) bool {
 	return redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command")
 }
 
-// listen holds one subscription until it fails.
+// listen holds one subscription until it fails or is dropped.
 func (e *ear) listen() error {
-	n := e.node
-	ctx, drop := context.WithCancelCause(n.life)
-	defer drop(nil)
+	ctx, drop := context.WithCancelCause(e.node.life)
 	tag := e.shardTag()
 	e.setDrop(drop)
 	defer e.setDrop(nil)
 
-	sub := n.direct().Subscribe(ctx)
+	// The driver can be stuck for seconds on a dead link, and the next
+	// subscription must not wait for that.
+	sub := e.node.direct().Subscribe(ctx)
 	context.AfterFunc(ctx, func() { _ = sub.Close() }) // the only way to interrupt Receive
+	go func() { drop(e.receive(ctx, sub, tag)) }()
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+func (e *ear) receive(ctx context.Context, sub *redis.PubSub, tag string) error {
+	n := e.node
+	shardChannel := n.keys.channel(n.Client) + tag
 	err := sub.Subscribe(ctx, n.channels()...)
 	if err == nil && tag != "" {
-		err = sub.SSubscribe(ctx, n.keys.channel(n.Client)+tag)
+		err = sub.SSubscribe(ctx, shardChannel)
 	}
-	for confirmed := false; err == nil; {
+	// Without the shard channel the plain one still works.
+	for confirmed := false; err == nil || confirmed && denied(err); {
 		var received any
-		switch received, err = sub.Receive(context.WithoutCancel(ctx)); m := received.(type) {
+		if received, err = sub.Receive(ctx); ctx.Err() != nil {
+			break
+		}
+		switch m := received.(type) {
 		case *redis.Message:
 			e.hear(m.Payload)
 		case *redis.Subscription:
@@ -176,16 +188,9 @@ func (e *ear) listen() error {
 			}
 			if !confirmed {
 				confirmed = true
-				n.calls.push(e.echo(n.keys.channel(n.Client)+tag, func(store.Result, error) {}))
+				n.calls.push(e.echo(shardChannel, func(store.Result, error) {}))
 			}
 		}
-		// Without shard channels the plain one still works.
-		if confirmed && denied(err) {
-			err = nil
-		}
-	}
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
 	}
 	return err
 }
@@ -198,10 +203,10 @@ func (e *ear) setDrop(drop context.CancelCauseFunc) {
 
 func (e *ear) hear(message string) {
 	n := e.node
+	e.mu.Lock()
+	e.lastHeard = time.Now() // an echo may be stuck behind many notices
+	e.mu.Unlock()
 	if message == "1" {
-		e.mu.Lock()
-		e.lastHeard = time.Now()
-		e.mu.Unlock()
 		if !e.hearing.Swap(true) {
 			n.Listener.Resync() // for what happened while nobody listened
 		}
