@@ -130,6 +130,43 @@ func TestShortTimeoutSpendsNoRetryOnWaiting(t *testing.T) {
 	}
 }
 
+func TestTaskWhoseDeadlinePassedWhileParkedDoesNotBlockTheLine(t *testing.T) {
+	f := newFixture(t)
+	release := f.hold("sync")
+	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(200*time.Millisecond)))
+	f.serve(mw.Configure(asynq.Config{}), mw.Wrap(succeed).ProcessTask)
+	deadline := time.Now().Add(3 * time.Second)
+	f.enqueue("late", "{}", asynq.Deadline(deadline))
+	f.await("default", "late", asynq.TaskStateRetry)
+	f.enqueue("next", "{}")
+	f.await("default", "next", asynq.TaskStateRetry)
+	time.Sleep(time.Until(deadline))
+	release() // asynq fails the woken task before the middleware sees it
+	f.await("default", "next", asynq.TaskStateCompleted)
+	if state := f.state("default", "late"); state == asynq.TaskStateCompleted {
+		t.Error("the task ran past its deadline")
+	}
+}
+
+func TestWaiterThatGetsItsTurnDuringShutdownFinishes(t *testing.T) {
+	f := newFixture(t)
+	release := f.hold("sync")
+	mw := New(f.locks, f.rdb, TaskType())
+	stop := f.serve(mw.Configure(asynq.Config{ShutdownTimeout: time.Hour}), mw.Wrap(succeed).ProcessTask)
+	f.enqueue("task", "{}", asynq.MaxRetry(0))
+	f.awaitLine("sync", 1)
+	stopped := make(chan struct{})
+	go func() {
+		defer close(stopped)
+		stop()
+	}()
+	release()
+	testserver.Receive(t, stopped)
+	if state := f.state("default", "task"); state != asynq.TaskStateCompleted {
+		t.Errorf("state = %d, want completed", state)
+	}
+}
+
 func TestOneIDInTwoQueuesHasTwoPlaces(t *testing.T) {
 	f := newFixture(t)
 	release := f.hold("sync")

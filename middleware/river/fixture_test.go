@@ -168,3 +168,12 @@ func (f *fixture) hold(name string) (release func()) {
 	f.must(err)
 	return func() { f.must(lease.Release(f.Context())) }
 }
+
+func (f *fixture) awaitWaiter(name string) {
+	f.Helper()
+	testserver.Eventually(f, "the job to join the line", func() bool {
+		_, err := f.locks.TryAcquire(f.Context(), name)
+		busy, ok := errors.AsType[*core.BusyError](err)
+		return ok && busy.Ahead == 1
+	})
+}

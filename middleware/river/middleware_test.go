@@ -59,14 +59,32 @@ func TestHardStopRefundsAWaitingJobsAttempt(t *testing.T) {
 	defer f.hold("sync")()
 	f.insert("job", &river.InsertOpts{MaxAttempts: 1})
 	client := f.serve(with(f.middleware(JobKind(), WithParking(core.WithLead(time.Minute)))), 2, succeed)
-	testserver.Eventually(t, "the job to join the line", func() bool {
-		_, err := f.locks.TryAcquire(t.Context(), "sync")
-		busy, ok := errors.AsType[*core.BusyError](err)
-		return ok && busy.Ahead == 1
-	})
+	f.awaitWaiter("sync")
 	f.must(client.StopAndCancel(t.Context()))
 	if job := f.job("job"); job.Attempt != 0 || job.FinalizedAt != nil {
 		t.Errorf("job = %+v", job)
+	}
+}
+
+func TestWaitingDoesNotCountTowardsJobTimeout(t *testing.T) {
+	t.Parallel()
+	f := onPostgres(t, "")
+	release := f.hold("sync")
+	f.insert("job", nil)
+	// This lead keeps the job in its worker.
+	cfg := with(f.middleware(JobKind(), WithParking(core.WithLead(time.Minute))))
+	cfg.JobTimeout = time.Minute
+	deadlines := make(chan time.Time, 1)
+	f.serve(cfg, 2, func(ctx context.Context, _ *river.Job[syncArgs]) error {
+		deadline, _ := ctx.Deadline()
+		deadlines <- deadline
+		return nil
+	})
+	f.awaitWaiter("sync")
+	released := time.Now()
+	release()
+	if left := testserver.Receive(t, deadlines).Sub(released); left < cfg.JobTimeout {
+		t.Errorf("the job had %v left of %v", left, cfg.JobTimeout)
 	}
 }
 

@@ -34,7 +34,7 @@ func Series(key string, n int, work time.Duration) []Job {
 	return jobs
 }
 
-// ErrPostpone, returned by a handler, hands its job back for [PostponeDelay] at
+// ErrPostpone lets a handler hand its job back for [PostponeDelay] at
 // no cost. It is how a job waits for a lock without qlock.
 var ErrPostpone = errors.New("postponed")
 
