@@ -88,8 +88,9 @@ type Parker struct {
 
 	mu      sync.Mutex
 	slots   int
-	waiting int // jobs that wait in their workers
-	running int
+	waiting int       // jobs that wait in their workers
+	hot     int       // running jobs that have parked ones behind them
+	lastNew time.Time // when a job last came that had no place in line
 }
 
 // NewParker returns a parker for the jobs of the installation namespace. Until

@@ -157,7 +157,9 @@ func (w *waiter) settleIn(ctx context.Context, status store.Status) {
 // see notes a status. For a job it tells how long earlier deliveries waited.
 func (w *waiter) see(status store.Status) {
 	if w.seat != nil && !w.inLine {
-		w.earlier = max(status.Now.Sub(status.Since)-time.Since(w.start), 0)
+		if w.earlier = max(status.Now.Sub(status.Since)-time.Since(w.start), 0); w.earlier == 0 {
+			w.seat.parker.noteNewJob()
+		}
 	}
 	w.lastSeen = status
 }
