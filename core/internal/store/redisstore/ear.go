@@ -105,7 +105,7 @@ func (e *ear) shardTag() string {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if now := time.Now(); now.After(e.tagUntil) {
-		tag := e.node.shardTag()
+		tag := e.node.tagOf(e.node.primary.Load())
 		if tag != e.tag && e.drop != nil {
 			e.drop(nil)
 		}

@@ -88,13 +88,13 @@ func (n *node) submit(c *call) {
 	n.calls.push(c)
 }
 
-// shardTag returns a hash tag that belongs to this primary, so that its shard
-// channels live there. Every client finds the same one: the lowest number.
-func (n *node) shardTag() string {
+// tagOf returns a hash tag that belongs to a primary, so that its shard channels
+// live there, or "" if it serves no slot. Every client finds the same one: the
+// lowest number.
+func (s *Store) tagOf(primary *redis.Client) string {
 	const attempts = 1 << 18 // enough to hit any one of the 16,384 slots
-	primary := n.primary.Load()
 	for i := range attempts {
-		owner, err := n.cluster.MasterForKey(context.Background(), strconv.Itoa(i))
+		owner, err := s.cluster.MasterForKey(context.Background(), strconv.Itoa(i))
 		if err != nil {
 			break
 		}

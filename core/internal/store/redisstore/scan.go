@@ -52,6 +52,9 @@ func (s *Store) primaries(ctx context.Context) ([]redis.UniversalClient, error) 
 	return bounded(ctx, func() (primaries []redis.UniversalClient, _ error) {
 		var mu sync.Mutex
 		err := s.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+			if s.deposed(ctx, primary) {
+				return nil
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			primaries = append(primaries, primary)
@@ -60,6 +63,18 @@ func (s *Store) primaries(ctx context.Context) ([]redis.UniversalClient, error) 
 		slices.SortFunc(primaries, func(a, b redis.UniversalClient) int { return strings.Compare(address(a), address(b)) })
 		return primaries, err
 	})
+}
+
+// deposed reports whether primary failed and was replaced: the cluster goes on
+// listing it, without slots. One that answers may be importing its first slot.
+func (s *Store) deposed(ctx context.Context, primary *redis.Client) bool {
+	if s.tagOf(primary) != "" {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	defer cancel()
+	_, err := bounded(ctx, func() (string, error) { return primary.Ping(ctx).Result() })
+	return err != nil
 }
 
 // address names the server behind rdb, for people.

@@ -30,6 +30,8 @@ type shipment struct {
 	calls    []*call // those without an outcome
 	replayed bool    // an earlier attempt may have been applied
 	withBody bool    // the server does not know the script
+	asking   bool    // the server is importing the calls' slot
+	hops     int     // redirects followed so far
 }
 
 // send applies a batch, and finishes every call in it.
@@ -48,18 +50,22 @@ func (n *node) send(batch []*call) {
 	if probe := n.ear.probe(s.calls[0].key); probe != nil {
 		s.calls = append(s.calls, probe)
 	}
+	s.complete()
+}
 
+// complete tries until every call has an outcome.
+func (s *shipment) complete() {
 	start := time.Now()
 	err := s.attempt()
 	for _, delay := range retryDelays {
-		if err == nil || !s.recover(err) || time.Since(start) > n.Timeout {
+		if err == nil || !s.recover(err) || time.Since(start) > s.Timeout {
 			break
 		}
 		time.Sleep(delay)
 		err = s.attempt()
 	}
 	if err != nil {
-		n.reroute()
+		s.reroute()
 		for _, c := range s.calls {
 			c.fail(unavailable(err))
 		}
@@ -106,10 +112,18 @@ func (s *shipment) attempt() (err error) {
 	unconfirmed := s.execute(cmds)
 
 	s.calls = nil
+	var detours map[detour][]*call
 	for i, group := range groups {
 		replies, failure := cmds[i].Result()
 		if failure == nil && len(replies) != len(group)+1 {
 			failure = errors.New("the connection ended without a reply")
+		}
+		if to, ok := s.redirected(failure); ok {
+			if detours == nil {
+				detours = map[detour][]*call{}
+			}
+			detours[to] = append(detours[to], group...)
+			continue
 		}
 		if failure != nil {
 			s.calls = append(s.calls, group...)
@@ -123,6 +137,9 @@ func (s *shipment) attempt() (err error) {
 		for i, at := 0, now.time(); i < len(group); i++ {
 			s.deliver(group[i], at, replies[i+1], unconfirmed)
 		}
+	}
+	for to, calls := range detours {
+		s.follow(to, calls)
 	}
 	return err
 }
@@ -147,7 +164,7 @@ func (s *shipment) handOn() error {
 }
 
 func (s *shipment) command(group []*call) once {
-	args := make([]any, 0, 7+4*len(group))
+	args := make([]any, 0, 8+4*len(group))
 	if s.withBody {
 		args = append(args, "eval", script, len(group))
 	} else {
@@ -165,6 +182,9 @@ func (s *shipment) command(group []*call) once {
 		verb, id, params := encode(c.op)
 		args = append(args, verb, id, params)
 	}
+	if s.cluster != nil {
+		args = append(args, twin(group[0].key))
+	}
 	cmd := redis.NewStringSliceCmd(context.Background(), args...)
 	cmd.SetFirstKeyPos(3)
 	return once{cmd}
@@ -174,18 +194,21 @@ func (s *shipment) command(group []*call) once {
 // few replicas confirmed them.
 func (s *shipment) execute(cmds []once) (unconfirmed error) {
 	ctx := context.Background()
-	if len(cmds) == 1 && s.Replicas == 0 {
-		if err := s.rdb.Process(ctx, cmds[0]); err != nil {
+	client := s.rdb
+	if s.pinned() {
+		client = s.direct()
+	}
+	if len(cmds) == 1 && s.Replicas == 0 && !s.asking {
+		if err := client.Process(ctx, cmds[0]); err != nil {
 			cmds[0].SetErr(err)
 		}
 		return nil
 	}
-	client := s.rdb
-	if s.Replicas > 0 {
-		client = s.direct() // WAIT counts only the writes of its own connection
-	}
 	pipe := client.Pipeline()
 	for _, cmd := range cmds {
+		if s.asking {
+			pipe.Do(ctx, "asking")
+		}
 		_ = pipe.Process(ctx, cmd) // only queues it
 	}
 	var wait *redis.IntCmd

@@ -116,9 +116,9 @@ local function flush()
       old[#old + 1] = member
     end
   end
-  -- Removing first lets the write through at maxmemory.
+  -- Adding first keeps the key from vanishing in between. See insist.
+  if #new > 0 then (#old > 0 and insist or call)('ZADD', key, unpack(new)) end
   if #old > 0 then call('ZREM', key, unpack(old)) end
-  if #new > 0 then call('ZADD', key, unpack(new)) end
   pending, stale = {}, {}
 end
 
@@ -191,12 +191,29 @@ local function open(lock_key, value)
   if value then L.lone, L.token = lone_holder(value) end
 end
 
+-- What DUMP gives for a sorted set whose only member is '~'.
+local PLACEHOLDER = '\3\1\1\126\1\48\6\0\198\50\125\76\126\252\101\250'
+
+-- expand clears the string form of a lock away. While its slot is moving out,
+-- the key must not be missing even for a moment, and only RESTORE can do that.
+local function expand()
+  local twin = #KEYS == 1 and ARGV[8]
+  if not (twin and string.find(failed(pcall_redis('MGET', twin)) or '', 'non local key', 1, true)) then
+    call('DEL', key)
+  elseif failed(pcall_redis('RESTORE', key, call('PTTL', key) + LINGER_MS, PLACEHOLDER, 'REPLACE')) then
+    error('TRYAGAIN', 0)
+  else
+    L.placeholder = true
+  end
+end
+
 -- save writes what changed. A lock with nothing in it is a string again.
 local function save()
   if L.size == 0 and L.previous == '' then
-    if L.token > 0 then put(key, format('1 %d', L.token), LINGER_MS) end
+    if L.token > 0 then put(key, format('1 %d', L.token), LINGER_MS) else call('DEL', key) end
     return
   end
+  if L.placeholder then pending['~'] = false end
   local written = {}
   for r, present in pairs(changed) do
     if r.member then pending[r.member], pending[r.deadline_member] = false, false end

@@ -76,6 +76,9 @@ for i = 1, #KEYS do
     if string.find(message, 'READONLY', 1, true) then
       return redis.error_reply('READONLY the server is a replica')
     end
+    if message == 'TRYAGAIN' then
+      return redis.error_reply('TRYAGAIN the slot is moving, and RESTORE was refused')
+    end
     reply = '!' .. message
   end
   replies[i + 1] = reply

@@ -224,7 +224,7 @@ local function apply_to_lock(lock_key, verb, id, params, value)
   op = { verb = verb, id = id, lines = { '-' }, told = {}, holders = 0, waiters = 0 }
   open(lock_key, value)
   if verb == 'inspect' then return inspect(params) end
-  if value then call('DEL', key) end
+  if value then expand() end
   if L.lone then
     L.arrivals = 1
     insert(L.lone)

@@ -7,11 +7,12 @@
 -- ARGV[3]       a clock reading that overrides TIME, for tests, or ''
 -- ARGV[4]       '<replication id> <microseconds of quarantine left>', or ''
 -- ARGV[3i+2..]  the verb, id and parameters of operation i: see ops.lua
+-- ARGV[8]       in a cluster, where a batch has one key: a twin of it, see slot.go
 --
 -- Reply: the server's time, then one text per operation: see decode.go.
 --
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
--- provided that its first write removes something.
+-- provided that its first write is of a kind that needs no memory.
 
 local call, pcall_redis = redis.call, redis.pcall
 local match, format, tonumber = string.match, string.format, tonumber
@@ -40,11 +41,15 @@ end
 -- An uncontended lock is a string: its last token, then its holder if any.
 local IDLE, LONE_HOLDER = '^1 (%d+)$', '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
 
--- put overwrites a string key, even at maxmemory.
-local function put(key, value, px)
-  local reply = pcall_redis('SET', key, value, 'PX', px)
-  if type(reply) == 'table' and reply.err then
-    if string.find(reply.err, 'OOM', 1, true) then call('DEL', key) end
-    call('SET', key, value, 'PX', px)
-  end
+local function failed(reply) return type(reply) == 'table' and reply.err end
+
+-- insist writes to key, even at maxmemory. It does not delete the key to get
+-- there: while a cluster moves its slot away, a deleted key cannot come back.
+local function insist(command, key, ...)
+  local err = failed(pcall_redis(command, key, ...))
+  if not err then return end
+  if string.find(err, 'OOM', 1, true) then call('PEXPIRE', key, call('PTTL', key) + LINGER_MS) end
+  call(command, key, ...)
 end
+
+local function put(key, value, px) insist('SET', key, value, 'PX', px) end
