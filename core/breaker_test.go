@@ -68,8 +68,9 @@ func TestTheDefaultBreakerOpensAndClosesWithinTenSeconds(t *testing.T) {
 }
 
 func TestAnOpenBreakerStopsOnlyNewRequests(t *testing.T) {
-	f, c := newFaulty(t, core.WithLivenessTimeout(4*time.Second),
-		core.WithBreaker(core.Breaker{Timeout: 500 * time.Millisecond, Failures: 1, Cooldown: time.Hour}))
+	const liveness = 6 * time.Second
+	f, c := newFaulty(t, core.WithLivenessTimeout(liveness),
+		core.WithBreaker(core.Breaker{Timeout: 2 * time.Second, Failures: 1, Cooldown: time.Hour}))
 	lease := hold(t, c, "k")
 	waiter := enqueue(t, c, "k")
 	f.Blackhole()
@@ -79,7 +80,7 @@ func TestAnOpenBreakerStopsOnlyNewRequests(t *testing.T) {
 	f.Resume()
 
 	is(t, c.Do(t.Context(), "free", nothing), core.ErrUnavailable)
-	outlast(t, f.direct, 4*time.Second)
+	outlast(t, f.direct, liveness)
 	ok(t, lease.Release(t.Context()))
 	waiter.granted(t)
 }

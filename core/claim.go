@@ -163,7 +163,10 @@ func (cl *claim) acceptGrant(status store.Status, fresh bool) {
 	switch left := cl.deadline().Sub(now); {
 	case left > 0:
 		cl.phase, cl.status, cl.granted = held, status, now
-		cl.arm(left)
+		// Most holds end before their first renewal, which sets the timer too.
+		if cl.timer != nil || left < cl.client.config.liveness*3/4 {
+			cl.arm(left)
+		}
 	case cl.phase == joining && overdue:
 		cl.finish(fmt.Errorf("%w: the TTL of %q ran out before its grant arrived", ErrExpired, cl.name))
 	case cl.phase == joining:

@@ -111,9 +111,9 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 	if l.wakeAhead != nil {
 		ahead = l.wakeAhead()
 	}
-	answers := make([]<-chan outcome, 0, 1)
+	answers := make([]<-chan receipt, 0, 1)
 	for _, h := range holds {
-		var answer <-chan outcome
+		var answer <-chan receipt
 		if h.own {
 			answer = h.free(ahead)
 		}

@@ -218,3 +218,13 @@ func TestAClearedJobComesBack(t *testing.T) {
 		s.runs("1")
 	})
 }
+
+func TestAHungRedisDoesNotUseUpAJobsDeadline(t *testing.T) {
+	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: time.Hour}))
+	s := newSystem(t, c, nil)
+	f.Blackhole()
+	err := s.Do(timeout(t, 3*time.Second), "k", core.Delivery{ID: "1"}, nothing)
+	if putBack, found := errors.AsType[*core.PutBack](err); !found || !errors.Is(putBack.Cause, core.ErrUnavailable) {
+		t.Fatalf("got %v, want a put-back for an outage", err)
+	}
+}

@@ -12,9 +12,19 @@ import (
 // has ended. After that the release goes on in the background.
 const releasePatience = 150 * time.Millisecond
 
+// receipt is the part of a release's result that matters. The whole would be a
+// tenth of what a lock and its release allocate.
+type receipt struct {
+	state   store.State
+	now     store.Time
+	ahead   int
+	holders []store.Entry
+	err     error
+}
+
 // free sends the release of a claim that has ended, and has the first ahead of
 // the line woken. It returns nil if there is nothing to send.
-func (cl *claim) free(ahead int) <-chan outcome {
+func (cl *claim) free(ahead int) <-chan receipt {
 	cl.mu.Lock()
 	freed, unsure := cl.freed, cl.unsure
 	cl.freed = true
@@ -22,20 +32,22 @@ func (cl *claim) free(ahead int) <-chan outcome {
 	if freed {
 		return nil
 	}
-	answer := make(chan outcome, 1)
+	answer := make(chan receipt, 1)
 	op := &store.Op{Kind: store.Release, Name: cl.name, ID: cl.id, Unsure: unsure, Ahead: ahead}
-	cl.client.background(op, func(result store.Result, err error) { answer <- outcome{result, err} })
+	cl.client.background(op, func(result store.Result, err error) {
+		answer <- receipt{result.State, result.Now, result.Ahead, result.Entries, err}
+	})
 	return answer
 }
 
 // withdraw takes a claim that nobody will use out of the lock. A grant that
 // raced with it passes to the next in line.
-func (cl *claim) withdraw() <-chan outcome { return cl.free(0) }
+func (cl *claim) withdraw() <-chan receipt { return cl.free(0) }
 
 // awaitRelease waits for the answer to free. It returns why the hold had
 // ended, if only the store knew, and an error if the store did not answer.
-func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome, sent time.Time) (cause, err error) {
-	var o outcome
+func (cl *claim) awaitRelease(ctx context.Context, answer <-chan receipt, sent time.Time) (cause, err error) {
+	var o receipt
 	select {
 	case o = <-answer:
 	case <-ctx.Done():
@@ -46,8 +58,8 @@ func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome, sent t
 	}
 	cl.mu.Lock()
 	reported := cl.reported
-	if o.err == nil && o.State != store.Released {
-		cause = cl.explain(o.Status)
+	if o.err == nil && o.state != store.Released {
+		cause = cl.explain(store.Status{State: o.state, Now: o.now})
 	}
 	cl.mu.Unlock()
 
@@ -64,11 +76,11 @@ func (cl *claim) awaitRelease(ctx context.Context, answer <-chan outcome, sent t
 }
 
 // linger waits at most patience for an answer, and reports whether it came.
-func linger(answer <-chan outcome, patience time.Duration) (outcome, bool) {
+func linger(answer <-chan receipt, patience time.Duration) (receipt, bool) {
 	select {
 	case o := <-answer:
 		return o, true
 	case <-time.After(max(patience, time.Millisecond)):
-		return outcome{}, false
+		return receipt{}, false
 	}
 }

@@ -85,6 +85,9 @@ func (cl *claim) renew() {
 	if cl.abandon != nil {
 		cl.abandon()
 	}
+	if cl.phase == held {
+		cl.arm(time.Until(cl.deadline()))
+	}
 	ctx, abandon := context.WithCancel(context.Background())
 	sent := time.Now()
 	// Without an answer by the second tick it is sent again.

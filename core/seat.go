@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/queuedlock/qlock/core/internal/store"
@@ -21,6 +22,8 @@ const (
 	// pinnedRetry is the same for a job that stays in its worker.
 	pinnedRetry = 250 * time.Millisecond
 )
+
+var errHalfTime = fmt.Errorf("%w: no answer in half of the job's time", ErrUnavailable)
 
 // seat is one delivery's dealings with its parker: whether it waits in its
 // worker or is parked, and whom it wakes.
@@ -66,7 +69,7 @@ func (s *seat) stay(ctx context.Context, status store.Status) time.Duration {
 	}
 	stay := max(minStay, 2*p.settings.lead)
 	if deadline, ok := ctx.Deadline(); ok {
-		stay = min(stay, time.Until(deadline)/4) // the rest is for the work
+		stay = min(stay, time.Until(deadline)/2)
 	}
 	return stay
 }

@@ -36,6 +36,12 @@ type waiter struct {
 func (w *waiter) obtain(ctx context.Context) (*claim, error) {
 	if w.seat != nil {
 		defer w.seat.vacate()
+		// A hung Redis must not use up the job's time, which would cost an attempt.
+		if deadline, ok := ctx.Deadline(); ok && !w.seat.pinned {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)/2, errHalfTime)
+			defer cancel()
+		}
 	}
 	for {
 		cl, err := w.attempt(ctx)
@@ -201,8 +207,8 @@ func (w *waiter) giveUp(cl *claim, cause error) error {
 			if cause != nil {
 				patience = cancelPatience
 			}
-			if o, _ := linger(answer, patience); o.State == store.Released {
-				result = o.Result
+			if o, _ := linger(answer, patience); o.state == store.Released {
+				result.Now, result.Ahead, result.Entries = o.now, o.ahead, o.holders
 			}
 		}
 	}
