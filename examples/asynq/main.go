@@ -8,35 +8,19 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"flag"
-	"fmt"
 	"io"
-	"os"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/demo"
-	"github.com/queuedlock/qlock/internal/embedded"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 
-func main() {
-	redisURL := flag.String("redis", "", embedded.FlagUsage)
-	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *redisURL); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
-		os.Exit(1)
-	}
-}
+func main() { demo.Main(run) }
 
-func run(ctx context.Context, out io.Writer, redisURL string) error {
-	rdb, disconnect, err := embedded.Connect(ctx, redisURL)
-	if err != nil {
-		return err
-	}
-	defer disconnect()
-
+func run(ctx context.Context, out io.Writer, rdb *redis.Client) error {
 	// A queue and a prefix of its own keep this run apart on a real server.
 	name := "qlock-example-" + rand.Text()[:8]
 	defer func() { _ = asynq.NewInspectorFromRedisClient(rdb).DeleteQueue(name, true) }()

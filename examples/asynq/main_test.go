@@ -6,6 +6,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/queuedlock/qlock/internal/demo"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -15,7 +16,7 @@ func TestExampleRunsAndChecksItself(t *testing.T) {
 	for name, url := range map[string]string{"embedded": "", "real Redis": testserver.StartRedis(t).URL()} {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder
-			if err := run(t.Context(), &out, url); err != nil || !strings.Contains(out.String(), "OK:") {
+			if err := demo.On(t.Context(), url, &out, run); err != nil || !strings.Contains(out.String(), "OK:") {
 				t.Fatalf("%v\n%s", err, &out)
 			}
 		})

@@ -5,19 +5,18 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"flag"
 	"fmt"
 	"io"
-	"log"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/embedded"
+	"github.com/queuedlock/qlock/internal/demo"
 )
 
 const (
@@ -27,21 +26,9 @@ const (
 
 type report struct{ Total int }
 
-func main() {
-	url := flag.String("redis", "", embedded.FlagUsage)
-	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *url); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { demo.Main(run) }
 
-func run(ctx context.Context, out io.Writer, redisURL string) error {
-	rdb, stop, err := embedded.Connect(ctx, redisURL)
-	if err != nil {
-		return err
-	}
-	defer stop()
-
+func run(ctx context.Context, out io.Writer, rdb *redis.Client) error {
 	// Each cache has a lock client of its own, as separate processes would.
 	caches := make([]*dedupe.Cache[report], clients)
 	for i := range caches {

@@ -4,40 +4,27 @@ package main
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/embedded"
+	"github.com/queuedlock/qlock/internal/demo"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
 
 const deposits = 20
 
-func main() {
-	url := flag.String("redis", "", embedded.FlagUsage)
-	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *url); err != nil {
-		log.Fatal(err)
-	}
-}
+func main() { demo.Main(run) }
 
-func run(ctx context.Context, out io.Writer, redisURL string) error {
-	rdb, stop, err := embedded.Connect(ctx, redisURL)
-	if err != nil {
-		return err
-	}
-	defer stop()
-
+func run(ctx context.Context, out io.Writer, rdb *redis.Client) error {
 	// The handler reads, works and writes, as one that uses a database would.
 	var balance atomic.Int64
 	deposit := http.HandlerFunc(func(http.ResponseWriter, *http.Request) {

@@ -8,35 +8,31 @@ import (
 	"context"
 	"crypto/rand"
 	"flag"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/demo"
-	"github.com/queuedlock/qlock/internal/embedded"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
 
 var logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 
 func main() {
-	redisURL := flag.String("redis", "", embedded.FlagUsage)
 	postgresURL := flag.String("postgres", "", "`URL` of a PostgreSQL database, which gets a temporary schema (default: embedded SQLite)")
-	flag.Parse()
-	if err := run(context.Background(), os.Stdout, *redisURL, *postgresURL); err != nil {
-		fmt.Fprintln(os.Stderr, "error:", err)
-		os.Exit(1)
-	}
+	demo.Main(func(ctx context.Context, out io.Writer, rdb *redis.Client) error {
+		return run(ctx, out, rdb, *postgresURL)
+	})
 }
 
-func run(ctx context.Context, out io.Writer, redisURL, postgresURL string) error {
+func run(ctx context.Context, out io.Writer, rdb *redis.Client, postgresURL string) error {
 	// A schema and a prefix of its own keep this run apart on real servers.
 	name := "qlock_example_" + strings.ToLower(rand.Text()[:8])
 	if postgresURL != "" {
@@ -44,26 +40,20 @@ func run(ctx context.Context, out io.Writer, redisURL, postgresURL string) error
 		if err != nil {
 			return err
 		}
-		return work(ctx, out, db, redisURL, name)
+		return work(ctx, out, db, rdb, name)
 	}
 	db, err := openSQLite()
 	if err != nil {
 		return err
 	}
-	return work(ctx, out, db, redisURL, name)
+	return work(ctx, out, db, rdb, name)
 }
 
-func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], redisURL, prefix string) error {
+func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], rdb *redis.Client, prefix string) error {
 	defer db.close()
 	if err := db.migrate(ctx); err != nil {
 		return err
 	}
-	rdb, disconnect, err := embedded.Connect(ctx, redisURL)
-	if err != nil {
-		return err
-	}
-	defer disconnect()
-
 	locks, err := core.New(rdb, core.WithPrefix(prefix))
 	if err != nil {
 		return err

@@ -1,11 +1,15 @@
 package main
 
 import (
+	"context"
+	"io"
 	"strings"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
+	"github.com/queuedlock/qlock/internal/demo"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -18,7 +22,10 @@ func TestExampleRunsAndChecksItself(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var out strings.Builder
-			if err := run(t.Context(), &out, urls.redis, urls.postgres); err != nil || !strings.Contains(out.String(), "OK:") {
+			err := demo.On(t.Context(), urls.redis, &out, func(ctx context.Context, out io.Writer, rdb *redis.Client) error {
+				return run(ctx, out, rdb, urls.postgres)
+			})
+			if err != nil || !strings.Contains(out.String(), "OK:") {
 				t.Fatalf("%v\n%s", err, &out)
 			}
 		})

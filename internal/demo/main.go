@@ -12,19 +12,26 @@ import (
 	"github.com/queuedlock/qlock/internal/embedded"
 )
 
-// Main runs an example on the Redis that the -redis flag names, or on an
-// embedded one, and exits with status 1 if it fails.
-func Main(run func(ctx context.Context, out io.Writer, rdb *redis.Client) error) {
+// Example is the body of an example program.
+type Example func(ctx context.Context, out io.Writer, rdb *redis.Client) error
+
+// Main runs an example on the Redis that the -redis flag names, and exits with
+// status 1 if it fails.
+func Main(example Example) {
 	url := flag.String("redis", "", embedded.FlagUsage)
 	flag.Parse()
-	ctx := context.Background()
-	rdb, stop, err := embedded.Connect(ctx, *url)
-	if err == nil {
-		err = run(ctx, os.Stdout, rdb)
-		stop()
-	}
-	if err != nil {
+	if err := On(context.Background(), *url, os.Stdout, example); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}
+}
+
+// On runs an example on the Redis at url, or on an embedded one if url is empty.
+func On(ctx context.Context, url string, out io.Writer, example Example) error {
+	rdb, stop, err := embedded.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	return example(ctx, out, rdb)
 }
