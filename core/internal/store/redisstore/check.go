@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,8 +12,8 @@ import (
 	"github.com/queuedlock/qlock/core/internal/store"
 )
 
-// oldestMajor is the oldest major version of Redis that qlock is tested on.
-const oldestMajor = 7
+// The oldest version of Redis that qlock is tested on.
+const oldestMajor, oldestMinor = 6, 2
 
 // Check implements [store.Store].
 func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
@@ -73,9 +72,10 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 	if valkey := info["valkey_version"]; valkey != "" {
 		version = "Valkey " + valkey
 	}
-	major, _, _ := strings.Cut(info["redis_version"], ".")
-	if n, _ := strconv.Atoi(major); n < oldestMajor {
-		r.add("version", true, "%s is older than %d.0, the oldest that is tested", version, oldestMajor)
+	var major, minor int
+	_, _ = fmt.Sscanf(info["redis_version"], "%d.%d", &major, &minor) // one that is unreadable counts as old
+	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
+		r.add("version", true, "%s is older than %d.%d, the oldest that is tested", version, oldestMajor, oldestMinor)
 	} else {
 		r.add("version", false, "%s", version)
 	}

@@ -1,0 +1,68 @@
+package faults
+
+import (
+	"syscall"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+// fault breaks something, and returns once it is mended.
+type fault struct {
+	name   string
+	inject func(*run)
+}
+
+// outage is long enough for leases to lapse.
+const outage = liveness * 5 / 4
+
+var clientFaults = []fault{
+	{"latency", poison(liveness/2, delay(requests, 30), delay(replies, 30))},
+	{"late requests", poison(liveness*3/4, delay(requests, 700))},
+	{"lost replies", func(r *run) {
+		for range 8 {
+			poison(40*time.Millisecond, swallow(replies))(r)
+			time.Sleep(40 * time.Millisecond)
+		}
+	}},
+	{"resets", poison(liveness/5, reset(replies))},
+	{"black hole for requests", poison(outage, swallow(requests))},
+	{"black hole for replies", poison(outage, swallow(replies))},
+	{"black hole both ways", poison(outage, swallow(requests), swallow(replies))},
+	{"SIGSTOP", func(r *run) {
+		child := r.anyWorker().child
+		child.Signal(syscall.SIGSTOP)
+		time.Sleep(outage)
+		child.Signal(syscall.SIGCONT)
+	}},
+	{"SIGKILL", func(r *run) {
+		victim := r.workers[1+r.IntN(len(r.workers)-1)] // the first lives on, to show any growth
+		victim.child.Kill()
+		r.start(victim)
+	}},
+}
+
+func poison(d time.Duration, toxics ...toxic) func(*run) {
+	return func(r *run) {
+		network := r.anyWorker().network
+		network.poison(r.t, toxics...)
+		time.Sleep(d)
+		network.heal(r.t)
+	}
+}
+
+// losing runs breakAndMend, during which Redis may forget writes to the locks it touches.
+func (r *run) losing(touches func(lock string) bool, breakAndMend func()) {
+	from := now()
+	breakAndMend()
+	r.losses = append(r.losses, loss{from: from, to: now(), touches: touches})
+}
+
+func everyLock(string) bool { return true }
+
+// topology is a set of running servers, and the faults that they can have.
+type topology struct {
+	endpoint endpoint
+	servers  []*testserver.Redis
+	faults   []fault
+}

@@ -1,0 +1,221 @@
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+const (
+	workers = 4
+	// calm is how long the workers run before the first fault.
+	calm = 2 * time.Second
+	// recovery is how long after the last fault the locks may take to work again.
+	// It is many times what they need, for the sake of busy machines.
+	recovery = 15 * liveness
+)
+
+// run is the workers' time on one topology.
+type run struct {
+	*rand.Rand
+	topology
+	t       *testing.T
+	steady  *redis.Client
+	workers []*post
+	losses  []loss
+	tally   map[string]int // of faults, by name
+	diary   []string       // when each fault was, for a failed run
+	reading sync.WaitGroup
+
+	mu      sync.Mutex
+	holds   map[string][]hold // by lock
+	refused int
+	vitals  []vitals // of the first worker
+}
+
+// post is a place for a worker, which its successors take over.
+type post struct {
+	number  int
+	network network
+	child   *testserver.Child
+}
+
+func newRun(t *testing.T, random *rand.Rand, top topology) *run {
+	r := &run{
+		Rand: random, topology: top, t: t, steady: testserver.StartRedis(t).Client(t),
+		tally: map[string]int{}, holds: map[string][]hold{},
+	}
+	t.Cleanup(r.reading.Wait)
+	for i := range workers {
+		p := &post{number: i, network: newNetwork(t, top.servers)}
+		r.workers = append(r.workers, p)
+		r.start(p)
+	}
+	return r
+}
+
+func (r *run) start(p *post) {
+	text, err := json.Marshal(orders{
+		Worker: p.number, Seed: r.Uint64(), Redis: r.endpoint, Proxies: p.network.routes(), Steady: r.steady.Options().Addr,
+	})
+	must(r.t, err)
+	child := testserver.StartChild(r.t, "worker", string(text))
+	p.child = child
+	r.reading.Go(func() {
+		for line := range child.Lines {
+			var rep report
+			if json.Unmarshal([]byte(line), &rep) == nil { // SIGKILL can cut a line short
+				r.record(p.number, rep)
+			}
+		}
+	})
+}
+
+func (r *run) stop(posts ...*post) {
+	for _, p := range posts {
+		p.child.Signal(syscall.SIGTERM)
+	}
+	for _, p := range posts {
+		if err := p.child.Wait(r.t); err != nil {
+			r.t.Errorf("worker %d: %v", p.number, err)
+		}
+	}
+}
+
+func (r *run) restart(p *post) {
+	r.stop(p)
+	r.start(p)
+}
+
+func (r *run) anyWorker() *post { return r.workers[r.IntN(len(r.workers))] }
+
+func (r *run) record(worker int, rep report) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case rep.Hold != nil:
+		r.holds[rep.Hold.Lock] = append(r.holds[rep.Hold.Lock], *rep.Hold)
+	case rep.Refused:
+		r.refused++
+	case rep.Vitals != nil && worker == 0:
+		r.vitals = append(r.vitals, *rep.Vitals)
+	case rep.Violation != "":
+		r.t.Errorf("%s (worker %d)", rep.Violation, worker)
+	}
+}
+
+func (r *run) lockNames() []string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Sorted(maps.Keys(r.holds))
+}
+
+// play runs every fault once, and goes on with further rounds until the deadline.
+// It returns when the first fault began.
+func (r *run) play(deadline time.Time) (firstFault instant) {
+	r.awaitProgress()
+	feeding, stopFeeding := context.WithCancel(r.t.Context())
+	defer stopFeeding()
+	jobs := make(chan int, 1)
+	go func() { jobs <- feedJobs(feeding, r.t, r.steady) }()
+	time.Sleep(calm)
+
+	firstFault = now()
+	deck := slices.Concat(clientFaults, r.faults)
+	for i := 0; i < len(deck) || time.Now().Before(deadline); i++ {
+		if i%len(deck) == 0 {
+			r.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
+		}
+		f, start := deck[i%len(deck)], now()
+		f.inject(r)
+		r.tally[f.name]++
+		r.diary = append(r.diary, start.String()+" to "+now().String()+": "+f.name)
+		time.Sleep(liveness/20 + time.Duration(r.Int64N(int64(liveness/3))))
+	}
+
+	stopFeeding()
+	r.awaitProgress()
+	r.awaitJobs(<-jobs)
+	return firstFault
+}
+
+// awaitProgress waits until every worker is granted every busy lock.
+func (r *run) awaitProgress() {
+	since := now()
+	r.within("crashes heal: every worker gets every busy lock", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for _, lock := range busyLocks {
+			served := map[int]bool{}
+			for _, h := range slices.Backward(r.holds[lock]) {
+				if h.Ended < since {
+					break
+				}
+				served[h.Worker] = true
+			}
+			if len(served) < workers {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+func (r *run) within(what string, cond func() bool) {
+	for start := time.Now(); !cond(); time.Sleep(50 * time.Millisecond) {
+		if time.Since(start) > recovery {
+			r.t.Errorf("%s: not within %v", what, recovery)
+			return
+		}
+	}
+}
+
+// finish stops the workers, which check their own goroutines, and looks at what
+// they leave in Redis.
+func (r *run) finish() {
+	t := r.t
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: r.endpoint.Addrs, MasterName: r.endpoint.MasterName})
+	defer rdb.Close()
+	locks, err := core.New(rdb)
+	must(t, err)
+	defer locks.Close()
+	none := func(bad func(core.LockInfo) bool) func() bool {
+		return func() bool {
+			_, _ = locks.Sweep(t.Context(), "job:") // their keys outlive a killed worker's requests by minutes
+			for info, err := range locks.Locks(t.Context(), "") {
+				if err != nil || bad(info) {
+					return false
+				}
+			}
+			return true
+		}
+	}
+	r.within("nothing left behind: no job is parked", none(func(info core.LockInfo) bool { return info.Parked > 0 }))
+	r.stop(r.workers...)
+	r.reading.Wait()
+	r.within("nothing left behind: no lock is in use", none(func(core.LockInfo) bool { return true }))
+	for _, server := range r.servers {
+		if keys := server.Info(t, "db0"); !allExpire(keys) {
+			t.Errorf("nothing left behind: %s has a permanent key: %s", server.Addr, keys)
+		}
+	}
+}
+
+// allExpire reads a line of INFO's keyspace section.
+func allExpire(line string) bool {
+	var keys, expiring int
+	_, _ = fmt.Sscanf(line, "keys=%d,expires=%d", &keys, &expiring) // an empty database has no line
+	return keys == expiring
+}

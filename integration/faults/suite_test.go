@@ -1,0 +1,132 @@
+package faults
+
+import (
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	testserver.RunRole(testserver.Roles{"worker": work})
+	// The workers check their own goroutines. Here toxiproxy leaves some behind.
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2/toxics.(*ToxicStub).Run"),
+		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2.(*ToxicLink).read"))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0) }
+
+func TestSoak(t *testing.T) {
+	setting := os.Getenv("QLOCK_SOAK")
+	if setting == "" {
+		t.Skip("set QLOCK_SOAK to a duration, or run make soak")
+	}
+	length, err := time.ParseDuration(setting)
+	must(t, err)
+	if sum := suite(t, length); length >= 10*time.Minute && (sum.operations < 1_000_000 || sum.faults < 200) {
+		t.Error("a full soak needs a million operations and 200 faults")
+	}
+}
+
+// totals count a grant and its release as two operations, and a refusal as one.
+type totals struct{ operations, holds, unseen, excused, faults int }
+
+// suite shares length among the topologies. Each gets every fault at least once.
+func suite(t *testing.T, length time.Duration) (sum totals) {
+	seed := rand.Uint64()
+	if setting := os.Getenv("QLOCK_SEED"); setting != "" {
+		var err error
+		seed, err = strconv.ParseUint(setting, 10, 64)
+		must(t, err)
+	}
+	t.Logf("QLOCK_SEED=%d", seed)
+	topologies := []struct {
+		name  string
+		start func(*testing.T) topology
+	}{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}}
+	for i, top := range topologies {
+		t.Run(top.name, func(t *testing.T) {
+			r := newRun(t, rand.New(rand.NewPCG(seed, uint64(i))), top.start(t))
+			defer func() {
+				if t.Failed() {
+					t.Log("the faults were:\n" + strings.Join(r.diary, "\n"))
+				}
+			}()
+			firstFault := r.play(time.Now().Add(length / time.Duration(len(topologies))))
+			r.finish()
+			r.checkHistories(&sum)
+			r.checkHandOffs(firstFault)
+			r.checkVitals()
+			checkResource(t, r.steady)
+			sum.faults += len(r.diary)
+			t.Logf("faults: %v", r.tally)
+		})
+	}
+	t.Logf("in all: %d operations and %d faults; of %d holds, %d fell within a pause and %d met a loss of data",
+		sum.operations, sum.faults, sum.holds, sum.unseen, sum.excused)
+	return sum
+}
+
+func (r *run) checkHistories(sum *totals) {
+	sum.operations += r.refused
+	for _, lock := range r.lockNames() {
+		holds := r.holds[lock]
+		v := judge(lock, holds, r.losses)
+		for _, violation := range v.violations[:min(len(v.violations), 2)] {
+			r.t.Error(violation)
+		}
+		if slices.Contains(busyLocks, lock) && v.unseen+v.excused == len(holds) {
+			r.t.Errorf("none of the %d holds on %s could be judged", len(holds), lock)
+		}
+		sum.operations += 2 * len(holds)
+		sum.holds += len(holds)
+		sum.unseen += v.unseen
+		sum.excused += v.excused
+	}
+}
+
+// checkHandOffs looks at the calm before the first fault. Without its notice a
+// waiter would learn of its turn from a renewal, and without its wake a job
+// would be passed over after the grace.
+func (r *run) checkHandOffs(firstFault instant) {
+	for lock, limit := range map[string]time.Duration{"mutex:0": liveness / 10, "job:0": liveness * 2 / 5} {
+		gap, known := usualGap(r.holds[lock], firstFault)
+		if r.t.Logf("a turn on %s takes %v", lock, gap); !known || gap > limit {
+			r.t.Errorf("hand-off: turns on %s are slower than one in %v", lock, limit)
+		}
+	}
+}
+
+// checkVitals compares the first worker's last third of the run with its first.
+func (r *run) checkVitals() {
+	third := len(r.vitals) / 3
+	usual := func(samples []vitals) vitals {
+		var goroutines, heaps []int
+		for _, v := range samples {
+			goroutines, heaps = append(goroutines, v.Goroutines), append(heaps, v.HeapBytes)
+		}
+		return vitals{median(goroutines), median(heaps)}
+	}
+	early, late := usual(r.vitals[:third]), usual(r.vitals[len(r.vitals)-third:])
+	r.t.Logf("the first worker went from %+v to %+v", early, late)
+	if late.Goroutines > early.Goroutines+25 || late.HeapBytes > early.HeapBytes*5/4+2<<20 {
+		r.t.Error("growth: the worker's goroutines or memory are not flat")
+	}
+}

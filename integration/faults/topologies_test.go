@@ -1,0 +1,114 @@
+package faults
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+const downtime = 250 * time.Millisecond
+
+func single(t *testing.T) topology {
+	// Each write reaches the kernel before its reply, so SIGKILL loses none.
+	server := testserver.StartRedis(t, "--appendonly", "yes", "--appendfsync", "no", "--auto-aof-rewrite-min-size", "4mb")
+	return topology{
+		endpoint: endpoint{Addrs: []string{server.Addr}},
+		servers:  []*testserver.Redis{server},
+		faults: []fault{
+			{"restart with data", func(*run) {
+				server.Kill()
+				time.Sleep(downtime)
+				server.Start(t)
+			}},
+			{"restart without data", func(r *run) {
+				r.losing(everyLock, func() {
+					server.Kill()
+					time.Sleep(downtime)
+					server.Wipe(t)
+					server.Start(t)
+				})
+			}},
+		},
+	}
+}
+
+func sentinel(t *testing.T) topology {
+	group := testserver.StartSentinel(t)
+	return topology{
+		endpoint: endpoint{Addrs: []string{group.Addr}, MasterName: testserver.SentinelGroup},
+		servers:  []*testserver.Redis{group.Primary, group.Replica},
+		faults: []fault{
+			{"Sentinel failover from a dead primary", func(r *run) {
+				r.losing(everyLock, func() {
+					group.Primary.Kill()
+					group.Failover(t)
+				})
+				group.Replica.Wipe(t)
+				group.Replica.Start(t)
+				group.Replica.Follow(t, group.Primary)
+			}},
+			{"Sentinel failover from a live primary", func(r *run) {
+				r.losing(everyLock, func() {
+					group.Failover(t)
+					group.Replica.Follow(t, group.Primary)
+				})
+			}},
+		},
+	}
+}
+
+func cluster(t *testing.T) topology {
+	c := testserver.StartCluster(t, 2, true)
+	slots := map[string]int{}
+	slot := func(lock string) int {
+		if _, known := slots[lock]; !known {
+			slots[lock] = c.Slot(t, "qlock:l:"+lock)
+		}
+		return slots[lock]
+	}
+	return topology{
+		endpoint: endpoint{Addrs: c.Addrs()},
+		servers:  c.Nodes(),
+		faults: []fault{
+			{"cluster failover", func(r *run) {
+				shard, served := c.Shards[r.IntN(len(c.Shards))], map[string]bool{}
+				for _, lock := range r.lockNames() {
+					served[lock] = c.Owner(slot(lock)) == shard
+				}
+				r.losing(func(lock string) bool { return served[lock] }, func() {
+					shard.Primary.Kill()
+					shard.Failover(t)
+				})
+				shard.Replica.Start(t)
+				c.Settle(t)
+			}},
+			{"slot migration", func(r *run) {
+				var moves []*testserver.Migration
+				moving := map[int]bool{}
+				for _, kind := range []string{"mutex:", "semaphore:", "readers:", "job:", "tenure:", "sparse:"} {
+					locks := slices.DeleteFunc(r.lockNames(), func(lock string) bool { return !strings.HasPrefix(lock, kind) })
+					if len(locks) == 0 {
+						continue
+					}
+					if s := slot(locks[r.IntN(len(locks))]); !moving[s] {
+						to := c.Shards[0]
+						if c.Owner(s) == to {
+							to = c.Shards[1]
+						}
+						moves, moving[s] = append(moves, c.BeginMigration(t, s, to)), true
+					}
+				}
+				for _, step := range []func(*testserver.Migration, testing.TB){(*testserver.Migration).MoveKeys, (*testserver.Migration).Finish} {
+					time.Sleep(downtime)
+					for _, move := range moves {
+						step(move, t)
+					}
+				}
+				c.Settle(t)
+			}},
+		},
+	}
+}

@@ -1,0 +1,43 @@
+package faults
+
+import (
+	"strings"
+	"testing"
+	"time"
+)
+
+func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
+	ms := func(n int) instant { return instant(time.Duration(n) * time.Millisecond) }
+	held := func(token int64, from, to int) hold {
+		return hold{Lock: "mutex:0", Weight: 1, Token: token, Called: ms(from - 1), First: ms(from), Last: ms(to), Ended: ms(to)}
+	}
+	with := func(h hold, change func(*hold)) hold {
+		change(&h)
+		return h
+	}
+	wipe := []loss{{from: ms(100), to: ms(200), touches: everyLock}}
+	elsewhere := []loss{{from: ms(100), to: ms(200), touches: func(string) bool { return false }}}
+	for name, test := range map[string]struct {
+		holds  []hold
+		losses []loss
+		want   string
+	}{
+		"turns":                   {[]hold{held(1, 10, 20), held(2, 30, 40)}, nil, ""},
+		"an overlap":              {[]hold{held(1, 10, 35), held(2, 30, 40)}, nil, "exclusion"},
+		"a falling token":         {[]hold{held(2, 10, 20), held(1, 30, 40)}, nil, "exclusion"},
+		"a forgotten holder":      {[]hold{held(1, 10, 500), held(2, 300, 400)}, wipe, ""},
+		"one that never learns":   {[]hold{held(1, 10, 1500), held(2, 300, 400)}, wipe, "exclusion"},
+		"a loss of other locks":   {[]hold{held(1, 10, 500), held(2, 300, 400)}, elsewhere, "exclusion"},
+		"an overlap before it":    {[]hold{held(1, 10, 500), held(2, 30, 40)}, wipe, "exclusion"},
+		"an overlap after it":     {[]hold{held(1, 250, 500), held(2, 300, 400)}, wipe, "exclusion"},
+		"a lapse with no margin":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lapsed = true }), held(2, 30, 40)}, nil, "exclusion"},
+		"a live lease taken away": {[]hold{with(held(1, 10, 20), func(h *hold) { h.Revoked = ms(21) })}, nil, "revocation"},
+		"a request that lingers":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lingered = ms(21) })}, nil, "nothing left behind"},
+		"a waiter passed":         {[]hold{held(1, 10, 20), with(held(2, 30, 40), func(h *hold) { h.Called, h.Queued = ms(1), ms(2) })}, nil, "order"},
+	} {
+		got, _, _ := strings.Cut(strings.Join(judge("mutex:0", test.holds, test.losses).violations, ""), ":")
+		if got != test.want {
+			t.Errorf("%s: blamed %q, want %q", name, got, test.want)
+		}
+	}
+}

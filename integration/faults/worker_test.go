@@ -1,0 +1,154 @@
+package faults
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// orders tell a worker process where to work.
+type orders struct {
+	Worker int
+	Seed   uint64
+	Redis  endpoint
+	// Proxies maps each server's address to that of this worker's proxy for it.
+	Proxies map[string]string
+	// Steady is a Redis that no fault touches, for the tasks and the resource.
+	Steady string
+}
+
+// endpoint is the part of [redis.UniversalOptions] that picks a topology.
+type endpoint struct {
+	Addrs      []string
+	MasterName string
+}
+
+type worker struct {
+	orders
+	locks   *core.Client
+	steady  *redis.Client
+	pulse   pulse
+	dialled atomic.Int64 // the instant of its latest connection
+
+	mu  sync.Mutex
+	out *bufio.Writer
+}
+
+// work is a worker process's main function. It runs until SIGTERM.
+func work(args []string) error {
+	runtime.GOMAXPROCS(1) // so that the pulse stalls whenever a timer does
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	w := &worker{out: bufio.NewWriterSize(os.Stdout, 64<<10), pulse: pulse{last: now()}}
+	if err := json.Unmarshal([]byte(args[0]), &w.orders); err != nil {
+		return err
+	}
+	before := goleak.IgnoreCurrent()
+	if err := errors.Join(w.run(ctx), w.flush()); err != nil {
+		return err
+	}
+	return awaitGoroutines(before)
+}
+
+// awaitGoroutines gives those that are stuck in the driver time to end.
+func awaitGoroutines(opts ...goleak.Option) (err error) {
+	for start := time.Now(); time.Since(start) < 20*time.Second; {
+		if err = goleak.Find(opts...); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func (w *worker) run(ctx context.Context) (err error) {
+	const buffer = 4 << 10
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: w.Redis.Addrs, MasterName: w.Redis.MasterName, Dialer: w.dial,
+		// Faults fill the driver's pools, whose usual buffers would hide a leak.
+		ReadBufferSize: buffer, WriteBufferSize: buffer, PipelineReadBufferSize: buffer, PipelineWriteBufferSize: buffer,
+	})
+	defer rdb.Close()
+	w.steady = redis.NewClient(&redis.Options{Addr: w.Steady, MaxRetries: -1, ReadTimeout: time.Minute})
+	defer w.steady.Close()
+	w.locks, err = core.New(rdb, core.WithLivenessTimeout(liveness), core.WithObserver(core.ObserverFunc(observe)),
+		core.WithBreaker(core.Breaker{Timeout: liveness / 2, Cooldown: liveness / 5}))
+	if err != nil {
+		return err
+	}
+	defer w.locks.Close()
+
+	var background, callers sync.WaitGroup
+	defer background.Wait()
+	life, end := context.WithCancel(context.Background())
+	defer end()
+	background.Go(func() { w.pulse.run(life) })
+	background.Go(func() { w.reportVitals(life) })
+	server, err := w.serveJobs()
+	if err != nil {
+		return err
+	}
+	defer server.Shutdown()
+
+	seeds := rand.New(rand.NewPCG(w.Seed, 0))
+	for _, habit := range habits {
+		for i := range habit.callers {
+			c := &caller{worker: w, Rand: rand.New(rand.NewPCG(seeds.Uint64(), 0)), index: i}
+			callers.Go(func() {
+				for ctx.Err() == nil {
+					habit.act(c)
+				}
+			})
+		}
+	}
+	callers.Wait()
+	return nil
+}
+
+func (w *worker) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	w.dialled.Store(int64(now()))
+	if proxy, ok := w.Proxies[addr]; ok {
+		addr = proxy
+	}
+	return new(net.Dialer).DialContext(ctx, network, addr)
+}
+
+func (w *worker) report(r report) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = json.NewEncoder(w.out).Encode(r) // the writer keeps its error for the last flush
+}
+
+func (w *worker) flush() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.out.Flush()
+}
+
+// reportVitals also flushes the output often, so that SIGKILL loses little.
+func (w *worker) reportVitals(ctx context.Context) {
+	for i := 1; ctx.Err() == nil; i++ {
+		time.Sleep(20 * time.Millisecond)
+		if i%25 == 0 {
+			runtime.GC()
+			var stats runtime.MemStats
+			runtime.ReadMemStats(&stats)
+			w.report(report{Vitals: &vitals{Goroutines: runtime.NumGoroutine(), HeapBytes: int(stats.HeapAlloc)}})
+		}
+		_ = w.flush()
+	}
+}
