@@ -1,0 +1,203 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/pflag"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// connection is how to reach the locks.
+type connection struct {
+	url, prefix       string
+	caCert, cert, key string
+	cluster           bool
+	timeout           time.Duration
+	options           []core.ClientOption
+
+	passwords []string
+}
+
+func (c *connection) addFlags(flags *pflag.FlagSet) {
+	// The environment is read later: as a default, the help would print it.
+	flags.StringVar(&c.url, "redis", "", "`URL` of the Redis (default $QLOCK_REDIS)")
+	flags.StringVar(&c.prefix, "prefix", "", "key prefix that the application gave to WithPrefix (default $QLOCK_PREFIX, or qlock)")
+	flags.StringVar(&c.caCert, "cacert", "", "PEM `file` of the authorities to trust for TLS (default the system's)")
+	flags.StringVar(&c.cert, "cert", "", "PEM `file` of a client certificate for TLS")
+	flags.StringVar(&c.key, "key", "", "PEM `file` of that certificate's key")
+	flags.BoolVar(&c.cluster, "cluster", false, "treat the server as a cluster node without asking it")
+	flags.DurationVar(&c.timeout, "timeout", 5*time.Second, "how long Redis may take to answer")
+}
+
+// connect returns a client of a Redis that has answered.
+func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnect func(), err error) {
+	if c.timeout <= 0 {
+		return nil, nil, usage("--timeout must be positive")
+	}
+	u, err := c.parseURL()
+	if err != nil {
+		return nil, nil, err
+	}
+	rdb, err := c.open(u, c.cluster)
+	if err != nil {
+		return nil, nil, err
+	}
+	clustered, err := c.greet(ctx, rdb)
+	if err != nil {
+		_ = rdb.Close()
+		return nil, nil, fmt.Errorf("%w at %s: %w", core.ErrUnavailable, cmp.Or(u.Host, u.Path), err)
+	}
+	// As a lone server, a cluster node would show only its share of the locks.
+	if _, lone := rdb.(*redis.Client); lone && clustered {
+		_ = rdb.Close()
+		if rdb, err = c.open(u, true); err != nil {
+			return nil, nil, err
+		}
+	}
+	options := append([]core.ClientOption{core.WithLabel("qlock"), core.WithBreaker(core.Breaker{Timeout: c.timeout})}, c.options...)
+	if prefix := cmp.Or(c.prefix, os.Getenv("QLOCK_PREFIX")); prefix != "" {
+		options = append(options, core.WithPrefix(prefix))
+	}
+	if locks, err = core.New(rdb, options...); err != nil {
+		_ = rdb.Close()
+		return nil, nil, err
+	}
+	return locks, func() { _ = locks.Close(); _ = rdb.Close() }, nil
+}
+
+// parseURL never quotes the URL in an error, as package url does.
+func (c *connection) parseURL() (*url.URL, error) {
+	raw := cmp.Or(c.url, os.Getenv("QLOCK_REDIS"))
+	if raw == "" {
+		// With a default, a cron job that lost its environment would lock alone.
+		return nil, usage("name the Redis with --redis or QLOCK_REDIS, such as redis://localhost:6379")
+	}
+	scheme, rest, _ := strings.Cut(raw, "://")
+	if scheme != "redis" && scheme != "rediss" && scheme != "unix" {
+		return nil, usage("the Redis URL must start with redis://, rediss:// or unix://")
+	}
+	// A raw / ? or # in a password would turn its start into the address.
+	end := strings.IndexAny(rest, "/?#")
+	cutShort := end >= 0 && strings.ContainsAny(rest[end:], "@#")
+	u, err := url.Parse(raw)
+	if err != nil || cutShort {
+		return nil, usage("the Redis URL is malformed: check its port, and percent-encode any @ / ? # %% or space in a password")
+	}
+	if scheme != "unix" && u.Hostname() == "" {
+		return nil, usage("the Redis URL has no host")
+	}
+	password, _ := u.User.Password()
+	c.passwords = append([]string{password}, u.Query()["password"]...)
+	return u, nil
+}
+
+// redact hides the passwords, which a server can echo in an error.
+func (c *connection) redact(text string) string {
+	for _, password := range c.passwords {
+		if password != "" {
+			text = strings.ReplaceAll(text, password, "***")
+		}
+	}
+	return text
+}
+
+func (c *connection) open(u *url.URL, cluster bool) (redis.UniversalClient, error) {
+	switch query := u.Query(); {
+	case query.Has("master_name"):
+		o, err := redis.ParseFailoverURL(u.String())
+		if err != nil {
+			return nil, badOption(u, err)
+		}
+		if err := c.tune(o.TLSConfig, &o.ReadTimeout, &o.ContextTimeoutEnabled); err != nil {
+			return nil, err
+		}
+		if o.TLSConfig != nil {
+			o.TLSConfig.ServerName = "" // each server has its own name
+		}
+		return redis.NewFailoverClient(o), nil
+	case cluster || query.Has("addr"):
+		o, err := redis.ParseClusterURL(u.String())
+		if err != nil {
+			return nil, badOption(u, err)
+		}
+		if err := c.tune(o.TLSConfig, &o.ReadTimeout, &o.ContextTimeoutEnabled); err != nil {
+			return nil, err
+		}
+		return redis.NewClusterClient(o), nil
+	default:
+		o, err := redis.ParseURL(u.String())
+		if err != nil {
+			return nil, badOption(u, err)
+		}
+		if err := c.tune(o.TLSConfig, &o.ReadTimeout, &o.ContextTimeoutEnabled); err != nil {
+			return nil, err
+		}
+		return redis.NewClient(o), nil
+	}
+}
+
+func badOption(u *url.URL, err error) error {
+	if strings.Contains(u.RawQuery, "password") {
+		// After a raw &, the option that err names is the rest of the password.
+		return usage("the Redis URL has a bad option or database: percent-encode any & in a password")
+	}
+	return usage("the Redis URL is wrong: %w", err)
+}
+
+// tune applies the flags to the settings that every kind of client has.
+func (c *connection) tune(config *tls.Config, readTimeout *time.Duration, obeyContext *bool) error {
+	*readTimeout, *obeyContext = cmp.Or(*readTimeout, c.timeout), true
+	if config == nil && c.caCert+c.cert+c.key != "" {
+		return usage("--cacert, --cert and --key need a rediss:// URL")
+	}
+	if c.caCert != "" {
+		pem, err := os.ReadFile(c.caCert)
+		if err != nil {
+			return usage("--cacert: %w", err)
+		}
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return usage("--cacert: %s has no PEM certificate", c.caCert)
+		}
+	}
+	if c.cert+c.key != "" {
+		pair, err := tls.LoadX509KeyPair(c.cert, cmp.Or(c.key, c.cert))
+		if err != nil {
+			return usage("--cert and --key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return nil
+}
+
+// greet makes sure that Redis answers, and reports whether it is part of a cluster.
+func (c *connection) greet(ctx context.Context, rdb redis.UniversalClient) (clustered bool, _ error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer within %v", c.timeout))
+	defer cancel()
+	answer := make(chan *redis.StringCmd, 1)
+	go func() { answer <- rdb.Info(ctx, "cluster") }() // a signal does not interrupt a read
+	select {
+	case info := <-answer:
+		err := info.Err()
+		// A user may be denied INFO and yet be allowed all that locks need.
+		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command 'info'") {
+			err = nil
+		}
+		return strings.Contains(info.Val(), "cluster_enabled:1"), err
+	case <-ctx.Done():
+		if errors.Is(ctx.Err(), context.Canceled) {
+			return false, ctx.Err()
+		}
+		return false, context.Cause(ctx)
+	}
+}

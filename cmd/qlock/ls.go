@@ -1,0 +1,74 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/spf13/cobra"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/report"
+)
+
+func (a *app) ls() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "ls [START]",
+		Short:   "List the locks in use, the longest lines first",
+		Example: "  qlock ls\n  qlock ls account:",
+		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
+	}
+	limit := a.maxFlag(cmd, 50)
+	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
+		list, err := listLocks(ctx, locks, optional(args), limit())
+		if err != nil {
+			return err
+		}
+		return output(a, list, printList)
+	})
+	return cmd
+}
+
+// maxFlag adds --max. A script gets everything unless it asks for less.
+func (a *app) maxFlag(cmd *cobra.Command, rows uint16) func() int {
+	cmd.Flags().Uint16Var(&rows, "max", rows, "show at most `n` rows; 0, as with --json, shows all")
+	return func() int {
+		if a.json && !cmd.Flags().Changed("max") {
+			return 0
+		}
+		return int(rows)
+	}
+}
+
+func listLocks(ctx context.Context, locks *core.Client, start string, limit int) (report.List, error) {
+	ranking := report.Ranking{Max: limit}
+	for lock, err := range report.Scan(ctx, locks, start) {
+		if err != nil {
+			return report.List{}, err
+		}
+		ranking.Add(lock)
+	}
+	return ranking.List(), nil
+}
+
+func printList(w io.Writer, list report.List) {
+	if list.Total == 0 {
+		fmt.Fprintln(w, "No locks are in use.")
+		return
+	}
+	var rows [][]string
+	for _, l := range list.Locks {
+		var who, age, left string
+		if h := l.Holder; h != nil {
+			who, age, left = h.Who(), h.Age(), h.Left()
+		}
+		if l.Holding > 1 {
+			who += " and " + report.Number(l.Holding-1) + " more"
+		}
+		rows = append(rows, []string{
+			report.Text(l.Name), string(l.Status), report.Number(l.Waiting), report.Number(l.Parked), age, left, who, report.Message(l.Error),
+		})
+	}
+	table(w, []string{"LOCK", "STATUS", "WAITING", "PARKED", "HELD", "LEFT", "HOLDER", "ERROR"}, rows)
+	printRest(w, list.Total, len(rows))
+}

@@ -1,0 +1,101 @@
+// Command qlock shows and manages the locks in a Redis, and runs programs under
+// them.
+//
+//	export QLOCK_REDIS=redis://localhost:6379
+//	qlock ls
+//	qlock show account:7
+//	qlock run --wait 0 nightly-report -- ./report.sh
+//
+// "qlock help" lists the commands and the exit codes.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/spf13/cobra"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+const rootHelp = `qlock shows and manages queued locks in Redis, and runs programs under them.
+
+Name the Redis with --redis or $QLOCK_REDIS:
+  redis://user:password@host:6379/0     one server, or any node of a cluster
+  rediss://host:6380                    the same over TLS
+  redis://host:26379?master_name=main   Sentinel
+
+Exit codes:
+  0    success
+  1    failure, a declined question, or a danger that doctor found
+  64   wrong usage
+  69   Redis is unavailable
+  75   the lock is busy
+  76   the lease ended while the command ran
+Otherwise, run exits as its command did.`
+
+// app is what the commands share.
+type app struct {
+	connection
+	json bool
+	// started says that the arguments were accepted, so a failure is not cobra's.
+	started bool
+}
+
+func main() {
+	logging.Disable() // failures are reported once, and redacted, by fail
+	ctx, _ := untilSignal(context.Background(), notify(os.Interrupt, syscall.SIGTERM))
+	var a app
+	if err := a.root().ExecuteContext(ctx); err != nil {
+		os.Exit(a.fail(err))
+	}
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use: "qlock", Long: rootHelp, Version: version(),
+		SilenceErrors: true, SilenceUsage: true,
+	}
+	a.addFlags(root.PersistentFlags())
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON for scripts")
+	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.doctor(), a.dashboard(), a.run())
+	addWarden(root)
+	return root
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return cmp.Or(info.Main.Version, "(devel)")
+	}
+	return "(unknown)"
+}
+
+// connected makes a command's body of a function that needs the locks.
+func (a *app) connected(body func(ctx context.Context, locks *core.Client, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		a.started = true
+		ctx := cmd.Context()
+		locks, disconnect, err := a.connect(ctx)
+		if err == nil {
+			defer disconnect()
+			err = body(ctx, locks, args)
+		}
+		return orInterruption(ctx, err)
+	}
+}
+
+// say writes a remark for the person, apart from the command's output.
+func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "qlock: "+format+"\n", args...) }
+
+// optional returns the only argument, or "".
+func optional(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
+}

@@ -1,0 +1,107 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func (s *shell) answer(text string, args ...string) *process {
+	p := s.command(args...)
+	p.Stdin = strings.NewReader(text)
+	return p.start()
+}
+
+// asking returns a process that waits for its answer.
+func (s *shell) asking(args ...string) (*process, io.Writer) {
+	p := s.command(args...)
+	stdin, err := p.StdinPipe()
+	must(s.T, err)
+	return p.start().await("[y/N]"), stdin
+}
+
+func TestUnlockAsksFirstAndServesTheNextInLine(t *testing.T) {
+	s := newShell(t)
+	lease := s.hold("deploy")
+	s.hold("deploy-eu")
+	next := s.wait("deploy")
+	for _, answer := range []string{"", "\n", "no\n"} {
+		s.answer(answer, "unlock", "deploy").exits(exitFailure).says("billing at", "evicts 1 holder from 1 lock", "nothing was changed")
+	}
+	p, _ := s.asking("unlock", "deploy")
+	p.signal(syscall.SIGTERM).exits(143)
+	must(t, lease.Context().Err())
+
+	s.answer("y\n", "unlock", "deploy").exits(0).says("Removed 1 holder")
+	must(t, testserver.Receive(t, next))
+	testserver.Receive(t, lease.Context().Done())
+	s.expectHeld("deploy-eu", true)
+}
+
+func TestUnlockSparesWhatItDidNotShow(t *testing.T) {
+	s := newShell(t)
+	first := s.hold("job:1")
+	s.hold("job:2")
+	p, stdin := s.asking("unlock", "--starting", "job:")
+	must(t, first.Release(t.Context()))
+	s.hold("job:1")
+	s.hold("job:3")
+	_, err := io.WriteString(stdin, "y\n")
+	must(t, err)
+	p.exits(0).says("Removed 1 holder", "job:1 has changed hands")
+	s.expectHeld("job:1", true)
+	s.expectHeld("job:2", false)
+	s.expectHeld("job:3", true)
+}
+
+func TestEveryLockIsSelectedOnlyByAll(t *testing.T) {
+	s := newShell(t)
+	s.hold("a")
+	for _, verb := range []string{"unlock", "clear"} {
+		for _, args := range [][]string{{}, {""}, {"--starting", ""}, {"--prefix", "qlock"}, {"a", "--all"}, {"a", "b"}} {
+			s.run(exitUsage, append([]string{verb, "--yes"}, args...)...)
+		}
+		s.run(0, verb, "--yes", "--starting", "*").says("Removed 0 holders")
+	}
+	s.expectHeld("a", true)
+	s.run(0, "unlock", "--all", "--yes")
+	s.expectHeld("a", false)
+}
+
+func TestClearEmptiesTheLineToo(t *testing.T) {
+	s := newShell(t)
+	s.hold("account:1")
+	s.hold("deploy")
+	waiter := s.wait("account:1")
+	locktest.Park(t, s.locks, "account:1", "j")
+	if got := decode[removed](s.run(0, "clear", "--starting", "account:", "-y", "--json")); got != (removed{1, 1, 2}) {
+		t.Fatalf("%+v", got)
+	}
+	if err := testserver.Receive(t, waiter); !errors.Is(err, core.ErrLost) {
+		t.Fatal(err)
+	}
+	s.expectHeld("deploy", true)
+}
+
+func TestSweepRemovesOnlyTheDead(t *testing.T) {
+	s := newShell(t)
+	// A live holder would sweep the lock itself when it renews.
+	patient := locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour))
+	locktest.Hold(t, patient, "pool", core.WithLimit(2))
+	dying := locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(2*time.Second))
+	locktest.Hold(t, dying, "pool", core.WithLimit(2))
+	must(t, dying.Close())
+	testserver.Eventually(t, "the dead holder is swept", func() bool { return decode[removed](s.run(0, "sweep", "--json")).Holders == 1 })
+	if info := s.inspect("pool"); info.Holders != 1 || !info.Locked {
+		t.Fatalf("%+v", info)
+	}
+}

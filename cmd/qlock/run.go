@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+const runHelp = `Run a command while holding a lock, like flock across machines.
+
+The command gets the lock's name in $QLOCK_NAME and the fencing token in
+$QLOCK_TOKEN. Signals are passed on to it, and its exit code is passed back.
+
+Nothing in its process group outlives the lease. When that ends, or the command
+itself does, the group gets SIGTERM, and SIGKILL after --kill-after.`
+
+// runner is one use of run.
+type runner struct {
+	ttl, wait, killAfter time.Duration
+	liveness             time.Duration
+	limit, replicas      int
+	shared, quarantine   bool
+}
+
+func (a *app) run() *cobra.Command {
+	var r runner
+	cmd := &cobra.Command{
+		Use: "run NAME -- COMMAND [ARG...]", Short: "Run a command while holding a lock", Long: runHelp,
+		Example: "  qlock run migrations -- ./migrate up\n  qlock run --wait 0 --ttl 1h nightly-report -- ./report.sh",
+		Args: func(cmd *cobra.Command, args []string) error {
+			if cmd.ArgsLenAtDash() != 1 || len(args) < 2 {
+				return errors.New("give the lock's name, then --, then the command")
+			}
+			return nil
+		},
+		ValidArgsFunction: func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+			if len(args) > 0 {
+				return nil, cobra.ShellCompDirectiveDefault
+			}
+			return a.completeName(cmd, args, typed)
+		},
+	}
+	flags := cmd.Flags()
+	flags.DurationVar(&r.ttl, "ttl", 0, "stop the command this long after the grant (default no limit)")
+	flags.DurationVar(&r.wait, "wait", 0, "give up after this long in line; 0 tries once (default no limit)")
+	flags.IntVar(&r.limit, "limit", 1, "let `n` commands hold the lock at once")
+	flags.BoolVar(&r.shared, "shared", false, "hold the lock as a reader")
+	flags.DurationVar(&r.killAfter, "kill-after", time.Second, "the time between SIGTERM and SIGKILL")
+	flags.DurationVar(&r.liveness, "liveness", 10*time.Second, "how long a crash of this machine holds others up")
+	flags.IntVar(&r.replicas, "replicas", 0, "trust a grant only once `n` replicas have it")
+	flags.BoolVar(&r.quarantine, "quarantine", false, "take nothing for one liveness timeout after Redis restarts")
+	cmd.MarkFlagsMutuallyExclusive("limit", "shared")
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		if r.killAfter < 0 {
+			return errors.New("--kill-after cannot be negative")
+		}
+		a.options = []core.ClientOption{core.WithLivenessTimeout(r.liveness), core.WithReplicas(r.replicas)}
+		if r.quarantine {
+			a.options = append(a.options, core.WithQuarantine())
+		}
+		return core.Validate(r.options(flags)...)
+	}
+	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
+		return r.run(ctx, locks, args[0], args[1:], r.options(flags))
+	})
+	return cmd
+}
+
+func (r *runner) options(flags *pflag.FlagSet) []core.Option {
+	options := []core.Option{core.WithLimit(r.limit)}
+	if flags.Changed("ttl") {
+		options = append(options, core.WithTTL(r.ttl))
+	}
+	if flags.Changed("wait") {
+		options = append(options, core.WithWait(r.wait))
+	}
+	if r.shared {
+		options = append(options, core.Shared())
+	}
+	return options
+}
+
+func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv []string, options []core.Option) error {
+	if _, err := exec.LookPath(argv[0]); err != nil { // before the wait, which may be long
+		return cannotRun(err)
+	}
+	// Listings show the program alone, since its arguments may be secret.
+	options = append(options, core.WithMetadata(map[string]string{"command": filepath.Base(argv[0])}))
+
+	signals := notify(passedOn...)
+	ctx, stopListening := untilSignal(ctx, signals)
+	lease, err := locks.Acquire(ctx, name, options...)
+	stopListening()
+	if err != nil {
+		return orInterruption(ctx, err)
+	}
+	if err = context.Cause(ctx); err == nil {
+		command := exec.Command(argv[0], argv[1:]...)
+		command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+		command.Env = append(os.Environ(), "QLOCK_NAME="+name, "QLOCK_TOKEN="+strconv.FormatInt(lease.Token(), 10))
+		err = r.supervise(lease.Context(), command, signals)
+	}
+	switch ended := lease.Release(context.WithoutCancel(ctx)); {
+	case errors.Is(ended, core.ErrLost), errors.Is(ended, core.ErrExpired):
+		return &exitError{exitLeaseEnded, fmt.Errorf("the lease ended before the command did: %w", ended)}
+	case ended != nil:
+		say("Redis did not confirm the release, so the lock may stay held for up to %v", r.liveness)
+	}
+	return err
+}
+
+// supervise runs command until it ends or the lease does, and leaves nothing of
+// it running.
+func (r *runner) supervise(lease context.Context, command *exec.Cmd, signals <-chan os.Signal) error {
+	group, err := startGroup(command)
+	if err != nil {
+		return cannotRun(err)
+	}
+	defer group.stop(r.killAfter)
+	for {
+		select {
+		case sig := <-signals:
+			group.signal(sig)
+		case <-lease.Done():
+			return context.Cause(lease)
+		case <-group.exited:
+			return &exitError{code: group.code}
+		}
+	}
+}
+
+func cannotRun(err error) error {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return &exitError{exitNotFound, err}
+	}
+	return &exitError{exitCannotRun, err}
+}

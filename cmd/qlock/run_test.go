@@ -1,0 +1,120 @@
+//go:build unix
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+// stubborn ignores SIGTERM, and so does its child. Both keep the output open for
+// longer than a test waits, so a process that is done has left neither behind.
+const stubborn = `trap "" TERM; sleep 100 & echo ready; wait`
+
+func (s *shell) script(text string, flags ...string) *process {
+	return s.start(append(append([]string{"run", "job"}, flags...), "--", "sh", "-c", text)...)
+}
+
+func TestRunPassesOnTheTokenInputAndExitCode(t *testing.T) {
+	s := newShell(t)
+	p := s.command("run", "job", "--", "sh", "-c", `echo "$QLOCK_NAME $QLOCK_TOKEN."; read code; exit $code`)
+	stdin, err := p.StdinPipe()
+	must(t, err)
+	p.start().await(".\n")
+	holder := s.inspect("job").Holder
+	if p.says(fmt.Sprintf("job %d.", holder.Token)); holder.Metadata["command"] != "sh" {
+		t.Fatalf("%+v", holder)
+	}
+	fmt.Fprintln(stdin, 7)
+	p.exits(7)
+	s.expectHeld("job", false)
+}
+
+func TestRunWaitsItsTurnOrGivesUp(t *testing.T) {
+	s := newShell(t)
+	lease := s.hold("job")
+	s.script("echo started", "--wait", "0").exits(exitBusy).says("held by").omits("started")
+	s.script("echo started", "--wait", "50ms").exits(exitBusy).omits("started")
+
+	inLine := func(n int) {
+		testserver.Eventually(t, fmt.Sprint(n, " in line"), func() bool { return s.inspect("job").Waiting == n })
+	}
+	inLine(0)
+	quitter := s.script("echo started")
+	inLine(1)
+	patient := s.script("echo started")
+	inLine(2)
+	quitter.signal(syscall.SIGTERM).exits(143).omits("started")
+	inLine(1)
+	patient.omits("started")
+	must(t, lease.Release(t.Context()))
+	patient.exits(0).says("started")
+}
+
+func TestRunSharesWithReadersAndWithinALimit(t *testing.T) {
+	s := newShell(t)
+	reader := s.hold("job", core.Shared())
+	s.script("true", "--wait=0", "--shared").exits(0)
+	s.script("true", "--wait=0").exits(exitBusy)
+	must(t, reader.Release(t.Context()))
+	s.hold("job", core.WithLimit(2))
+	s.script("true", "--wait=0", "--limit=2").exits(0)
+	s.hold("job", core.WithLimit(2))
+	s.script("true", "--wait=0", "--limit=2").exits(exitBusy)
+}
+
+func TestRunPassesOnSignalsAndHoldsTheLockThroughTheCleanUp(t *testing.T) {
+	s := newShell(t)
+	p := s.script(`trap "echo usr1" USR1; trap "echo term" TERM; trap "exit 3" USR2; echo ready; while :; do sleep 0.05; done`).await("ready")
+	p.signal(syscall.SIGUSR1).await("usr1").signal(syscall.SIGTERM).await("term\n")
+	s.expectHeld("job", true)
+	p.signal(syscall.SIGUSR2).exits(3)
+	s.script("echo ready; exec sleep 100").await("ready").signal(syscall.SIGTERM).exits(143)
+	s.expectHeld("job", false)
+}
+
+func TestTheWholeGroupStopsWhenTheLeaseEnds(t *testing.T) {
+	t.Run("at the TTL", func(t *testing.T) {
+		newShell(t).script(stubborn, "--ttl", "2s").exits(exitLeaseEnded).says("reached its TTL")
+	})
+	t.Run("by an operator", func(t *testing.T) {
+		s := newShell(t)
+		p := s.script(`trap "echo warned; exit" TERM; echo ready; while :; do sleep 0.05; done`, "--kill-after", "30s").await("ready")
+		s.run(0, "unlock", "job", "--yes")
+		p.exits(exitLeaseEnded).says("warned", "evicted")
+	})
+	t.Run("in an outage", func(t *testing.T) {
+		s := newShell(t)
+		p := s.script(stubborn, "--liveness", "2s").await("ready")
+		s.server.Kill()
+		p.exits(exitLeaseEnded).says("could not be renewed")
+	})
+	t.Run("when the command returns", func(t *testing.T) {
+		newShell(t).script("sleep 100 &").exits(0)
+	})
+	t.Run("when qlock is killed", func(t *testing.T) {
+		// An answered signal shows that qlock has finished starting the command.
+		p := newShell(t).script(`trap "echo up" USR1; trap "" TERM; echo ready; for i in 1 2; do sleep 100 & wait; done`).await("ready")
+		p.signal(syscall.SIGUSR1).await("up").signal(syscall.SIGKILL).exits(-1)
+	})
+}
+
+func TestRunRefusesNonsenseBeforeItWaits(t *testing.T) {
+	s := newShell(t)
+	s.hold("job")
+	s.run(exitNotFound, "run", "job", "--", "no-such-program")
+	text := filepath.Join(t.TempDir(), "text")
+	must(t, os.WriteFile(text, nil, 0o600))
+	s.run(exitCannotRun, "run", "job", "--", text)
+	s.run(exitUsage, "run", "job", "true").says("then --")
+	s.run(exitUsage, "run", "", "--", "true").says("name is empty")
+	for _, flags := range [][]string{{"--ttl=0"}, {"--wait=-1s"}, {"--limit=0"}, {"--limit=2", "--shared"}, {"--kill-after=-1s"}, {"--liveness=0"}} {
+		s.script("true", flags...).exits(exitUsage)
+	}
+}

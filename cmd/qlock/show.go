@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/report"
+)
+
+// maxNotes is how many characters of metadata fit in a table. JSON has it all.
+const maxNotes = 100
+
+// shown is a lock, and the job that was asked about if it is there.
+type shown struct {
+	report.Detail
+	Job *report.Request `json:"job,omitempty"`
+}
+
+func (a *app) show() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "show NAME",
+		Short:   "Say who holds a lock, who is in line, and what they wait for",
+		Example: "  qlock show account:7\n  qlock show account:7 --job 4211",
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeName,
+	}
+	limit := a.maxFlag(cmd, 20)
+	job := cmd.Flags().String("job", "", "also say where the job with this `id` stands")
+	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) (err error) {
+		var s shown
+		if s.Detail, err = report.Describe(ctx, locks, args[0], limit()); err != nil {
+			return err
+		}
+		if *job != "" {
+			if s.Job, err = report.FindJob(ctx, locks, args[0], *job); err != nil {
+				return err
+			}
+			s.Summary = append(s.Summary, "Job "+report.Text(*job)+" "+standing(s.Job))
+		}
+		return output(a, s, func(w io.Writer, s shown) { printDetail(w, s.Detail) })
+	})
+	return cmd
+}
+
+func standing(job *report.Request) string {
+	switch {
+	case job == nil:
+		return "neither holds this lock nor is in its line."
+	case job.State == core.StateHeld:
+		return fmt.Sprintf("has held the lock for %s.", job.Age())
+	default:
+		return fmt.Sprintf("is number %s in line (%s), there for %s.", report.Number(job.Position), job.State, job.Age())
+	}
+}
+
+func printDetail(w io.Writer, d report.Detail) {
+	fmt.Fprintf(w, "%s is %s\n", report.Text(d.Name), d.Status)
+	for _, sentence := range d.Summary {
+		fmt.Fprintln(w, " ", sentence)
+	}
+	var holders, line [][]string
+	for _, r := range d.Holders {
+		holders = append(holders, []string{r.Client.String(), r.Job.String(), r.Age(), r.Left(), strconv.FormatInt(r.Token, 10), notes(r)})
+	}
+	for _, r := range d.Line {
+		line = append(line, []string{strconv.Itoa(r.Position), string(r.State), r.Age(), r.Job.String(), r.Client.String(), notes(r)})
+	}
+	if len(holders) > 0 {
+		fmt.Fprintln(w)
+		table(w, []string{"HOLDER", "JOB", "HELD", "LEFT", "TOKEN", "NOTES"}, holders)
+		printRest(w, d.Holding, len(holders))
+	}
+	if len(line) > 0 {
+		fmt.Fprintln(w)
+		table(w, []string{"LINE", "STATE", "WAITED", "JOB", "CLIENT", "NOTES"}, line)
+		printRest(w, d.InLine(), len(line))
+	}
+}
+
+func notes(r report.Request) string {
+	text := []rune(strings.Join(r.Notes(), ", "))
+	if len(text) > maxNotes {
+		return string(text[:maxNotes]) + "..."
+	}
+	return string(text)
+}

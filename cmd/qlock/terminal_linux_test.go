@@ -1,0 +1,59 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// onTerminal runs a shell script on a new terminal, with the command as $0, and
+// returns the keyboard.
+func (s *shell) onTerminal(script string) (*process, io.Writer) {
+	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
+	must(s.T, err)
+	keyboard := os.NewFile(uintptr(fd), "terminal")
+	s.Cleanup(func() { _ = keyboard.Close() })
+	must(s.T, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
+	must(s.T, err)
+	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
+	must(s.T, err)
+	defer tty.Close()
+
+	p := s.command()
+	p.Path, p.Args = "/bin/sh", []string{"sh", "-c", script, binary}
+	p.Stdin, p.Stdout, p.Stderr, p.SysProcAttr.Setctty = tty, tty, tty, true
+	go func() { _, _ = io.Copy(&p.stdout, keyboard) }()
+	return p.start(), keyboard
+}
+
+func TestACommandReadsTheTerminalAndGivesItBack(t *testing.T) {
+	s := newShell(t)
+	p, keyboard := s.onTerminal(`"$0" run job -- sh -c 'read a; echo "got $a"; read a; echo "got $a"'; read b; echo "then $b"`)
+	fmt.Fprintln(keyboard, "one")
+	p.await("got one")
+	fmt.Fprint(keyboard, "\x1a") // Ctrl-Z
+	p.await("cannot be suspended")
+	fmt.Fprintln(keyboard, "two")
+	p.await("got two")
+	fmt.Fprintln(keyboard, "three")
+	p.await("then three").exits(0)
+}
+
+func TestCtrlCEndsTheCommandAndFreesTheLock(t *testing.T) {
+	s := newShell(t)
+	p, keyboard := s.onTerminal(`exec "$0" run job -- sh -c 'read a; echo ready; read a'`)
+	fmt.Fprintln(keyboard)
+	p.await("ready")
+	fmt.Fprint(keyboard, "\x03")
+	p.exits(130)
+	s.expectHeld("job", false)
+}
+
+func TestWatchRedrawsOnATerminal(t *testing.T) {
+	p, _ := newShell(t).onTerminal(`exec "$0" watch`)
+	p.await("No locks").says(clearScreen)
+}

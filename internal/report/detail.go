@@ -1,0 +1,155 @@
+package report
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// Detail is one lock with the first of its holders and of its line.
+type Detail struct {
+	Lock
+	// Summary says in a few sentences what the line is waiting for.
+	Summary []string  `json:"summary"`
+	Holders []Request `json:"holders"`
+	Line    []Request `json:"line"`
+}
+
+// Describe reads the lock name, with at most limit holders and as many waiters.
+// A limit of zero reads all.
+func Describe(ctx context.Context, locks *core.Client, name string, limit int) (Detail, error) {
+	info, err := locks.Inspect(ctx, name)
+	if err != nil {
+		return Detail{}, err
+	}
+	holders, err := first(locks.Holders(ctx, name), limit)
+	if err != nil {
+		return Detail{}, err
+	}
+	line, err := first(locks.Line(ctx, name), limit)
+	if err != nil {
+		return Detail{}, err
+	}
+	reconcile(&info, holders, line, limit)
+	d := Detail{Lock: NewLock(info), Holders: newRequests(holders), Line: newRequests(line)}
+	d.Summary = append(d.explainHold(), d.explainLine()...)
+	return d, nil
+}
+
+// reconcile makes info agree with the rows, which were read a moment later.
+func reconcile(info *core.LockInfo, holders, line []core.Request, limit int) {
+	whole := func(rows []core.Request) bool { return limit == 0 || len(rows) < limit }
+	if whole(holders) || info.Holders < len(holders) {
+		info.Holders = len(holders)
+	}
+	stays := func(r core.Request) bool { return info.Holder != nil && r.ID == info.Holder.ID }
+	switch {
+	case len(holders) == 0:
+		info.Holder, info.Locked = nil, false
+	case info.Holders == len(holders) && !slices.ContainsFunc(holders, stays):
+		info.Holder, info.Locked = &holders[0], true
+	}
+	if whole(line) || info.Waiting+info.Parked < len(line) {
+		info.Waiting, info.Parked = 0, 0
+		for _, r := range line {
+			if r.State == core.StateWaiting {
+				info.Waiting++
+			} else {
+				info.Parked++
+			}
+		}
+	}
+}
+
+func first(all iter.Seq2[core.Request, error], limit int) (requests []core.Request, _ error) {
+	for r, err := range all {
+		if err != nil {
+			return nil, err
+		}
+		if requests = append(requests, r); len(requests) == limit {
+			break
+		}
+	}
+	return requests, nil
+}
+
+func newRequests(rows []core.Request) []Request {
+	requests := make([]Request, len(rows))
+	for i := range rows {
+		requests[i] = newRequest(&rows[i])
+	}
+	return requests
+}
+
+// FindJob returns the request of the job id in the lock name, or nil.
+func FindJob(ctx context.Context, locks *core.Client, name, id string) (*Request, error) {
+	// The line comes first, or a job that is granted meanwhile would be missed.
+	for _, all := range []iter.Seq2[core.Request, error]{locks.Line(ctx, name), locks.Holders(ctx, name)} {
+		for r, err := range all {
+			if err != nil {
+				return nil, err
+			}
+			if r.Job.ID == id {
+				return new(newRequest(&r)), nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+func (d *Detail) explainHold() []string {
+	h := d.Holder
+	switch d.Status {
+	case Free:
+		return []string{"Nobody holds this lock or waits for it. A job that is not running has not reached it: look in the job's queue, and check the lock's name."}
+	case Reserved:
+		left := Duration(time.Duration(d.Reserved) * time.Millisecond)
+		return []string{"Nobody holds it. It is kept for " + left + " more for a woken job, which no worker has picked up yet."}
+	case Unclaimed:
+		return []string{"Nobody holds it, and nobody in line has come for it. If this lasts, check that workers are running and that the jobs' queue is not paused."}
+	case Stalled:
+		cause := "has run out of time"
+		if h.Zombie {
+			cause = "has stopped renewing: its process died, hangs or is cut off"
+		}
+		return []string{fmt.Sprintf("The holder, %s, %s.", h.Who(), cause), "The lock passes on by itself within the liveness timeout."}
+	default:
+		return d.explainHolders()
+	}
+}
+
+func (d *Detail) explainHolders() []string {
+	h := d.Holder
+	who := fmt.Sprintf("Held for %s by %s.", h.Age(), h.Who())
+	switch {
+	case d.Holding > 1 && h.Limit == 0:
+		return []string{fmt.Sprintf("Held by %s. A writer waits for all of them, and later readers wait behind it.", Count(d.Holding, "reader"))}
+	case d.Holding > 1:
+		return []string{fmt.Sprintf("Held by %s under a limit of %s. The next starts when its weight fits.", Count(d.Holding, "holder"), Number(h.Limit))}
+	case h.Detached:
+		return []string{who, "The lease is detached: it lasts " + h.Left() + " more, even if that process is gone."}
+	case h.TTL > 0:
+		return []string{who, "It must let go within " + h.Left() + "."}
+	default:
+		return []string{who, "It is alive and has no TTL, so it keeps the lock until its work returns."}
+	}
+}
+
+func (d *Detail) explainLine() []string {
+	if len(d.Line) == 0 {
+		if d.Status == Free {
+			return nil
+		}
+		return []string{"Nobody is in line."}
+	}
+	head := d.Line[0]
+	said := []string{fmt.Sprintf("%s in line. First is %s, there for %s.", Number(d.InLine()), head.Who(), head.Age())}
+	if head.State == core.StatePassedOver {
+		said = append(said, "That job was woken, but no worker picked it up in time. It keeps its rank and holds nobody up.")
+	}
+	return said
+}

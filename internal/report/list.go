@@ -1,0 +1,71 @@
+package report
+
+import (
+	"cmp"
+	"slices"
+)
+
+// List is the locks with the longest lines, and the totals of all that were seen.
+type List struct {
+	Locks   []Lock `json:"locks"`
+	Total   int    `json:"total"`
+	Holding int    `json:"holding"`
+	Waiting int    `json:"waiting"`
+	Parked  int    `json:"parked"`
+}
+
+// Ranking builds a [List] in memory that is bounded by Max.
+type Ranking struct {
+	// Max is how many locks to keep. Zero keeps all.
+	Max int
+
+	list List
+	last *Lock // the worst of a full list: no worse one can get in
+}
+
+// Add counts lock, and keeps it if it may be among the first.
+func (r *Ranking) Add(lock Lock) {
+	l := &r.list
+	l.Total++
+	l.Holding += lock.Holding
+	l.Waiting += lock.Waiting
+	l.Parked += lock.Parked
+	if r.last != nil && rank(lock, *r.last) > 0 {
+		return
+	}
+	if l.Locks = append(l.Locks, lock); r.Max > 0 && len(l.Locks)/2 >= r.Max {
+		r.trim()
+	}
+}
+
+// List returns what has been added so far, the longest line first.
+func (r *Ranking) List() List {
+	r.trim()
+	list := r.list
+	list.Locks = append([]Lock{}, list.Locks...)
+	return list
+}
+
+func (r *Ranking) trim() {
+	l := &r.list
+	seen := make(map[string]bool, len(l.Locks))
+	l.Locks = slices.DeleteFunc(l.Locks, func(lock Lock) bool {
+		repeat := seen[lock.Name] // a scan can give a name twice
+		if seen[lock.Name] = true; repeat {
+			l.Total--
+			l.Holding -= lock.Holding
+			l.Waiting -= lock.Waiting
+			l.Parked -= lock.Parked
+		}
+		return repeat
+	})
+	slices.SortFunc(l.Locks, rank)
+	if r.Max > 0 && len(l.Locks) >= r.Max {
+		l.Locks = slices.Delete(l.Locks, r.Max, len(l.Locks))
+		r.last = new(l.Locks[r.Max-1])
+	}
+}
+
+func rank(a, b Lock) int {
+	return cmp.Or(cmp.Compare(b.InLine(), a.InLine()), cmp.Compare(a.Name, b.Name))
+}

@@ -1,0 +1,96 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"unicode/utf8"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// Status is the state of a lock in one word.
+type Status string
+
+// The states of a lock.
+const (
+	Free       Status = "free"
+	Held       Status = "held"
+	Stalled    Status = "stalled"    // its holder has stopped renewing, or has run out of time
+	Reserved   Status = "reserved"   // it is kept for a woken job
+	Unclaimed  Status = "unclaimed"  // it has a line, but no holder
+	Unreadable Status = "unreadable" // see Lock.Error
+)
+
+// Lock is a [core.LockInfo].
+type Lock struct {
+	Name string `json:"name"`
+	// RawName is set if the name is not UTF-8, which a JSON string cannot carry.
+	RawName  []byte   `json:"name_base64,omitempty"`
+	Status   Status   `json:"status"`
+	Holding  int      `json:"holding"`
+	Waiting  int      `json:"waiting"`
+	Parked   int      `json:"parked"`
+	Holder   *Request `json:"holder,omitempty"`
+	Reserved int64    `json:"reserved_ms,omitempty"`
+	Error    string   `json:"error,omitempty"`
+}
+
+// NewLock describes info.
+func NewLock(info core.LockInfo) Lock {
+	l := Lock{Name: info.Name, Holding: info.Holders, Waiting: info.Waiting, Parked: info.Parked, Reserved: info.Reserved.Milliseconds()}
+	if !utf8.ValidString(l.Name) {
+		l.RawName = []byte(l.Name)
+	}
+	if info.Holder != nil {
+		l.Holder = new(newRequest(info.Holder))
+	}
+	switch {
+	case l.Holder != nil && (!info.Locked || l.Holding == 1 && l.Holder.Zombie):
+		l.Status = Stalled
+	case l.Holder != nil:
+		l.Status = Held
+	case info.Reserved > 0:
+		l.Status = Reserved
+	case info.Queued():
+		l.Status = Unclaimed
+	default:
+		l.Status = Free
+	}
+	return l
+}
+
+// InLine counts the waiters, parked jobs included.
+func (l Lock) InLine() int { return l.Waiting + l.Parked }
+
+// Token returns the fencing token of l.Holder, or 0.
+func (l Lock) Token() int64 {
+	if l.Holder == nil {
+		return 0
+	}
+	return l.Holder.Token
+}
+
+// Scan is [core.Client.Locks], except that a lock which cannot be read comes as
+// an [Unreadable] one, so that it hides no others. An error ends the scan.
+func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock, error] {
+	return func(yield func(Lock, error) bool) {
+		for info, err := range locks.Locks(ctx, prefix) {
+			if err != nil && (info.Name == "" || ctx.Err() != nil || isOutage(err)) {
+				yield(Lock{}, err)
+				return
+			}
+			lock := NewLock(info)
+			if err != nil {
+				lock.Status, lock.Error = Unreadable, err.Error()
+			}
+			if !yield(lock, nil) {
+				return
+			}
+		}
+	}
+}
+
+func isOutage(err error) bool {
+	return errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrClosed)
+}
