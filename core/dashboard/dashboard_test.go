@@ -1,0 +1,161 @@
+package dashboard
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"runtime"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func ask(h http.Handler, method, query string, header ...string) *httptest.ResponseRecorder {
+	request, reply := httptest.NewRequest(method, "/any/path?"+query, nil), httptest.NewRecorder()
+	if len(header) > 0 {
+		request.Header.Set(header[0], header[1])
+	}
+	h.ServeHTTP(reply, request)
+	return reply
+}
+
+func completeList(t *testing.T, h http.Handler, text string) (list listing) {
+	t.Helper()
+	testserver.Eventually(t, "a complete list", func() bool {
+		list = listing{}
+		return json.Unmarshal(ask(h, "GET", "format=json&q="+text).Body.Bytes(), &list) == nil && list.Complete
+	})
+	return list
+}
+
+func onRedis(t *testing.T) (*testserver.Redis, *core.Client) {
+	server := testserver.StartRedis(t)
+	return server, locktest.Client(t, server.Client(t))
+}
+
+func TestASearchFindsWhatTheListLeavesOut(t *testing.T) {
+	_, locks := onRedis(t)
+	for i := range 3 * maxRows {
+		locktest.Hold(t, locks, fmt.Sprint("Account:", i))
+	}
+	locktest.Park(t, locks, "Account:99", "a", "b")
+	h := New(locks)
+	if list := completeList(t, h, ""); list.Total != 3*maxRows || len(list.Locks) != maxRows || list.Locks[0].Name != "Account:99" || list.Parked != 2 {
+		t.Errorf("%d of %d locks, first %+v", len(list.Locks), list.Total, list.Locks[0])
+	}
+	if list := completeList(t, h, "account:299"); list.Total != 1 {
+		t.Errorf("%+v", list)
+	}
+	if list := completeList(t, h, "Account:9"); list.Total != 11 || len(list.Locks) != 11 || list.Locks[0].Name != "Account:9" {
+		t.Errorf("the exact name does not lead: %+v", list)
+	}
+}
+
+func TestViewersShareOneScan(t *testing.T) {
+	server, locks := onRedis(t)
+	h, start := New(locks), time.Now()
+	var viewers sync.WaitGroup
+	for range 100 {
+		viewers.Go(func() { ask(h, "GET", "") })
+	}
+	viewers.Wait()
+	completeList(t, h, "")
+	var scans int
+	_, stats, _ := strings.Cut(server.Client(t).Info(t.Context(), "commandstats").Val(), "cmdstat_scan:")
+	if _, err := fmt.Sscanf(stats, "calls=%d", &scans); err != nil || scans > 1+int(time.Since(start)/minRest) {
+		t.Fatalf("%d scans in %v: %v", scans, time.Since(start), err)
+	}
+}
+
+func TestManySearchesKeepMemoryBounded(t *testing.T) {
+	locks := core.NewInMemory()
+	defer locks.Close()
+	s := newScanner(locks)
+	for i := range 10 * maxSearches {
+		s.join(fmt.Sprint(i))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.searches) != maxSearches {
+		t.Fatalf("%d searches are kept", len(s.searches))
+	}
+}
+
+func TestTheScanRunsOnlyWhileSomeoneLooks(t *testing.T) {
+	scanning := func() bool {
+		stacks := make([]byte, 1<<20)
+		return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "dashboard.(*scanner)")
+	}
+	idle := func() bool { return !scanning() }
+	testserver.Eventually(t, "the scans of earlier tests end", idle)
+	_, locks := onRedis(t)
+	h := New(locks)
+	if scanning() {
+		t.Fatal("a scan runs before anyone has looked")
+	}
+	if completeList(t, h, ""); !scanning() {
+		t.Fatal("no scan runs for a viewer")
+	}
+	testserver.Eventually(t, "the scan ends by itself", idle)
+
+	locktest.Hold(t, locks, "later")
+	if list := completeList(t, h, ""); list.Total != 1 {
+		t.Fatalf("a later viewer got %+v", list)
+	}
+	_ = locks.Close()
+	testserver.Eventually(t, "the scan ends with the client, though a viewer stays", func() bool {
+		return ask(h, "GET", "").Code == http.StatusServiceUnavailable && idle()
+	})
+}
+
+func TestAHungRedisIsReportedRatherThanAnOldList(t *testing.T) {
+	server, locks := onRedis(t)
+	locktest.Hold(t, locks, "deploy")
+	h := New(locks)
+	completeList(t, h, "")
+	server.Freeze()
+	defer server.Thaw()
+	reply := ask(h, "GET", "")
+	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "Redis is unavailable") || strings.Contains(body, "deploy") {
+		t.Fatalf("%d %s", reply.Code, body)
+	}
+}
+
+func TestUnlockNeedsTheOptionTheSameOriginAndTheSameHolder(t *testing.T) {
+	_, locks := onRedis(t)
+	query := fmt.Sprint("lock=a%26b&token=", locktest.Hold(t, locks, "a&b").Token())
+	readOnly, h := New(locks), New(locks, WithUnlock())
+	for _, c := range []struct {
+		reply *httptest.ResponseRecorder
+		want  int
+	}{
+		{ask(readOnly, "POST", query), http.StatusMethodNotAllowed},
+		{ask(h, "GET", query), http.StatusOK},
+		{ask(h, "DELETE", query), http.StatusMethodNotAllowed},
+		{ask(h, "POST", query, "Sec-Fetch-Site", "same-site"), http.StatusForbidden},
+		{ask(h, "POST", query, "Origin", "http://other.example"), http.StatusForbidden},
+		{ask(h, "POST", query+"0"), http.StatusConflict},
+		{ask(h, "POST", ""), http.StatusBadRequest},
+	} {
+		if c.reply.Code != c.want {
+			t.Errorf("status %d, want %d", c.reply.Code, c.want)
+		}
+	}
+	if strings.Contains(ask(readOnly, "GET", query+"&confirm").Body.String(), "Evict") || !locktest.Inspect(t, locks, "a&b").Locked {
+		t.Fatal("a refused unlock was offered, or carried out")
+	}
+	reply := ask(h, "POST", query, "Sec-Fetch-Site", "same-origin")
+	if reply.Header().Get("Location") != "?lock=a%26b" || locktest.Inspect(t, locks, "a&b").Locked {
+		t.Fatalf("%d %v", reply.Code, reply.Header())
+	}
+}

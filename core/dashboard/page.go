@@ -1,0 +1,111 @@
+package dashboard
+
+import (
+	"bytes"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"html/template"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/report"
+)
+
+var (
+	//go:embed assets/page.html
+	markup string
+	//go:embed assets/style.css
+	style string
+	//go:embed assets/live.js
+	script string
+)
+
+var templates = sync.OnceValue(func() *template.Template {
+	return template.Must(template.New("page").Funcs(template.FuncMap{
+		"style":  func() template.CSS { return template.CSS(style) },
+		"script": func() template.JS { return template.JS(script) },
+		"text":   report.Text,
+		"number": report.Number,
+		"count":  report.Count,
+		"age":    func(t time.Time) string { return report.Duration(time.Since(t)) },
+		"minus":  func(a, b int) int { return a - b },
+	}).Parse(markup))
+})
+
+// policy lets the page run its own style and script and nothing else, and keeps
+// other sites from framing the unlock button.
+var policy = "default-src 'none'; style-src " + digest(style) + "; script-src " + digest(script) +
+	"; img-src data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'self'"
+
+func digest(source string) string {
+	// Browsers hash after turning CRLF, as a checkout on Windows has it, into LF.
+	sum := sha256.Sum256([]byte(strings.ReplaceAll(source, "\r\n", "\n")))
+	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
+}
+
+func setSafetyHeaders(header http.Header) {
+	header.Set("Content-Security-Policy", policy)
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Referrer-Policy", "same-origin")
+	header.Set("Cache-Control", "no-store")
+}
+
+// page is what one reply shows: one of List, Lock and Problem.
+type page struct {
+	Prefix     string
+	Unlockable bool
+	Search     string // of a list
+	Name       string // of a lock
+
+	List    *listing
+	Lock    *report.Detail
+	Problem *problem
+
+	// Confirming asks whether to unlock, and Final says why that failed. Neither
+	// page refreshes itself.
+	Confirming, Final bool
+
+	status int
+}
+
+type problem struct {
+	Title string `json:"-"`
+	Error string `json:"error"`
+}
+
+func (p *page) failed(err error) *page {
+	p.status = statusOf(err)
+	p.Problem = &problem{Title: "That did not work", Error: report.Message(strings.TrimPrefix(err.Error(), "qlock: "))}
+	if p.status == http.StatusServiceUnavailable {
+		p.Problem.Title = "Redis is unavailable"
+		p.Problem.Error = strings.TrimPrefix(p.Problem.Error, p.Problem.Title+": ")
+	}
+	return p
+}
+
+func (p *page) write(w http.ResponseWriter, query url.Values) {
+	var body bytes.Buffer
+	var err error
+	contentType := "application/json"
+	switch {
+	case query.Get("format") != "json":
+		contentType, err = "text/html; charset=utf-8", templates().Execute(&body, p)
+	case p.List != nil:
+		err = report.WriteJSON(&body, p.List)
+	case p.Lock != nil:
+		err = report.WriteJSON(&body, p.Lock)
+	default:
+		err = report.WriteJSON(&body, p.Problem)
+	}
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", contentType)
+	w.WriteHeader(p.status)
+	_, _ = body.WriteTo(w) // the viewer may have left
+}

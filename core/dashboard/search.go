@@ -1,0 +1,89 @@
+package dashboard
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/report"
+)
+
+// listing is the answer to a search.
+type listing struct {
+	report.List
+	// Complete says that a whole scan is behind the list, which ended at AsOf.
+	// Otherwise the list has what the scan has found up to AsOf.
+	Complete bool      `json:"complete"`
+	AsOf     time.Time `json:"as_of"`
+}
+
+// lead puts lock first.
+func (l *listing) lead(lock report.Lock) {
+	others := slices.DeleteFunc(slices.Clone(l.Locks), func(other report.Lock) bool { return other.Name == lock.Name })
+	l.Locks = append([]report.Lock{lock}, others[:min(len(others), maxRows-1)]...)
+	l.Total = max(l.Total, len(l.Locks))
+	l.Holding, l.Waiting, l.Parked = max(l.Holding, lock.Holding), max(l.Waiting, lock.Waiting), max(l.Parked, lock.Parked)
+}
+
+// Longest is the length of the longest line, to scale the bars by.
+func (l *listing) Longest() int {
+	longest := 1
+	for _, lock := range l.Locks {
+		longest = max(longest, lock.InLine())
+	}
+	return longest
+}
+
+// search gathers, from the shared scan, the locks whose names contain a text.
+// The scanner's mutex guards it.
+type search struct {
+	text     string // in lower case
+	asked    time.Time
+	found    report.Ranking // in this pass
+	whole    bool           // it has been there since this pass began
+	last     listing        // from the pass before
+	err      error          // of the pass before
+	answered chan struct{}  // closed after its first whole pass, or a failed one
+}
+
+func newSearch(text string) *search {
+	return &search{text: text, found: report.Ranking{Max: maxRows}, answered: make(chan struct{})}
+}
+
+func (s *search) begin() { s.found, s.whole = report.Ranking{Max: maxRows}, true }
+
+func (s *search) offer(lock report.Lock, lowerName string) {
+	if strings.Contains(lowerName, s.text) {
+		s.found.Add(lock)
+	}
+}
+
+// end closes a pass. One that failed leaves nothing, lest it be shown as current.
+func (s *search) end(err error) {
+	if s.last, s.err = (listing{}), err; err == nil {
+		s.last = listing{List: s.found.List(), Complete: s.whole, AsOf: time.Now()}
+	}
+	if !s.hasAnswer() && (s.whole || err != nil) {
+		close(s.answered)
+	}
+}
+
+func (s *search) hasAnswer() bool {
+	select {
+	case <-s.answered:
+		return true
+	default:
+		return false
+	}
+}
+
+// result returns the last whole pass, or else the fuller of the partial ones.
+func (s *search) result() listing {
+	if s.last.Complete {
+		return s.last
+	}
+	if now := s.found.List(); now.Total >= s.last.Total {
+		return listing{List: now, AsOf: time.Now()}
+	}
+	return s.last
+}

@@ -1,0 +1,124 @@
+package browser
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/cdproto/emulation"
+	"github.com/chromedp/chromedp"
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/dashboard"
+	"github.com/queuedlock/qlock/internal/locktest"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// tab is a browser of its own, and a dashboard that is mounted under a path.
+type tab struct {
+	*testing.T
+	ctx   context.Context
+	redis *testserver.Redis
+	locks *core.Client
+	web   *httptest.Server
+}
+
+func newTab(t *testing.T, opts ...dashboard.Option) *tab {
+	b := &tab{T: t, redis: testserver.StartRedis(t)}
+	b.locks = locktest.Client(t, b.redis.Client(t), core.WithLabel("billing"))
+	mux := http.NewServeMux()
+	mux.Handle("/ops/locks/", http.StripPrefix("/ops/locks", dashboard.New(b.locks, opts...)))
+	b.web = httptest.NewServer(mux)
+	t.Cleanup(b.web.Close)
+
+	// Not t.TempDir, which fails the test if a straggling process still writes.
+	profile, err := os.MkdirTemp("", "qlock-browser")
+	b.must(err)
+	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
+		chromedp.ExecPath(findChromium(t)), chromedp.UserDataDir(profile), chromedp.WSURLReadTimeout(testserver.Patience),
+		chromedp.Flag("no-sandbox", os.Getuid() == 0), chromedp.NoFirstRun,
+		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("disable-sync", true), chromedp.Flag("disable-quic", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))...)
+	ctx, closeTab := chromedp.NewContext(ctx)
+	ctx, cancel := context.WithTimeout(ctx, 3*testserver.Patience)
+	t.Cleanup(func() { closeTab(); cancel(); stopBrowser(); _ = os.RemoveAll(profile) })
+	b.ctx = ctx
+	b.do(chromedp.EmulateViewport(1200, 640))
+	return b
+}
+
+func findChromium(t *testing.T) string {
+	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	t.Fatal("chromium is not on the PATH: install it, or run make test")
+	return ""
+}
+
+func (b *tab) must(err error) {
+	b.Helper()
+	if err != nil {
+		b.Fatal(err)
+	}
+}
+
+func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
+	b.Helper()
+	b.must(chromedp.Do(b.ctx, steps...))
+}
+
+func (b *tab) open() { b.do(chromedp.Navigate(b.web.URL + "/ops/locks/")) }
+
+// follow clicks an element, and waits for the page that it leads to.
+func (b *tab) follow(selector string) {
+	b.Helper()
+	_, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(selector)))
+	b.must(err)
+}
+
+func (b *tab) search(text string) { b.do(chromedp.SendKeys(chromedp.CSS("#search"), text)) }
+
+func eval[T any](b *tab, expression string) T {
+	b.Helper()
+	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression))
+	b.must(err)
+	return value
+}
+
+func (b *tab) count(selector string) int {
+	return eval[int](b, fmt.Sprintf("document.querySelectorAll(%q).length", selector))
+}
+
+// sees waits until the first element that matches selector shows text.
+func (b *tab) sees(selector, text string) {
+	b.Helper()
+	read := fmt.Sprintf("(e => e?.checkVisibility() ? e.innerText : '')(document.querySelector(%q))", selector)
+	testserver.Eventually(b, fmt.Sprintf("%q in %s", text, selector), func() bool { return strings.Contains(eval[string](b, read), text) })
+}
+
+func (b *tab) prefer(scheme string) {
+	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
+		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
+	})
+	b.must(err)
+}
+
+func (b *tab) picture(name string) {
+	if dir := os.Getenv("QLOCK_SCREENSHOTS"); dir != "" {
+		png, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
+		b.must(err)
+		b.must(os.WriteFile(filepath.Join(dir, name+".png"), png, 0o600))
+	}
+}
