@@ -1,0 +1,33 @@
+// Package telemetry reports locks and caches to OpenTelemetry. It imports only
+// the API: the application brings the SDK and an exporter.
+//
+//	observer, err := telemetry.New()
+//	locks, err := core.New(rdb, core.WithObserver(observer))
+//	cache := dedupe.New[Report](locks, rdb, "reports", dedupe.WithObserver(observer))
+//
+// # Metrics
+//
+//	qlock.requests             requests that ended, by outcome
+//	qlock.wait.duration        their time in line, by outcome
+//	qlock.hold.duration        time from grant to end, by outcome
+//	qlock.waiters              requests that wait in this process
+//	qlock.holders              locks that this process holds
+//	qlock.events               every event, by its kind
+//	qlock.breaker.open         1 from a breaker's opening until it closes, by node
+//	qlock.parked               parked jobs in Redis; see [Observer.ObserveParked]
+//	qlock.cache.gets           by cache and result
+//	qlock.cache.load.duration  by cache and outcome
+//
+// A lock's name is never an attribute of a metric, since names are unbounded.
+// [WithGroups] maps them to a few groups that are.
+//
+// Under [core.WithSampling] the metrics cover the sampled requests alone, except
+// that qlock.events also counts every expiry, loss, outage and forced unlock.
+//
+// # Spans
+//
+// "qlock.wait" and "qlock.hold" are children of the span in the caller's context,
+// and carry the lock's name. Each is recorded when it ends, so the work's own
+// spans are siblings of the hold. A job has one wait span, in the trace of its
+// last delivery, which reaches back over its time parked.
+package telemetry

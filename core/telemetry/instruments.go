@@ -1,0 +1,38 @@
+package telemetry
+
+import (
+	"errors"
+
+	"go.opentelemetry.io/otel/metric"
+)
+
+// buckets reach from one round trip to an hour in line. The SDK's own suit
+// milliseconds, not seconds.
+var buckets = []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 900, 3600}
+
+type instruments struct {
+	requests, events, cacheGets  metric.Int64Counter
+	waiters, holders             metric.Int64UpDownCounter
+	waitTime, holdTime, loadTime metric.Float64Histogram
+	breakerOpen                  metric.Int64Gauge
+	parked                       metric.Int64ObservableGauge
+}
+
+func (i *instruments) create(meter metric.Meter) error {
+	about, unit := metric.WithDescription, metric.WithUnit
+	seconds := func(name, description string) (metric.Float64Histogram, error) {
+		return meter.Float64Histogram(name, about(description), unit("s"), metric.WithExplicitBucketBoundaries(buckets...))
+	}
+	var errs [10]error
+	i.requests, errs[0] = meter.Int64Counter("qlock.requests", about("Requests for a lock that have ended."), unit("{request}"))
+	i.events, errs[1] = meter.Int64Counter("qlock.events", about("Events of every kind."), unit("{event}"))
+	i.cacheGets, errs[2] = meter.Int64Counter("qlock.cache.gets", about("Reads of a cache."), unit("{get}"))
+	i.waiters, errs[3] = meter.Int64UpDownCounter("qlock.waiters", about("Requests that wait in this process."), unit("{request}"))
+	i.holders, errs[4] = meter.Int64UpDownCounter("qlock.holders", about("Locks that this process holds."), unit("{lock}"))
+	i.waitTime, errs[5] = seconds("qlock.wait.duration", "Time in line, time parked included.")
+	i.holdTime, errs[6] = seconds("qlock.hold.duration", "Time from a grant to the end of the hold.")
+	i.loadTime, errs[7] = seconds("qlock.cache.load.duration", "Time that a cache's loader ran.")
+	i.breakerOpen, errs[8] = meter.Int64Gauge("qlock.breaker.open", about("1 from a circuit breaker's opening until it closes."))
+	i.parked, errs[9] = meter.Int64ObservableGauge("qlock.parked", about("Parked jobs in Redis, of all processes."), unit("{job}"))
+	return errors.Join(errs[:]...)
+}
