@@ -58,12 +58,20 @@ func (v *verdict) blame(format string, args ...any) {
 	v.violations = append(v.violations, fmt.Sprintf(format, args...))
 }
 
+// revokedEarly reports whether Redis dropped h before it can have lapsed.
+func (h hold) revokedEarly() bool {
+	return h.Revoked != 0 && (h.Revoked < h.Called.add(liveness) || h.Revoked < h.Last.add(notice))
+}
+
 func judge(lock string, holds []hold, losses []loss) (v verdict) {
 	var proven []hold
 	for _, h := range holds {
 		i := slices.IndexFunc(losses, func(l loss) bool { return l.covers(h) })
 		if h.Lingered != 0 && i < 0 {
 			v.blame("nothing left behind: a released request is still in %s: %v", lock, h)
+		}
+		if h.revokedEarly() && i < 0 {
+			v.blame("revocation: Redis dropped a live lease on %s: %v", lock, h)
 		}
 		if h.First == 0 {
 			v.unseen++
@@ -75,8 +83,6 @@ func judge(lock string, holds []hold, losses []loss) (v verdict) {
 			if h.Last, h.Queued = min(h.Last, losses[i].from), 0; h.Last < h.First {
 				continue
 			}
-		case h.Revoked != 0 && h.Revoked.sub(h.Last) < notice:
-			v.blame("revocation: Redis dropped a live lease on %s: %v", lock, h)
 		case h.Lapsed:
 			h.Last = h.Last.add(drift)
 		}

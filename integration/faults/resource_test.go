@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
 )
 
 // The resource is a counter that holders read, raise and write back, even after
@@ -26,17 +28,25 @@ end
 return tonumber(redis.call('HGET', KEYS[1], 'value') or 0)`)
 
 func (c *caller) writeFenced() {
+	var opts []core.Option
+	dawdle := c.IntN(40) == 0
+	if dawdle {
+		opts = append(opts, core.WithTTL(20*time.Millisecond))
+	}
 	c.use("fenced:0", 1, patience, func(t *tenancy) {
 		ctx, keys := context.Background(), []string{resource}
 		value, err := fenced.Run(ctx, c.steady, keys, t.Token).Int()
 		if err == nil && value >= 0 {
 			t.stay(c.upTo(10 * time.Millisecond))
+			if dawdle {
+				time.Sleep(150 * time.Millisecond)
+			}
 			err = fenced.Run(ctx, c.steady, keys, t.Token, value+1).Err()
 		}
 		if err != nil {
 			c.report(report{Violation: "the resource failed: " + err.Error()})
 		}
-	})
+	}, opts...)
 }
 
 func checkResource(t *testing.T, steady *redis.Client) {
