@@ -22,8 +22,8 @@ const runHelp = `Run a command while holding a lock, like flock across machines.
 The command gets the lock's name in $QLOCK_NAME and the fencing token in
 $QLOCK_TOKEN. Signals are passed on to it, and its exit code is passed back.
 
-Nothing in its process group outlives the lease. When that ends, or the command
-itself does, the group gets SIGTERM, and SIGKILL after --kill-after.`
+When the lease ends, or the command itself does, its process group gets SIGTERM,
+and SIGKILL after --kill-after.`
 
 // runner is one use of run.
 type runner struct {
