@@ -62,6 +62,10 @@ func TestTheDefaultBreakerOpensAndClosesWithinTenSeconds(t *testing.T) {
 	equal(t, "state", events.await(t, core.EventBreaker).Breaker, "open")
 	server.Thaw()
 	until(func(err error) bool { return err == nil })
+	testserver.Eventually(t, "the last change is to closed", func() bool {
+		changes := events.of(core.EventBreaker)
+		return changes[len(changes)-1].Breaker == "closed"
+	})
 
 	ok(t, lease.Release(t.Context()))
 	waiter.granted(t)

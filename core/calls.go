@@ -149,7 +149,16 @@ func (l listener) Resync() {
 }
 
 func (l listener) Breaker(node, state string) {
-	l.ownTrace().reportLater(Event{Kind: EventBreaker, Node: node, Breaker: state})
+	// Each change waits for the one before, so that the last one heard is true.
+	reported := make(chan struct{})
+	previous := l.lastBreakerChange.Swap(&reported)
+	l.tasks.run(func() {
+		defer close(reported)
+		if previous != nil {
+			<-*previous
+		}
+		l.ownTrace().report(Event{Kind: EventBreaker, Node: node, Breaker: state})
+	})
 }
 
 // contain keeps a panic in user code from the client's own work. It must be deferred.

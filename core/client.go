@@ -32,6 +32,8 @@ type Client struct {
 	life  context.Context // ends with Close
 	stop  context.CancelFunc
 	tasks tasks
+	// lastBreakerChange is closed once that change has been reported.
+	lastBreakerChange atomic.Pointer[chan struct{}]
 
 	mu      sync.Mutex
 	claims  map[string]*claim // those that are renewed, by key
