@@ -13,7 +13,7 @@ import (
 func BenchmarkContended(b *testing.B) {
 	onBothNetworks(b, func(b *testing.B, srv server) {
 		r := compare(b, srv, libraries, 3, func(s *session, lib library) figures {
-			return contended(s, s.clients(lib, srv, 4), 32, time.Millisecond, 2*time.Second)
+			return contended(s, s.clients(lib, srv, 4), 32, time.Millisecond, 4*time.Second)
 		})
 		b.ReportMetric(1/r.ratio("longest wait ms", slices.Min), "x-shorter-wait")
 		b.ReportMetric(r.median("qlock", "Jain"), "Jain")
@@ -28,7 +28,7 @@ func BenchmarkTurns(b *testing.B) {
 			b.Run(fmt.Sprintf("hold=%v/clients=%d", hold, clients), func(b *testing.B) {
 				srv := startServer(b)
 				compare(b, srv, libraries, 1, func(s *session, lib library) figures {
-					f := contended(s, s.clients(lib, srv, clients), clients, hold, 2*time.Second)
+					f := contended(s, s.clients(lib, srv, clients), clients, hold, time.Second)
 					return figures{"turns least": f["turns least"], "turns mean": f["turns mean"], "turns most": f["turns most"]}
 				})
 			})
@@ -51,7 +51,7 @@ func contended(s *session, locks []lockFunc, goroutines int, hold, length time.D
 	for g := range goroutines {
 		wg.Go(func() {
 			for asked := time.Now(); asked.Before(end); asked = time.Now() {
-				if !s.turn(locks[g%len(locks)], "one", length+3*time.Second, func() {
+				if !s.turn(locks[g%len(locks)], "one", length+time.Second, func() {
 					if !mu.TryLock() {
 						s.Error("two holders at once")
 						return
@@ -103,7 +103,7 @@ func BenchmarkDrain(b *testing.B) {
 }
 
 func drain(s *session, srv server, locks []lockFunc, waiters int) figures {
-	const deadline = 8 * time.Second
+	const deadline = 4 * time.Second
 	var wg sync.WaitGroup
 	var stalls atomic.Int64
 	var start time.Time

@@ -22,8 +22,8 @@ func BenchmarkUncontended(b *testing.B) {
 	for _, goroutines := range []int{64, 1} {
 		b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
 			onBothNetworks(b, func(b *testing.B, srv server) {
-				r := compare(b, srv, append(slices.Clone(libraries), floor), 5, func(s *session, lib library) figures {
-					return uncontended(s, srv, s.clients(lib, srv, 1)[0], goroutines, time.Second/2)
+				r := compare(b, srv, append(slices.Clone(libraries), floor), 11, func(s *session, lib library) figures {
+					return uncontended(s, srv, s.clients(lib, srv, 1)[0], goroutines, time.Second/4)
 				})
 				b.ReportMetric(r.ratio(pairsPerSecond, slices.Max), "x-best-peer")
 				b.ReportMetric(r.median("qlock", pairsPerSecond)/r.median("redsync", pairsPerSecond), "x-redsync")
