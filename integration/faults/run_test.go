@@ -50,6 +50,7 @@ type post struct {
 	number  int
 	network network
 	child   *testserver.Child
+	working chan struct{} // closed at the child's first report
 }
 
 func newRun(t *testing.T, random *rand.Rand, top topology) *run {
@@ -72,9 +73,13 @@ func (r *run) start(p *post) {
 	})
 	must(r.t, err)
 	child := testserver.StartChild(r.t, "worker", string(text))
-	p.child = child
+	working := make(chan struct{})
+	p.child, p.working = child, working
 	r.reading.Go(func() {
+		heard := sync.OnceFunc(func() { close(working) })
+		defer heard()
 		for line := range child.Lines {
+			heard()
 			var rep report
 			if json.Unmarshal([]byte(line), &rep) == nil { // SIGKILL can cut a line short
 				r.record(p.number, rep)
@@ -85,6 +90,7 @@ func (r *run) start(p *post) {
 
 func (r *run) stop(posts ...*post) {
 	for _, p := range posts {
+		testserver.Receive(r.t, p.working) // before that it cannot catch the signal
 		p.child.Signal(syscall.SIGTERM)
 	}
 	for _, p := range posts {
@@ -131,6 +137,11 @@ func (r *run) play(deadline time.Time) (firstFault instant) {
 	jobs := make(chan int, 1)
 	go func() { jobs <- feedJobs(feeding, r.t, r.steady) }()
 	time.Sleep(calm)
+	r.within("hand-off: jobs take turns", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return len(r.holds["job:0"]) >= burst
+	})
 
 	firstFault = now()
 	deck := slices.Concat(clientFaults, r.faults)

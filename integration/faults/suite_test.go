@@ -106,9 +106,19 @@ func (r *run) checkHistories(sum *totals) {
 // waiter would learn of its turn from a renewal, and without its wake a job
 // would be passed over after the grace.
 func (r *run) checkHandOffs(firstFault instant) {
-	for lock, limit := range map[string]time.Duration{"mutex:0": liveness / 10, "job:0": liveness * 2 / 5} {
+	// A busy machine slows every call, which the locks without a line measure.
+	visits := []time.Duration{0}
+	for lock, holds := range r.holds {
+		for _, h := range holds {
+			if family(lock) == "sparse" && h.Ended < firstFault {
+				visits = append(visits, h.Ended.sub(h.Called))
+			}
+		}
+	}
+	visit := median(visits)
+	for lock, limit := range map[string]time.Duration{"mutex:0": liveness/40 + 3*visit, "job:0": liveness*2/5 + 6*visit} {
 		gap, known := usualGap(r.holds[lock], firstFault)
-		if r.t.Logf("a turn on %s takes %v", lock, gap); !known || gap > limit {
+		if r.t.Logf("a turn on %s takes %v, and may take %v", lock, gap, limit); !known || gap > limit {
 			r.t.Errorf("hand-off: turns on %s are slower than one in %v", lock, limit)
 		}
 	}

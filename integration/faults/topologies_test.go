@@ -2,7 +2,6 @@ package faults
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -22,6 +21,11 @@ func single(t *testing.T) topology {
 				server.Kill()
 				time.Sleep(downtime)
 				server.Start(t)
+			}},
+			// With no downtime, every holder lives to renew a lease that Redis forgot.
+			{"FLUSHALL", func(r *run) {
+				r.awaitProgress()
+				r.losing(everyLock, func() { server.Do(t, "flushall") })
 			}},
 			{"restart without data", func(r *run) {
 				r.losing(everyLock, func() {
@@ -85,30 +89,34 @@ func cluster(t *testing.T) topology {
 				shard.Replica.Start(t)
 				c.Settle(t)
 			}},
-			{"slot migration", func(r *run) {
-				var moves []*testserver.Migration
-				moving := map[int]bool{}
-				for _, kind := range []string{"mutex:", "semaphore:", "readers:", "job:", "tenure:", "sparse:"} {
-					locks := slices.DeleteFunc(r.lockNames(), func(lock string) bool { return !strings.HasPrefix(lock, kind) })
-					if len(locks) == 0 {
-						continue
-					}
-					if s := slot(locks[r.IntN(len(locks))]); !moving[s] {
-						to := c.Shards[0]
-						if c.Owner(s) == to {
-							to = c.Shards[1]
-						}
-						moves, moving[s] = append(moves, c.BeginMigration(t, s, to)), true
-					}
-				}
-				for _, step := range []func(*testserver.Migration, testing.TB){(*testserver.Migration).MoveKeys, (*testserver.Migration).Finish} {
-					time.Sleep(downtime)
-					for _, move := range moves {
-						step(move, t)
-					}
-				}
-				c.Settle(t)
-			}},
+			{"slot migration", func(r *run) { migrate(r, c, slot) }},
 		},
 	}
+}
+
+// migrate moves the slots of one lock of each kind, and lingers at every step.
+func migrate(r *run, c *testserver.Cluster, slot func(lock string) int) {
+	slots := map[int]bool{slot("sparse:{0}"): true, slot("sparse:{1}"): true}
+	for _, kind := range []string{"mutex", "semaphore", "readers", "job", "tenure"} {
+		if locks := slices.DeleteFunc(r.lockNames(), func(lock string) bool { return family(lock) != kind }); len(locks) > 0 {
+			slots[slot(locks[r.IntN(len(locks))])] = true
+		}
+	}
+	var moves []*testserver.Migration
+	for s := range slots {
+		to := c.Shards[0]
+		if c.Owner(s) == to {
+			to = c.Shards[1]
+		}
+		moves = append(moves, c.BeginMigration(r.t, s, to))
+	}
+	time.Sleep(outage)
+	for _, move := range moves {
+		move.MoveKeys(r.t)
+	}
+	time.Sleep(downtime)
+	for _, move := range moves {
+		move.Finish(r.t)
+	}
+	c.Settle(r.t)
 }
