@@ -45,6 +45,9 @@ func (t *txn) find(id string) *request {
 	}
 	t.leave(r)
 	tally(&t.swept, r)
+	if t.op.Kind == store.Release && id == t.op.ID && r.State == store.Held {
+		t.result.State = store.Released // nobody was granted in its stead
+	}
 	return nil
 }
 

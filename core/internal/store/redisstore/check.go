@@ -102,7 +102,7 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 
 // tryCommands runs each command that the scripts use, on a key of its own.
 func (s *Store) tryCommands(ctx context.Context) error {
-	probe := redis.NewScript(checkLua)
+	probe := redis.NewScript(lua("check"))
 	return probe.Run(ctx, s.rdb, []string{s.keys.epoch("check-" + s.Client)}).Err()
 }
 

@@ -16,7 +16,18 @@ import (
 // must not do so beside a newer release that holds the lock.
 var errFormat = errors.New("qlock: the lock's key holds data in an unknown format, from a newer release or another program")
 
-// decodeResult reads the reply to one operation: a line with the request's
+// decodeReply reads the reply to op. The commonest, for a free lock that was
+// granted at once, is one letter, since the rest is known here.
+func decodeReply(op *store.Op, now store.Time, text string) (store.Result, error) {
+	if text != "g" {
+		return decodeResult(now, text)
+	}
+	return store.Result{Status: store.Status{
+		State: store.Held, Now: now, Since: now, Granted: now, Token: int64(now), TTL: op.TTL.Truncate(time.Microsecond),
+	}}, nil
+}
+
+// decodeResult reads a result: a line with the request's
 // status, then lines that each start with a letter for what they carry.
 func decodeResult(now store.Time, text string) (store.Result, error) {
 	if message, failed := strings.CutPrefix(text, "!"); failed {
@@ -61,9 +72,6 @@ type fields struct {
 
 func (f *fields) status() (s store.Status) {
 	switch s.State = store.State(f.letter()); s.State {
-	case 'g': // the only holder of an uncontended lock
-		s.State, s.Token, s.Granted, s.TTL = store.Held, f.int64(), f.time(), f.micros()
-		s.Since = s.Granted
 	case store.Held:
 		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
 		s.Token, s.Granted, s.TTL = f.int64(), f.time(), f.micros()

@@ -8,7 +8,7 @@ import (
 )
 
 var seedReplies = []string{
-	"g 1800000000123457 1800000000123457 0", "h 1 2 3 4 5 6", "w 1 2 3 4 1 0 7\n+", "z", "-\nN 1 2 3\nC 1 2 3 4 h=x",
+	"h 1 2 3 4 5 6", "w 1 2 3 4 1 0 7\n+", "z", "-\nN 1 2 3\nC 1 2 3 4 h=x",
 	"b 2\nE a h 001 1 2 3 4 5 6 7 8 9 10 l me secret h=x", "p\nK 1 ns/q/7 m me", "-\nL a+lock", "!OOM", "", "h -1",
 }
 

@@ -31,7 +31,7 @@ func newNode(s *Store, name string, primary *redis.Client) *node {
 	n := &node{Store: s, name: name}
 	n.primary.Store(primary)
 	n.ear = &ear{node: n}
-	n.calls = &lane{node: n, width: 3, patience: s.Timeout, failStalled: true}
+	n.calls = &lane{node: n, width: 2, patience: s.Timeout, failStalled: true}
 	// A late renewal is still worth having, but its retry must not wait for it.
 	n.renewals = &lane{node: n, width: 1, patience: max(s.Liveness/8, 50*time.Millisecond)}
 	n.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{

@@ -1,29 +1,26 @@
 package redisstore
 
 import (
-	"crypto/sha1" // Redis names scripts by their SHA-1
-	_ "embed"
+	"crypto/sha1"
+	"embed"
 	"fmt"
 )
 
-var (
-	//go:embed lua/prelude.lua
-	preludeLua string
-	//go:embed lua/lock.lua
-	lockLua string
-	//go:embed lua/queue.lua
-	queueLua string
-	//go:embed lua/ops.lua
-	opsLua string
-	//go:embed lua/index.lua
-	indexLua string
-	//go:embed lua/main.lua
-	mainLua string
-	//go:embed lua/check.lua
-	checkLua string
+//go:embed lua
+var luaFiles embed.FS
 
-	// The queue's parts go inside a function, which a call that meets no
-	// contention never runs.
-	script    = preludeLua + "local function load_queue()\n" + lockLua + queueLua + opsLua + indexLua + "end\n" + mainLua
+var (
+	// The rare operations are inside a function, so that other calls need not
+	// pay for defining them.
+	script = lua("prelude") + lua("lone") + lua("lock") + lua("queue") + lua("ops") +
+		"local function load_rare()\n" + lua("rare_ops") + lua("index") + "end\n" + lua("apply")
 	scriptSHA = fmt.Sprintf("%x", sha1.Sum([]byte(script)))
 )
+
+func lua(name string) string {
+	source, err := luaFiles.ReadFile("lua/" + name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return string(source)
+}

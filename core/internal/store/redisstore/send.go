@@ -133,9 +133,9 @@ func (s *shipment) attempt() (err error) {
 			}
 			continue
 		}
-		now := fields{rest: replies[0]}
+		now := fields{rest: replies[len(group)]}
 		for i, at := 0, now.time(); i < len(group); i++ {
-			s.deliver(group[i], at, replies[i+1], unconfirmed)
+			s.deliver(group[i], at, replies[i], unconfirmed)
 		}
 	}
 	for to, calls := range detours {
@@ -236,7 +236,7 @@ func (n *node) direct() redis.UniversalClient {
 }
 
 func (s *shipment) deliver(c *call, now store.Time, reply string, unconfirmed error) {
-	result, err := decodeResult(now, reply)
+	result, err := decodeReply(c.op, now, reply)
 	switch {
 	case err != nil:
 	case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):

@@ -2,8 +2,6 @@
 -- locks that have parked jobs. The index is a sorted set of '1 <name>', scored
 -- by when each is next due to be tended.
 
-local others = {}
-
 -- echo lets the client id test the way that its notices take.
 function others.echo(_, id) send(id, '1') end
 
@@ -36,9 +34,4 @@ end
 function others.delist(index, name, due)
   local score = call('ZSCORE', index, '1 ' .. name)
   if score and score + 0 == due + 0 then call('ZREM', index, '1 ' .. name) end
-end
-
-return function(op_key, verb, id, params, value)
-  if others[verb] then return others[verb](op_key, id, params) or '-' end
-  return apply_to_lock(op_key, verb, id, params, value)
 end

@@ -9,10 +9,10 @@
 --                          asleep (p), woken (k) or passed over (o)
 
 local BATCH, MEMORY, NO_LIMIT = 64, 10000000, 9999999999999
-local min, max, floor, sub = math.min, math.max, math.floor, string.sub
+local min, max, floor = math.min, math.max, math.floor
 
-local HEADER = '^#1' .. string.rep(' (%d+)', 13) .. ' (%S*)$'
-local RECORD = '^r(%S+) (.) (%d*)' .. string.rep(' (%d+)', 10) .. ' (.) (%S*) (%S*) (%S*)$'
+local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
+local RECORD = '^r(%S+) (.) (%d*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) (%S*) (%S*) ()'
 
 -- The lock that the current operation works on, and its key.
 local L, key
@@ -23,12 +23,13 @@ local pending, stale
 
 local function decode(member)
   local id, state, place, renewed, liveness, since, granted, token, ttl, weight, limit,
-    extensions, reentries, mark, client, secret, about = match(member, RECORD)
+    extensions, reentries, mark, client, secret, rest = match(member, RECORD)
   return {
     id = id, state = state, place = place, renewed = renewed + 0, liveness = liveness + 0,
     since = since + 0, granted = granted + 0, token = token + 0, ttl = ttl + 0,
     weight = weight + 0, limit = limit + 0, extensions = extensions + 0, reentries = reentries + 0,
-    mark = mark, client = client, secret = secret, about = about, member = member,
+    mark = mark, client = client, secret = secret, about = sub(member, rest), member = member,
+    deadline_member = false,
   }
 end
 
@@ -65,7 +66,7 @@ end
 local function lone_holder(value)
   local token, granted, renewed, id, terms = match(value, LONE_HOLDER)
   if not token then
-    return nil, tonumber(match(value, IDLE) or error('UNKNOWNFORMAT', 0))
+    return nil, tonumber(match(value, '^1 (%d+)$') or error('UNKNOWNFORMAT', 0))
   end
   local r = with_terms(id, terms)
   r.since, r.renewed = granted + 0, renewed + 0
@@ -105,6 +106,19 @@ local function remove(r) account(r, false) end
 
 -- touch has r saved after a change to any other field.
 local function touch(r) changed[r] = true end
+
+local function failed(reply) return type(reply) == 'table' and reply.err end
+
+-- insist writes to key, even at maxmemory. It does not delete the key to get
+-- there: while a cluster moves its slot away, a deleted key cannot come back.
+local function insist(command, key, ...)
+  local err = failed(pcall_redis(command, key, ...))
+  if not err then return end
+  if find_text(err, 'OOM', 1, true) then call('PEXPIRE', key, call('PTTL', key) + LINGER_MS) end
+  call(command, key, ...)
+end
+
+local function put(key, value, px) insist('SET', key, value, 'PX', px) end
 
 local function flush()
   local old, new = {}, {}
@@ -150,17 +164,6 @@ local function earliest(state, r)
   return first and (not r or earlier(first, r)) and first or r
 end
 
--- in_line returns the first n waiters, in any state, past the place after.
-local function in_line(after, n)
-  local list = {}
-  for _, state in ipairs({ 'w', 'k', 'p', 'o' }) do
-    for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
-  end
-  table.sort(list, earlier)
-  for i = #list, n + 1, -1 do list[i] = nil end
-  return list
-end
-
 -- before counts the requests in a state whose place comes before the given one.
 local function before(state, place)
   if L[state] == 0 then return 0 end
@@ -198,7 +201,7 @@ local PLACEHOLDER = '\3\1\1\126\1\48\6\0\198\50\125\76\126\252\101\250'
 -- the key must not be missing even for a moment, and only RESTORE can do that.
 local function expand()
   local twin = #KEYS == 1 and ARGV[8]
-  if not (twin and string.find(failed(pcall_redis('MGET', twin)) or '', 'non local key', 1, true)) then
+  if not (twin and find_text(failed(pcall_redis('MGET', twin)) or '', 'non local key', 1, true)) then
     call('DEL', key)
   elseif failed(pcall_redis('RESTORE', key, call('PTTL', key) + LINGER_MS, PLACEHOLDER, 'REPLACE')) then
     error('TRYAGAIN', 0)

@@ -9,13 +9,13 @@
 -- ARGV[3i+2..]  the verb, id and parameters of operation i: see ops.lua
 -- ARGV[8]       in a cluster, where a batch has one key: a twin of it, see slot.go
 --
--- Reply: the server's time, then one text per operation: see decode.go.
+-- Reply: one text per operation (see decode.go), then the server's time.
 --
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
 -- provided that its first write is of a kind that needs no memory.
 
 local call, pcall_redis = redis.call, redis.pcall
-local match, format, tonumber = string.match, string.format, tonumber
+local find_text, match, format, sub = string.find, string.match, string.format, string.sub
 
 -- As in store.go: microseconds, and milliseconds for key expiry.
 local OVERTIME, LINGER_MS = 50000, '3000'
@@ -24,9 +24,9 @@ local OVERTIME, LINGER_MS = 50000, '3000'
 local now_text = ARGV[3]
 if now_text == '' then
   local time = call('TIME')
-  now_text = time[1] .. string.sub('00000', #time[2]) .. time[2]
+  now_text = time[1] .. sub('00000', #time[2]) .. time[2]
 end
-local now = tonumber(now_text)
+local now = now_text + 0
 
 -- While thaw is set, nothing is granted.
 local thaw
@@ -35,21 +35,5 @@ if ARGV[4] ~= '' then
   if match(call('INFO', 'replication'), 'master_replid:(%x+)') ~= known then
     return redis.error_reply('NEWEPOCH the server was restarted or promoted')
   end
-  if left ~= '0' then thaw = now + tonumber(left) end
+  if left ~= '0' then thaw = now + left end
 end
-
--- An uncontended lock is a string: its last token, then its holder if any.
-local IDLE, LONE_HOLDER = '^1 (%d+)$', '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
-
-local function failed(reply) return type(reply) == 'table' and reply.err end
-
--- insist writes to key, even at maxmemory. It does not delete the key to get
--- there: while a cluster moves its slot away, a deleted key cannot come back.
-local function insist(command, key, ...)
-  local err = failed(pcall_redis(command, key, ...))
-  if not err then return end
-  if string.find(err, 'OOM', 1, true) then call('PEXPIRE', key, call('PTTL', key) + LINGER_MS) end
-  call(command, key, ...)
-end
-
-local function put(key, value, px) insist('SET', key, value, 'PX', px) end

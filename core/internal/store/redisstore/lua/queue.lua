@@ -30,6 +30,8 @@ local function find(id)
   if not r or deadline(r) > now then return r end
   leave(r)
   tally(op, r)
+  -- Until now nobody was granted in its stead, so its release is in time.
+  if id == op.id and r.state == 'h' then op.in_time = true end
 end
 
 -- sweep removes a batch of lapsed requests.
@@ -154,7 +156,8 @@ end
 -- nudge tells the first waiter when to check, if that is before its next
 -- renewal: no release will come from a holder that hangs or a job that stays away.
 local function nudge()
-  local r = op.stirred and earliest('w')
+  -- No deadline is past the horizon, which mostly spares reading the waiter.
+  local r = op.stirred and L.w > 0 and (check() - now) * 2 < L.horizon - now and earliest('w')
   if r and r.id ~= op.id and (check() - r.renewed) * 2 < r.liveness then tell(r) end
 end
 

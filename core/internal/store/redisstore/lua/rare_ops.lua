@@ -1,0 +1,109 @@
+-- The other operations on a lock, which follow the rules of ops.lua.
+
+-- in_line returns the first n waiters, in any state, past the place after.
+local function in_line(after, n)
+  local list = {}
+  for _, state in ipairs({ 'w', 'k', 'p', 'o' }) do
+    for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
+  end
+  table.sort(list, earlier)
+  for i = #list, n + 1, -1 do list[i] = nil end
+  return list
+end
+
+local function census()
+  say(format('C %d %d %d %d ', L.h, L.w, L.k + L.p + L.o, L.reserved) .. L.previous)
+end
+
+-- amend: ttl reentries lead client secret
+function ops.amend(params)
+  local ttl, reentries, lead, client, secret = match(params, '^(%d+) (%d+) (%d) (%S*) (%S*)$')
+  local r = find(op.id)
+  if r and r.state == 'h' then
+    if r.ttl ~= 0 and ttl + 0 > r.ttl then r.extensions = r.extensions + 1 end
+    r.ttl, r.reentries = max(r.ttl, ttl + 0), max(r.reentries, reentries + 0)
+    if lead == '1' then r.mark = 'l' end
+    if secret ~= '' then r.secret = secret end
+    touch(r)
+    op.stirred = true
+    if r.client ~= client then tell(r) end
+  end
+  settle()
+  return r
+end
+
+-- resume: client secret
+function ops.resume(params)
+  local client, secret = match(params, '^(%S+) (%S*)$')
+  local r = find(op.id)
+  if not r or r.state ~= 'h' or r.secret == '' or r.secret ~= secret then return renew(nil) end
+  r.client = client
+  return renew(r)
+end
+
+-- drop: job
+function ops.drop(job)
+  local r = parked_by_op(job)
+  if r then leave(r) end
+  settle()
+end
+
+-- tend: ahead
+function ops.tend(params)
+  settle(params + 0)
+  say(format('N %d %d 0', op.holders, op.waiters))
+  census()
+end
+
+local function expel(r)
+  if r.state ~= 'h' and r.state ~= 'w' then
+    wake(r, 'k') -- the job is not lost: it comes back and lines up anew
+    leave(r)
+    return
+  end
+  leave(r)
+  if r.mark == 'l' then L.previous = '' end -- it may not have heard yet, so its successor must take care
+  tell(remember(r.id, 'x'), r.client)
+end
+
+-- evict: line token
+function ops.evict(params)
+  -- A replay must not evict the successor, so the outcome is remembered.
+  local memo = find(op.id)
+  if not memo then
+    local line, bound = match(params, '^(%d) (%d+)$')
+    bound = bound == '0' and L.token or bound + 0
+    local victims, n = line == '1' and in_line('', BATCH) or {}, { holders = 0, waiters = 0 }
+    for _, r in ipairs(in_state('h', '', BATCH - #victims)) do victims[#victims + 1] = r end
+    for _, r in ipairs(victims) do
+      if r.token <= bound then
+        tally(n, r)
+        expel(r)
+      end
+    end
+    memo = remember(op.id, 'z')
+    memo.token, memo.extensions, memo.reentries = bound, n.holders, n.waiters
+  end
+  settle()
+  say(format('N %d %d %d', memo.extensions, memo.reentries, memo.token))
+end
+
+-- inspect: line count after
+function ops.inspect(params)
+  local line, count, after = match(params, '^(%d) (%d+) (%d*)$')
+  local found, lone = {}, L.lone
+  if lone then
+    L.h = 1
+    if op.id == lone.id or (op.id == '' and line == '0' and count ~= '0' and after < lone.place) then
+      found = { lone }
+    end
+  elseif op.id ~= '' then
+    local r = load(op.id)
+    if r and not remembered(r) then found = { r } end
+  else
+    found = line == '1' and in_line(after, count + 0) or in_state('h', after, count + 0)
+  end
+  for _, r in ipairs(found) do list(r) end
+  census()
+  return table.concat(op.lines, '\n')
+end
