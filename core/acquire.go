@@ -137,17 +137,9 @@ func (l *Lease) takeEach(ctx context.Context, t trace, names []string, o *option
 			return err
 		}
 	}
-	if o.timed && len(names) > 1 {
-		return l.startTTL(ctx, o.ttl)
-	}
-	return nil
-}
-
-// startTTL times the locks that were taken without a TTL.
-func (l *Lease) startTTL(ctx context.Context, ttl time.Duration) error {
 	for _, h := range l.holds() {
-		if _, status, _ := h.state(); h.own && status.TTL == 0 {
-			if err := h.raiseTTL(ctx, h.event(0).Held+ttl); err != nil {
+		if o.timed && h.own && len(names) > 1 {
+			if err := h.startTTL(ctx, o.ttl); err != nil {
 				return err
 			}
 		}

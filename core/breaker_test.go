@@ -3,6 +3,8 @@ package core_test
 import (
 	"context"
 	"errors"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -120,4 +122,30 @@ func TestFailOpenRunsUnlockedOnlyInAnOutage(t *testing.T) {
 	ok(t, c.Do(t.Context(), "k", work, core.FailOpen()))
 	equal(t, "unlocked runs", runs, 1)
 	is(t, events.await(t, core.EventUnlocked).Err, core.ErrUnavailable)
+}
+
+func TestManyImpatientCallersOpenTheBreakerNoLater(t *testing.T) {
+	f, c := newFaulty(t)
+	f.Blackhole()
+	start := time.Now()
+	var wg sync.WaitGroup
+	for range 50 {
+		wg.Go(func() {
+			for time.Since(start) < time.Minute {
+				if err := c.Do(timeout(t, 200*time.Millisecond), "k", nothing); strings.Contains(err.Error(), "breaker") {
+					return
+				}
+			}
+		})
+	}
+	wg.Wait()
+	if took := time.Since(start); took > 10*time.Second {
+		t.Errorf("the breaker took %v", took)
+	}
+}
+
+func TestWithWaitBoundsAWaitOnAHungRedis(t *testing.T) {
+	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: time.Hour}))
+	f.Blackhole()
+	is(t, c.Do(timeout(t, 4*time.Second), "k", nothing, core.WithWait(time.Millisecond)), core.ErrUnavailable)
 }

@@ -49,6 +49,7 @@ type claim struct {
 
 	granted, expires time.Time // expires is zero for an untimed holder
 	renewal
+	retryFrom time.Duration // the TTL before an extension that failed
 	reentries int
 	secret    string // set once it is, or may be, detached
 	detached  bool
@@ -91,8 +92,8 @@ func (cl *claim) acceptNotice(status store.Status) {
 		}
 	case cl.phase == waiting && status.State == store.Waiting:
 		cl.checkIn(status.Check.Sub(status.Now))
-	case cl.phase == waiting && status.State == store.Held && status.Now < cl.stamp:
-		cl.recheck = true // older than a reply that said "waiting"
+	case status.State == store.Waiting, cl.phase == waiting && status.State == store.Held && status.Now < cl.stamp:
+		cl.recheck = true // it contradicts what may be newer
 	default:
 		cl.accept(status, false)
 	}
@@ -293,6 +294,11 @@ func (cl *claim) state() (phase, store.Status, error) {
 	cl.mu.Lock()
 	defer cl.mu.Unlock()
 	return cl.phase, cl.status, cl.cause
+}
+
+func (cl *claim) token() int64 {
+	_, status, _ := cl.state()
+	return status.Token
 }
 
 // event starts an event about a claim that was granted.

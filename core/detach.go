@@ -77,7 +77,7 @@ func (c *Client) Resume(ctx context.Context, name, id string) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	_, _, metadata := decodeAbout(entry.About)
+	_, metadata := decodeAbout(entry.About)
 	cl := &claim{
 		trace: c.newTrace(ctx, &options{metadata: metadata}), name: name, id: request, secret: secret, detached: true,
 		weight: entry.Weight, limit: entry.Limit, reentries: entry.Reentries,

@@ -71,7 +71,7 @@ func (t *Term) begin(ctx context.Context, guard time.Duration) error {
 	}
 	if census.Previous != "" {
 		t.Previous, guard = &Leader{}, 0
-		t.Previous.Client, _, t.Previous.Metadata = decodeAbout(census.Previous)
+		t.Previous.Client, t.Previous.Metadata = decodeAbout(census.Previous)
 	}
 	select {
 	case <-time.After(guard):

@@ -194,3 +194,14 @@ func TestAHolderLearnsThatAFailoverUndidItsGrant(t *testing.T) {
 	ok(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
 	ends(t, lease, core.ErrLost)
 }
+
+func TestRepeatingAFailedExtendAddsOnce(t *testing.T) {
+	f, c := newFaulty(t, core.WithLivenessTimeout(4*time.Second))
+	lease := hold(t, c, "k", core.WithTTL(time.Minute))
+	f.HoldReplies()
+	is(t, lease.Extend(timeout(t, 200*time.Millisecond), time.Minute), context.DeadlineExceeded)
+	f.Resume()
+	outlast(t, f.direct, 2*time.Second) // a renewal has reported the extension
+	ok(t, lease.Extend(t.Context(), time.Minute))
+	equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Minute)
+}

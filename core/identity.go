@@ -47,15 +47,12 @@ func (id Identity) encode() string {
 	return about.Encode()
 }
 
-func (c *Client) encodeAbout(job string, metadata map[string]string) string {
-	if job == "" && len(metadata) == 0 {
+func (c *Client) encodeAbout(metadata map[string]string) string {
+	if len(metadata) == 0 {
 		return c.about
 	}
 	var about strings.Builder
 	about.WriteString(c.about)
-	if job != "" {
-		about.WriteString("&j=" + url.QueryEscape(job))
-	}
 	for key, value := range metadata {
 		about.WriteString("&m." + url.QueryEscape(key) + "=" + url.QueryEscape(value))
 	}
@@ -63,7 +60,7 @@ func (c *Client) encodeAbout(job string, metadata map[string]string) string {
 }
 
 // decodeAbout skips what it cannot read, for a newer release may add fields.
-func decodeAbout(about string) (id Identity, job Job, metadata map[string]string) {
+func decodeAbout(about string) (id Identity, metadata map[string]string) {
 	for pair := range strings.SplitSeq(about, "&") {
 		key, value, _ := strings.Cut(pair, "=")
 		key, value = unescape(key), unescape(value)
@@ -76,8 +73,6 @@ func decodeAbout(about string) (id Identity, job Job, metadata map[string]string
 			id.PID, _ = strconv.Atoi(value)
 		case "l":
 			id.Label = value
-		case "j":
-			job = decodeJob(value)
 		default:
 			if name, ok := strings.CutPrefix(key, "m."); ok {
 				if metadata == nil {
@@ -87,7 +82,7 @@ func decodeAbout(about string) (id Identity, job Job, metadata map[string]string
 			}
 		}
 	}
-	return id, job, metadata
+	return id, metadata
 }
 
 func unescape(text string) string {

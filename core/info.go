@@ -81,7 +81,8 @@ type Request struct {
 
 func newRequest(e *store.Entry, now store.Time) Request {
 	r := Request{State: states[e.State], Weight: e.Weight, Limit: e.Limit, Since: e.Since.Wall(), Priority: e.Priority()}
-	r.Client, r.Job, r.Metadata = decodeAbout(e.About)
+	r.Client, r.Metadata = decodeAbout(e.About)
+	r.Job = decodeJob(e.Job)
 	if e.State == store.Held || e.State == store.Waiting {
 		r.ID = e.ID
 		// A live client renews before half of the timeout has passed.

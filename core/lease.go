@@ -6,8 +6,6 @@ import (
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/queuedlock/qlock/core/internal/store"
 )
 
 // Lease is a hold on a lock, or on several after [Client.AcquireAll]. Its
@@ -170,51 +168,4 @@ func (l *Lease) end(cause error) {
 			h.drop(l)
 		}
 	}
-}
-
-func (cl *claim) token() int64 {
-	_, status, _ := cl.state()
-	return status.Token
-}
-
-func (cl *claim) extend(ctx context.Context, d time.Duration) error {
-	cl.mu.Lock()
-	before := max(cl.wantTTL, cl.status.TTL)
-	valid := before > 0 && d <= maxDuration-before
-	if valid {
-		cl.wantTTL = before + d // so that concurrent extensions add up
-	}
-	cl.mu.Unlock()
-	if before == 0 {
-		return invalid("the lease on %q has no TTL to extend", cl.name)
-	}
-	if !valid {
-		return invalid("Extend(%v): a TTL is at most ten years", d)
-	}
-	if err := cl.raiseTTL(ctx, before+d); err != nil {
-		cl.mu.Lock()
-		defer cl.mu.Unlock()
-		if cl.wantTTL == before+d {
-			cl.wantTTL = before
-		}
-		return err
-	}
-	cl.report(cl.event(EventExtended))
-	return nil
-}
-
-// raiseTTL sends the total since the grant, which a replay cannot add twice.
-func (cl *claim) raiseTTL(ctx context.Context, total time.Duration) error {
-	return cl.amend(ctx, &store.Op{Terms: store.Terms{TTL: total}})
-}
-
-// amend changes a holder's record, and returns its cause if it has ended.
-func (cl *claim) amend(ctx context.Context, op *store.Op) error {
-	op.Kind, op.Name, op.ID, op.Client = store.Amend, cl.name, cl.id, cl.client.identity.ID
-	result, err := cl.client.call(ctx, op)
-	if err == nil {
-		cl.hear(result.Status)
-	}
-	_, _, cause := cl.state()
-	return cmp.Or(cause, err)
 }

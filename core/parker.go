@@ -169,11 +169,13 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		case started, ctx.Err() != nil:
 			return err
 		case s.policy == PolicySkip && errors.Is(err, ErrBusy) && !errors.Is(err, ErrQueueFull):
-			s.policy = PolicyWait // behind an earlier attempt, which may never finish the work
+			s.policy = PolicyWait // nobody else is sure to do the work
 		case !passing(err):
 			return err
 		case !d.Pinned:
 			return s.putBack(p.client.newID(), err)
+		case ctx.Done() == nil && p.client.closed():
+			return err // nothing else would ever end the wait
 		default:
 			select {
 			case <-time.After(pinnedRetry):

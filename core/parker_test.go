@@ -228,3 +228,11 @@ func TestAHungRedisDoesNotUseUpAJobsDeadline(t *testing.T) {
 		t.Fatalf("got %v, want a put-back for an outage", err)
 	}
 }
+
+func TestAQuarantineSkipsNoJob(t *testing.T) {
+	t.Parallel()
+	c := connect(t, testserver.StartRedis(t).Client(t), core.WithQuarantine())
+	_, err := newSystem(t, c, nil).deliver("1", core.PolicySkip)
+	_, putBack := errors.AsType[*core.PutBack](err)
+	equal(t, "put back", putBack, true)
+}

@@ -107,10 +107,6 @@ func (cl *claim) renew() {
 // come free before then without a release.
 func (cl *claim) planCheck() {
 	status := &cl.status
-	cl.checkAt = time.Time{}
-	if cl.timer != nil {
-		cl.timer.Stop()
-	}
 	wait := status.Check.Sub(status.Now)
 	if !status.First {
 		// The first waiter checks on time. The others only stand in, should it be dead.
@@ -127,6 +123,8 @@ func (cl *claim) planCheck() {
 	cl.checkIn(wait)
 }
 
+// checkIn only ever brings the check forward, for a reply can be older than a
+// notice that overtook it.
 func (cl *claim) checkIn(wait time.Duration) {
 	wait = max(wait, 0) + time.Millisecond
 	at := time.Now().Add(wait)

@@ -130,8 +130,10 @@ func (s *seat) skips(err error) bool {
 		return false
 	case s.policy == PolicyCoalesce:
 		return busy.full
+	case busy.Holder == nil: // reserved for a parked job, or only in quarantine
+		return s.policy == PolicySkip && busy.Ahead > 0
 	default:
-		return s.policy == PolicySkip && (busy.Holder == nil || busy.Holder.Job != s.job)
+		return s.policy == PolicySkip && busy.Holder.Job != s.job
 	}
 }
 

@@ -11,8 +11,12 @@ import (
 	"github.com/queuedlock/qlock/core/internal/store"
 )
 
-// cancelPatience is how long a cancelled waiter stays to learn who holds the lock.
-const cancelPatience = 50 * time.Millisecond
+const (
+	// cancelPatience is how long a cancelled waiter stays to learn who holds the lock.
+	cancelPatience = 50 * time.Millisecond
+	// minSilence keeps a short WithWait from taking a slow reply for an outage.
+	minSilence = time.Second
+)
 
 // waiter is one call's way to one lock. It runs on the caller's goroutine, and
 // uses a new claim whenever it has to join the line again.
@@ -64,9 +68,18 @@ func (w *waiter) attempt(ctx context.Context) (*claim, error) {
 	if err != nil {
 		return nil, err
 	}
+	var silence <-chan time.Time
+	if w.seat == nil && !w.inLine && w.options.wait > 0 {
+		silence = time.After(max(w.left(), minSilence))
+	}
 	for {
 		select {
 		case <-cl.changed:
+			silence = nil
+		case <-silence:
+			cl.end(context.Canceled)
+			cl.withdraw()
+			return nil, fmt.Errorf("%w: no answer within the wait for %q", ErrUnavailable, w.name)
 		case <-ctx.Done():
 			return nil, w.giveUp(cl, contextError(ctx))
 		case <-w.timeout:
@@ -109,7 +122,7 @@ func (w *waiter) join(ctx context.Context) (*claim, error) {
 	if w.seat != nil {
 		op.Job, w.timeout = w.seat.key, nil
 	}
-	op.About = c.encodeAbout(op.Job, o.metadata)
+	op.About = c.encodeAbout(o.metadata)
 	if o.queueBounded {
 		op.Room = min(o.maxQueue, maxLimit) + 1
 	}

@@ -55,8 +55,22 @@ const wakePatience = 5 * time.Second
 func (c *Client) wake(name string, wake store.Wake) {
 	if c.closed() || !c.wakeHere(name, wake) {
 		namespace := url.QueryEscape(decodeJob(wake.Job).Namespace)
-		c.background(&store.Op{Kind: store.Relay, Name: name, Namespace: namespace, Wake: &wake}, nil)
+		c.relay(&store.Op{Kind: store.Relay, Name: name, Namespace: namespace, Wake: &wake}, 50*time.Millisecond)
 	}
+}
+
+// relay tries again while nobody hears, for the listener may be reconnecting.
+func (c *Client) relay(op *store.Op, pause time.Duration) {
+	c.background(op, func(result store.Result, err error) {
+		if err != nil || result.State == store.Released || pause > wakePatience {
+			return
+		}
+		time.AfterFunc(pause, func() {
+			if !c.closed() {
+				c.relay(op, 2*pause)
+			}
+		})
+	})
 }
 
 func (c *Client) wakeHere(name string, wake store.Wake) bool {

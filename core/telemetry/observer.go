@@ -127,8 +127,7 @@ func waitOutcome(e *core.Event) (name string, failed bool) {
 	}
 }
 
-// observeBreaker leaves out "half-open". That state is still an outage, and its
-// event can be overtaken by the one that follows within a round trip.
+// observeBreaker leaves out "half-open", which is still an outage.
 func (o *Observer) observeBreaker(ctx context.Context, e *core.Event) {
 	switch node := metric.WithAttributes(nodeKey.String(e.Node)); e.Breaker {
 	case "open":

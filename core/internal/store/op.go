@@ -37,7 +37,7 @@ const (
 	// After; or the one request ID. It changes nothing.
 	Inspect
 	// Relay passes Wake to the client that parked the job or, failing that, to
-	// the listeners of Namespace.
+	// the listeners of Namespace. Its state is Released if anyone heard.
 	Relay
 	// Enlist adds Lock to the index of namespace Name for at least Keep, due
 	// within Every.
@@ -71,13 +71,14 @@ type Op struct {
 type Terms struct {
 	Client   string // where its notices go
 	About    string // opaque, returned by Inspect
-	Job      string
+	Job      string // no two requests of one job hold together
 	Liveness time.Duration
 	TTL      time.Duration // zero: untimed
 	Weight   int
 	Limit    int // zero: none
 	Priority int
 	// Room is one more than the number of waiters allowed, or zero for any.
+	// A job is not refused when its own earlier delivery is the first waiter.
 	Room int
 	// Shuffle, when not zero, is a random number with which the request may
 	// swap places with a waiter of its priority that also had one.
@@ -171,7 +172,7 @@ type Entry struct {
 	// Place sorts the holders, and the line. For a waiter it is three digits of
 	// MaxPriority minus its priority, then twelve of arrival order.
 	Place                   string
-	Client, About           string
+	Client, Job, About      string
 	Since, Granted, Renewed Time
 	Liveness, TTL           time.Duration
 	Token                   int64

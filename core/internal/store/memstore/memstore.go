@@ -68,7 +68,11 @@ func (b *Backend) apply(op *store.Op) (store.Result, []func()) {
 
 	switch op.Kind {
 	case store.Relay:
-		return t.result, b.relay(op)
+		deliveries := b.relay(op)
+		if len(deliveries) > 0 {
+			t.result.State = store.Released
+		}
+		return t.result, deliveries
 	case store.Enlist, store.Claim, store.Delist:
 		t.result.Locks = b.applyIndex(op, t.now)
 		return t.result, nil

@@ -63,7 +63,7 @@ func (t *txn) acquire() {
 		return
 	}
 	r := &request{Entry: store.Entry{
-		ID: op.ID, State: store.Waiting, Client: op.Client, About: op.About, Since: t.now, Renewed: t.now,
+		ID: op.ID, State: store.Waiting, Client: op.Client, Job: op.Job, About: op.About, Since: t.now, Renewed: t.now,
 		Liveness: op.Liveness, TTL: op.TTL, Weight: op.Weight, Limit: op.Limit,
 	}}
 	place := t.find(placeID(op.Job))
@@ -86,7 +86,7 @@ func (t *txn) acquire() {
 		case op.Try:
 			t.turnAway(r, store.Busy)
 			return
-		case op.Room != 0 && t.count(line...) >= op.Room:
+		case op.Room != 0 && t.count(line...) >= op.Room && !twins(t.first(store.Waiting), r):
 			t.turnAway(r, store.Full)
 			return
 		case op.Shuffle != 0:
@@ -95,6 +95,9 @@ func (t *txn) acquire() {
 	}
 	t.result.Status = t.status(r)
 }
+
+// twins reports whether a and b are two deliveries of one job.
+func twins(a, b *request) bool { return a != b && a.Job != "" && a.Job == b.Job }
 
 // turnAway removes the waiter r and says what stood in its way.
 func (t *txn) turnAway(r *request, state store.State) {

@@ -2,6 +2,7 @@ package memstore
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/queuedlock/qlock/core/internal/store"
 )
@@ -19,6 +20,8 @@ type txn struct {
 	swept   store.Removed
 	// stirred is set when the first waiter may have a new time to check at.
 	stirred bool
+	// reserving is set once this operation has reserved the lock.
+	reserving bool
 }
 
 // notice tells a client of a request, as it stands when the operation is over.
@@ -78,6 +81,10 @@ func (t *txn) settle(ahead int) {
 	if absent == nil && !t.result.More {
 		t.reserved = 0
 	}
+	// Coming and parking free nothing, and a job that parks must not wake itself.
+	if !t.reserving && (t.op.Kind == store.Acquire || t.op.Kind == store.Park) {
+		absent = nil
+	}
 	t.wakeNext(absent, scouts, ahead)
 
 	// A wake is lost if its sender dies, so those passed over are called again.
@@ -100,6 +107,9 @@ func (t *txn) advance() (absent *request, scouts int) {
 		if head == nil || t.weight+int64(head.Weight) > min(t.limit(), head.limit()) {
 			return nil, 0
 		}
+		if head.Job != "" && slices.ContainsFunc(t.states[store.Held], func(r *request) bool { return twins(r, head) }) {
+			return nil, 0
+		}
 		if head.State == store.Waiting {
 			t.grant(head)
 			continue
@@ -110,7 +120,7 @@ func (t *txn) advance() (absent *request, scouts int) {
 			continue
 		}
 		if t.reserved == 0 || over {
-			t.reserved, t.stirred = t.now.Add(head.TTL), true
+			t.reserved, t.stirred, t.reserving = t.now.Add(head.TTL), true, true
 			t.wake(head, store.Woken)
 		}
 		if over {

@@ -115,7 +115,7 @@ func (f *fields) entry() store.Entry {
 		Extensions: f.int(), Reentries: f.int(), Leads: f.letter() == 'l', Client: f.text(),
 	}
 	e.Detached = f.text() != "" && e.State == store.Held
-	e.About = f.text()
+	e.Job, e.About = f.text(), f.text()
 	return e
 }
 

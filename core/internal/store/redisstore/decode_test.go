@@ -9,7 +9,7 @@ import (
 
 var seedReplies = []string{
 	"h 1 2 3 4 5 6", "w 1 2 3 4 1 0 7\n+", "z", "-\nN 1 2 3\nC 1 2 3 4 h=x",
-	"b 2\nE a h 001 1 2 3 4 5 6 7 8 9 10 l me secret h=x", "p\nK 1 ns/q/7 m me", "-\nL a+lock", "!OOM", "", "h -1",
+	"b 2\nE a h 001 1 2 3 4 5 6 7 8 9 10 l me secret ns/q/7 h=x", "p\nK 1 ns/q/7 m me", "-\nL a+lock", "!OOM", "", "h -1",
 }
 
 // checkDecoded fails unless a result that was accepted is safe to act on.

@@ -19,9 +19,9 @@ func encode(op *store.Op) (verb, id, params string) {
 	switch op.Kind {
 	case store.Acquire:
 		verb = "acquire"
-		w = w.micros(op.Liveness).micros(op.TTL).int(op.Weight).int(op.Limit).text(op.Client).text(op.About)
+		w = w.micros(op.Liveness).micros(op.TTL).int(op.Weight).int(op.Limit).text(op.Client).text(op.Job).text(op.About)
 		w[len(w)-1] = '\n' // ends the terms that are stored as they are
-		w = w.int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle)).text(op.Job)
+		w = w.int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle))
 	case store.Renew:
 		return "renew", id, ""
 	case store.Release:

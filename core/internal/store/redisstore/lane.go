@@ -28,6 +28,7 @@ type lane struct {
 	mu      sync.Mutex
 	queue   []*call
 	workers int
+	moved   time.Time // when a worker last finished a batch
 	idle    []chan struct{}
 	// summoned says that a worker is already on its way to the queue.
 	summoned bool
@@ -82,6 +83,8 @@ func (l *lane) take(summoned bool, wake chan struct{}) []*call {
 	defer l.mu.Unlock()
 	if summoned {
 		l.summoned = false
+	} else {
+		l.moved = time.Now()
 	}
 	// Calls that nobody waits for take no room, so an outage leaves no backlog.
 	n := 0
@@ -128,6 +131,10 @@ func (l *lane) rest(wake chan struct{}, linger *time.Timer) bool {
 func (l *lane) replace(batch []*call) {
 	l.mu.Lock()
 	l.workers--
+	if l.failStalled && time.Since(l.moved) > l.patience/2 {
+		// Nothing has moved since this batch left, so those behind it fail with it.
+		batch, l.queue = append(batch, l.queue...), nil
+	}
 	l.summon()
 	l.mu.Unlock()
 

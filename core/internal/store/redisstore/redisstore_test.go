@@ -100,7 +100,7 @@ func TestFormat1IsWrittenAndRead(t *testing.T) {
 		}
 	}
 	rig.Do(mutex("k", "a"))
-	text("1 " + now + " " + now + " " + now + " a 10000000 0 1 1 me ")
+	text("1 " + now + " " + now + " " + now + " a 10000000 0 1 1 me  ")
 
 	waiter := mutex("k", "b")
 	waiter.About, waiter.Job = "h=host", "ns/q/7"
@@ -112,8 +112,8 @@ func TestFormat1IsWrittenAndRead(t *testing.T) {
 		"d1800000060123457@ns/q/7",
 		"h0000000000001" + now + " a",
 		"p100000000000002 @ns/q/7",
-		"r@ns/q/7 p 100000000000002 " + now + " 60000000 " + now + " 0 0 1000000 1 1 0 0 - me b h=host",
-		"ra h 0000000000001" + now + " " + now + " 10000000 " + now + " " + now + " " + now + " 0 1 1 0 0 - me  ",
+		"r@ns/q/7 p 100000000000002 " + now + " 60000000 " + now + " 0 0 1000000 1 1 0 0 - me b ns/q/7 h=host",
+		"ra h 0000000000001" + now + " " + now + " 10000000 " + now + " " + now + " " + now + " 0 1 1 0 0 - me   ",
 	}
 	if got := rdb.ZRange(ctx, "p1:l:k", 0, -1).Val(); !slices.Equal(got, want) {
 		t.Fatalf("the key holds\n%q, want\n%q", got, want)

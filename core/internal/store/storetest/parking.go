@@ -30,8 +30,19 @@ var parkingTests = map[string]func(s script){
 		s.line("@j")
 	},
 	"a second delivery waits behind the first": func(s script) {
-		s.acquire("first", held, job("j"))
-		s.acquire("second", waiting, job("j"))
+		s.acquire("first", held, job("j"), limit(3))
+		s.acquire("other", held, job("k"), limit(3))
+		s.acquire("second", waiting, job("j"), limit(3))
+		s.release("other")
+		s.holders("first")
+		s.release("first")
+		s.holders("second")
+	},
+	"a job is not turned away for its own earlier delivery": func(s script) {
+		s.acquire("a", held)
+		s.acquire("first", waiting, job("j"), room(1))
+		s.acquire("second", waiting, job("j"), room(1))
+		s.acquire("other", store.Full, job("k"), room(1))
 	},
 	"absent heads share one grace and keep their rank": func(s script) {
 		s.acquire("a", held)
@@ -73,6 +84,10 @@ var parkingTests = map[string]func(s script){
 			s.expect(store.Parked, store.Op{Kind: store.Park, ID: id, Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
 		}
 		s.woke(s.release("a"), "j1 j2")
+		// One that is early and parks again must not spin.
+		s.acquire("back", waiting, job("j2"), limit(2))
+		s.woke(s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: "j2"}}), "")
+		s.woke(s.acquire("late", held, job("j1"), limit(2)), "j2")
 	},
 	"a drop needs the marker, and moves the line on": func(s script) {
 		s.acquire("a", held)
@@ -92,8 +107,9 @@ var parkingTests = map[string]func(s script){
 		s.told("b:x a:x")
 	},
 	"a wake whose client is gone goes to the namespace": func(s script) {
-		s.Store.Listen("ns")
 		wake := store.Wake{Job: "j", Marker: "m", Client: "gone", Since: s.Now()}
+		s.expect(absent, store.Op{Kind: store.Relay, Namespace: "ns", Wake: &wake})
+		s.Store.Listen("ns")
 		testserver.Eventually(s.t, "the wake arrives", func() bool {
 			s.Do(store.Op{Kind: store.Relay, Name: name, Namespace: "ns", Wake: &wake})
 			return len(s.relayed) > 0

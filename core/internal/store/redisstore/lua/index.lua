@@ -8,7 +8,7 @@ function others.echo(_, id) send(id, '1') end
 -- relay: namespace message. The id is the client that parked the job.
 function others.relay(_, id, params)
   local namespace, message = match(params, '^(%S+) (.*)$')
-  if not send(id, message) then publish('PUBLISH', '@' .. namespace, message) end
+  if send(id, message) or publish('PUBLISH', '@' .. namespace, message) then return 'z' end
 end
 
 -- enlist: every keep

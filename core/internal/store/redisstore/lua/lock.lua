@@ -4,6 +4,7 @@
 --
 --   #1 <sums>              the header, which sorts first
 --   d<deadline><id>        when each request lapses, which sorts second
+--   j<job>                 each job that holds a share of the lock
 --   r<id> <fields>         each request
 --   <state><place> <id>    holders (h), waiters (w), and parked jobs that are
 --                          asleep (p), woken (k) or passed over (o)
@@ -12,7 +13,7 @@ local BATCH, MEMORY, NO_LIMIT = 64, 10000000, 9999999999999
 local min, max, floor = math.min, math.max, math.floor
 
 local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
-local RECORD = '^r(%S+) (.) (%d*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) (%S*) (%S*) ()'
+local RECORD = '^r(%S+) (.) (%d*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) (%S*) (%S*) (%S*) ()'
 
 -- The lock that the current operation works on, and its key.
 local L, key
@@ -23,35 +24,37 @@ local pending, stale
 
 local function decode(member)
   local id, state, place, renewed, liveness, since, granted, token, ttl, weight, limit,
-    extensions, reentries, mark, client, secret, rest = match(member, RECORD)
+    extensions, reentries, mark, client, secret, job, rest = match(member, RECORD)
   return {
     id = id, state = state, place = place, renewed = renewed + 0, liveness = liveness + 0,
     since = since + 0, granted = granted + 0, token = token + 0, ttl = ttl + 0,
     weight = weight + 0, limit = limit + 0, extensions = extensions + 0, reentries = reentries + 0,
-    mark = mark, client = client, secret = secret, about = sub(member, rest), member = member,
-    deadline_member = false,
+    mark = mark, client = client, secret = secret, job = job, about = sub(member, rest),
+    member = member, deadline_member = false,
   }
 end
 
 local function encode(r)
   return format('r%s %s %s %d %d %d %d %d %d %d %d %d %d %s %s %s ', r.id, r.state, r.place,
     r.renewed, r.liveness, r.since, r.granted, r.token, r.ttl, r.weight, r.limit,
-    r.extensions, r.reentries, r.mark, r.client, r.secret) .. r.about
+    r.extensions, r.reentries, r.mark, r.client, r.secret) .. r.job .. ' ' .. r.about
 end
 
 local function new_request(id, state, liveness)
   return {
     id = id, state = state, place = '', renewed = now, liveness = liveness, since = 0, granted = 0,
     token = 0, ttl = 0, weight = 0, limit = 0, extensions = 0, reentries = 0,
-    mark = '-', client = '', secret = '', about = '',
+    mark = '-', client = '', secret = '', job = '', about = '',
   }
 end
 
 -- with_terms makes a waiter, and returns the parameters that follow its terms.
 local function with_terms(id, text)
-  local liveness, ttl, weight, limit, client, about, rest = match(text, '^(%d+) (%d+) (%d+) (%d+) (%S+) (%S*)(.*)')
+  local liveness, ttl, weight, limit, client, job, about, rest =
+    match(text, '^(%d+) (%d+) (%d+) (%d+) (%S+) (%S*) (%S*)(.*)')
   local r = new_request(id, 'w', liveness + 0)
-  r.since, r.ttl, r.weight, r.limit, r.client, r.about = now, ttl + 0, weight + 0, limit + 0, client, about
+  r.since, r.ttl, r.weight, r.limit = now, ttl + 0, weight + 0, limit + 0
+  r.client, r.job, r.about = client, job, about
   return r, rest
 end
 
@@ -94,6 +97,7 @@ local function account(r, present)
   if pending[member] == nil then pending[member] = present else pending[member] = nil end
   stale[r.state], L[r.state] = true, L[r.state] + step
   if r.state == 'h' then
+    if r.job ~= '' and r.weight ~= r.limit then pending['j' .. r.job] = present end
     L.weight = L.weight + step * r.weight
     -- A limit of 0 is looked up when it is next needed.
     L.limit = L.h == 0 and NO_LIMIT or present and min(L.limit, limit_of(r)) or 0
@@ -169,6 +173,12 @@ local function before(state, place)
   if L[state] == 0 then return 0 end
   if stale[state] then flush() end
   return call('ZLEXCOUNT', key, '[' .. state, '(' .. state .. place)
+end
+
+-- running reports whether a delivery of a job holds a share of the lock.
+local function running(job)
+  if stale.h then flush() end
+  return call('ZSCORE', key, 'j' .. job)
 end
 
 -- limit is the smallest limit among the holders, whose places start with it.

@@ -56,12 +56,12 @@ local function shuffle(r, random)
   settle()
 end
 
--- acquire: liveness ttl weight limit client about, a newline, class try room shuffle job
+-- acquire: liveness ttl weight limit client job about, a newline, class try room shuffle
 function ops.acquire(params)
   local replayed = find(op.id)
   if replayed then return renew(replayed) end
   local r, rest = with_terms(op.id, params)
-  local class, try, room, random, job = match(rest, '^\n(%d+) (%d) (%d+) (%d+) (%S*)$')
+  local job, class, try, room, random = r.job, match(rest, '^\n(%d+) (%d) (%d+) (%d+)$')
   if parked_by_op(job) then -- a copy that arrived after its own park
     settle()
     return 'p'
@@ -79,7 +79,10 @@ function ops.acquire(params)
 
   if r.state == 'w' and not place then
     if try == '1' then return turn_away(r, 'b') end
-    if room ~= '0' and L.w + L.k + L.p + L.o >= room + 0 then return turn_away(r, 'f') end
+    if room ~= '0' and L.w + L.k + L.p + L.o >= room + 0 then
+      local first = job ~= '' and earliest('w')
+      if not first or first == r or first.job ~= job then return turn_away(r, 'f') end
+    end
     if random ~= '0' then shuffle(r, random + 0) end
   end
   return r

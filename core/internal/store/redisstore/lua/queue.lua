@@ -79,6 +79,7 @@ local function advance()
     local head = earliest('w', earliest('k', earliest('p')))
     -- Nobody passes the head: light requests would starve a heavy one.
     if L.weight + head.weight > min(limit(), limit_of(head)) then return end
+    if L.h > 0 and head.job ~= '' and running(head.job) then return end
     local over = L.reserved ~= 0 and L.reserved <= now
     if head.state == 'w' then
       grant(head)
@@ -86,7 +87,7 @@ local function advance()
       wake(head, 'o')
     else
       if L.reserved == 0 or over then
-        L.reserved, op.stirred = now + head.ttl, true
+        L.reserved, op.stirred, op.reserving = now + head.ttl, true, true
         wake(head, 'k')
       end
       -- When nobody is held up, the next jobs get a grace of their own.
@@ -121,6 +122,8 @@ local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
   local absent, scouts = advance()
   if not absent and not op.more then L.reserved = 0 end
+  -- Coming and parking free nothing, and a job that parks must not wake itself.
+  if not op.reserving and (op.verb == 'acquire' or op.verb == 'park') then absent = nil end
   wake_next(absent, scouts or 0, ahead or 0)
 
   -- A wake is lost if its sender dies, so those passed over are called again.
