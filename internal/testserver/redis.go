@@ -1,7 +1,6 @@
 package testserver
 
 import (
-	"cmp"
 	"net"
 	"os"
 	"os/exec"
@@ -32,10 +31,8 @@ type Redis struct {
 // $QLOCK_REDIS_SERVER, or else redis-server.
 func StartRedis(tb testing.TB, args ...string) *Redis {
 	tb.Helper()
-	binary, err := exec.LookPath(cmp.Or(os.Getenv("QLOCK_REDIS_SERVER"), "redis-server"))
-	if err != nil {
-		tb.Fatalf("%v: install redis-server, or run make test", err)
-	}
+	binary := redisBinary(tb)
+	var err error
 	r := &Redis{binary: binary, dir: tb.TempDir(), args: args}
 	for range portAttempts {
 		r.Addr = FreeAddr(tb)

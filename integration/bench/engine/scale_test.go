@@ -134,11 +134,14 @@ func manyLeases(s *session, srv server, n int, hold time.Duration) figures {
 	// The leases' keys outlast their client, whose memory would blur the listing's.
 	s.must(locks.Close())
 	lister := s.qlock(srv.addr)
-	heap = heapBytes()
 	for _, err := range lister.Locks(s.Context(), "account:") {
 		s.must(err)
-		if f["listed"]++; int(f["listed"])%(n/10) == 0 {
-			f["listing KiB"] = max(f["listing KiB"], (heapBytes()-heap)/1024)
+		// From a fifth of the way, when the closed client's memory is free, to the end.
+		switch f["listed"]++; int(f["listed"]) {
+		case n / 5:
+			heap = heapBytes()
+		case n:
+			f["listing growth KiB"] = (heapBytes() - heap) / 1024
 		}
 	}
 	return f
