@@ -2,7 +2,6 @@ package faults
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -18,10 +17,13 @@ import (
 const (
 	// finished maps each task that has run to the retries that it had spent.
 	finished = "finished"
+	// failed maps each task that failed in a live worker to its error.
+	failed = "failed"
 	// leases is where asynq keeps until when each running task is its worker's.
 	leases = "asynq:{default}:lease"
 	// Each of jobLocks gets a burst of tasks whenever few are left.
 	jobLocks, burst = 2, 12
+	jobWorkers      = 2
 	backstop        = 4 * time.Second
 )
 
@@ -29,8 +31,12 @@ func (w *worker) serveJobs() (*asynq.Server, error) {
 	lockOf := func(_ context.Context, task *asynq.Task) (string, error) { return string(task.Payload()), nil }
 	mw := asynqlock.New(w.locks, w.steady, lockOf, asynqlock.WithParking(core.WithBackstop(backstop), core.WithGrace(liveness/2)))
 	server := asynq.NewServerFromRedisClient(w.steady, mw.Configure(asynq.Config{
-		Concurrency: 2, LogLevel: asynq.FatalLevel, DelayedTaskCheckInterval: 250 * time.Millisecond,
+		Concurrency: jobWorkers, LogLevel: asynq.FatalLevel, DelayedTaskCheckInterval: 250 * time.Millisecond,
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
+		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+			id, _ := asynq.GetTaskID(ctx)
+			w.steady.HSet(context.Background(), failed, id, err.Error())
+		}),
 	}))
 	locked := mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 		t := ctx.Value(deliveryKey{}).(*tenancy)
@@ -73,7 +79,6 @@ func feedJobs(ctx context.Context, t *testing.T, steady *redis.Client) (n int) {
 // awaitJobs checks that all n tasks run, and that waiting costs them no retry.
 func (r *run) awaitJobs(n int) {
 	t, ctx, steady := r.t, r.t.Context(), r.steady
-	var orphans []string
 	inspector := asynq.NewInspectorFromRedisClient(steady)
 	left, since := 0, time.Now()
 	testserver.Eventually(t, "job completion: every task runs", func() bool {
@@ -88,17 +93,23 @@ func (r *run) awaitJobs(n int) {
 		since = time.Now()
 		if info, err := inspector.GetQueueInfo("default"); err == nil && info.Active >= left {
 			for _, id := range steady.ZRange(ctx, leases, 0, -1).Val() {
-				orphans = append(orphans, id)
 				must(t, steady.ZAddXX(ctx, leases, redis.Z{Member: id, Score: 1}).Err())
 			}
 			r.restart(r.workers[len(r.workers)-1])
 		}
 		return false
 	})
-	for id, retried := range steady.HGetAll(ctx, finished).Val() {
-		if retried != "0" && !slices.Contains(orphans, id) {
-			t.Errorf("job retries: task %s spent %s", id, retried)
-		}
+	for id, err := range steady.HGetAll(ctx, failed).Val() {
+		t.Errorf("job retries: task %s failed: %s", id, err)
 	}
-	t.Logf("%d tasks ran, %d of them recovered from killed workers", n, len(orphans))
+	// asynq charges a retry when it recovers the task of a killed worker.
+	spent, kills := 0, r.tally["SIGKILL"]
+	for _, retried := range steady.HVals(ctx, finished).Val() {
+		retries, _ := strconv.Atoi(retried)
+		spent += retries
+	}
+	if spent > jobWorkers*kills {
+		t.Errorf("job retries: %d were spent, but only %d workers were killed", spent, kills)
+	}
+	t.Logf("%d tasks ran, and spent %d retries for %d killed workers", n, spent, kills)
 }

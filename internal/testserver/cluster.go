@@ -119,6 +119,10 @@ func (c *Cluster) Settle(tb testing.TB) {
 		id := shard.Primary.nodeID(tb)
 		for _, node := range c.Nodes() {
 			Eventually(tb, "the cluster agrees", func() bool {
+				// After a slot has moved, a deposed primary can stay on as an empty one.
+				if shard.Replica != nil && shard.Replica.Info(tb, "role") == "master" {
+					shard.Replica.try("cluster", "replicate", id)
+				}
 				view := node.Do(tb, "cluster", "nodes")
 				return strings.Contains(view, id) && (shard.Replica == nil || strings.Contains(view, "slave "+id)) &&
 					infoField(node.Do(tb, "cluster", "info"), "cluster_state") == "ok"
