@@ -1,9 +1,13 @@
 .PHONY: test lint vet bench soak servers
 
-# The tests start servers of their own, so few packages run at a time.
+# With one build mode, the three share their compiled packages.
+test lint vet: export GOFLAGS := $(shell go env GOFLAGS) -race
+
+# The tests start servers of their own, so few packages run at a time. Most
+# of them wait more than they work.
 test: servers
-	go test -race -p 2 ./...
-	cd integration && go test -race -p 1 ./...
+	go test -p 2 -parallel 4 ./...
+	cd integration && go test -p 1 ./...
 
 lint:
 	scripts/lint . integration

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,7 +17,7 @@ func ExampleNew() {
 
 	locks, err := core.New(rdb, core.WithLabel("billing"))
 	if err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 	defer locks.Close()
 
