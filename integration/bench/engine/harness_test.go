@@ -104,7 +104,9 @@ func (r results) sorted(library, figure string) (values []float64) {
 	return values
 }
 
-func (r results) median(library, figure string) float64 { return quantile(r.sorted(library, figure), 0.5) }
+func (r results) median(library, figure string) float64 {
+	return quantile(r.sorted(library, figure), 0.5)
+}
 
 // ratio is qlock's median over the best of its peers', as picked by best.
 func (r results) ratio(figure string, best func([]float64) float64) float64 {
