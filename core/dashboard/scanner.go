@@ -124,11 +124,14 @@ func (s *scanner) scan(ctx context.Context) {
 }
 
 func (s *scanner) pass(ctx context.Context) (failure error) {
-	select {
-	case <-s.hurry: // this pass serves whoever asked
-	default:
-	}
-	s.update(ctx, (*search).begin)
+	s.update(ctx, func(search *search) {
+		// Under the mutex, so that this pass serves exactly those who asked.
+		select {
+		case <-s.hurry:
+		default:
+		}
+		search.begin()
+	})
 	for lock, err := range report.Scan(ctx, s.locks, "") {
 		if failure = err; err != nil {
 			break
