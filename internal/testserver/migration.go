@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"slices"
 	"strconv"
 	"testing"
 )
@@ -46,6 +47,7 @@ func (m *Migration) MoveKeys(tb testing.TB) {
 // Finish moves the keys that are left, and gives the slot to its new shard.
 func (m *Migration) Finish(tb testing.TB) {
 	tb.Helper()
+	Eventually(tb, "the new owner has the latest epoch", func() bool { return m.outranks(tb) })
 	m.MoveKeys(tb)
 	m.set(tb, m.to, "node", m.to)
 	for _, shard := range m.cluster.Shards {
@@ -54,4 +56,34 @@ func (m *Migration) Finish(tb testing.TB) {
 		}
 	}
 	m.cluster.moved[m.slot] = m.to
+
+	// A replica that missed the move would take the slot back when promoted.
+	for _, node := range m.cluster.Nodes() {
+		Eventually(tb, "every node knows the slot's new owner", func() bool { return m.knownTo(node) })
+	}
+}
+
+// outranks raises the epoch of the new owner, and reports whether it is the
+// latest. Otherwise the old owner's claim to the slot can win.
+func (m *Migration) outranks(tb testing.TB) bool {
+	tb.Helper()
+	epoch := func(s *Shard) int {
+		n, _ := strconv.Atoi(infoField(s.Primary.Do(tb, "cluster", "info"), "cluster_my_epoch"))
+		return n
+	}
+	m.to.Primary.Do(tb, "cluster", "bumpepoch")
+	return !slices.ContainsFunc(m.cluster.Shards, func(s *Shard) bool { return s != m.to && epoch(s) >= epoch(m.to) })
+}
+
+// knownTo reports whether node has the slot at its new shard, or is down.
+func (m *Migration) knownTo(node *Redis) bool {
+	ranges, err := node.try("cluster", "slots").Slice()
+	for _, item := range ranges {
+		// First slot, last slot, and then the primary's host, port and id.
+		r := item.([]any)
+		if slot := int64(m.slot); r[0].(int64) <= slot && slot <= r[1].(int64) {
+			return strconv.FormatInt(r[2].([]any)[1].(int64), 10) == portOf(m.to.Primary.Addr)
+		}
+	}
+	return err != nil
 }
