@@ -31,7 +31,7 @@ func (c *Client) do(ctx context.Context, name string, fn func(context.Context) e
 	}
 	lease := newLease(ctx, true)
 	if err := lease.take(ctx, t, []string{name}, o, seat); err != nil {
-		if !o.failOpen || !errors.Is(err, ErrUnavailable) || errors.Is(err, ErrBusy) || ctx.Err() != nil {
+		if !o.failOpen || !isOutage(err) || ctx.Err() != nil {
 			return err
 		}
 		t.report(Event{Kind: EventUnlocked, Name: name, RequestID: lease.lastRequest, Err: err})

@@ -2,12 +2,14 @@ package core
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 // submit sends op, and sees to the work that any result may leave for its caller.
@@ -19,7 +21,19 @@ func (c *Client) submit(ctx context.Context, op *store.Op, done func(store.Resul
 		if result.More {
 			c.background(&store.Op{Kind: store.Tend, Name: op.Name}, nil)
 		}
+		// A listing's caller gets the error. Other callers may be gone, or be jobs.
+		if errors.Is(err, ErrRefused) && op.Kind != store.Inspect && !errors.Is(err, ErrUnavailable) {
+			c.logRefusal(op.Name, err)
+		}
 		done(result, err)
+	})
+}
+
+func (c *Client) logRefusal(name string, err error) {
+	c.refusals.Do(func() {
+		c.tasks.run(func() {
+			logging.Misconfigured(c.config.logger, "Redis refuses lock operations", zap.String("lock", name), zap.Error(err))
+		})
 	})
 }
 

@@ -5,12 +5,14 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/core/internal/store"
 	"github.com/queuedlock/qlock/core/internal/store/memstore"
@@ -19,6 +21,9 @@ import (
 
 // closePatience is how long Close waits for withdrawals and wakes under way.
 const closePatience = time.Second
+
+// complaintGap is the least time between two log lines about a lasting fault.
+const complaintGap = time.Minute
 
 // Client takes, watches and manages locks. It is safe for concurrent use, and
 // one per process is enough.
@@ -29,9 +34,10 @@ type Client struct {
 	about    string // the identity, encoded
 	lastID   atomic.Uint64
 
-	life  context.Context // ends with Close
-	stop  context.CancelFunc
-	tasks tasks
+	life     context.Context // ends with Close
+	stop     context.CancelFunc
+	tasks    tasks
+	refusals rate.Sometimes // spaces their log lines
 	// lastBreakerChange is closed once that change has been reported.
 	lastBreakerChange atomic.Pointer[chan struct{}]
 
@@ -77,7 +83,7 @@ func newClient(opts []ClientOption) (*Client, error) {
 		return nil, err
 	}
 	c := &Client{config: cfg, identity: newIdentity(cfg.label), claims: map[string]*claim{}, parkers: map[string]*Parker{}}
-	c.about = c.identity.encode()
+	c.about, c.refusals.Interval = c.identity.encode(), complaintGap
 	c.life, c.stop = context.WithCancel(context.Background())
 	return c, nil
 }
@@ -125,6 +131,11 @@ func (c *Client) closed() bool { return c.life.Err() != nil }
 func (c *Client) newID() string {
 	var buf [40]byte
 	return string(strconv.AppendUint(append(append(buf[:0], c.identity.ID...), '.'), c.lastID.Add(1), 36))
+}
+
+// isRequestID reports whether text has only the characters that newID uses.
+func isRequestID(text string) bool {
+	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789.") == ""
 }
 
 func (c *Client) snapshot() []*claim {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 // A ClientOption configures a [Client].
@@ -14,6 +16,7 @@ type config struct {
 	prefix, label string
 	liveness      time.Duration
 	logger        *zap.Logger
+	logs          bool // the logger is the user's, and so takes events
 	observers     []Observer
 	sampling      float64
 	breaker       Breaker
@@ -22,7 +25,8 @@ type config struct {
 }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,
-// outages and forced unlocks as warnings. By default nothing is logged.
+// outages and forced unlocks as warnings. Without a logger, misconfigurations
+// go to [log/slog.Default], and nothing else is logged.
 func WithLogger(logger *zap.Logger) ClientOption { return func(c *config) { c.logger = logger } }
 
 // WithLivenessTimeout sets how long the client's requests outlive their last
@@ -113,8 +117,9 @@ func newConfig(opts []ClientOption) (config, error) {
 		return c, invalid("WithReplicas(%d): the number cannot be negative", c.replicas)
 	}
 	b.Timeout, b.Failures, b.Cooldown = cmp.Or(b.Timeout, 3*time.Second), cmp.Or(b.Failures, 3), cmp.Or(b.Cooldown, 2*time.Second)
-	if c.logger == nil {
-		c.logger = zap.NewNop()
+	c.logs = c.logger != nil
+	if !c.logs {
+		c.logger = logging.Fallback()
 	}
 	return c, nil
 }

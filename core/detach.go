@@ -60,7 +60,7 @@ func (c *Client) Resume(ctx context.Context, name, id string) (*Lease, error) {
 		return nil, err
 	}
 	request, secret, ok := strings.Cut(id, "-")
-	if !ok || request == "" || secret == "" || strings.Trim(request, "abcdefghijklmnopqrstuvwxyz0123456789.") != "" {
+	if !ok || secret == "" || !isRequestID(request) {
 		return nil, invalid("the id is not one that Detach returned")
 	}
 	sent := time.Now()

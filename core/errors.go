@@ -26,6 +26,12 @@ var (
 	// ErrUnavailable means that Redis failed or did not answer, or that the
 	// circuit breaker is open.
 	ErrUnavailable = store.ErrUnavailable
+	// ErrRefused means that Redis is there but would not serve the request: the
+	// credentials are wrong, an ACL forbids a command, the script failed, or the
+	// lock's key is unreadable. Others may hold the lock, so [FailOpen] does not
+	// apply. A refusal that passes by itself, as that of a full server does,
+	// matches ErrUnavailable too.
+	ErrRefused = store.ErrRefused
 	// ErrDeadlock means that the context already holds the lock. See [WithReentry].
 	ErrDeadlock = errors.New("qlock: lock is already held by this context")
 	// ErrClosed means that the client was closed.
@@ -46,8 +52,9 @@ type BusyError struct {
 	// Ahead is how many requests waited ahead of this one.
 	Ahead int
 
-	full  bool
-	cause error
+	full    bool
+	yielded bool // the job left its work to one that waits
+	cause   error
 }
 
 // Error implements error.
@@ -81,6 +88,12 @@ func (e *BusyError) Unwrap() error { return e.cause }
 
 func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// isOutage reports whether err shows that Redis serves nobody, so that no lock
+// can be had or kept.
+func isOutage(err error) bool {
+	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrBusy)
 }
 
 // contextError matches both the error of ctx and its cause.

@@ -47,13 +47,16 @@ const (
 	EventUnlocked
 	// EventBreaker: the circuit breaker of Node changed its state.
 	EventBreaker
+	// EventWakeFailed: this client could not wake a parked job, as Err says. It
+	// goes on trying, and the job returns at its back-stop at the latest.
+	EventWakeFailed
 )
 
 var eventNames = [...]string{
 	EventQueued: "queued", EventAcquired: "acquired", EventReentered: "reentered", EventExtended: "extended",
 	EventReleased: "released", EventExpired: "expired", EventLost: "lost", EventDetached: "detached",
 	EventGaveUp: "gave_up", EventParked: "parked", EventWoken: "woken", EventSkipped: "skipped",
-	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker",
+	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker", EventWakeFailed: "wake_failed",
 }
 
 // String returns the kind's name in lower case, such as "gave_up".
@@ -84,7 +87,8 @@ type Event struct {
 	Held time.Duration
 	// Queued is set on the event that ends a wait which EventQueued began.
 	Queued bool
-	// Err is why a request gave up or ran unlocked, or why a lease ended.
+	// Err is why a request gave up or ran unlocked, why a lease ended, or why a
+	// wake failed.
 	Err error
 	// Node and Breaker are a Redis primary and the new state of its breaker:
 	// "open", "half-open" or "closed".
@@ -97,10 +101,10 @@ type Event struct {
 // alarming events are warnings, and are never sampled out.
 func (e *Event) alarming() bool {
 	switch e.Kind {
-	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker:
+	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed:
 		return true
 	default:
-		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrLost)
+		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrRefused) || errors.Is(e.Err, ErrLost)
 	}
 }
 
@@ -146,7 +150,8 @@ func (t trace) audience(e *Event) (zapcore.Level, bool) {
 	} else if !t.sampled {
 		return level, false
 	}
-	return level, len(t.client.config.observers) > 0 || t.client.config.logger.Core().Enabled(level)
+	cfg := &t.client.config
+	return level, len(cfg.observers) > 0 || cfg.logs && cfg.logger.Core().Enabled(level)
 }
 
 // report delivers e now. No lock may be held.

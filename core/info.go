@@ -20,6 +20,10 @@ type LockInfo struct {
 	// Reserved is how much longer the lock is kept for a parked job that was
 	// woken and has not come back yet.
 	Reserved time.Duration
+	// LastToken is the fencing token of the latest grant, and Time is the moment,
+	// by the clock of Redis. In a [Selection] they pick the requests counted here.
+	LastToken int64
+	Time      time.Time
 }
 
 // Queued reports whether anyone waits for the lock, parked jobs included.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"slices"
 
@@ -30,7 +31,7 @@ func newLockInfo(name string, result *store.Result) LockInfo {
 	n := result.Census
 	info := LockInfo{
 		Name: name, Holders: n.Holders, Waiting: n.Waiting, Parked: n.Parked,
-		Reserved: max(n.Reserved.Sub(result.Now), 0),
+		Reserved: max(n.Reserved.Sub(result.Now), 0), LastToken: n.Token, Time: result.Now.Wall(),
 	}
 	live := slices.IndexFunc(result.Entries, func(e store.Entry) bool { return e.Deadline() > result.Now })
 	info.Locked = live >= 0 || n.Holders > len(result.Entries)
@@ -53,25 +54,48 @@ func (c *Client) Line(ctx context.Context, name string) iter.Seq2[Request, error
 
 func (c *Client) requests(ctx context.Context, name string, line bool) iter.Seq2[Request, error] {
 	return func(yield func(Request, error) bool) {
-		for after, position := "", 0; ; {
-			result, err := c.page(ctx, &store.Op{Name: name, Line: line, After: after, Count: pageSize})
+		position := 0
+		for e, err := range c.entries(ctx, name, line) {
 			if err != nil {
 				yield(Request{}, err)
 				return
 			}
+			r := newRequest(e.Entry, e.now)
+			if line {
+				position++
+				r.Position = position
+			}
+			if !yield(r, nil) {
+				return
+			}
+		}
+	}
+}
+
+// listed is a request as the store had it at the time now.
+type listed struct {
+	*store.Entry
+	now store.Time
+}
+
+// entries yields the line of a lock, or its holders, and ends after an error.
+func (c *Client) entries(ctx context.Context, name string, line bool) iter.Seq2[listed, error] {
+	return func(yield func(listed, error) bool) {
+		for after := ""; ; {
+			result, err := c.page(ctx, &store.Op{Name: name, Line: line, After: after, Count: pageSize})
+			if err != nil {
+				yield(listed{}, err)
+				return
+			}
 			for i := range result.Entries {
-				r := newRequest(&result.Entries[i], result.Now)
-				if after = result.Entries[i].Place; line {
-					position++
-					r.Position = position
-				}
-				if !yield(r, nil) {
+				if !yield(listed{&result.Entries[i], result.Now}, nil) {
 					return
 				}
 			}
 			if len(result.Entries) < pageSize {
 				return
 			}
+			after = result.Entries[pageSize-1].Place
 		}
 	}
 }
@@ -107,13 +131,41 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 				if err == nil && info.Holders == 0 && !info.Queued() {
 					continue
 				}
-				fatal := err != nil && (errors.Is(err, ErrUnavailable) || ctx.Err() != nil || c.closed())
-				if !yield(info, err) || fatal {
+				if !yield(info, err) || err != nil && !aboutOneLock(err) {
 					return
 				}
 			}
 		}
 	}
+}
+
+// aboutOneLock reports whether other locks may work in spite of err.
+func aboutOneLock(err error) bool { return errors.Is(err, ErrRefused) }
+
+// eachLock calls visit for every lock in use whose name starts with prefix. It
+// goes on past errors about single locks, and returns them together.
+func (c *Client) eachLock(ctx context.Context, prefix string, visit func(LockInfo) error) error {
+	const most = 20 // an ACL can make every lock fail
+	var errs []error
+	failed := 0
+	for lock, err := range c.Locks(ctx, prefix) {
+		if err == nil {
+			err = visit(lock)
+		}
+		if err == nil {
+			continue
+		}
+		if lock.Name == "" || !aboutOneLock(err) {
+			return errors.Join(append(errs, err)...)
+		}
+		if failed++; failed <= most {
+			errs = append(errs, fmt.Errorf("lock %q: %w", lock.Name, err))
+		}
+	}
+	if failed > most {
+		errs = append(errs, fmt.Errorf("and %d more locks", failed-most))
+	}
+	return errors.Join(errs...)
 }
 
 func (c *Client) names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
@@ -124,7 +176,8 @@ func (c *Client) names(ctx context.Context, prefix string) iter.Seq2[[]string, e
 }
 
 // Clients returns the clients that hold or wait for locks whose names start
-// with prefix, by host and process. It reads every request of those locks.
+// with prefix, by host and process. It reads every request of those locks. If
+// some cannot be read, the error names them, and the result covers the rest.
 func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, error) {
 	var clients []ClientInfo
 	index := map[string]int{}
@@ -144,28 +197,26 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 			info.Waiting++
 		}
 	}
-	for lock, err := range c.Locks(ctx, prefix) {
-		if err != nil {
-			return nil, err
-		}
+	err := c.eachLock(ctx, prefix, func(lock LockInfo) error {
 		if lock.Holders == 1 && lock.Waiting == 0 {
 			count(*lock.Holder)
-			continue
+			return nil
 		}
 		for _, line := range []bool{false, true} {
 			for r, err := range c.requests(ctx, lock.Name, line) {
 				if err != nil {
-					return nil, err
+					return err
 				}
 				count(r)
 			}
 		}
-	}
+		return nil
+	})
 	slices.SortFunc(clients, func(a, b ClientInfo) int {
 		x, y := a.Client, b.Client
 		return cmp.Or(cmp.Compare(x.Host, y.Host), cmp.Compare(x.PID, y.PID), cmp.Compare(x.ID, y.ID))
 	})
-	return clients, nil
+	return clients, err
 }
 
 // Check looks at every Redis primary for what endangers locks or slows them

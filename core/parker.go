@@ -9,6 +9,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/queuedlock/qlock/core/internal/store"
 )
 
 // Job identifies a job of some job system. It names the job's place in line
@@ -40,8 +44,8 @@ const (
 	// PolicySkip skips the job, unless an earlier attempt of the same job is
 	// what holds the lock.
 	PolicySkip
-	// PolicyCoalesce takes a place in line if nobody else waits, and otherwise
-	// skips the job, leaving the work to the one that waits.
+	// PolicyCoalesce skips the job if one of its own type waits ahead of it and
+	// can still run, leaving the work to that one. Otherwise it takes a place in line.
 	PolicyCoalesce
 )
 
@@ -49,7 +53,10 @@ const (
 type Delivery struct {
 	// Queue and ID identify the job within the parker's namespace.
 	Queue, ID string
-	Policy    Policy
+	// Type is the kind of work. [PolicyCoalesce] leaves a job's work only to
+	// another of the same type.
+	Type   string
+	Policy Policy
 	// Pinned says that the job cannot be put back. It waits in its worker,
 	// through outages too.
 	Pinned bool
@@ -61,6 +68,9 @@ type PutBack struct { //nolint:errname // it is an instruction more than a failu
 	// Marker must be stored with the job, for the [Waker] to compare. It is
 	// short, and has only digits, lower-case letters and dots.
 	Marker string
+	// Lock is the name of the job's lock. Stored with the job, it lets a later
+	// delivery that wants another lock call [Parker.Forget].
+	Lock string
 	// Delay is when to deliver the job again if nothing wakes it.
 	Delay time.Duration
 	// Cause is nil if the job is parked. Otherwise it says why the job could
@@ -107,7 +117,7 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 		return nil, invalid("the waker is nil")
 	}
 	p := &Parker{client: c, namespace: namespace, settings: settings, slots: settings.slots}
-	p.waking = waking{parker: p, waker: waker}
+	p.waking = waking{parker: p, waker: waker, complaints: rate.Sometimes{Interval: complaintGap}}
 
 	c.mu.Lock()
 	if c.parkers[namespace] == nil {
@@ -132,8 +142,8 @@ func (p *Parker) SetWaitSlots(n int) {
 // Do is [Client.Do] for a job. It differs in these ways:
 //
 //   - If fn does not start because the job was parked or evicted, Redis is
-//     unavailable, the line is full or the client is closed, the error is a
-//     [*PutBack].
+//     unavailable or refuses it, the line is full or the client is closed, the
+//     error is a [*PutBack].
 //   - If the job is skipped by its policy, Do returns nil.
 //   - If fn returns nil, so does Do, even if the lease ended first. Running the
 //     job again would only repeat its work.
@@ -151,7 +161,7 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		return invalid("unknown policy %d", d.Policy)
 	}
 	job := Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}
-	s := &seat{parker: p, job: job, key: job.encode(), policy: d.Policy, pinned: d.Pinned}
+	s := &seat{parker: p, job: job, key: job.encode(), lock: name, jobType: d.Type, policy: d.Policy, pinned: d.Pinned}
 	for {
 		// Whether fn started decides, not the error: fn may take other locks.
 		var started, succeeded bool
@@ -186,13 +196,25 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 	}
 }
 
+// Forget gives up the place of a job that was parked, but came back wanting
+// another lock or none, so that the jobs behind it need not wait for it. It does
+// nothing unless the place still has the job's Marker, and does not block.
+func (p *Parker) Forget(job ParkedJob) {
+	// The marker comes from the job's record, which others can write to.
+	if checkName(job.Lock) != nil || !isRequestID(job.Marker) {
+		return
+	}
+	job.Namespace = p.namespace
+	p.client.background(&store.Op{Kind: store.Drop, Name: job.Lock, ID: job.Marker, Terms: store.Terms{Job: job.encode()}}, nil)
+}
+
 // restrict returns o as the policy changes it.
 func (p Policy) restrict(o options) options {
 	switch p {
 	case PolicySkip:
 		WithWait(0)(&o)
 	case PolicyCoalesce:
-		WithMaxWaiters(1)(&o)
+		o.queueBounded = false // it must join the line to see whom it can give way to
 	case PolicyWait:
 	}
 	return o
@@ -200,7 +222,7 @@ func (p Policy) restrict(o options) options {
 
 // passing reports whether err is no fault of the job's, and may not happen again.
 func passing(err error) bool {
-	for _, target := range []error{ErrUnavailable, ErrQueueFull, ErrClosed, ErrLost, ErrExpired} {
+	for _, target := range []error{ErrUnavailable, ErrRefused, ErrQueueFull, ErrClosed, ErrLost, ErrExpired} {
 		if errors.Is(err, target) {
 			return true
 		}

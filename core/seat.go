@@ -31,6 +31,8 @@ type seat struct {
 	parker  *Parker
 	job     Job
 	key     string
+	lock    string
+	jobType string
 	policy  Policy
 	pinned  bool
 	options options
@@ -115,11 +117,11 @@ func (s *seat) park(ctx context.Context, w *waiter, cl *claim) error {
 	}
 	cl.end(context.Canceled)
 	p.enlist(cl.name, keep)
-	return &PutBack{Marker: cl.id, Delay: delay}
+	return &PutBack{Marker: cl.id, Lock: s.lock, Delay: delay}
 }
 
 func (s *seat) putBack(marker string, cause error) *PutBack {
-	return &PutBack{Marker: marker, Delay: spread(retryDelay, 2), Cause: cause}
+	return &PutBack{Marker: marker, Lock: s.lock, Delay: spread(retryDelay, 2), Cause: cause}
 }
 
 // skips reports whether the job ends unrun after its wait failed with err.
@@ -129,7 +131,7 @@ func (s *seat) skips(err error) bool {
 	case !ok || busy.cause != nil:
 		return false
 	case s.policy == PolicyCoalesce:
-		return busy.full
+		return busy.yielded
 	case busy.Holder == nil: // reserved for a parked job, or only in quarantine
 		return s.policy == PolicySkip && busy.Ahead > 0
 	default:

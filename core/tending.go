@@ -42,11 +42,27 @@ func (p *Parker) tendBatch() bool {
 	}
 	// Nothing waits for these, so that one primary's outage stalls no other's locks.
 	for _, name := range claimed.Locks {
-		c.submit(c.life, &store.Op{Kind: store.Tend, Name: name}, func(result store.Result, err error) {
-			if err == nil && result.Census.Parked == 0 {
-				c.background(&store.Op{Kind: store.Delist, Name: p.namespace, Lock: name, Due: claimed.Now.Add(p.tendEvery())}, nil)
-			}
-		})
+		p.tendLock(name, claimed.Now.Add(p.tendEvery()))
 	}
 	return len(claimed.Locks) == store.Batch
+}
+
+// tendLock tends a lock that the index has as next due at the time due.
+func (p *Parker) tendLock(name string, due store.Time) {
+	c := p.client
+	c.submit(c.life, &store.Op{Kind: store.Tend, Name: name}, func(result store.Result, err error) {
+		reserved := result.Census.Reserved
+		switch {
+		case err != nil:
+		case result.Census.Parked == 0:
+			c.background(&store.Op{Kind: store.Delist, Name: p.namespace, Lock: name, Due: due}, nil)
+		case reserved > result.Now && reserved < due.Add(p.tendEvery()/2):
+			// The grace ends before the next round, and the lock must not idle past it.
+			time.AfterFunc(reserved.Sub(result.Now)+time.Millisecond, func() {
+				if !c.closed() {
+					p.tendLock(name, due)
+				}
+			})
+		}
+	})
 }

@@ -98,7 +98,9 @@ func (w *waiter) attempt(ctx context.Context) (*claim, error) {
 			cl.withdraw()
 			return nil, cause
 		case waiting:
-			w.settleIn(ctx, status)
+			if err := w.settleIn(ctx, cl, status); err != nil {
+				return nil, err
+			}
 		case joining:
 		}
 	}
@@ -119,10 +121,10 @@ func (w *waiter) join(ctx context.Context) (*claim, error) {
 		Client: c.identity.ID, Liveness: c.config.liveness, TTL: w.ttl,
 		Weight: o.weight, Limit: o.limit, Priority: o.priority, Try: o.tryOnce(),
 	}}
-	if w.seat != nil {
-		op.Job, w.timeout = w.seat.key, nil
-	}
 	op.About = c.encodeAbout(o.metadata)
+	if w.seat != nil {
+		op.Job, op.About, w.timeout = w.seat.key, op.About+w.seat.about(), nil
+	}
 	if o.queueBounded {
 		op.Room = min(o.maxQueue, maxLimit) + 1
 	}
@@ -156,10 +158,16 @@ func (cl *claim) joined(sent time.Time, result store.Result, err error) {
 	})
 }
 
-// settleIn starts the wait of a request that is in line.
-func (w *waiter) settleIn(ctx context.Context, status store.Status) {
+// settleIn starts the wait of a request that is in line. It fails if the request
+// is a job that gave way to another.
+func (w *waiter) settleIn(ctx context.Context, cl *claim, status store.Status) error {
 	w.see(status)
 	w.inLine = true
+	if w.seat != nil && w.timeout == nil {
+		if err := w.seat.coalesce(ctx, cl, status); err != nil {
+			return err
+		}
+	}
 	stay, bounded := w.left(), w.options.waitBounded
 	if w.seat != nil && !w.seat.pinned && w.timeout == nil {
 		stay, bounded = min(stay, w.seat.stay(ctx, status)), true
@@ -171,6 +179,7 @@ func (w *waiter) settleIn(ctx context.Context, status store.Status) {
 		w.queued = true
 		w.report(Event{Kind: EventQueued, Name: w.name, RequestID: w.id})
 	}
+	return nil
 }
 
 // see notes a status. For a job it tells how long earlier deliveries waited.

@@ -2,20 +2,24 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/url"
 	"sync"
 	"time"
 
 	"go.uber.org/zap"
+	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 // A Waker has a job system deliver parked jobs again.
 type Waker interface {
 	// Wake moves each job to the front of its queue, behind those woken before
-	// it, and returns one result per job. It must act only on a job that is
+	// it but ahead of those woken in Bulk, and returns one result per job.
+	// It must act only on a job that is
 	// still put back with that job's Marker, so that it is harmless when
 	// repeated. After an error the jobs are tried again for a few seconds.
 	Wake(ctx context.Context, jobs []ParkedJob) ([]WakeResult, error)
@@ -30,6 +34,10 @@ type ParkedJob struct {
 	Lock string
 	// Since is when the job first joined the line.
 	Since time.Time
+	// Bulk marks one of many jobs that are woken at once, to find those that can
+	// still come. Its turn may be far off, so jobs that are woken later without
+	// this mark should be delivered before it.
+	Bulk bool
 }
 
 // WakeResult says what became of a wake.
@@ -51,6 +59,8 @@ const (
 // issues it again.
 const wakePatience = 5 * time.Second
 
+var errNoParker = errors.New("qlock: no process that can wake the job is listening")
+
 // wake has a job woken, by this client if it can, and else by one that can.
 func (c *Client) wake(name string, wake store.Wake) {
 	if c.closed() || !c.wakeHere(name, wake) {
@@ -62,7 +72,11 @@ func (c *Client) wake(name string, wake store.Wake) {
 // relay tries again while nobody hears, for the listener may be reconnecting.
 func (c *Client) relay(op *store.Op, pause time.Duration) {
 	c.background(op, func(result store.Result, err error) {
-		if err != nil || result.State == store.Released || pause > wakePatience {
+		if err != nil || result.State == store.Released {
+			return
+		}
+		if pause > wakePatience {
+			c.wakeFailed(parkedJob(op.Name, *op.Wake), errNoParker)
 			return
 		}
 		time.AfterFunc(pause, func() {
@@ -73,21 +87,31 @@ func (c *Client) relay(op *store.Op, pause time.Duration) {
 	})
 }
 
+func parkedJob(lock string, wake store.Wake) ParkedJob {
+	return ParkedJob{Job: decodeJob(wake.Job), Marker: wake.Marker, Lock: lock, Since: wake.Since.Wall(), Bulk: wake.Bulk}
+}
+
+// wakeFailed raises the event of that name.
+func (c *Client) wakeFailed(job ParkedJob, err error) {
+	c.ownTrace().reportLater(Event{Kind: EventWakeFailed, Name: job.Lock, RequestID: job.Marker, Job: job.Job, Err: err})
+}
+
 func (c *Client) wakeHere(name string, wake store.Wake) bool {
-	job := decodeJob(wake.Job)
+	job := parkedJob(name, wake)
 	c.mu.Lock()
 	p := c.parkers[job.Namespace]
 	c.mu.Unlock()
 	if p != nil {
-		p.waking.push(pendingWake{ParkedJob{job, wake.Marker, name, wake.Since.Wall()}, time.Now()})
+		p.waking.push(pendingWake{ParkedJob: job, first: time.Now()})
 	}
 	return p != nil
 }
 
 // waking calls a parker's waker, in order, with all that has gathered meanwhile.
 type waking struct {
-	parker *Parker
-	waker  Waker
+	parker     *Parker
+	waker      Waker
+	complaints rate.Sometimes
 
 	mu    sync.Mutex
 	queue []pendingWake
@@ -96,7 +120,8 @@ type waking struct {
 
 type pendingWake struct {
 	ParkedJob
-	first time.Time // when it was first tried
+	first  time.Time // when it was first tried
+	failed bool      // its failure was reported
 }
 
 func (w *waking) push(wakes ...pendingWake) {
@@ -127,16 +152,22 @@ func (w *waking) send(batch []pendingWake) {
 	results, err := w.call(batch)
 	var again []pendingWake
 	for i, wake := range batch {
+		if err != nil && !wake.failed {
+			wake.failed = true
+			c.wakeFailed(wake.ParkedJob, err)
+		}
 		switch {
 		case err != nil || results[i] == WakeLater:
 			if time.Since(wake.first) < wakePatience {
 				again = append(again, wake)
 			} else if err != nil {
-				c.config.logger.Warn("could not wake a parked job", zap.String("lock", wake.Lock),
-					zap.String("request", wake.Marker), zap.String("job", wake.ID), zap.Error(err))
+				w.complaints.Do(func() {
+					logging.Misconfigured(c.config.logger, "could not wake a parked job", zap.String("lock", wake.Lock),
+						zap.String("request", wake.Marker), zap.String("job", wake.ID), zap.Error(err))
+				})
 			}
 		case results[i] == WakeGone:
-			c.background(&store.Op{Kind: store.Drop, Name: wake.Lock, ID: wake.Marker, Terms: store.Terms{Job: wake.encode()}}, nil)
+			w.parker.Forget(wake.ParkedJob)
 		default:
 			c.ownTrace().reportLater(Event{Kind: EventWoken, Name: wake.Lock, RequestID: wake.Marker, Job: wake.Job})
 		}

@@ -30,9 +30,14 @@ const (
 	Drop
 	// Tend sweeps and grants, and wakes as Release does.
 	Tend
-	// Evict removes up to [Batch] requests: the waiters if Line is set, then the
-	// holders with tokens up to Token (zero: all). ID names the operation.
+	// Evict looks at up to [Batch] requests past the place After. With Line it
+	// starts at the waiters, and removes those that had joined by JoinedBy (zero:
+	// all). Of the holders it removes those with tokens from FirstToken to Token
+	// (zero: all). With Line it also deletes a damaged lock. ID names the operation.
 	Evict
+	// Yield removes waiter ID if the request To still waits ahead of it and has
+	// not been passed over. Otherwise it is a Renew.
+	Yield
 	// Inspect lists Count holders, or waiters if Line is set, past the place
 	// After; or the one request ID. It changes nothing.
 	Inspect
@@ -60,9 +65,9 @@ type Op struct {
 	Unsure, Lead, AtTurn, Line bool
 	Ahead, Reentries, Count    int
 	Keep, Grace, Every         time.Duration
-	Token                      int64
-	Due                        Time
-	Secret, After              string
+	FirstToken, Token          int64
+	Due, JoinedBy              Time
+	Secret, After, To          string
 	Namespace, Lock            string
 	Wake                       *Wake
 }
@@ -114,6 +119,8 @@ type Status struct {
 	Token   int64
 	Granted Time
 	TTL     time.Duration
+	// Detached says that it stands without renewals.
+	Detached bool
 
 	// For a waiter. Ahead is also set when one is refused or released.
 	Ahead   int
@@ -145,6 +152,8 @@ type Result struct {
 	// Removed is what a Tend swept or an Evict evicted. An Evict also sets
 	// Token to the bound with which to go on.
 	Removed Removed
+	// Next is the After with which an Evict goes on, or empty if it is done.
+	Next string
 	// Locks answer a Claim.
 	Locks []string
 }
@@ -153,16 +162,21 @@ type Result struct {
 type Census struct {
 	Holders, Waiting, Parked int
 	Reserved                 Time   // until when the lock waits for a parked job
+	Token                    int64  // of the latest grant
 	Previous                 string // the About of the last leader, if known
 }
 
 // Removed counts requests that were taken out of a lock.
-type Removed struct{ Holders, Waiters int }
+type Removed struct {
+	Holders, Waiters int
+	Damaged          bool // the lock was unreadable, and was deleted whole
+}
 
 // Wake asks for a parked job to be delivered again.
 type Wake struct {
 	Job, Marker, Client string
 	Since               Time
+	Bulk                bool // it is one of many, and its turn may be far off
 }
 
 // Entry is one request as listed.
@@ -173,6 +187,7 @@ type Entry struct {
 	// MaxPriority minus its priority, then twelve of arrival order.
 	Place                   string
 	Client, Job, About      string
+	Marker                  string // a parked job's
 	Since, Granted, Renewed Time
 	Liveness, TTL           time.Duration
 	Token                   int64

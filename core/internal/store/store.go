@@ -53,6 +53,9 @@ var (
 	// ErrUnavailable marks a failure of the backend. The operation may have
 	// been applied.
 	ErrUnavailable = errors.New("qlock: Redis is unavailable")
+	// ErrRefused marks an operation that the backend would not apply, although
+	// it is there, and may be serving other clients.
+	ErrRefused = errors.New("qlock: Redis refused the request")
 	// ErrNotSent accompanies an error when the operation surely had no effect.
 	ErrNotSent = errors.New("not sent")
 )

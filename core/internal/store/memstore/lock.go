@@ -15,11 +15,14 @@ const noLimit = 9_999_999_999_999
 // A parked job's TTL is its grace, and Granted is when it was last woken.
 type request struct {
 	store.Entry
-	secret                    string // a detached holder's secret, or a parked job's marker
+	secret                    string // a detached holder's
 	shuffled, atTurn, invited bool
 }
 
 func (r *request) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
+
+// capacity is how many requests like r can hold the lock together.
+func (r *request) capacity() int64 { return r.limit() / int64(r.Weight) }
 
 // lock is one lock's requests, by id, by state in order of place, and by
 // deadline.

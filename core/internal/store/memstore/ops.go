@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 
@@ -24,10 +25,9 @@ func (t *txn) run() {
 	case store.Park:
 		t.park()
 	case store.Drop:
-		if r := t.parkedByOp(); r != nil {
-			t.leave(r)
-		}
-		t.settle(0)
+		t.drop()
+	case store.Yield:
+		t.yield()
 	case store.Evict:
 		t.evict()
 	default:
@@ -45,7 +45,7 @@ func placeID(job string) string { return "@" + job }
 
 // parkedByOp returns the place of the op's job if the op's request parked it.
 func (t *txn) parkedByOp() *request {
-	if r := t.find(placeID(t.op.Job)); r != nil && r.secret == t.op.ID {
+	if r := t.find(placeID(t.op.Job)); r != nil && r.Marker == t.op.ID {
 		return r
 	}
 	return nil
@@ -78,8 +78,12 @@ func (t *txn) acquire() {
 		t.arrivals++
 		r.Place = fmt.Sprintf("%03d%012d", store.MaxPriority-priority, t.arrivals)
 	}
+	rank := r.Place // a grant changes it
 	t.insert(r)
 	t.settle(0)
+	if place != nil && r.capacity() > place.capacity() {
+		t.recall(rank, r.capacity())
+	}
 
 	if r.State == store.Waiting && place == nil {
 		switch {
@@ -207,7 +211,7 @@ func (t *txn) park() {
 		}
 		t.leave(r)
 		r.ID, r.State, r.Renewed, r.Liveness, r.TTL = placeID(op.Job), store.Parked, t.now, op.Keep, op.Grace
-		r.secret, r.atTurn, r.invited, r.shuffled = op.ID, op.AtTurn, false, false
+		r.Marker, r.atTurn, r.invited, r.shuffled = op.ID, op.AtTurn, false, false
 		t.insert(r)
 	}
 	if t.parkedByOp() == nil {
@@ -218,37 +222,69 @@ func (t *txn) park() {
 	t.result.State = store.Parked
 }
 
+func (t *txn) drop() {
+	r := t.parkedByOp()
+	if r == nil {
+		t.settle(0)
+		return
+	}
+	t.leave(r)
+	t.settle(0)
+	t.recall(r.Place, 2)
+}
+
+func (t *txn) yield() {
+	r, other := t.find(t.op.ID), t.find(t.op.To)
+	inPlay := other != nil && (other.State == store.Waiting || other.State == store.Woken || other.State == store.Parked)
+	if r == nil || r.State != store.Waiting || !inPlay || other.Place >= r.Place {
+		t.renew(r)
+		return
+	}
+	t.leave(r)
+	t.settle(0)
+	t.result.State = store.Released
+}
+
 func (t *txn) evict() {
-	op := t.op
 	// A replay must not evict the successor, so the outcome is remembered.
-	memo := t.find(op.ID)
+	memo := t.find(t.op.ID)
 	if memo == nil {
-		bound := op.Token
-		if bound == 0 {
-			bound = t.token
-		}
-		var victims []*request
-		if op.Line {
-			victims = t.list("", store.Batch, line...)
-		}
-		var n store.Removed
-		for _, r := range append(victims, t.list("", store.Batch-len(victims), store.Held)...) {
-			if r.Token <= bound {
-				tally(&n, r)
-				t.expel(r)
-			}
-		}
-		memo = t.remember(op.ID, store.Released)
-		memo.Token, memo.Extensions, memo.Reentries = bound, n.Holders, n.Waiters
+		memo = t.evictBatch()
 	}
 	t.settle(0)
-	t.result.Token = memo.Token
+	t.result.Token, t.result.Next = memo.Token, memo.About
 	t.result.Removed = store.Removed{Holders: memo.Extensions, Waiters: memo.Reentries}
+}
+
+// evictBatch evicts, and returns the record of what it did.
+func (t *txn) evictBatch() *request {
+	const holderPlace = 29 // a holder's place is longer than a waiter's
+	op := t.op
+	last, joined, after := cmp.Or(op.Token, t.token), cmp.Or(op.JoinedBy, t.now), op.After
+	var batch []*request
+	if op.Line && len(after) != holderPlace {
+		batch, after = t.list(after, store.Batch, line...), ""
+	}
+	batch = append(batch, t.list(after, store.Batch-len(batch), store.Held)...)
+	var n store.Removed
+	for _, r := range batch {
+		holds := r.State == store.Held
+		if holds && r.Token >= op.FirstToken && r.Token <= last || !holds && r.Since <= joined {
+			tally(&n, r)
+			t.expel(r)
+		}
+	}
+	memo := t.remember(op.ID, store.Released)
+	memo.Token, memo.Extensions, memo.Reentries = last, n.Holders, n.Waiters
+	if len(batch) == store.Batch {
+		memo.About = batch[store.Batch-1].Place
+	}
+	return memo
 }
 
 func (t *txn) expel(r *request) {
 	if r.State != store.Held && r.State != store.Waiting {
-		t.wake(r, store.Woken) // the job is not lost: it comes back and lines up anew
+		t.wake(r, store.Woken, true) // the job is not lost: it comes back and lines up anew
 		t.leave(r)
 		return
 	}
@@ -281,6 +317,6 @@ func (t *txn) census() {
 	t.result.Census = store.Census{
 		Holders: t.count(store.Held), Waiting: t.count(store.Waiting),
 		Parked:   t.count(store.Parked, store.Woken, store.Passed),
-		Reserved: t.reserved, Previous: t.previous,
+		Reserved: t.reserved, Token: t.token, Previous: t.previous,
 	}
 }

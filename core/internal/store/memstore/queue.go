@@ -22,6 +22,8 @@ type txn struct {
 	stirred bool
 	// reserving is set once this operation has reserved the lock.
 	reserving bool
+	// lapsed is set when a job has stayed away for a whole reservation.
+	lapsed bool
 }
 
 // notice tells a client of a request, as it stands when the operation is over.
@@ -77,7 +79,7 @@ func (t *txn) settle(ahead int) {
 	if t.result.More {
 		return // the head may be dead, and the sweep has to say so first
 	}
-	absent, scouts := t.advance()
+	absent := t.advance()
 	if absent == nil && !t.result.More {
 		t.reserved = 0
 	}
@@ -85,7 +87,11 @@ func (t *txn) settle(ahead int) {
 	if !t.reserving && (t.op.Kind == store.Acquire || t.op.Kind == store.Park) {
 		absent = nil
 	}
-	t.wakeNext(absent, scouts, ahead)
+	t.wakeNext(absent, ahead)
+	if !t.result.More && (t.lapsed || t.op.Kind == store.Tend) {
+		t.rollCall()
+		t.lapsed = false
+	}
 
 	// A wake is lost if its sender dies, so those passed over are called again.
 	n := 1
@@ -93,48 +99,44 @@ func (t *txn) settle(ahead int) {
 		n = store.Batch
 	}
 	for _, r := range t.list("", n, store.Passed) {
-		t.wake(r, store.Passed)
+		t.wake(r, store.Passed, true)
 	}
 }
 
 // advance serves the line until its head does not fit, or is a parked job for
-// which the lock is then reserved. It returns that job, and how many to wake
-// with it.
-func (t *txn) advance() (absent *request, scouts int) {
+// which the lock is then reserved. It returns that job.
+func (t *txn) advance() (absent *request) {
 	for range store.Batch {
 		head := t.first(store.Waiting, store.Woken, store.Parked)
 		// Nobody passes the head: light requests would starve a heavy one.
 		if head == nil || t.weight+int64(head.Weight) > min(t.limit(), head.limit()) {
-			return nil, 0
+			return nil
 		}
 		if head.Job != "" && slices.ContainsFunc(t.states[store.Held], func(r *request) bool { return twins(r, head) }) {
-			return nil, 0
-		}
-		if head.State == store.Waiting {
-			t.grant(head)
-			continue
+			return nil
 		}
 		over := t.reserved != 0 && t.reserved <= t.now
-		if over && (head.State == store.Woken || t.count(store.Waiting) > 0) {
-			t.wake(head, store.Passed)
-			continue
+		t.lapsed = t.lapsed || over && t.count(store.Passed) > 0
+		switch {
+		case head.State == store.Waiting:
+			t.grant(head)
+		case t.staysAway(head, over):
+			t.wake(head, store.Passed, true)
+		default:
+			if t.reserved == 0 || over {
+				t.reserve(head)
+			}
+			return head
 		}
-		if t.reserved == 0 || over {
-			t.reserved, t.stirred, t.reserving = t.now.Add(head.TTL), true, true
-			t.wake(head, store.Woken)
-		}
-		if over {
-			// Nobody is held up, so the next jobs get a grace of their own.
-			// Doubling their number gets past a paused queue in a few rounds.
-			scouts = t.count(store.Passed)
-		}
-		return head, scouts
 	}
 	t.result.More = true
-	return nil, 0
+	return nil
 }
 
 func (t *txn) grant(r *request) {
+	if t.before(store.Passed, r.Place) > store.Batch {
+		t.allowRollCall()
+	}
 	t.remove(r)
 	t.token = max(t.token+1, int64(t.now))
 	r.State, r.Token, r.Granted = store.Held, t.token, t.now
@@ -147,9 +149,9 @@ func (t *txn) grant(r *request) {
 }
 
 // wakeNext wakes the parked jobs that would be granted along with the absent
-// head, then the scouts, then those among the first ahead of the line.
-func (t *txn) wakeNext(absent *request, scouts, ahead int) {
-	for i := range store.Batch {
+// head, then those among the first ahead of the line.
+func (t *txn) wakeNext(absent *request, ahead int) {
+	for range store.Batch {
 		r := t.first(store.Parked)
 		if r == nil {
 			return
@@ -157,22 +159,22 @@ func (t *txn) wakeNext(absent *request, scouts, ahead int) {
 		awake := t.before(store.Waiting, r.Place) + t.before(store.Woken, r.Place)
 		due := absent != nil &&
 			t.weight+int64(awake)*int64(absent.Weight)+int64(r.Weight) <= min(t.limit(), absent.limit(), r.limit())
-		if !due && i >= scouts {
+		if !due {
 			if awake >= ahead || r.atTurn {
 				return
 			}
 			r.invited = true
 		}
-		t.wake(r, store.Woken)
+		t.wake(r, store.Woken, false)
 	}
 }
 
 // wake moves the parked job r to a state, and has it woken unless it just was.
-func (t *txn) wake(r *request, state store.State) {
+func (t *txn) wake(r *request, state store.State, bulk bool) {
 	t.remove(r)
 	if r.State == store.Parked || t.now.Sub(r.Granted)*2 >= r.TTL {
 		r.Granted = t.now
-		t.result.Wakes = append(t.result.Wakes, store.Wake{Job: r.ID[1:], Marker: r.secret, Client: r.Client, Since: r.Since})
+		t.result.Wakes = append(t.result.Wakes, store.Wake{Job: r.ID[1:], Marker: r.Marker, Client: r.Client, Since: r.Since, Bulk: bulk})
 	}
 	r.State = state
 	t.insert(r)
@@ -206,7 +208,7 @@ func (t *txn) status(r *request) store.Status {
 	}
 	switch s.State = r.State; r.State {
 	case store.Held:
-		s.Token, s.Granted, s.TTL = r.Token, r.Granted, r.TTL
+		s.Token, s.Granted, s.TTL, s.Detached = r.Token, r.Granted, r.TTL, r.Detached
 	case store.Waiting:
 		s.Ahead, s.First = t.ahead(r), t.before(store.Waiting, r.Place) == 0
 		s.Invited, s.Check = r.invited, t.check()

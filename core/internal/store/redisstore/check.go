@@ -25,7 +25,7 @@ func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
 	for _, primary := range primaries {
 		found, err := bounded(ctx, func() ([]store.Finding, error) { return s.examine(ctx, primary) })
 		if err != nil {
-			return findings, fmt.Errorf("%s: %w", address(primary), err)
+			return findings, fmt.Errorf("%s: %w", primary.addr, err)
 		}
 		findings = append(findings, found...)
 	}
@@ -42,9 +42,9 @@ func (r *report) add(topic string, danger bool, format string, args ...any) {
 	r.findings = append(r.findings, store.Finding{Node: r.node, Topic: topic, Danger: danger, Detail: fmt.Sprintf(format, args...)})
 }
 
-func (s *Store) examine(ctx context.Context, primary redis.UniversalClient) ([]store.Finding, error) {
-	r := report{node: address(primary)}
-	info, err := serverInfo(ctx, primary)
+func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, error) {
+	r := report{node: primary.addr}
+	info, err := serverInfo(ctx, primary.rdb)
 	switch {
 	case denied(err):
 		r.add("settings", false, "not checked, because INFO is not allowed")
@@ -59,7 +59,7 @@ func (s *Store) examine(ctx context.Context, primary redis.UniversalClient) ([]s
 	} else {
 		r.add("acl", false, "the commands that locks need are allowed")
 	}
-	if err := s.tryPubSub(ctx, primary); err != nil {
+	if err := s.tryPubSub(ctx, primary.rdb); err != nil {
 		r.add("pubsub", true, "not available, so waiters poll and hand-offs are slower: %v", err)
 	} else {
 		r.add("pubsub", false, "a test message arrived")

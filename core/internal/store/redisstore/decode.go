@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/url"
@@ -11,10 +10,6 @@ import (
 
 	"github.com/queuedlock/qlock/core/internal/store"
 )
-
-// errFormat is deliberately no outage: callers that run unlocked in an outage
-// must not do so beside a newer release that holds the lock.
-var errFormat = errors.New("qlock: the lock's key holds data in an unknown format, from a newer release or another program")
 
 // decodeReply reads the reply to op. The commonest, for a free lock that was
 // granted at once, is one letter, since the rest is known here.
@@ -31,10 +26,7 @@ func decodeReply(op *store.Op, now store.Time, text string) (store.Result, error
 // status, then lines that each start with a letter for what they carry.
 func decodeResult(now store.Time, text string) (store.Result, error) {
 	if message, failed := strings.CutPrefix(text, "!"); failed {
-		if strings.Contains(message, "UNKNOWNFORMAT") || strings.Contains(message, "WRONGTYPE") {
-			return store.Result{}, errFormat
-		}
-		return store.Result{}, fmt.Errorf("%w: %s", store.ErrUnavailable, message)
+		return store.Result{}, scriptError(message)
 	}
 	line, rest, more := strings.Cut(text, "\n")
 	f := fields{rest: line}
@@ -45,7 +37,7 @@ func decodeResult(now store.Time, text string) (store.Result, error) {
 		f.extra(&result)
 	}
 	if f.bad {
-		return store.Result{}, fmt.Errorf("qlock: malformed reply from Redis: %.80q", text)
+		return store.Result{}, fmt.Errorf("%w: malformed reply %.80q", store.ErrRefused, text)
 	}
 	return result, nil
 }
@@ -75,6 +67,7 @@ func (f *fields) status() (s store.Status) {
 	case store.Held:
 		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
 		s.Token, s.Granted, s.TTL = f.int64(), f.time(), f.micros()
+		s.Detached = f.flag()
 	case store.Waiting:
 		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
 		s.Ahead, s.First, s.Invited, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
@@ -94,13 +87,15 @@ func (f *fields) extra(r *store.Result) {
 	case '+':
 		r.More = true
 	case 'K':
-		r.Wakes = append(r.Wakes, store.Wake{Since: f.time(), Job: f.text(), Marker: f.text(), Client: f.text()})
+		r.Wakes = append(r.Wakes, store.Wake{Since: f.time(), Job: f.text(), Marker: f.text(), Client: f.text(), Bulk: f.flag()})
 	case 'E':
 		r.Entries = append(r.Entries, f.entry())
 	case 'C':
-		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Previous: f.text()}
+		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
 	case 'N':
-		r.Removed.Holders, r.Removed.Waiters, r.Token = f.int(), f.int(), f.int64()
+		r.Removed.Holders, r.Removed.Waiters, r.Token, r.Next = f.int(), f.int(), f.int64(), f.text()
+	case 'D':
+		r.Removed.Damaged = true
 	case 'L':
 		r.Locks = append(r.Locks, f.escaped())
 	default:
@@ -114,7 +109,11 @@ func (f *fields) entry() store.Entry {
 		Since: f.time(), Granted: f.time(), Token: f.int64(), TTL: f.micros(), Weight: f.int(), Limit: f.int(),
 		Extensions: f.int(), Reentries: f.int(), Leads: f.letter() == 'l', Client: f.text(),
 	}
-	e.Detached = f.text() != "" && e.State == store.Held
+	if secret := f.text(); e.State == store.Held {
+		e.Detached = secret != ""
+	} else {
+		e.Marker = secret
+	}
 	e.Job, e.About = f.text(), f.text()
 	return e
 }
@@ -123,6 +122,9 @@ func (f *fields) text() (item string) {
 	item, f.rest, _ = strings.Cut(f.rest, " ")
 	return item
 }
+
+// flag reads a last item that may be left out, as earlier releases do.
+func (f *fields) flag() bool { return f.text() == "1" }
 
 func (f *fields) escaped() string {
 	text, err := url.QueryUnescape(f.text())

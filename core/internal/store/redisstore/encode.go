@@ -40,13 +40,18 @@ func encode(op *store.Op) (verb, id, params string) {
 	case store.Tend:
 		return "tend", id, strconv.Itoa(op.Ahead)
 	case store.Evict:
-		verb, w = "evict", w.flag(op.Line).int64(op.Token)
+		verb, w = "evict", w.int64(op.FirstToken).int64(op.Token).int64(int64(op.JoinedBy)).text(op.After)
+		if op.Line {
+			verb = "clear"
+		}
+	case store.Yield:
+		return "yield", id, op.To
 	case store.Inspect:
 		verb, w = "inspect", w.flag(op.Line).int(op.Count).text(op.After)
 	case store.Relay:
 		verb, id = "relay", op.Wake.Client
 		w = w.text(op.Namespace).text("1 0 " + url.QueryEscape(op.Name) + "\n-\nK").
-			int64(int64(op.Wake.Since)).text(op.Wake.Job).text(op.Wake.Marker).text(op.Wake.Client)
+			int64(int64(op.Wake.Since)).text(op.Wake.Job).text(op.Wake.Marker).text(op.Wake.Client).flag(op.Wake.Bulk)
 	case store.Enlist:
 		verb, id, w = "enlist", url.QueryEscape(op.Lock), w.micros(op.Every).micros(op.Keep)
 	case store.Claim:

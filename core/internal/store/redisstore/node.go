@@ -68,7 +68,7 @@ func (c *call) finish(result store.Result, err, health error) {
 	c.done(result, err)
 }
 
-func (c *call) fail(err error) { c.finish(store.Result{}, err, err) }
+func (c *call) fail(err error) { c.finish(store.Result{}, err, outage(err)) }
 
 func (n *node) submit(c *call) {
 	switch c.op.Kind {

@@ -7,9 +7,6 @@ package redisstore
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"reflect"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 // Config sets up a [Store].
@@ -44,9 +42,11 @@ type Config struct {
 // Store implements [store.Store] on a Redis server, Sentinel group or cluster.
 type Store struct {
 	Config
-	keys    keyspace
-	rdb     redis.UniversalClient
-	cluster *redis.ClusterClient // rdb, if it is one
+	keys keyspace
+	rdb  redis.UniversalClient
+	// single and cluster are the driver's client behind rdb. At most one is set.
+	single  *redis.Client
+	cluster *redis.ClusterClient
 
 	// first is the only node or, in a cluster, the one that calls take until
 	// the slots are known.
@@ -67,21 +67,17 @@ type Store struct {
 
 // New returns a store on rdb. It does no I/O.
 func New(rdb redis.UniversalClient, config Config) (*Store, error) {
-	if v := reflect.ValueOf(rdb); !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-		return nil, errors.New("the Redis client is nil")
+	target, err := redisx.Identify(rdb)
+	if err != nil {
+		return nil, err
 	}
-	s := &Store{Config: config, keys: keyspace(config.Prefix), rdb: rdb, nodes: map[string]*node{}}
-	switch rdb := rdb.(type) {
-	case *redis.Ring:
-		return nil, errors.New("a redis.Ring moves keys when a shard is down, which would grant a lock twice")
-	case *redis.MultiDBClient:
-		return nil, errors.New("a redis.MultiDBClient switches between databases, which would grant a lock twice")
-	case *redis.ClusterClient:
-		s.cluster = rdb
-		s.slotted.Store(true)
+	s := &Store{
+		Config: config, keys: keyspace(config.Prefix),
+		rdb: target.Client, single: target.Single, cluster: target.Cluster, nodes: map[string]*node{},
 	}
+	s.slotted.Store(s.cluster != nil)
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.first = newNode(s, address(rdb), nil)
+	s.first = newNode(s, s.address(), nil)
 	return s, nil
 }
 
@@ -145,10 +141,6 @@ func (s *Store) channels() []string {
 // Close implements [store.Store].
 func (s *Store) Close() { s.stop() }
 
-// unavailable marks err as an outage. Only its text is kept: a hung Redis can
-// surface as context.DeadlineExceeded, which must not pass for the caller's.
-func unavailable(err error) error { return fmt.Errorf("%w: %s", store.ErrUnavailable, err.Error()) }
-
 // bounded runs f, which the driver may not interrupt, until ctx ends.
 func bounded[T any](ctx context.Context, f func() (T, error)) (zero T, _ error) {
 	type outcome struct {
@@ -166,7 +158,7 @@ func bounded[T any](ctx context.Context, f func() (T, error)) (zero T, _ error) 
 			return o.value, nil
 		}
 		if ctx.Err() == nil {
-			return zero, unavailable(o.err)
+			return zero, classify(o.err)
 		}
 	case <-ctx.Done():
 	}

@@ -24,7 +24,7 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 		for _, primary := range primaries {
 			for cursor, more := uint64(0), true; more; more = cursor != 0 {
 				page, err := bounded(ctx, func() (*redis.ScanCmd, error) {
-					cmd := primary.Scan(ctx, cursor, s.keys.pattern(prefix), scanBatch)
+					cmd := primary.rdb.Scan(ctx, cursor, s.keys.pattern(prefix), scanBatch)
 					return cmd, cmd.Err()
 				})
 				if err != nil {
@@ -44,12 +44,18 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 	}
 }
 
-// primaries returns a client for each primary, in order of address.
-func (s *Store) primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+// server is one primary, and a client that reaches it.
+type server struct {
+	addr string
+	rdb  redis.UniversalClient
+}
+
+// primaries returns every primary, in order of address.
+func (s *Store) primaries(ctx context.Context) ([]server, error) {
 	if s.cluster == nil {
-		return []redis.UniversalClient{s.rdb}, nil
+		return []server{{s.address(), s.rdb}}, nil
 	}
-	return bounded(ctx, func() (primaries []redis.UniversalClient, _ error) {
+	return bounded(ctx, func() (primaries []server, _ error) {
 		var mu sync.Mutex
 		err := s.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
 			if s.deposed(ctx, primary) {
@@ -57,10 +63,10 @@ func (s *Store) primaries(ctx context.Context) ([]redis.UniversalClient, error) 
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			primaries = append(primaries, primary)
+			primaries = append(primaries, server{primary.Options().Addr, primary})
 			return nil
 		})
-		slices.SortFunc(primaries, func(a, b redis.UniversalClient) int { return strings.Compare(address(a), address(b)) })
+		slices.SortFunc(primaries, func(a, b server) int { return strings.Compare(a.addr, b.addr) })
 		return primaries, err
 	})
 }
@@ -77,12 +83,12 @@ func (s *Store) deposed(ctx context.Context, primary *redis.Client) bool {
 	return err != nil
 }
 
-// address names the server behind rdb, for people.
-func address(rdb redis.UniversalClient) string {
-	switch rdb := rdb.(type) {
-	case *redis.Client:
-		return rdb.Options().Addr
-	case *redis.ClusterClient:
+// address names what the store's client reaches, for people.
+func (s *Store) address() string {
+	switch {
+	case s.single != nil:
+		return s.single.Options().Addr
+	case s.cluster != nil:
 		return "cluster"
 	default:
 		return "redis"

@@ -30,6 +30,7 @@ type shipment struct {
 	calls    []*call // those without an outcome
 	replayed bool    // an earlier attempt may have been applied
 	withBody bool    // the server does not know the script
+	newEpoch bool    // the server was restarted or promoted
 	asking   bool    // the server is importing the calls' slot
 	hops     int     // redirects followed so far
 }
@@ -67,7 +68,7 @@ func (s *shipment) complete() {
 	if err != nil {
 		s.reroute()
 		for _, c := range s.calls {
-			c.fail(unavailable(err))
+			c.fail(classify(err))
 		}
 	}
 }
@@ -82,7 +83,7 @@ func (s *shipment) recover(err error) bool {
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		s.slotted.Store(true)
 	case redis.HasErrorPrefix(err, "NEWEPOCH"):
-		return s.learnEpoch() == nil
+		s.newEpoch = true
 	case errors.As(err, &refusal):
 		s.reroute()
 		return slices.ContainsFunc([]string{"MOVED", "ASK", "TRYAGAIN", "READONLY", "LOADING", "CLUSTERDOWN"},
@@ -100,6 +101,12 @@ func (s *shipment) recover(err error) bool {
 func (s *shipment) attempt() (err error) {
 	if s.cluster != nil && s.primary.Load() == nil {
 		return s.handOn()
+	}
+	if s.newEpoch {
+		if err := s.learnEpoch(); err != nil {
+			return err
+		}
+		s.newEpoch = false
 	}
 	groups := [][]*call{s.calls}
 	if s.slotted.Load() {
@@ -220,9 +227,9 @@ func (s *shipment) execute(cmds []once) (unconfirmed error) {
 	switch {
 	case wait == nil:
 	case wait.Err() != nil:
-		return unavailable(wait.Err())
+		return classify(wait.Err())
 	case wait.Val() < int64(s.Replicas):
-		return unavailable(fmt.Errorf("%d of %d replicas confirmed the write", wait.Val(), s.Replicas))
+		return classify(fmt.Errorf("%d of %d replicas confirmed the write", wait.Val(), s.Replicas))
 	}
 	return nil
 }
@@ -240,7 +247,7 @@ func (s *shipment) deliver(c *call, now store.Time, reply string, unconfirmed er
 	switch {
 	case err != nil:
 	case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):
-		c.finish(store.Result{Wakes: result.Wakes}, unconfirmed, unconfirmed)
+		c.finish(store.Result{Wakes: result.Wakes}, unconfirmed, outage(unconfirmed))
 		return
 	case s.replayed && c.op.Kind == store.Release && result.State == store.Absent:
 		result.State = store.Released // an eviction would have been remembered

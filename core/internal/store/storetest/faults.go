@@ -96,10 +96,10 @@ var faultTests = map[string]func(s script){
 	"an eviction in batches spares the successor": func(s script) {
 		left := s.crowd(held, reader)
 		s.acquire("w", waiting)
-		var bound int64
+		var last store.Result
 		for _, id := range []string{"op1", "op2", "op3", "op4"} {
-			result := s.expect(absent, store.Op{Kind: store.Evict, ID: id, Token: bound})
-			bound, left = result.Token, left-result.Removed.Holders
+			last = s.expect(absent, store.Op{Kind: store.Evict, ID: id, Token: last.Token, After: last.Next})
+			left -= last.Removed.Holders
 		}
 		equal(s, "readers left", left, 0)
 		s.holders("w")

@@ -58,12 +58,12 @@ var parkingTests = map[string]func(s script){
 		s.release("b")
 		s.holders("back")
 	},
-	"with nobody held up, ever more jobs are tried": func(s script) {
+	"when one job stays away, all are called": func(s script) {
 		s.acquire("a", held)
 		s.park("j1", "j2", "j3", "j4", "j5", "j6")
 		s.woke(s.release("a"), "j1")
 		s.Advance(grace)
-		s.woke(s.tend(), "j1 j2 j3")
+		s.woke(s.tend(), "j1 j2 j3 j4 j5 j6")
 		s.acquire("back3", waiting, job("j3"))
 		s.acquire("back2", held, job("j2"))
 	},

@@ -15,9 +15,12 @@ end
 function others.enlist(index, name, params)
   local every, keep = match(params, '^(%d+) (%d+)$')
   local due = call('ZSCORE', index, '1 ' .. name)
+  local life_ms = format('%d', max(call('PTTL', index), keep / 1000 + LINGER_MS))
+  -- If PEXPIRE is denied, it must fail before ZADD makes a key that never expires.
+  call('PEXPIRE', index, life_ms)
   -- Always moving the entry voids a delist that is under way.
   call('ZADD', index, format('%d', due and min(now + every, due - 1) or now + every), '1 ' .. name)
-  if call('PTTL', index) < keep / 1000 then call('PEXPIRE', index, format('%d', keep / 1000 + LINGER_MS)) end
+  if not due then call('PEXPIRE', index, life_ms) end
 end
 
 -- claim: every

@@ -15,8 +15,8 @@ local min, max, floor = math.min, math.max, math.floor
 local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
 local RECORD = '^r(%S+) (.) (%d*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) (%S*) (%S*) (%S*) ()'
 
--- The lock that the current operation works on, and its key.
-local L, key
+-- The lock that the current operation works on.
+local L
 -- Requests read so far by id (false: there is none), and those that changed.
 local requests, changed
 -- Members to add (true) or remove (false), and the states that they touch.
@@ -25,6 +25,7 @@ local pending, stale
 local function decode(member)
   local id, state, place, renewed, liveness, since, granted, token, ttl, weight, limit,
     extensions, reentries, mark, client, secret, job, rest = match(member, RECORD)
+  if not id then error('DAMAGED', 0) end
   return {
     id = id, state = state, place = place, renewed = renewed + 0, liveness = liveness + 0,
     since = since + 0, granted = granted + 0, token = token + 0, ttl = ttl + 0,
@@ -65,11 +66,16 @@ local function hold(r, token, granted)
   r.place = format('%013d%016d', limit_of(r), token)
 end
 
+-- unreadable fails on a value that has the given version, or none.
+local function unreadable(version)
+  error(version and version ~= '1' and 'NEWERFORMAT' or 'DAMAGED', 0)
+end
+
 -- lone_holder reads the string form of a lock: its holder if any, and its token.
 local function lone_holder(value)
   local token, granted, renewed, id, terms = match(value, LONE_HOLDER)
   if not token then
-    return nil, tonumber(match(value, '^1 (%d+)$') or error('UNKNOWNFORMAT', 0))
+    return nil, tonumber(match(value, '^1 (%d+)$') or unreadable(match(value, '^(%d+) ')))
   end
   local r = with_terms(id, terms)
   r.since, r.renewed = granted + 0, renewed + 0
@@ -89,15 +95,20 @@ local function deadline_member(r) return format('d%016d%s', deadline(r), r.id) e
 -- remembered reports whether r is only the memory of a request.
 local function remembered(r) return r.state == 'x' or r.state == 'z' end
 
+-- stage has a member added or removed. The two cancel out, so that every write
+-- is a real change, and undo can reverse it.
+local function stage(member, present)
+  if pending[member] == nil then pending[member] = present else pending[member] = nil end
+end
+
 local function account(r, present)
   local step = present and 1 or -1
   requests[r.id], changed[r], L.size = present and r, present, L.size + step
   if remembered(r) then return end
-  local member = r.state .. r.place .. ' ' .. r.id
-  if pending[member] == nil then pending[member] = present else pending[member] = nil end
+  stage(r.state .. r.place .. ' ' .. r.id, present)
   stale[r.state], L[r.state] = true, L[r.state] + step
   if r.state == 'h' then
-    if r.job ~= '' and r.weight ~= r.limit then pending['j' .. r.job] = present end
+    if r.job ~= '' and r.weight ~= r.limit then stage('j' .. r.job, present) end
     L.weight = L.weight + step * r.weight
     -- A limit of 0 is looked up when it is next needed.
     L.limit = L.h == 0 and NO_LIMIT or present and min(L.limit, limit_of(r)) or 0
@@ -111,32 +122,13 @@ local function remove(r) account(r, false) end
 -- touch has r saved after a change to any other field.
 local function touch(r) changed[r] = true end
 
-local function failed(reply) return type(reply) == 'table' and reply.err end
-
--- insist writes to key, even at maxmemory. It does not delete the key to get
--- there: while a cluster moves its slot away, a deleted key cannot come back.
-local function insist(command, key, ...)
-  local err = failed(pcall_redis(command, key, ...))
-  if not err then return end
-  if find_text(err, 'OOM', 1, true) then call('PEXPIRE', key, call('PTTL', key) + LINGER_MS) end
-  call(command, key, ...)
-end
-
-local function put(key, value, px) insist('SET', key, value, 'PX', px) end
-
 local function flush()
   local old, new = {}, {}
   for member, present in pairs(pending) do
-    if present then
-      new[#new + 1] = '0'
-      new[#new + 1] = member
-    else
-      old[#old + 1] = member
-    end
+    local list = present and new or old
+    list[#list + 1] = member
   end
-  -- Adding first keeps the key from vanishing in between. See insist.
-  if #new > 0 then (#old > 0 and insist or call)('ZADD', key, unpack(new)) end
-  if #old > 0 then call('ZREM', key, unpack(old)) end
+  if #new + #old > 0 then write_members(new, old) end
   pending, stale = {}, {}
 end
 
@@ -155,7 +147,8 @@ local function in_state(state, after, n)
   if L[state] == 0 or n == 0 then return {} end
   if stale[state] then flush() end
   local list = call('ZRANGEBYLEX', key, '(' .. state .. after .. '!', '(' .. state .. '~', 'LIMIT', '0', n)
-  for i, member in ipairs(list) do list[i] = load(match(member, ' (.*)')) end
+  for i, member in ipairs(list) do list[i] = load(match(member, ' (.*)')) or error('DAMAGED', 0) end
+  if #list == 0 and after == '' then error('DAMAGED', 0) end
   return list
 end
 
@@ -188,61 +181,68 @@ local function limit()
 end
 
 -- open reads the header of a lock, whose key holds the string value or none.
-local function open(lock_key, value)
-  key, requests, changed, pending, stale = lock_key, {}, {}, {}, {}
+local function open(value)
+  requests, changed, pending, stale = {}, {}, {}, {}
   local top = value and {} or call('ZRANGE', key, '0', '1')
   local token, arrivals, weight, least, reserved, recent, horizon, size, h, w, k, p, o, previous =
     match(top[1] or '#1 0 0 0 9999999999999 0 0 0 0 0 0 0 0 0 ', HEADER)
-  if not token then error('UNKNOWNFORMAT', 0) end
+  if not token then unreadable(match(top[1], '^#(%d+) ')) end
   L = {
     token = token + 0, arrivals = arrivals + 0, weight = weight + 0, limit = least + 0,
     reserved = reserved + 0, hold = recent + 0, horizon = horizon + 0, size = size + 0,
     h = h + 0, w = w + 0, k = k + 0, p = p + 0, o = o + 0, previous = previous,
-    header = top[1], stored = top[1] ~= nil, next = top[2] and sub(top[2], 2, 17) + 0,
-    lone = false,
+    header = top[1], stored = top[1] ~= nil, lone = false,
+    next = top[2] and (match(top[2], '^d%d') and sub(top[2], 2, 17) + 0 or error('DAMAGED', 0)),
   }
   if value then L.lone, L.token = lone_holder(value) end
 end
 
--- What DUMP gives for a sorted set whose only member is '~'.
-local PLACEHOLDER = '\3\1\1\126\1\48\6\0\198\50\125\76\126\252\101\250'
+-- life is how long a key should last, in milliseconds, if its last deadline is at.
+local function life(at) return format('%d', max(at - now, 0) / 1000 + LINGER_MS) end
 
--- expand clears the string form of a lock away. While its slot is moving out,
--- the key must not be missing even for a moment, and only RESTORE can do that.
-local function expand()
-  local twin = #KEYS == 1 and ARGV[8]
-  if not (twin and find_text(failed(pcall_redis('MGET', twin)) or '', 'non local key', 1, true)) then
-    call('DEL', key)
-  elseif failed(pcall_redis('RESTORE', key, call('PTTL', key) + LINGER_MS, PLACEHOLDER, 'REPLACE')) then
-    error('TRYAGAIN', 0)
-  else
-    L.placeholder = true
+-- expand turns the string form of a lock into a sorted set.
+local function expand(value)
+  L.placeholder = clear_string(value, life(L.lone and deadline(L.lone) or now))
+  if L.lone then
+    L.arrivals = 1
+    insert(L.lone)
   end
 end
 
--- save writes what changed. A lock with nothing in it is a string again.
+local function idle() return L.size == 0 and L.previous == '' end
+
+-- save writes the records that changed.
 local function save()
-  if L.size == 0 and L.previous == '' then
-    if L.token > 0 then put(key, format('1 %d', L.token), LINGER_MS) else call('DEL', key) end
-    return
-  end
-  if L.placeholder then pending['~'] = false end
-  local written = {}
+  if idle() then return end
+  if L.placeholder then stage(NO_MEMBER, false) end
   for r, present in pairs(changed) do
-    if r.member then pending[r.member], pending[r.deadline_member] = false, false end
-    if present then written[#written + 1] = r end
-  end
-  for _, r in ipairs(written) do
-    pending[encode(r)], pending[deadline_member(r)] = true, true
-    L.horizon = max(L.horizon, deadline(r))
+    if r.member then
+      stage(r.member, false)
+      stage(r.deadline_member, false)
+    end
+    if present then
+      stage(encode(r), true)
+      stage(deadline_member(r), true)
+      L.horizon = max(L.horizon, deadline(r))
+    end
   end
   if L.size == 0 then L.arrivals, L.hold, L.reserved, L.horizon = 0, 0, 0, 0 end
-  local header = format('#1 %d %d %d %d %d %d %d %d %d %d %d %d %d ', L.token, L.arrivals, L.weight,
-    L.limit, L.reserved, L.hold, L.horizon, L.size, L.h, L.w, L.k, L.p, L.o) .. L.previous
-  if header ~= L.header then
-    if L.header then pending[L.header] = false end
-    pending[header] = true
-  end
+  if L.header then stage(L.header, false) end
+  stage(format('#1 %d %d %d %d %d %d %d %d %d %d %d %d %d ', L.token, L.arrivals, L.weight,
+    L.limit, L.reserved, L.hold, L.horizon, L.size, L.h, L.w, L.k, L.p, L.o) .. L.previous, true)
   flush()
-  call('PEXPIRE', key, format('%d', max(L.horizon - now, 0) / 1000 + LINGER_MS))
 end
+
+-- commit is an operation's last command, since undo cannot reverse it. It sets
+-- the key's expiry, and makes a lock with nothing in it a string again.
+local function commit()
+  if not idle() then
+    call('PEXPIRE', key, life(L.horizon))
+  elseif L.token > 0 then
+    begin_writes()
+    call('SET', key, format('1 %d', L.token), 'PX', LINGER_MS)
+  else
+    call('DEL', key)
+  end
+end
+

@@ -9,7 +9,8 @@ local LONE_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
 -- Tokens and times have 16 digits, so these are fixed.
 local IDLE_LENGTH, ID_START = 18, 54
 
-local replies = call('MGET', unpack(KEYS))
+local replies = pcall_redis('MGET', unpack(KEYS))
+if replies.err then return redis.error_reply(replies.err .. ' (MGET)') end
 -- What each key holds: its text, false for a queue or nothing, nil if unknown.
 local values = {}
 for i = 1, #KEYS do values[KEYS[i]] = replies[i] end
@@ -17,6 +18,8 @@ replies[#KEYS + 1] = now_text
 
 -- The keys that have an operation left over. Their later ones must follow it.
 local left_over
+-- The server's refusal of a write for lack of memory, once one was seen.
+local out_of_memory
 -- The last acquire's parameters and what they ask for. Most in a batch are alike.
 local params, asked, asked_life
 
@@ -54,6 +57,7 @@ for i = 1, #KEYS do
   if written and not written.err then
     values[key], replies[i] = new, reply
   else
+    if written and find_text(written.err, 'OOM', 1, true) then out_of_memory = written.err end
     left_over = left_over or {}
     left_over[key], replies[i] = true, false
   end

@@ -4,6 +4,8 @@
 
 -- Operations by verb: those on a lock, and the others.
 local ops, others = {}, {}
+-- Defined with the rare operations.
+local discard_if_damaged
 
 local function place_id(job) return '@' .. job end
 
@@ -11,12 +13,6 @@ local function place_id(job) return '@' .. job end
 local function parked_by_op(job)
   local r = job ~= '' and find(place_id(job))
   return r and r.secret == op.id and r
-end
-
-local function remember(id, state)
-  local r = new_request(id, state, MEMORY)
-  insert(r)
-  return r
 end
 
 local function renew(r)
@@ -56,6 +52,9 @@ local function shuffle(r, random)
   settle()
 end
 
+-- capacity is how many requests like r can hold the lock together.
+local function capacity(r) return floor(limit_of(r) / r.weight) end
+
 -- acquire: liveness ttl weight limit client job about, a newline, class try room shuffle
 function ops.acquire(params)
   local replayed = find(op.id)
@@ -71,11 +70,14 @@ function ops.acquire(params)
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
   else
+    if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
     L.arrivals = L.arrivals + 1
     r.place = format('%03d%012d', try == '1' and 200 or class + 0, L.arrivals)
   end
+  local rank = r.place -- a grant changes it
   insert(r)
   settle()
+  if place and capacity(r) > capacity(place) then recall(rank, capacity(r)) end
 
   if r.state == 'w' and not place then
     if try == '1' then return turn_away(r, 'b') end

@@ -14,7 +14,7 @@
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
 -- provided that its first write is of a kind that needs no memory.
 
-local call, pcall_redis = redis.call, redis.pcall
+local pcall_redis = redis.pcall
 local find_text, match, format, sub = string.find, string.match, string.format, string.sub
 
 -- As in store.go: microseconds, and milliseconds for key expiry.
@@ -23,7 +23,8 @@ local OVERTIME, LINGER_MS = 50000, '3000'
 -- A time has 16 digits and `..` keeps 14, so times always go through format.
 local now_text = ARGV[3]
 if now_text == '' then
-  local time = call('TIME')
+  local time = pcall_redis('TIME')
+  if time.err then return redis.error_reply(time.err .. ' (TIME)') end
   now_text = time[1] .. sub('00000', #time[2]) .. time[2]
 end
 local now = now_text + 0
@@ -32,7 +33,9 @@ local now = now_text + 0
 local thaw
 if ARGV[4] ~= '' then
   local known, left = match(ARGV[4], '^(%S*) (%d+)$')
-  if match(call('INFO', 'replication'), 'master_replid:(%x+)') ~= known then
+  local info = pcall_redis('INFO', 'replication')
+  if type(info) == 'table' then return redis.error_reply(info.err .. ' (INFO)') end
+  if match(info, 'master_replid:(%x+)') ~= known then
     return redis.error_reply('NEWEPOCH the server was restarted or promoted')
   end
   if left ~= '0' then thaw = now + left end

@@ -45,7 +45,22 @@ local function sweep()
   end
 end
 
+local function remember(id, state)
+  local r = new_request(id, state, MEMORY)
+  insert(r)
+  return r
+end
+
+-- The id of the record of the last roll call, and for how long that record
+-- lasts for each job that was called.
+local ROLL_CALL, ROLL_CALL_PAUSE = '!call', 100000
+
 local function grant(r)
+  if L.o > BATCH and before('o', r.place) > BATCH then
+    -- A roll call that found r behind so many was no waste, so the next need not wait.
+    local last = find(ROLL_CALL)
+    if last and last.about == '' then remove(last) end
+  end
   remove(r)
   L.token = max(L.token + 1, now)
   hold(r, L.token, now)
@@ -56,11 +71,11 @@ end
 
 -- wake moves the parked job r to a state, and has it woken unless it just was.
 -- A parked job's ttl is its grace, and granted is when it was last woken.
-local function wake(r, state)
+local function wake(r, state, bulk)
   local due = r.state == 'p' or (now - r.granted) * 2 >= r.ttl
   if due then
     r.granted = now
-    say(format('K %d ', r.since) .. sub(r.id, 2) .. ' ' .. r.secret .. ' ' .. r.client)
+    say(format('K %d ', r.since) .. sub(r.id, 2) .. ' ' .. r.secret .. ' ' .. r.client .. (bulk and ' 1' or ''))
   end
   if due or r.state ~= state then
     remove(r)
@@ -69,9 +84,45 @@ local function wake(r, state)
   end
 end
 
+-- wake_many wakes the first n sleeping jobs past the place after. If there were
+-- that many, it returns the place of the last.
+local function wake_many(after, n)
+  local jobs = in_state('p', after, n)
+  for _, r in ipairs(jobs) do wake(r, 'k', true) end
+  return jobs[n] and jobs[n].place
+end
+
+-- roll_call wakes every sleeping job after one has stayed away, so that all who
+-- cannot come use up one grace together. Its record says how far it has got.
+-- Each job that does come costs a delivery, so while that record lasts, a
+-- further roll call stops after one batch.
+local function roll_call()
+  local record = find(ROLL_CALL)
+  local going_on = record and record.about ~= ''
+  if not going_on and not op.lapsed then return end
+  local last = wake_many(going_on and record.about or '', BATCH)
+  if not record and last and L.p > 0 then
+    record, going_on = remember(ROLL_CALL, 'z'), true
+    record.liveness = (L.p + BATCH) * ROLL_CALL_PAUSE
+  end
+  if going_on then
+    record.about, op.more = last or '', last ~= nil
+    touch(record)
+  end
+end
+
+-- stays_away reports whether the parked job at the head has had its grace.
+local function stays_away(head, over)
+  if head.state == 'k' then
+    return over or L.reserved == 0 and L.o > 0 and head.granted + head.ttl <= now
+  end
+  -- A live waiter gives sleeping jobs one grace in all, but one that parked
+  -- during that grace has shown that it can come.
+  return over and L.w > 0 and head.renewed <= L.reserved - head.ttl
+end
+
 -- advance serves the line until its head does not fit, or is a parked job for
--- which the lock is then reserved. It returns that job, and how many to wake
--- with it.
+-- which the lock is then reserved. It returns that job.
 local function advance()
   if thaw then return end
   for _ = 1, BATCH do
@@ -81,34 +132,35 @@ local function advance()
     if L.weight + head.weight > min(limit(), limit_of(head)) then return end
     if L.h > 0 and head.job ~= '' and running(head.job) then return end
     local over = L.reserved ~= 0 and L.reserved <= now
+    if over and L.o > 0 then op.lapsed = true end
     if head.state == 'w' then
       grant(head)
-    elseif over and (head.state == 'k' or L.w > 0) then
-      wake(head, 'o')
+    elseif stays_away(head, over) then
+      wake(head, 'o', true)
     else
       if L.reserved == 0 or over then
-        L.reserved, op.stirred, op.reserving = now + head.ttl, true, true
+        -- Once some have stayed away, a job's grace counts from its wake.
+        local from = head.state == 'k' and L.o > 0 and head.granted or now
+        L.reserved, op.stirred, op.reserving = from + head.ttl, true, true
         wake(head, 'k')
       end
-      -- When nobody is held up, the next jobs get a grace of their own.
-      -- Doubling their number gets past a paused queue in a few rounds.
-      return head, over and L.o or 0
+      return head
     end
   end
   op.more = true
 end
 
 -- wake_next wakes the parked jobs that would be granted along with the absent
--- head, then the scouts, then those among the first ahead of the line.
-local function wake_next(absent, scouts, ahead)
+-- head, then those among the first ahead of the line.
+local function wake_next(absent, ahead)
   if not absent and ahead == 0 then return end
-  for i = 1, BATCH do
+  for _ = 1, BATCH do
     local r = earliest('p')
     if not r then return end
     local awake = before('w', r.place) + before('k', r.place)
     local due = absent and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
-    if not due and i > scouts then
+    if not due then
       if awake >= ahead or r.mark == 't' then return end
       r.mark = 'i'
     end
@@ -120,16 +172,27 @@ end
 -- jobs that are due, so that the first ahead of the line are awake.
 local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
-  local absent, scouts = advance()
+  local absent = advance()
   if not absent and not op.more then L.reserved = 0 end
   -- Coming and parking free nothing, and a job that parks must not wake itself.
   if not op.reserving and (op.verb == 'acquire' or op.verb == 'park') then absent = nil end
-  wake_next(absent, scouts or 0, ahead or 0)
+  wake_next(absent, ahead or 0)
+  if not op.more and (op.lapsed or op.verb == 'tend') then
+    roll_call()
+    op.lapsed = false
+  end
 
   -- A wake is lost if its sender dies, so those passed over are called again.
   if L.o > 0 then
-    for _, r in ipairs(in_state('o', '', op.verb == 'tend' and BATCH or 1)) do wake(r, 'o') end
+    for _, r in ipairs(in_state('o', '', op.verb == 'tend' and BATCH or 1)) do wake(r, 'o', true) end
   end
+end
+
+-- recall wakes n sleeping jobs past the place after, because the job there came
+-- back on other terms or not at all, and they may do the same. Each that does
+-- recalls more, so their number grows until a batch of them is awake.
+local function recall(after, n)
+  if L.k < BATCH then wake_many(after, min(n, BATCH)) end
 end
 
 local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
@@ -147,7 +210,8 @@ end
 local function status(r)
   if not r then return '-' end
   if r.state == 'h' then
-    return format('h %d %d %d %d %d %d', r.since, L.hold, L.p, r.token, r.granted, r.ttl)
+    return format('h %d %d %d %d %d %d', r.since, L.hold, L.p, r.token, r.granted, r.ttl) ..
+      (r.secret ~= '' and ' 1' or '')
   elseif r.state == 'w' then
     local live = before('w', r.place)
     return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p,

@@ -12,7 +12,7 @@ local function in_line(after, n)
 end
 
 local function census()
-  say(format('C %d %d %d %d ', L.h, L.w, L.k + L.p + L.o, L.reserved) .. L.previous)
+  say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o, L.reserved, L.token) .. L.previous)
 end
 
 -- amend: ttl reentries lead client secret
@@ -46,6 +46,17 @@ function ops.drop(job)
   local r = parked_by_op(job)
   if r then leave(r) end
   settle()
+  if r then recall(r.place, 2) end
+end
+
+-- yield: to
+function ops.yield(to)
+  local r, other = find(op.id), find(to)
+  local in_play = other and (other.state == 'w' or other.state == 'k' or other.state == 'p')
+  if not (r and r.state == 'w' and in_play and earlier(other, r)) then return renew(r) end
+  leave(r)
+  settle()
+  return 'z'
 end
 
 -- tend: ahead
@@ -57,7 +68,7 @@ end
 
 local function expel(r)
   if r.state ~= 'h' and r.state ~= 'w' then
-    wake(r, 'k') -- the job is not lost: it comes back and lines up anew
+    wake(r, 'k', true) -- the job is not lost: it comes back and lines up anew
     leave(r)
     return
   end
@@ -66,26 +77,57 @@ local function expel(r)
   tell(remember(r.id, 'x'), r.client)
 end
 
--- evict: line token
+-- A holder's place is longer than a waiter's.
+local HOLDER_PLACE = 29
+
+-- evict: first last joined after
 function ops.evict(params)
   -- A replay must not evict the successor, so the outcome is remembered.
   local memo = find(op.id)
   if not memo then
-    local line, bound = match(params, '^(%d) (%d+)$')
-    bound = bound == '0' and L.token or bound + 0
-    local victims, n = line == '1' and in_line('', BATCH) or {}, { holders = 0, waiters = 0 }
-    for _, r in ipairs(in_state('h', '', BATCH - #victims)) do victims[#victims + 1] = r end
-    for _, r in ipairs(victims) do
-      if r.token <= bound then
+    local first, last, joined, after = match(params, '^(%d+) (%d+) (%d+) (%d*)$')
+    last, joined = last == '0' and L.token or last + 0, joined == '0' and now or joined + 0
+    local batch, n = {}, { holders = 0, waiters = 0 }
+    if op.verb == 'clear' and #after ~= HOLDER_PLACE then batch, after = in_line(after, BATCH), '' end
+    for _, r in ipairs(in_state('h', after, BATCH - #batch)) do batch[#batch + 1] = r end
+    for _, r in ipairs(batch) do
+      local holds = r.state == 'h'
+      if holds and r.token >= first + 0 and r.token <= last or not holds and r.since <= joined then
         tally(n, r)
         expel(r)
       end
     end
     memo = remember(op.id, 'z')
-    memo.token, memo.extensions, memo.reentries = bound, n.holders, n.waiters
+    memo.token, memo.extensions, memo.reentries = last, n.holders, n.waiters
+    memo.about = batch[BATCH] and batch[BATCH].place or ''
   end
   settle()
-  say(format('N %d %d %d', memo.extensions, memo.reentries, memo.token))
+  say(format('N %d %d %d ', memo.extensions, memo.reentries, memo.token) .. memo.about)
+end
+
+-- clear is an evict that takes the waiters too.
+ops.clear = ops.evict
+
+-- verify fails unless the header's counts are those of the members.
+local function verify(value)
+  open(value)
+  if not L.stored then return end
+  local counts = { ['#'] = 1, d = L.size, r = L.size, h = L.h, w = L.w, k = L.k, p = L.p, o = L.o }
+  for first, count in pairs(counts) do
+    if call('ZLEXCOUNT', key, '[' .. first, '(' .. string.char(string.byte(first) + 1)) ~= count then error('DAMAGED', 0) end
+  end
+  in_line('', BATCH)
+  in_state('h', '', BATCH)
+end
+
+-- discard_if_damaged deletes a key that no release can read, and reports whether it did.
+function discard_if_damaged(value)
+  local ok, err = pcall(verify, value)
+  if ok then return false end
+  if err ~= 'DAMAGED' and not find_text(tostring(err), 'WRONGTYPE', 1, true) then error(err, 0) end
+  call('DEL', key)
+  say('D')
+  return true
 end
 
 -- inspect: line count after

@@ -1,0 +1,100 @@
+package core
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// Selection picks the requests that [Client.Evict] removes. Tokens and times only
+// rise, so one made from a listing never covers a request that came after it.
+// The zero Selection picks nothing.
+type Selection struct {
+	// FirstToken and LastToken bound the tokens of the holders to evict, both
+	// included. For one holder, set both to its [Request.Token]. For all that a
+	// [LockInfo] counted, set LastToken alone.
+	FirstToken, LastToken int64
+	// JoinedBy, unless it is zero, picks the waiters that had joined the line by
+	// then, such as those counted at [LockInfo.Time].
+	JoinedBy time.Time
+}
+
+// Evict removes the selected requests from the lock name, and no others, whoever
+// has taken the lock or joined its line since they were seen. Its effect on them
+// is that of [Client.Clear].
+func (c *Client) Evict(ctx context.Context, name string, which Selection) (Removed, error) {
+	const pastAll = 1 << 53 // tokens and times are exact in Lua up to here
+	if which.FirstToken < 0 || which.FirstToken > which.LastToken {
+		return Removed{}, invalid("Evict: no tokens run from %d to %d", which.FirstToken, which.LastToken)
+	}
+	op := store.Op{FirstToken: min(which.FirstToken, pastAll), Token: min(which.LastToken, pastAll)}
+	if which.LastToken == 0 { // to the store that means all
+		op.FirstToken = pastAll
+	}
+	if !which.JoinedBy.IsZero() {
+		op.Line, op.JoinedBy = true, store.Time(min(max(which.JoinedBy.UnixMicro(), 1), pastAll))
+	}
+	return c.evictFrom(ctx, name, op)
+}
+
+// ForceUnlock evicts the holders of the lock name, and returns their number.
+// The next in line is served at once, and the evicted are told with [ErrLost]
+// at the same time, so their work can overlap with the successor's. To evict
+// only holders that you have seen, use [Client.Evict].
+func (c *Client) ForceUnlock(ctx context.Context, name string) (int, error) {
+	n, err := c.evict(ctx, name, store.Op{})
+	return n.Holders, err
+}
+
+// Clear is [Client.ForceUnlock] that also empties the line. Waiters fail with
+// [ErrLost]. Jobs are not lost: they come back and line up anew.
+//
+// If the lock's key is damaged, or holds another program's value, Clear deletes
+// it and counts one lock. It leaves a key of a newer release alone.
+func (c *Client) Clear(ctx context.Context, name string) (Removed, error) {
+	return c.evictFrom(ctx, name, store.Op{Line: true})
+}
+
+// ForceUnlockAll is [Client.ForceUnlock] for every lock whose name starts with
+// prefix. It leaves alone those that cannot be read, and its error names them.
+func (c *Client) ForceUnlockAll(ctx context.Context, prefix string) (Removed, error) {
+	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Op{}) })
+}
+
+// ClearAll is [Client.Clear] for every lock whose name starts with prefix. It
+// leaves alone those that cannot be read, and its error names them.
+func (c *Client) ClearAll(ctx context.Context, prefix string) (Removed, error) {
+	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Op{Line: true}) })
+}
+
+func (c *Client) evictFrom(ctx context.Context, name string, op store.Op) (removed Removed, _ error) {
+	n, err := c.evict(ctx, name, op)
+	removed.add(n)
+	return removed, err
+}
+
+// evict goes through the lock in batches, with the bounds in op.
+func (c *Client) evict(ctx context.Context, name string, op store.Op) (total store.Removed, err error) {
+	if err := checkName(name); err != nil {
+		return total, err
+	}
+	op.Kind, op.Name = store.Evict, name
+	for more := true; more; more = op.After != "" {
+		op.ID = c.newID()
+		var result store.Result
+		if result, err = c.call(ctx, new(op)); err != nil {
+			break
+		}
+		total.Holders += result.Removed.Holders
+		total.Waiters += result.Removed.Waiters
+		total.Damaged = total.Damaged || result.Removed.Damaged
+		// The first batch fixes the bounds, so that later ones spare newcomers.
+		op.Token, op.JoinedBy, op.After = cmp.Or(result.Token, 1), cmp.Or(op.JoinedBy, result.Now), result.Next
+	}
+	if total != (store.Removed{}) {
+		c.newTrace(ctx, &options{}).report(Event{Kind: EventForced, Name: name, RequestID: op.ID})
+	}
+	return total, err
+}

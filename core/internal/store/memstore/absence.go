@@ -1,0 +1,90 @@
+package memstore
+
+import (
+	"time"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+)
+
+// The rules for parked jobs that do not come back, or not as they left.
+
+const (
+	// rollCallID is the id of the record of the last roll call.
+	rollCallID = "!call"
+	// rollCallPause is how long that record lasts for each job that was called.
+	rollCallPause = 100 * time.Millisecond
+)
+
+// reserve keeps the lock for the parked job at the head.
+func (t *txn) reserve(head *request) {
+	from := t.now
+	// Once some have stayed away, a job's grace counts from its wake.
+	if head.State == store.Woken && t.count(store.Passed) > 0 {
+		from = head.Granted
+	}
+	t.reserved, t.stirred, t.reserving = from.Add(head.TTL), true, true
+	t.wake(head, store.Woken, false)
+}
+
+// staysAway reports whether the parked job at the head has had its grace. over
+// says that the lock's reservation has run out.
+func (t *txn) staysAway(head *request, over bool) bool {
+	if head.State == store.Woken {
+		return over || t.reserved == 0 && t.count(store.Passed) > 0 && head.Granted.Add(head.TTL) <= t.now
+	}
+	// A live waiter gives sleeping jobs one grace in all, but one that parked
+	// during that grace has shown that it can come.
+	return over && t.count(store.Waiting) > 0 && head.Renewed <= t.reserved.Add(-head.TTL)
+}
+
+// wakeMany wakes the first n sleeping jobs past the place after. If there were
+// that many, it returns the place of the last.
+func (t *txn) wakeMany(after string, n int) (last string) {
+	jobs := t.list(after, n, store.Parked)
+	for _, r := range jobs {
+		t.wake(r, store.Woken, true)
+	}
+	if len(jobs) < n {
+		return ""
+	}
+	return jobs[n-1].Place
+}
+
+// rollCall wakes every sleeping job after one has stayed away, so that all who
+// cannot come use up one grace together. Its record says how far it has got.
+// Each job that does come costs a delivery, so while that record lasts, a
+// further roll call stops after one batch.
+func (t *txn) rollCall() {
+	record := t.find(rollCallID)
+	switch {
+	case record != nil && record.About != "":
+		record.About = t.wakeMany(record.About, store.Batch)
+		t.result.More = record.About != ""
+	case t.lapsed:
+		last, left := t.wakeMany("", store.Batch), t.count(store.Parked)
+		if record == nil && left > 0 {
+			t.insert(&request{Entry: store.Entry{
+				ID: rollCallID, State: store.Released, Renewed: t.now, About: last,
+				Liveness: time.Duration(left+store.Batch) * rollCallPause,
+			}})
+			t.result.More = true
+		}
+	}
+}
+
+// allowRollCall lets the next roll call go through the whole line. One that
+// found a job behind many absent ones was no waste.
+func (t *txn) allowRollCall() {
+	if record := t.find(rollCallID); record != nil && record.About == "" {
+		t.remove(record)
+	}
+}
+
+// recall wakes n sleeping jobs past the place after, because the job there came
+// back on other terms or not at all, and they may do the same. Each that does
+// recalls more, so their number grows until a batch of them is awake.
+func (t *txn) recall(after string, n int64) {
+	if t.count(store.Woken) < store.Batch {
+		t.wakeMany(after, int(min(n, store.Batch)))
+	}
+}

@@ -1,0 +1,55 @@
+package redisstore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/redisx"
+)
+
+// An unreadable key is no outage: callers that run unlocked in an outage must not
+// do so beside a newer release that holds the lock.
+var (
+	errFormat = fmt.Errorf("%w: the lock's key holds data in an unknown format", store.ErrRefused)
+	errNewer  = fmt.Errorf("%w, from a newer release", errFormat)
+	errBroken = fmt.Errorf("%w: it is damaged, or another program's, and clearing the lock removes it", errFormat)
+)
+
+// classify returns a driver's error as one of the store's. Only its text is kept:
+// a hung Redis can surface as context.DeadlineExceeded, which must not pass for
+// the caller's.
+func classify(err error) error { return failure(redisx.Classify(err), err.Error()) }
+
+// scriptError returns the error of an operation that failed inside the script.
+func scriptError(message string) error {
+	switch {
+	case message == "NEWERFORMAT":
+		return errNewer
+	case message == "DAMAGED", strings.Contains(message, "WRONGTYPE"):
+		return errBroken
+	default:
+		return failure(redisx.ClassifyReply(message), message)
+	}
+}
+
+func failure(kind redisx.Failure, text string) error {
+	switch kind {
+	case redisx.Refusal:
+		return fmt.Errorf("%w: %s", store.ErrRefused, text)
+	case redisx.PassingRefusal:
+		return fmt.Errorf("%w: %w: %s", store.ErrUnavailable, store.ErrRefused, text)
+	default:
+		return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
+	}
+}
+
+// outage returns err unless it is a refusal, which shows that Redis is there. An
+// open breaker counts as an outage, so refusals must never open it.
+func outage(err error) error {
+	if errors.Is(err, store.ErrRefused) {
+		return nil
+	}
+	return err
+}
