@@ -1,10 +1,14 @@
 package joblock
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"math/big"
+	"reflect"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,30 +17,90 @@ import (
 
 // FieldName returns prefix followed by the string or number that path selects
 // in a JSON object. Dots in path lead into nested objects.
+//
+// The handler most likely decodes the document into a struct, and the lock must
+// be that of the id which it works on. So the value is the one that
+// encoding/json leaves in a struct's field: keys match in any case, the last
+// match wins, repeated objects are merged, and null changes nothing.
 func FieldName(document []byte, prefix, path string) (string, error) {
-	value, err := lookUp(document, path)
+	values, err := lookUp(assignments{document}, path)
 	if err != nil {
 		return "", fmt.Errorf("field %q: %w", path, err)
 	}
-	text, err := asText(value)
+	text, err := asText(values.last())
 	if err != nil {
 		return "", fmt.Errorf("field %q: %w", path, err)
 	}
 	return prefix + text, nil
 }
 
-func lookUp(document json.RawMessage, path string) (json.RawMessage, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(document, &fields); err != nil {
-		return nil, fmt.Errorf("not in a JSON object: %w", err)
+// assignments are the values that encoding/json gives to one field, in order.
+type assignments []json.RawMessage
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (a *assignments) UnmarshalJSON(value []byte) error {
+	*a = append(*a, bytes.Clone(value))
+	return nil
+}
+
+// last returns the last value that is not null, or else null.
+func (a assignments) last() json.RawMessage {
+	for _, value := range slices.Backward(a) {
+		if string(value) != "null" {
+			return value
+		}
 	}
-	if value, ok := fields[path]; ok {
-		return value, nil
+	return json.RawMessage("null")
+}
+
+// lookUp returns at least one value, or an error.
+func lookUp(objects assignments, path string) (assignments, error) {
+	values, err := decodeField(objects, path)
+	if err != nil || len(values) > 0 {
+		return values, err
 	}
-	if outer, rest, nested := strings.Cut(path, "."); nested && fields[outer] != nil {
-		return lookUp(fields[outer], rest)
+	outer, rest, nested := strings.Cut(path, ".")
+	if !nested {
+		return nil, errors.New("missing")
 	}
-	return nil, errors.New("missing")
+	inner, err := decodeField(objects, outer)
+	if err != nil {
+		return nil, err
+	}
+	return lookUp(inner, rest)
+}
+
+// tagName matches the names that encoding/json accepts in a struct tag.
+var tagName = regexp.MustCompile(`^[\pL\p{Nd}!#$%&()*+\-./:;<=>?@\[\]^_{|}~ ]+$`)
+
+// decodeField decodes each of objects into one struct, whose only field has the
+// JSON name given. A name that no tag can spell is read as a map would read it.
+func decodeField(objects assignments, name string) (assignments, error) {
+	if !tagName.MatchString(name) {
+		var fields map[string]assignments
+		err := decodeEach(objects, &fields)
+		return fields[name], err
+	}
+	target := reflect.New(reflect.StructOf([]reflect.StructField{{
+		Name: "Field", Type: reflect.TypeFor[assignments](),
+		Tag: reflect.StructTag(`json:"` + name + `,"`), // without the comma, "-" would omit the field
+	}}))
+	err := decodeEach(objects, target.Interface())
+	values, _ := reflect.TypeAssert[assignments](target.Elem().Field(0))
+	return values, err
+}
+
+func decodeEach(objects assignments, target any) error {
+	for _, object := range objects {
+		err := json.Unmarshal(object, target)
+		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			return fmt.Errorf("not in a JSON object: found %s", mismatch.Value) // err would name the generated type
+		}
+		if err != nil {
+			return fmt.Errorf("not in a JSON object: %w", err)
+		}
+	}
+	return nil
 }
 
 // asText needs a valid JSON value.

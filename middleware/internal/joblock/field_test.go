@@ -1,6 +1,8 @@
 package joblock_test
 
 import (
+	"encoding/json"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -22,6 +24,10 @@ func TestFieldNameIsWhatAPersonExpects(t *testing.T) {
 		{`{"id": 1, "id": 2}`, "id", "2"}, // as the handler's decoder sees it
 		{`{"owner": {"id": 7}}`, "owner.id", "7"},
 		{`{"owner.id": 7}`, "owner.id", "7"},
+		{`{"owner.id": 7, "owner": 8}`, "owner.id", "7"},
+		{`{"-": 7}`, "-", "7"},
+		{`{"a,b": 7, "a": 8}`, "a,b", "7"}, // no struct tag can spell these two
+		{`{"€": 7, "Field": 8}`, "€", "7"},
 	} {
 		got, err := joblock.FieldName([]byte(tc.document), "account:", tc.path)
 		if want := "account:" + tc.want; got != want || err != nil {
@@ -30,11 +36,43 @@ func TestFieldNameIsWhatAPersonExpects(t *testing.T) {
 	}
 }
 
+func TestFieldNameIsThatOfTheValueAStructGets(t *testing.T) {
+	for _, document := range []string{
+		`{"task_id": 7, "Task_id": 8}`,
+		`{"Task_id": 8, "task_id": 7}`,
+		`{"TASK_ID": 7}`,
+		`{"task_id": 7, "ta\u017f\u212a_id": 8}`, // a long s and a Kelvin sign
+		`{"task_id": 7, "taskid": 8, "task-id": 9}`,
+		`{"task_id": 7, "task_id": null}`,
+		`{"task_id": null, "task_id": 7}`,
+		`{"owner": {"id": 7}, "OWNER": {"Id": 8}}`,
+		`{"owner": {"id": 7}, "owner": {"name": "x"}}`,
+		`{"owner": {"id": 7}, "owner": {"id": null}}`,
+		`{"owner": {"id": 7}, "owner": null}`,
+	} {
+		var args struct {
+			TaskID int `json:"task_id"`
+			Owner  struct {
+				ID int `json:"id"`
+			} `json:"owner"`
+		}
+		if err := json.Unmarshal([]byte(document), &args); err != nil {
+			t.Fatal(err)
+		}
+		path, want := "task_id", args.TaskID
+		if want == 0 {
+			path, want = "owner.id", args.Owner.ID
+		}
+		if got, err := joblock.FieldName([]byte(document), "", path); got != strconv.Itoa(want) || err != nil {
+			t.Errorf("%s in %s = %q, %v; a struct gets %d", path, document, got, err, want)
+		}
+	}
+}
+
 func TestUnusableFieldIsAnErrorThatNamesTheCause(t *testing.T) {
 	for document, cause := range map[string]string{
 		`{}`:                   "missing",
 		`null`:                 "missing",
-		`{"ID": 7}`:            "missing",
 		`{"id": null}`:         "null",
 		`{"id": ""}`:           "empty",
 		`{"id": true}`:         "neither a string nor a number",
