@@ -16,4 +16,6 @@
 //
 // The handler's context carries the lease, for core.FromContext, and is cancelled
 // when the lease ends. The lock is freed when the handler returns or panics.
+// A read of the request's body fails once the lease has ended, or the client has
+// sent nothing for 30 s ([WithBodyTimeout]).
 package httplock

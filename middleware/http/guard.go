@@ -19,6 +19,7 @@ type guard struct {
 	lockFuncs   []func(*http.Request) ([]core.Option, error)
 	sharedReads bool
 	retryAfter  time.Duration
+	bodyTimeout time.Duration
 	onError     func(http.ResponseWriter, *http.Request, int, error)
 }
 
@@ -28,11 +29,12 @@ func New(locks *core.Client, key KeyFunc, opts ...Option) func(http.Handler) htt
 	must(locks != nil, "locks is nil")
 	must(key != nil, "the key is nil")
 	g := &guard{
-		locks:      locks,
-		key:        key,
-		lockOpts:   []core.Option{core.WithWait(defaultWait), core.WithMaxWaiters(defaultMaxWaiters)},
-		retryAfter: time.Second,
-		onError:    writeProblem,
+		locks:       locks,
+		key:         key,
+		lockOpts:    []core.Option{core.WithWait(defaultWait), core.WithMaxWaiters(defaultMaxWaiters)},
+		retryAfter:  time.Second,
+		bodyTimeout: defaultBodyTimeout,
+		onError:     writeProblem,
 	}
 	for _, opt := range opts {
 		must(opt != nil, "an option is nil")
@@ -76,30 +78,40 @@ func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string,
 		g.fail(w, r, http.StatusBadRequest, err)
 		return
 	}
-	body := readAhead(r)
+	body := newUpload(w, r.Body, g.bodyTimeout)
+	defer body.finish()
+	watched, answered := watch(w, func() { body.skipUnreadBody(w.Header(), r) })
+	if body.readAhead(r); body.stalled() {
+		g.fail(watched, r, http.StatusRequestTimeout, body.err())
+		return
+	}
 	outerHeader := w.Header().Clone()
-	watched, answered := watch(w)
 
 	started := false
 	err = g.locks.Do(r.Context(), name, func(ctx context.Context) error {
 		started = true
 		locked := r.WithContext(ctx)
-		locked.Body = body
+		locked.Body = body.bodyUnder(ctx)
 		defer removeUploads(locked, r)
 		next.ServeHTTP(watched, locked)
 		return nil
 	}, opts...)
 
-	switch {
-	case err == nil:
-	case !started:
-		g.refuse(w, r, err)
-	case leaseEnded(err) && !answered.Load():
-		// net/http would send 200 for a handler that gave up in silence. The
-		// headers it had set describe a reply that never came.
+	// net/http would send 200 for a handler that gave up in silence. The headers
+	// it had set describe a reply that never came.
+	interrupted := func(status int, cause error) {
 		clear(w.Header())
 		maps.Copy(w.Header(), outerHeader)
-		g.fail(w, r, http.StatusServiceUnavailable, interruptedError{err})
+		g.fail(watched, r, status, interruptedError{cause})
+	}
+	switch {
+	case !started:
+		g.refuse(w, r, err)
+	case answered.Load():
+	case body.stalled():
+		interrupted(http.StatusRequestTimeout, body.err())
+	case leaseEnded(err):
+		interrupted(http.StatusServiceUnavailable, err)
 	}
 }
 

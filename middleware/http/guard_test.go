@@ -171,6 +171,7 @@ func TestConstructorsPanicAndNameTheCause(t *testing.T) {
 		"WithLockFunc":     func() { httplock.WithLockFunc(nil) },
 		"WithErrorHandler": func() { httplock.WithErrorHandler(nil) },
 		"WithRetryAfter":   func() { httplock.WithRetryAfter(0) },
+		"WithBodyTimeout":  func() { httplock.WithBodyTimeout(-1) },
 		"Fixed":            func() { httplock.Fixed("") },
 		"Header":           func() { httplock.Header("") },
 		"PathValue":        func() { httplock.PathValue("") },

@@ -92,7 +92,9 @@ func start(ctx context.Context, method, url string, body io.Reader) <-chan reply
 	return done
 }
 
-func roundTrip(req *http.Request) reply {
+func roundTrip(req *http.Request) reply { return roundTripWith(client, req) }
+
+func roundTripWith(client *http.Client, req *http.Request) reply {
 	resp, err := client.Do(req)
 	if err != nil {
 		return reply{err: err}

@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	defaultWait       = 10 * time.Second
-	defaultMaxWaiters = 256
+	defaultWait        = 10 * time.Second
+	defaultMaxWaiters  = 256
+	defaultBodyTimeout = 30 * time.Second
 )
 
 // Option configures the middleware.
@@ -42,6 +43,15 @@ func WithSharedReads() Option { return func(g *guard) { g.sharedReads = true } }
 func WithRetryAfter(d time.Duration) Option {
 	must(d > 0, "WithRetryAfter needs a positive duration")
 	return func(g *guard) { g.retryAfter = d }
+}
+
+// WithBodyTimeout sets how long a read of the request's body may bring nothing
+// before it fails, with an error that matches [os.ErrDeadlineExceeded]. This
+// keeps a silent client from holding the lock. 0 means no limit, for a stream
+// that may idle. The default is 30 s.
+func WithBodyTimeout(d time.Duration) Option {
+	must(d >= 0, "WithBodyTimeout got a negative duration")
+	return func(g *guard) { g.bodyTimeout = d }
 }
 
 // WithErrorHandler replaces the middleware's own replies, which by default are

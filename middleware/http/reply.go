@@ -12,7 +12,8 @@ import (
 	"github.com/queuedlock/qlock/core"
 )
 
-// interruptedError is the end of a lease under a handler that had started.
+// interruptedError is the end of a lease, or the stall of a body, under a
+// handler that had started.
 type interruptedError struct{ error }
 
 func (e interruptedError) Unwrap() error { return e.error }
@@ -36,7 +37,7 @@ func (g *guard) fail(w http.ResponseWriter, r *http.Request, status int, err err
 	if status == http.StatusInternalServerError {
 		g.locks.Logger().Error("httplock is misconfigured", zap.String("route", r.Pattern), zap.Error(err))
 	}
-	watched, answered := watch(w)
+	watched, answered := watch(w, func() {})
 	g.onError(watched, r, status, err)
 	if !answered.Load() {
 		w.WriteHeader(status)
@@ -74,6 +75,8 @@ func detail(status int, err error) string {
 	switch status {
 	case http.StatusBadRequest:
 		return "the request lacks what is needed to reserve its resource"
+	case http.StatusRequestTimeout:
+		return "the request's body stopped arriving; the request was not carried out"
 	case http.StatusTooManyRequests:
 		return "the resource is busy; the request was not carried out"
 	default:
