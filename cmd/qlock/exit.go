@@ -26,14 +26,29 @@ const (
 
 // exitError asks for an exit code. If err is nil, nothing is printed.
 type exitError struct {
-	code int
-	err  error
+	code         int
+	err          error
+	interruption interruption
 }
+
+// interruption says who must still get a SIGINT. A shell that gets Ctrl-C goes
+// on with its script unless its child dies of that signal: exit code 130 is not
+// enough.
+type interruption int
+
+const (
+	notInterrupted interruption = iota
+	// interruptSelf follows a SIGINT that this process caught.
+	interruptSelf
+	// interruptGroup follows one that only the command got, because it had been
+	// lent the terminal. The calling shell is in this process's group.
+	interruptGroup
+)
 
 func (e *exitError) Error() string { return fmt.Sprint(e.err) }
 
 func usage(format string, args ...any) error {
-	return &exitError{exitUsage, fmt.Errorf(format, args...)}
+	return &exitError{code: exitUsage, err: fmt.Errorf(format, args...)}
 }
 
 // orInterruption replaces an error that a signal caused with that signal's exit.
@@ -48,10 +63,11 @@ func orInterruption(ctx context.Context, err error) error {
 // place, and that cobra therefore quotes.
 var credentials = regexp.MustCompile(`(?s)(\w+://.*|\S*:\S*)@|password=.*`)
 
-// fail prints err, and returns its exit code.
+// fail prints err, and returns its exit code. After Ctrl-C it does not return.
 func (a *app) fail(err error) int {
 	exit, chosen := errors.AsType[*exitError](err)
 	if chosen && exit.err == nil {
+		exit.interruption.raise()
 		return exit.code
 	}
 	if !a.started {

@@ -7,65 +7,76 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// pollInterval paces the waits for what has no notification: a process group
-// that empties, and a terminal that comes to the foreground.
-const pollInterval = 20 * time.Millisecond
+const (
+	// pollInterval paces the waits for what has no notification: a process group
+	// that empties, and a terminal that comes to the foreground.
+	pollInterval = 20 * time.Millisecond
+	// killTimeout bounds the wait for processes that SIGKILL does not remove, such
+	// as another user's.
+	killTimeout = 2 * time.Second
+)
 
-var passedOn = []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2}
-
-// group is a command in a process group of its own, with all that it starts.
+// group is the warden's command, in a process group of its own, with all that
+// it starts.
 type group struct {
-	id     int
-	warden *warden
-	exited chan struct{} // closed when the command itself has ended
-	code   int           // valid after that
+	id, caller int
+	exited     chan struct{} // closed when the command itself has ended
+	ending     ending        // valid after that
+	childless  atomic.Bool   // the warden has no child left
 }
 
-func startGroup(command *exec.Cmd) (*group, error) {
-	warden, err := startWarden()
-	if err != nil {
-		return nil, err
-	}
+func startGroup(command *exec.Cmd, callerGroup int) (*group, error) {
+	adoptOrphans()
 	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := command.Start(); err != nil {
-		warden.dismiss()
 		return nil, err
 	}
-	g := &group{id: command.Process.Pid, warden: warden, exited: make(chan struct{})}
-	warden.guard(g.id)
-	// Suspended, or dead of a closed stderr, qlock would stop renewing under a
-	// running command. This comes after the start, or the command would inherit it.
-	signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE)
-	go g.wait()
+	ignoreJobControl()
+	g := &group{id: command.Process.Pid, caller: callerGroup, exited: make(chan struct{})}
+	go g.reap()
 	return g, nil
 }
 
-// wait reaps the command. It also hears of stops, as [exec.Cmd.Wait] does not.
-func (g *group) wait() {
-	defer close(g.exited)
-	defer moveTerminal(g.id, ownGroup())
-	for {
+// ignoreJobControl keeps this process going under a running command: suspended,
+// or dead of a closed stderr, it would neither renew the lease nor act on its
+// end. Call it after starting a child, which would inherit the setting.
+func ignoreJobControl() { signal.Ignore(unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU, unix.SIGPIPE) }
+
+// reap collects the command and the adopted orphans. It also hears of stops, as
+// [exec.Cmd.Wait] does not.
+func (g *group) reap() {
+	exit := sync.OnceFunc(func() {
+		g.ending.HadTerminal = moveTerminal(g.id, g.caller)
+		close(g.exited)
+	})
+	g.ending.Code = exitFailure
+	for running := true; ; {
 		var status unix.WaitStatus
-		_, err := unix.Wait4(g.id, &status, unix.WUNTRACED, nil)
+		pid, err := unix.Wait4(-1, &status, unix.WUNTRACED, nil)
 		switch {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
-			g.code = exitFailure
+			g.childless.Store(true)
+			exit()
 			return
+		case pid != g.id || !running:
 		case status.Stopped():
 			g.resume(status.StopSignal())
-		case status.Signaled():
-			g.code = exitSignal + int(status.Signal())
-			return
 		default:
-			g.code = status.ExitStatus()
-			return
+			running = false
+			g.ending = ending{Code: status.ExitStatus(), Signaled: status.Signaled()}
+			if status.Signaled() {
+				g.ending.Code = exitSignal + int(status.Signal())
+			}
+			exit()
 		}
 	}
 }
@@ -76,7 +87,7 @@ func (g *group) wait() {
 func (g *group) resume(cause syscall.Signal) {
 	switch cause {
 	case unix.SIGTTIN, unix.SIGTTOU:
-		if !moveTerminal(ownGroup(), g.id) {
+		if !moveTerminal(g.caller, g.id) {
 			time.Sleep(10 * pollInterval) // qlock is in the background too: let it ask again
 		}
 	case unix.SIGTSTP:
@@ -105,23 +116,41 @@ func moveTerminal(from, to int) bool {
 	return err == nil && owner == from && unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, to) == nil
 }
 
-func (g *group) signal(sig os.Signal) {
-	number, _ := sig.(syscall.Signal)
-	_ = unix.Kill(-g.id, number)
-}
+func (g *group) signal(sig syscall.Signal) { _ = unix.Kill(-g.id, sig) }
 
-func (g *group) alive() bool { return unix.Kill(-g.id, 0) == nil }
-
-// stop ends what is left of the group, by force once patience has passed.
-func (g *group) stop(patience time.Duration) {
-	g.signal(unix.SIGTERM)
-	g.signal(unix.SIGCONT)
-	for deadline := time.Now().Add(patience); g.alive(); time.Sleep(pollInterval) {
-		if !time.Now().Before(deadline) {
-			g.signal(unix.SIGKILL)
-			break
+// signalAll also reaches the descendants that have left the group.
+func (g *group) signalAll(signals ...syscall.Signal) {
+	for _, target := range append(descendantsOutside(g.id), -g.id) {
+		for _, sig := range signals {
+			_ = unix.Kill(target, sig)
 		}
 	}
+}
+
+func (g *group) alive() bool { return !g.childless.Load() || unix.Kill(-g.id, 0) == nil }
+
+// stop ends what is left of the command, by force after killAfter or once hurry
+// is closed.
+func (g *group) stop(killAfter time.Duration, hurry <-chan struct{}) {
+	if g.alive() {
+		g.signalAll(unix.SIGTERM, unix.SIGCONT)
+	}
+	// Most commands leave nothing behind, so the first looks come soon.
+	pause := time.Millisecond
+	for deadline := time.Now().Add(killAfter); g.alive() && time.Now().Before(deadline); pause = min(2*pause, pollInterval) {
+		select {
+		case <-hurry:
+			deadline = time.Now()
+		case <-time.After(pause):
+		}
+	}
+	// A process can fork between the scan and the signal, so this is repeated.
+	for deadline := time.Now().Add(killTimeout); g.alive(); time.Sleep(pollInterval) {
+		if time.Now().After(deadline) {
+			say("some of the command's processes could not be stopped")
+			break
+		}
+		g.signalAll(unix.SIGKILL)
+	}
 	<-g.exited
-	g.warden.dismiss()
 }

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,8 +21,8 @@ const runHelp = `Run a command while holding a lock, like flock across machines.
 The command gets the lock's name in $QLOCK_NAME and the fencing token in
 $QLOCK_TOKEN. Signals are passed on to it, and its exit code is passed back.
 
-When the lease ends, or the command itself does, its process group gets SIGTERM,
-and SIGKILL after --kill-after.`
+When the lease ends, or the command itself does, all that it started gets SIGTERM,
+and SIGKILL after --kill-after. Outside Linux that covers its process group only.`
 
 // runner is one use of run.
 type runner struct {
@@ -31,6 +30,7 @@ type runner struct {
 	liveness             time.Duration
 	limit, replicas      int
 	shared, quarantine   bool
+	givesUp              bool // --wait was given
 }
 
 func (a *app) run() *cobra.Command {
@@ -65,6 +65,7 @@ func (a *app) run() *cobra.Command {
 		if r.killAfter < 0 {
 			return errors.New("--kill-after cannot be negative")
 		}
+		r.givesUp = flags.Changed("wait")
 		a.options = []core.ClientOption{core.WithLivenessTimeout(r.liveness), core.WithReplicas(r.replicas)}
 		if r.quarantine {
 			a.options = append(a.options, core.WithQuarantine())
@@ -82,7 +83,7 @@ func (r *runner) options(flags *pflag.FlagSet) []core.Option {
 	if flags.Changed("ttl") {
 		options = append(options, core.WithTTL(r.ttl))
 	}
-	if flags.Changed("wait") {
+	if r.givesUp {
 		options = append(options, core.WithWait(r.wait))
 	}
 	if r.shared {
@@ -100,49 +101,53 @@ func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv 
 
 	signals := notify(passedOn...)
 	ctx, stopListening := untilSignal(ctx, signals)
-	lease, err := locks.Acquire(ctx, name, options...)
+	lease, err := r.acquire(ctx, locks, name, options)
 	stopListening()
 	if err != nil {
 		return orInterruption(ctx, err)
 	}
 	if err = context.Cause(ctx); err == nil {
-		command := exec.Command(argv[0], argv[1:]...)
-		command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-		command.Env = append(os.Environ(), "QLOCK_NAME="+name, "QLOCK_TOKEN="+strconv.FormatInt(lease.Token(), 10))
-		err = r.supervise(lease.Context(), command, signals)
+		err = r.supervise(lease.Context(), argv, environment(name, lease.Token()), signals)
 	}
 	switch ended := lease.Release(context.WithoutCancel(ctx)); {
 	case errors.Is(ended, core.ErrLost), errors.Is(ended, core.ErrExpired):
-		return &exitError{exitLeaseEnded, fmt.Errorf("the lease ended before the command did: %w", ended)}
+		return &exitError{code: exitLeaseEnded, err: fmt.Errorf("the lease ended before the command did: %w", ended)}
 	case ended != nil:
 		say("Redis did not confirm the release, so the lock may stay held for up to %v", r.liveness)
 	}
 	return err
 }
 
-// supervise runs command until it ends or the lease does, and leaves nothing of
-// it running.
-func (r *runner) supervise(lease context.Context, command *exec.Cmd, signals <-chan os.Signal) error {
-	group, err := startGroup(command)
+// supervise runs the command until it ends or the lease does, and leaves nothing
+// of it running.
+func (r *runner) supervise(lease context.Context, argv, env []string, signals <-chan os.Signal) error {
+	program, err := startProgram(argv, env, r.killAfter)
 	if err != nil {
 		return cannotRun(err)
 	}
-	defer group.stop(r.killAfter)
+	defer program.stop()
 	for {
 		select {
 		case sig := <-signals:
-			group.signal(sig)
+			program.signal(sig)
 		case <-lease.Done():
 			return context.Cause(lease)
-		case <-group.exited:
-			return &exitError{code: group.code}
+		case <-program.exited:
+			return program.exit
 		}
 	}
 }
 
-func cannotRun(err error) error {
+// attached returns a command that has this process's input and output.
+func attached(name string, args ...string) *exec.Cmd {
+	command := exec.Command(name, args...)
+	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
+	return command
+}
+
+func cannotRun(err error) *exitError {
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return &exitError{exitNotFound, err}
+		return &exitError{code: exitNotFound, err: err}
 	}
-	return &exitError{exitCannotRun, err}
+	return &exitError{code: exitCannotRun, err: err}
 }

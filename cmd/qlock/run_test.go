@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -105,6 +107,49 @@ func TestTheWholeGroupStopsWhenTheLeaseEnds(t *testing.T) {
 	})
 }
 
+func TestRunNeverWaitsForTheRunThatStartedIt(t *testing.T) {
+	s := newShell(t)
+	nested := func(runs ...string) *process {
+		var args []string
+		for _, run := range runs {
+			args = append(append(append(args, binary, "run"), strings.Fields(run)...), "--")
+		}
+		return s.start(append(args[1:], "true")...)
+	}
+	const why = "held by the qlock run that started this one"
+	nested("job", "job").exits(exitUsage).says(why)
+	nested("job", "other", "job").exits(exitUsage).says(why)
+	nested("job", "job --wait=1h").exits(exitBusy).says(why)
+	nested("job --shared", "job").exits(exitUsage).says(why)
+	nested("job --limit=2", "job --limit=2", "job --limit=2").exits(exitUsage).says(why)
+	nested("job --shared", "job --shared").exits(0)
+
+	// These wait for somebody else.
+	for _, tc := range []struct {
+		outer, inner, prefix string
+		limit                int
+	}{{"job", "job --prefix=shop", "shop", 1}, {"job --limit=2", "job --limit=2", "qlock", 2}} {
+		locks := locktest.Client(t, s.server.Client(t), core.WithPrefix(tc.prefix))
+		lease := locktest.Hold(t, locks, "job", core.WithLimit(tc.limit))
+		p := nested(tc.outer, tc.inner)
+		testserver.Eventually(t, "the inner run waits", func() bool { return locktest.Inspect(t, locks, "job").Waiting == 1 })
+		must(t, lease.Release(t.Context()))
+		p.exits(0)
+	}
+}
+
+func TestTheCommandInheritsOpenFiles(t *testing.T) {
+	s := newShell(t)
+	p := s.command("run", "job", "--", "sh", "-c", "cat <&3")
+	file, more, err := os.Pipe()
+	must(t, err)
+	defer file.Close()
+	fmt.Fprint(more, "from the caller")
+	must(t, more.Close())
+	p.ExtraFiles = []*os.File{file}
+	p.start().exits(0).says("from the caller")
+}
+
 func TestRunRefusesNonsenseBeforeItWaits(t *testing.T) {
 	s := newShell(t)
 	s.hold("job")
@@ -112,6 +157,8 @@ func TestRunRefusesNonsenseBeforeItWaits(t *testing.T) {
 	text := filepath.Join(t.TempDir(), "text")
 	must(t, os.WriteFile(text, nil, 0o600))
 	s.run(exitCannotRun, "run", "job", "--", text)
+	must(t, os.Chmod(text, 0o700))
+	s.run(exitCannotRun, "run", "free", "--", text).says("format error")
 	s.run(exitUsage, "run", "job", "true").says("then --")
 	s.run(exitUsage, "run", "", "--", "true").says("name is empty")
 	for _, flags := range [][]string{{"--ttl=0"}, {"--wait=-1s"}, {"--limit=0"}, {"--limit=2", "--shared"}, {"--kill-after=-1s"}, {"--liveness=0"}} {

@@ -29,7 +29,11 @@ func untilSignal(ctx context.Context, signals <-chan os.Signal) (_ context.Conte
 		select {
 		case sig := <-signals:
 			number, _ := sig.(syscall.Signal)
-			cancel(&exitError{code: exitSignal + int(number)})
+			exit := &exitError{code: exitSignal + int(number)}
+			if sig == os.Interrupt {
+				exit.interruption = interruptSelf
+			}
+			cancel(exit)
 		case <-stopped:
 		}
 	})

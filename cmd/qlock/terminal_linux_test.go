@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/queuedlock/qlock/internal/testserver"
 )
 
 // onTerminal runs a shell script on a new terminal, with the command as $0, and
@@ -24,7 +26,7 @@ func (s *shell) onTerminal(script string) (*process, io.Writer) {
 	defer tty.Close()
 
 	p := s.command()
-	p.Path, p.Args = "/bin/sh", []string{"sh", "-c", script, binary}
+	p.Path, p.Args = "/bin/bash", []string{"bash", "-c", script, binary}
 	p.Stdin, p.Stdout, p.Stderr, p.SysProcAttr.Setctty = tty, tty, tty, true
 	go func() { _, _ = io.Copy(&p.stdout, keyboard) }()
 	return p.start(), keyboard
@@ -49,8 +51,34 @@ func TestCtrlCEndsTheCommandAndFreesTheLock(t *testing.T) {
 	fmt.Fprintln(keyboard)
 	p.await("ready")
 	fmt.Fprint(keyboard, "\x03")
-	p.exits(130)
+	p.exits(-1)
 	s.expectHeld("job", false)
+}
+
+func TestCtrlCEndsTheCallingScript(t *testing.T) {
+	for name, command := range map[string]string{
+		"while the command runs":     `echo ready; exec sleep 100`,
+		"while it has the terminal":  `read a; echo ready; read a`,
+		"when it cleans up and ends": `trap "exit 130" INT; echo ready; while :; do sleep 0.05; done`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShell(t)
+			p, keyboard := s.onTerminal(`"$0" run job -- sh -c '` + command + `'; exit 7`)
+			fmt.Fprintln(keyboard)
+			p.await("ready")
+			fmt.Fprint(keyboard, "\x03")
+			p.exits(-1)
+			s.expectHeld("job", false)
+		})
+	}
+	t.Run("while qlock waits", func(t *testing.T) {
+		s := newShell(t)
+		s.hold("job")
+		p, keyboard := s.onTerminal(`"$0" run job -- true; exit 7`)
+		testserver.Eventually(t, "qlock is in line", func() bool { return s.inspect("job").Waiting == 1 })
+		fmt.Fprint(keyboard, "\x03")
+		p.exits(-1)
+	})
 }
 
 func TestWatchRedrawsOnATerminal(t *testing.T) {

@@ -3,61 +3,130 @@
 package main
 
 import (
+	"encoding/gob"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strconv"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/queuedlock/qlock/internal/report"
 )
 
+// The warden is a second qlock process, which is the parent of run's command. It
+// outlives the first, so it can kill the command when that one dies, as after
+// SIGKILL. And it has no other children, so all that descends from it is the
+// command's.
+//
+// The two talk over a socket, the lifeline. The warden receives an assignment and
+// then orders. It sends the id of the command's process group, or 0, and then an
+// ending.
 const wardenCommand = "__warden"
 
-// warden is a second qlock process, which kills the command's group if the first
-// dies without stopping it, as after SIGKILL. It learns of that death when its
-// standard input closes.
-type warden struct {
-	process  *exec.Cmd
-	lifeline io.Writer
+// assignment says what the warden runs.
+type assignment struct {
+	Argv        []string
+	KillAfter   time.Duration
+	CallerGroup int // the first process's group, which lends the command its terminal
 }
 
-func startWarden() (*warden, error) {
+// order passes a signal on to the command, or stops it.
+type order struct {
+	Signal syscall.Signal
+	Stop   bool
+}
+
+// ending says how the command ended.
+type ending struct {
+	Code        int // as a shell would give it
+	Signaled    bool
+	HadTerminal bool
+}
+
+func startWarden(env []string) (warden *exec.Cmd, lifeline *os.File, err error) {
 	self := "/proc/self/exe" // still there if a deploy replaced the file during the wait
 	if _, err := os.Stat(self); err != nil {
 		if self, err = os.Executable(); err != nil {
-			return nil, fmt.Errorf("find qlock's own program: %w", err)
+			return nil, nil, err
 		}
 	}
-	process := exec.Command(self, wardenCommand)
-	process.Args[0] = os.Args[0]
-	process.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of signals to qlock's group
-	lifeline, err := process.StdinPipe()
-	if err == nil {
-		err = process.Start()
-	}
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
 	if err != nil {
-		return nil, fmt.Errorf("start the process that watches over the command: %w", err)
+		return nil, nil, err
 	}
-	return &warden{process, lifeline}, nil
-}
+	// The warden inherits its end under the same number. ExtraFiles would put it
+	// at 3, in place of a file that the caller may have opened for the command.
+	defer unix.Close(ends[1])
+	unix.CloseOnExec(ends[0])
+	lifeline = os.NewFile(uintptr(ends[0]), "lifeline")
 
-func (w *warden) guard(group int) { fmt.Fprint(w.lifeline, group) }
-
-func (w *warden) dismiss() {
-	_ = w.process.Process.Kill()
-	_ = w.process.Wait()
+	warden = attached(self, wardenCommand, strconv.Itoa(ends[1]))
+	warden.Args[0], warden.Env = os.Args[0], env
+	warden.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // out of reach of signals to qlock's group
+	if err := warden.Start(); err != nil {
+		return nil, nil, errors.Join(err, lifeline.Close())
+	}
+	return warden, lifeline, nil
 }
 
 func addWarden(root *cobra.Command) {
 	root.AddCommand(&cobra.Command{
-		Use: wardenCommand, Hidden: true, Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) {
-			told, _ := io.ReadAll(os.Stdin)
-			if group, _ := strconv.Atoi(string(told)); group > 1 { // 0 and 1 would mean other processes
-				_ = syscall.Kill(-group, syscall.SIGKILL)
+		Use: wardenCommand, Hidden: true, Args: cobra.ExactArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			fd, err := strconv.Atoi(args[0])
+			if err != nil {
+				return err
 			}
+			unix.CloseOnExec(fd)
+			return serveAsWarden(os.NewFile(uintptr(fd), "lifeline"))
 		},
 	})
+}
+
+func serveAsWarden(lifeline *os.File) error {
+	notify(passedOn...) // one that is sent to every process must not end this one first
+	orders, reports := gob.NewDecoder(lifeline), gob.NewEncoder(lifeline)
+	var job assignment
+	if err := orders.Decode(&job); err != nil {
+		return fmt.Errorf("read the command: %w", err)
+	}
+
+	// A report fails only if the first process has died, which the orders show.
+	g, err := startGroup(attached(job.Argv[0], job.Argv[1:]...), job.CallerGroup)
+	if err != nil {
+		say("%s", report.Message(err.Error()))
+		_ = reports.Encode(0)
+		_ = reports.Encode(ending{Code: cannotRun(err).code})
+		return nil
+	}
+	_ = reports.Encode(g.id)
+
+	abandoned, stopped := make(chan struct{}), make(chan struct{}, 1)
+	go func() {
+		defer close(abandoned)
+		for {
+			var next order
+			if orders.Decode(&next) != nil {
+				return
+			}
+			if next.Stop {
+				stopped <- struct{}{}
+			} else {
+				g.signal(next.Signal)
+			}
+		}
+	}()
+	select {
+	case <-g.exited:
+	case <-stopped:
+	case <-abandoned:
+	}
+	g.stop(job.KillAfter, abandoned)
+	_ = reports.Encode(g.ending)
+	return nil
 }

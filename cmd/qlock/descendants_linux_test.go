@@ -1,0 +1,57 @@
+package main
+
+import (
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+)
+
+// strays starts processes that leave the command's group, its session and their
+// parent. Each keeps the output open for longer than a test waits.
+const strays = `
+	timeout 100 sh -c 'echo one; exec sleep 100' &
+	(setsid env -i sh -c 'trap "" TERM; echo two; exec sleep 100' &)
+	read go`
+
+func TestEveryDescendantStopsThoughItLeftTheGroup(t *testing.T) {
+	start := func(t *testing.T, flags ...string) (*shell, *process, func() error) {
+		s := newShell(t)
+		p := s.command(append(append([]string{"run", "job", "--kill-after=100ms"}, flags...), "--", "sh", "-c", strays+"; true")...)
+		stdin, err := p.StdinPipe()
+		must(t, err)
+		return s, p.start().await("one").await("two"), stdin.Close
+	}
+	t.Run("when the lease ends", func(t *testing.T) {
+		s, p, _ := start(t)
+		s.run(0, "unlock", "job", "--yes")
+		p.exits(exitLeaseEnded)
+	})
+	t.Run("when the command returns", func(t *testing.T) {
+		_, p, finish := start(t)
+		must(t, finish())
+		p.exits(0)
+	})
+	t.Run("when qlock is killed", func(t *testing.T) {
+		_, p, _ := start(t, "--kill-after=1h")
+		p.signal(syscall.SIGKILL).exits(-1)
+	})
+}
+
+func TestAChildThatQlockInheritedIsNotTheCommands(t *testing.T) {
+	p := newShell(t).command()
+	p.Path, p.Args = "/bin/bash", []string{"bash", "-c", `exec "$0" run job -- true > >(cat; echo survived)`, binary}
+	p.start().exits(0).says("survived")
+}
+
+func TestTheGroupStopsWhenTheWardenIsKilled(t *testing.T) {
+	s := newShell(t)
+	// An answered signal shows that the warden has finished starting the command.
+	p := s.script(`trap "echo up" USR1; echo "$PPID."; for i in 1 2; do sleep 100 & wait; done`).await(".")
+	warden, err := strconv.Atoi(strings.Trim(p.stdout.String(), ".\n"))
+	must(t, err)
+	p.signal(syscall.SIGUSR1).await("up")
+	must(t, syscall.Kill(warden, syscall.SIGKILL))
+	p.exits(exitFailure).says("watched over the command has died")
+	s.expectHeld("job", false)
+}
