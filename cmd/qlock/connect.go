@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"time"
 
@@ -76,6 +77,9 @@ func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnec
 	return locks, func() { _ = locks.Close(); _ = rdb.Close() }, nil
 }
 
+// schemes gives go-redis's name for each scheme that is accepted.
+var schemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
+
 // parseURL never quotes the URL in an error, as package url does.
 func (c *connection) parseURL() (*url.URL, error) {
 	raw := cmp.Or(c.url, os.Getenv("QLOCK_REDIS"))
@@ -84,13 +88,14 @@ func (c *connection) parseURL() (*url.URL, error) {
 		return nil, usage("name the Redis with --redis or QLOCK_REDIS, such as redis://localhost:6379")
 	}
 	scheme, rest, _ := strings.Cut(raw, "://")
-	if scheme != "redis" && scheme != "rediss" && scheme != "unix" {
-		return nil, usage("the Redis URL must start with redis://, rediss:// or unix://")
+	scheme, known := schemes[scheme]
+	if !known {
+		return nil, usage("the Redis URL must start with redis://, rediss://, valkey://, valkeys:// or unix://")
 	}
 	// A raw / ? or # in a password would turn its start into the address.
 	end := strings.IndexAny(rest, "/?#")
 	cutShort := end >= 0 && strings.ContainsAny(rest[end:], "@#")
-	u, err := url.Parse(raw)
+	u, err := url.Parse(scheme + "://" + rest)
 	if err != nil || cutShort {
 		return nil, usage("the Redis URL is malformed: check its port, and percent-encode any @ / ? # %% or space in a password")
 	}
@@ -127,7 +132,12 @@ func (c *connection) open(u *url.URL, cluster bool) (redis.UniversalClient, erro
 		}
 		return redis.NewFailoverClient(o), nil
 	case cluster || query.Has("addr"):
-		o, err := redis.ParseClusterURL(u.String())
+		if query.Get("db") == "0" { // a cluster's only database, but an option that go-redis refuses there
+			query.Del("db")
+		}
+		nodes := *u
+		nodes.RawQuery = query.Encode()
+		o, err := redis.ParseClusterURL(nodes.String())
 		if err != nil {
 			return nil, badOption(u, err)
 		}
@@ -184,20 +194,36 @@ func (c *connection) tune(config *tls.Config, readTimeout *time.Duration, obeyCo
 func (c *connection) greet(ctx context.Context, rdb redis.UniversalClient) (clustered bool, _ error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, fmt.Errorf("no answer within %v", c.timeout))
 	defer cancel()
-	answer := make(chan *redis.StringCmd, 1)
-	go func() { answer <- rdb.Info(ctx, "cluster") }() // a signal does not interrupt a read
+	type answer struct {
+		clustered bool
+		err       error
+	}
+	answers := make(chan answer, 1)
+	go func() { // a signal does not interrupt a read
+		clustered, err := askIfClustered(ctx, rdb)
+		answers <- answer{clustered, err}
+	}()
 	select {
-	case info := <-answer:
-		err := info.Err()
-		// A user may be denied INFO and yet be allowed all that locks need.
-		if redis.HasErrorPrefix(err, "NOPERM") || redis.HasErrorPrefix(err, "unknown command 'info'") {
-			err = nil
-		}
-		return strings.Contains(info.Val(), "cluster_enabled:1"), err
+	case a := <-answers:
+		return a.clustered, a.err
 	case <-ctx.Done():
 		if errors.Is(ctx.Err(), context.Canceled) {
 			return false, ctx.Err()
 		}
 		return false, context.Cause(ctx)
 	}
+}
+
+// infoRefused matches the replies of a server that denies INFO or has renamed it.
+// Redis 7 puts the command's name in apostrophes, and Redis 6 in backquotes.
+var infoRefused = regexp.MustCompile(`(?i)^NOPERM|unknown command \W?info\b`)
+
+func askIfClustered(ctx context.Context, rdb redis.UniversalClient) (bool, error) {
+	info, err := rdb.Info(ctx, "cluster").Result()
+	if err != nil && infoRefused.MatchString(err.Error()) {
+		// Locks do not need INFO. They do need this command on a cluster, and a lone
+		// server refuses it.
+		return rdb.ClusterSlots(ctx).Err() == nil, nil
+	}
+	return strings.Contains(info, "cluster_enabled:1"), err
 }

@@ -68,6 +68,24 @@ func TestAUserWithoutInfoCanWork(t *testing.T) {
 	s.run(0, "run", "--redis", "redis://app:sesame@"+s.server.Addr, "a", "--", "true")
 }
 
+func TestAServerThatRenamedInfoCanWork(t *testing.T) {
+	s := newShell(t, "--rename-command", "INFO", "")
+	s.run(0, "run", "a", "--", "true")
+	if redis62 := "ERR unknown command `info`, with args beginning with: `cluster`, "; !infoRefused.MatchString(redis62) {
+		t.Errorf("%q counts as an outage", redis62)
+	}
+}
+
+func TestValkeyURLsWork(t *testing.T) {
+	t.Parallel()
+	server, addr, _ := testserver.StartRedisTLS(t)
+	s, rdb := &shell{T: t, url: "valkey://" + server.Addr}, server.Client(t)
+	locktest.Hold(t, locktest.Client(t, rdb), "deploy")
+	s.run(0, "ls").says("deploy")
+	pem := rdb.ConfigGet(t.Context(), "tls-cert-file").Val()["tls-cert-file"]
+	s.run(0, "ls", "--redis", "valkeys://"+addr, "--cacert", pem).says("deploy")
+}
+
 func TestTLSNeedsATrustedCertificate(t *testing.T) {
 	t.Parallel()
 	server, addr, _ := testserver.StartRedisTLS(t)
@@ -92,7 +110,11 @@ func TestASentinelURLReachesThePrimary(t *testing.T) {
 
 func TestOneNodeOfAClusterShowsTheLocksOfAll(t *testing.T) {
 	t.Parallel()
-	addrs := testserver.StartCluster(t, 3, false).Addrs()
+	cluster := testserver.StartCluster(t, 3, false)
+	for _, node := range cluster.Nodes() {
+		node.Do(t, "acl", "setuser", "noinfo", "on", ">sesame", "~*", "&*", "+@all", "-info")
+	}
+	addrs := cluster.Addrs()
 	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
 	t.Cleanup(func() { _ = rdb.Close() })
 	locks := locktest.Client(t, rdb)
@@ -100,9 +122,13 @@ func TestOneNodeOfAClusterShowsTheLocksOfAll(t *testing.T) {
 		locktest.Hold(t, locks, strconv.Itoa(i))
 	}
 	s := &shell{T: t, url: "redis://" + addrs[0]}
-	for _, flag := range []string{"--cluster=false", "--cluster", "--redis=" + s.url + "?addr=" + addrs[1]} {
+	for _, flag := range []string{
+		"--cluster=false", "--cluster", "--redis=" + s.url + "?addr=" + addrs[1],
+		"--redis=" + s.url + "?db=0", "--redis=" + s.url + "/0", "--redis=redis://noinfo:sesame@" + addrs[0],
+	} {
 		if got := decode[report.List](s.run(0, "ls", "--json", flag)).Total; got != 20 {
 			t.Errorf("%s: %d locks, want 20", flag, got)
 		}
 	}
+	s.run(exitUsage, "ls", "--cluster", "--redis", s.url+"?db=1").says("db")
 }

@@ -28,6 +28,7 @@ const rootHelp = `qlock shows and manages queued locks in Redis, and runs progra
 Name the Redis with --redis or $QLOCK_REDIS:
   redis://user:password@host:6379/0     one server, or any node of a cluster
   rediss://host:6380                    the same over TLS
+  valkey://host, valkeys://host         the same as redis:// and rediss://
   redis://host:26379?master_name=main   Sentinel
 
 Exit codes:
