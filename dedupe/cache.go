@@ -10,9 +10,15 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
-const maxNameLen = 256
+const (
+	maxNameLen = 256
+	// maxLocking is how many locks a cache asks for at once. The lock client sends
+	// them in batches, so this is not bound by the size of a pool.
+	maxLocking = 256
+)
 
 // Cache holds values of type T in Redis. It is safe for concurrent use. Make one
 // per name and keep it: callers share work through it.
@@ -26,27 +32,29 @@ type Cache[T any] struct {
 	store  *store
 	log    *logger
 
-	flights *flights[T]
-	private *relay[outcome[T]] // loads that other processes know nothing of
+	lockQueue *queue
+	flights   *flights[T]
+	private   *relay[outcome[T]] // loads that other processes know nothing of
 }
 
 // New returns the cache called name, which is 1 to 256 bytes long. Processes
 // share a cache if they use the same name, prefix and Redis servers. rdb holds
 // the values, and need not be the Redis that holds the locks.
 //
-// New does no I/O. It panics on a nil argument or a nonsensical option. The
-// cache's background work ends when locks is closed.
+// New does no I/O. It panics on a nil argument, a nonsensical option, or a client
+// that can keep one key on two servers, such as a Ring: that would undo a Delete.
+// The cache's background work ends when locks is closed.
 func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts ...Option) *Cache[T] {
 	cfg, err := newConfig[T](opts)
 	codec, codecFits := cfg.codec.(Codec[T])
-	_, isRing := rdb.(*redis.Ring)
+	target, unusable := redisx.Identify(rdb)
 	switch {
 	case locks == nil:
 		err = errors.New("locks is nil")
 	case rdb == nil:
 		err = errors.New("rdb is nil")
-	case isRing:
-		err = errors.New("a redis.Ring moves keys between shards, which would undo a Delete")
+	case unusable != nil:
+		err = fmt.Errorf("rdb: %w", unusable)
 	case name == "" || len(name) > maxNameLen:
 		err = fmt.Errorf("the name has %d bytes, and needs 1 to %d", len(name), maxNameLen)
 	case !codecFits:
@@ -59,16 +67,17 @@ func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts
 	id := url.QueryEscape(name)
 	log := newLogger(locks.Logger(), name)
 	return &Cache[T]{
-		name:    name,
-		id:      id,
-		prefix:  locks.Prefix() + ":d:" + id,
-		config:  cfg,
-		codec:   codec,
-		locks:   locks,
-		store:   newStore(rdb, cfg.redisTimeout, log, locks.Done()),
-		log:     log,
-		flights: newFlights[T](),
-		private: newRelay[outcome[T]](),
+		name:      name,
+		id:        id,
+		prefix:    locks.Prefix() + ":d:" + id,
+		config:    cfg,
+		codec:     codec,
+		locks:     locks,
+		store:     newStore(target, cfg.redisTimeout, log, locks.Done()),
+		log:       log,
+		lockQueue: newQueue(maxLocking, cfg.redisTimeout, locks.Done()),
+		flights:   newFlights[T](),
+		private:   newRelay[outcome[T]](),
 	}
 }
 
@@ -93,7 +102,8 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T) error {
 
 // Delete removes key. Once it has returned nil, no later Get in any process gets
 // a value whose load began before it. If Redis fails, the error matches
-// [core.ErrUnavailable], and the old value may still be there.
+// [core.ErrUnavailable], and the old value may still be there. If the cause is
+// the credentials or an ACL, it matches [core.ErrRefused] too.
 func (c *Cache[T]) Delete(ctx context.Context, key string) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
@@ -129,6 +139,8 @@ func writeError(ctx context.Context, op string, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("dedupe: %s: %w", op, ctx.Err())
+	case isRefusal(err):
+		return fmt.Errorf("dedupe: %s: %w", op, refusalError{err})
 	}
 	return fmt.Errorf("dedupe: %s: %w: %w", op, core.ErrUnavailable, err)
 }

@@ -1,6 +1,10 @@
 package dedupe
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/queuedlock/qlock/core"
+)
 
 var (
 	// ErrNotFound is what a loader returns, wrapped or not, to say that the key
@@ -13,3 +17,11 @@ var (
 	// in the others it carries only that error's text.
 	ErrLoadFailed = errors.New("dedupe: load failed")
 )
+
+// refusalError is a write that Redis refused. It matches core.ErrUnavailable, by
+// which callers tell that an old value may remain, as well as core.ErrRefused.
+type refusalError struct{ cause error }
+
+func (e refusalError) Error() string { return core.ErrRefused.Error() + ": " + e.cause.Error() }
+
+func (e refusalError) Unwrap() []error { return []error{core.ErrRefused, core.ErrUnavailable, e.cause} }

@@ -31,9 +31,7 @@ func (c *Cache[T]) lead(ctx context.Context, f *flight[T], seen entry) outcome[T
 	rand.Read(claim.nonce[:])
 	claim.stored = claim.header()
 
-	lockCtx, cancel := context.WithTimeout(ctx, c.config.redisTimeout)
-	lease, err := c.locks.TryAcquire(lockCtx, c.lockName(claim.nonce), core.WithTTL(c.config.claimFor()))
-	cancel()
+	lease, err := c.lock(ctx, claim.nonce)
 	if err != nil {
 		return c.giveUp(f, err)
 	}
@@ -73,6 +71,25 @@ func (c *Cache[T]) lead(ctx context.Context, f *flight[T], seen entry) outcome[T
 	// A program may exit as soon as it has its value, so wake the others first.
 	c.release(ctx, lease)
 	return out
+}
+
+// lock takes the lock of a new claim. If it arrives after the timeout, it guards
+// nothing and lapses at its TTL.
+func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
+	var lease *core.Lease
+	errs := make(chan error, 1)
+	c.lockQueue.submit(&task{
+		ctx: ctx,
+		cmd: func(ctx context.Context) (_ []byte, err error) {
+			lease, err = c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()))
+			return nil, err
+		},
+		finish: func(r reply) { errs <- r.err },
+	})
+	if err := <-errs; err != nil {
+		return nil, err
+	}
+	return lease, nil
 }
 
 // publish replaces claim with what came of its load.

@@ -5,12 +5,15 @@ import (
 
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
+
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 // logger has a warning for each fault that every Get could run into.
 type logger struct {
 	*zap.Logger
 	undecodable, unstored, bypassed, failed *warning
+	refusals                                rate.Sometimes
 }
 
 // warning is a message that is logged at most once a second.
@@ -30,8 +33,17 @@ func newLogger(base *zap.Logger, cache string) *logger {
 		undecodable: warn("a cache entry does not decode; treating it as a miss"),
 		unstored:    warn("a loaded value was not stored"),
 		bypassed:    warn("cannot share a load with other processes"),
+		refusals:    rate.Sometimes{Interval: time.Minute},
 		failed:      warn("a load failed"),
 	}
+}
+
+// refused reports a misconfiguration, even in a program that gave no logger:
+// Get goes on working, so nothing else would show that the cache does not.
+func (l *logger) refused(err error) {
+	l.refusals.Do(func() {
+		logging.Misconfigured(l.Logger, "Redis refuses the cache's commands, so each process loads for itself; check the credentials and the ACL", zap.Error(err))
+	})
 }
 
 func (w *warning) warn(key string, err error) {

@@ -54,8 +54,9 @@ func WithJitter(fraction float64) Option { return func(c *config) { c.jitter = f
 // error, whether or not the loader returns. The default is 30 s.
 func WithLoadTimeout(d time.Duration) Option { return func(c *config) { c.loadTimeout = d } }
 
-// WithRedisTimeout sets how long Redis may take over one call before the cache
-// treats it as down. The default is 1 s.
+// WithRedisTimeout sets how long a Redis server may answer none of the cache's
+// calls before the cache treats it as down. Time that a call spends queued behind
+// others does not count while those are answered. The default is 1 s.
 func WithRedisTimeout(d time.Duration) Option { return func(c *config) { c.redisTimeout = d } }
 
 // WithMaxSize sets the largest encoded value, in bytes, that is stored. A larger

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 var (
@@ -24,15 +26,14 @@ var (
 	errUnsure = errors.New("the connection broke during a write")
 )
 
-// store keeps entries in Redis. Each call touches one key, and returns within
-// the timeout whatever the client's own settings.
+// store keeps entries in Redis. Each call touches one key, and ends once its
+// server has been silent for the timeout, whatever the client's own settings.
 type store struct {
 	rdb          redis.UniversalClient
-	timeout      time.Duration
 	replicaReads bool // rdb may send a GET to a replica, which can lag behind a Delete
 	log          *logger
-	runner       runner
-	health       *health
+	closed       <-chan struct{}
+	nodes        *nodes
 	reads        *relay[reply]
 }
 
@@ -44,22 +45,21 @@ type reply struct {
 	err error
 }
 
-func newStore(rdb redis.UniversalClient, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
-	s := &store{rdb: rdb, timeout: timeout, log: log, runner: runner{make(chan task), closed}, reads: newRelay[reply]()}
-	cluster, _ := rdb.(*redis.ClusterClient)
-	s.replicaReads = cluster != nil && cluster.Options().ReadOnly
-	s.health = &health{store: s, cluster: cluster, closed: closed, down: make(map[string]bool)}
-	return s
+func newStore(target redisx.Target, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
+	return &store{
+		rdb: target.Client, replicaReads: target.Cluster != nil && target.Cluster.Options().ReadOnly,
+		log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
+	}
 }
 
 // read returns key's entry as of some moment after read was called.
 func (s *store) read(ctx context.Context, key string) (entry, error) {
 	c := s.reads.join(key, func(finish func(reply)) {
-		if s.health.isDown(ctx, key) {
+		if s.nodes.of(ctx, key).down.Load() {
 			finish(reply{err: errDown})
 			return
 		}
-		s.send(ctx, key, s.get(key), finish)
+		s.send(key, &task{ctx: ctx, cmd: s.get(key)}, finish)
 	})
 	return s.decode(key, awaitReply(ctx, c))
 }
@@ -132,7 +132,7 @@ func (s *store) decode(key string, r reply) (entry, error) {
 	e, err := decodeEntry(r.raw)
 	switch {
 	case r.err == nil, errors.Is(r.err, redis.Nil):
-	case redis.HasErrorPrefix(r.err, "WRONGTYPE"):
+	case isWrongType(r.err):
 		err = r.err
 	default:
 		return entry{}, r.err
@@ -143,23 +143,27 @@ func (s *store) decode(key string, r reply) (entry, error) {
 	return e, nil
 }
 
+// do runs a write.
 func (s *store) do(ctx context.Context, key string, cmd command) reply {
 	c := &call[reply]{done: make(chan struct{})}
-	s.send(ctx, key, cmd, func(r reply) {
+	s.send(key, &task{ctx: ctx, cmd: cmd, write: true}, func(r reply) {
 		c.result = r
 		close(c.done)
 	})
 	return awaitReply(ctx, c)
 }
 
-// send starts cmd, and lets health know if Redis does not answer.
-func (s *store) send(ctx context.Context, key string, cmd command, finish func(reply)) {
-	s.runner.start(task{ctx, s.timeout, cmd, func(r reply) {
+// send queues t, and notes if Redis refuses it or does not answer.
+func (s *store) send(key string, t *task, finish func(reply)) {
+	s.nodes.submit(key, t, func(n *node, r reply) {
+		if isRefusal(r.err) {
+			s.log.refused(r.err)
+		}
 		if isOutage(r.err) {
-			s.health.markDown(key, r.err)
+			s.markDown(n, key, r.err)
 		}
 		finish(r)
-	}})
+	})
 }
 
 func awaitReply(ctx context.Context, c *call[reply]) reply {

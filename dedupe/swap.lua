@@ -11,8 +11,13 @@
 
 local size = tonumber(ARGV[1])
 
--- A key of another type counts as absent, and is overwritten.
+-- A key of another type counts as absent, and is overwritten. Any other failure,
+-- such as an ACL's refusal, says nothing of what is there. The script writes only
+-- once, as its last command, so no failure leaves it half done.
 local old = redis.pcall('GET', KEYS[1])
+if type(old) == 'table' and not string.find(old.err, 'WRONGTYPE', 1, true) then
+  return old
+end
 if type(old) ~= 'string' then
   old = ''
 end

@@ -13,6 +13,9 @@ import (
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
+// wrappedClient hides a client's Go type, as an application's own wrapper does.
+type wrappedClient struct{ redis.UniversalClient }
+
 // exercise shares a failure and then a value between two processes.
 func exercise(t *testing.T, loader, waiter *process[string]) {
 	t.Helper()
@@ -98,15 +101,17 @@ func TestAClientThatReadsFromReplicasStillReadsEntriesOnThePrimary(t *testing.T)
 			t.Error("sent a GET, which a replica may answer")
 		}
 	}))
-	p := newProcess[string](t, rdb)
-	check(t, p.Set(t.Context(), "k", "v"))
-	wantValue(t, p.get(t, fails(errSource)), "v")
+	for _, client := range []redis.UniversalClient{rdb, wrappedClient{rdb}} {
+		p := newProcess[string](t, client)
+		check(t, p.Set(t.Context(), "k", "v"))
+		wantValue(t, p.get(t, fails(errSource)), "v")
+	}
 }
 
 func TestOneHungClusterNodeDoesNotCostTheOthersTheirHits(t *testing.T) {
 	t.Parallel()
 	nodes, connect := startCluster(t)
-	p := newProcess[string](t, connect(false), dedupe.WithRedisTimeout(3*time.Second))
+	p := newProcess[string](t, wrappedClient{connect(false)}, dedupe.WithRedisTimeout(3*time.Second))
 	const onFirst, onSecond = "{b}", "{a}" // slots 3300 and 15495
 	check(t, p.Set(t.Context(), onFirst, "cached"))
 	check(t, p.Set(t.Context(), onSecond, "cached"))
