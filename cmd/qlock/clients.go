@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -25,14 +26,14 @@ func (a *app) clients() *cobra.Command {
 		Args:  cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
 		RunE: a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
 			found, err := locks.Clients(ctx, optional(args))
-			if err != nil {
+			if err != nil && !report.IsUnreadable(err) {
 				return err
 			}
 			clients := make([]client, len(found))
 			for i, c := range found {
 				clients[i] = client{report.Client(c.Client), c.Holding, c.Waiting, c.Zombie}
 			}
-			return output(a, clients, printClients)
+			return cmp.Or(err, output(a, clients, printClients)) // an unreadable lock hides no others
 		}),
 	}
 }

@@ -15,8 +15,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 // connection is how to reach the locks.
@@ -57,7 +59,11 @@ func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnec
 	clustered, err := c.greet(ctx, rdb)
 	if err != nil {
 		_ = rdb.Close()
-		return nil, nil, fmt.Errorf("%w at %s: %w", core.ErrUnavailable, cmp.Or(u.Host, u.Path), err)
+		kind := core.ErrUnavailable
+		if redisx.Classify(err) == redisx.Refusal {
+			kind = core.ErrRefused
+		}
+		return nil, nil, fmt.Errorf("%w at %s: %w", kind, cmp.Or(u.Host, u.Path), err)
 	}
 	// As a lone server, a cluster node would show only its share of the locks.
 	if _, lone := rdb.(*redis.Client); lone && clustered {
@@ -66,7 +72,10 @@ func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnec
 			return nil, nil, err
 		}
 	}
-	options := append([]core.ClientOption{core.WithLabel("qlock"), core.WithBreaker(core.Breaker{Timeout: c.timeout})}, c.options...)
+	options := append([]core.ClientOption{
+		core.WithLabel("qlock"), core.WithBreaker(core.Breaker{Timeout: c.timeout}),
+		core.WithLogger(zap.NewNop()), // failures are reported once, and redacted, by fail
+	}, c.options...)
 	if prefix := cmp.Or(c.prefix, os.Getenv("QLOCK_PREFIX")); prefix != "" {
 		options = append(options, core.WithPrefix(prefix))
 	}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -38,6 +39,18 @@ func TestThePasswordIsNeverPrinted(t *testing.T) {
 func TestAPasswordThatTheServerEchoesIsHidden(t *testing.T) {
 	s := newShell(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
 	s.run(exitUnavailable, "ls", "--redis", "redis://:sesame@"+s.server.Addr).says("***").omits("sesame")
+}
+
+func TestARefusalIsExplainedOnce(t *testing.T) {
+	s := newShell(t, "--user", "app", "on", ">sesame", "~*", "&*", "+@all", "-@scripting")
+	s.hold("job")
+	s.url = "redis://app:sesame@" + s.server.Addr
+	for _, args := range [][]string{{"run", "job", "--", "true"}, {"ls"}, {"show", "job"}, {"clients"}, {"clear", "job", "--yes"}} {
+		if p := s.run(exitUnavailable, args...).says("Redis refused", "NOPERM"); strings.Count(p.output(), "\n") != 1 {
+			t.Errorf("%q printed %q", args, p.output())
+		}
+	}
+	s.run(exitUnavailable, "ls", "--redis", "redis://app:wrong@"+s.server.Addr).says("Redis refused", "WRONGPASS")
 }
 
 func TestTheRedisMustBeNamed(t *testing.T) {

@@ -83,7 +83,7 @@ func (a *app) fail(err error) int {
 		return exitUsage
 	case errors.Is(err, core.ErrBusy):
 		return exitBusy
-	case errors.Is(err, core.ErrUnavailable):
+	case report.IsUnusable(err):
 		return exitUnavailable
 	case errors.Is(err, core.ErrLost), errors.Is(err, core.ErrExpired):
 		return exitLeaseEnded
@@ -94,5 +94,6 @@ func (a *app) fail(err error) int {
 
 // explain makes the text of an error fit for the terminal.
 func (a *app) explain(message string) string {
-	return report.Message(strings.ReplaceAll(a.redact(message), "qlock: ", ""))
+	// Newlines separate joined errors.
+	return report.Message(strings.NewReplacer("qlock: ", "", "\n", "; ").Replace(a.redact(message)))
 }

@@ -56,6 +56,10 @@ func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 	}
 	must(t, lease.Release(t.Context()))
 	s.run(0, "show", "account:7").says("Nobody holds it")
+	testserver.Eventually(t, "the first job is passed over", func() bool {
+		return strings.Contains(s.run(0, "show", "account:7").output(), "did not come back")
+	})
+	s.run(0, "show", "account:7").says("queue is paused", "workers are stopped", "waking it failed")
 }
 
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {

@@ -35,7 +35,7 @@ Exit codes:
   0    success
   1    failure, a declined question, or a danger that doctor found
   64   wrong usage
-  69   Redis is unavailable
+  69   Redis is unavailable, or refuses this user
   75   the lock is busy
   76   the lease ended while the command ran
 Otherwise, run exits as its command did.`

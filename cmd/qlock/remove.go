@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -42,7 +43,10 @@ func (a *app) sweep() *cobra.Command {
 }
 
 func (a *app) unlock() *cobra.Command {
-	return a.evicting(&eviction{}, "unlock", "Evict a lock's holders, so that the next in line is served")
+	e := &eviction{}
+	cmd := a.evicting(e, "unlock", "Evict a lock's holders, so that the next in line is served")
+	cmd.Flags().Int64Var(&e.token, "token", 0, "evict only the holder with this fencing `token`, which show lists")
+	return cmd
 }
 
 func (a *app) clear() *cobra.Command {
@@ -53,6 +57,7 @@ func (a *app) clear() *cobra.Command {
 type eviction struct {
 	line     bool
 	start    string
+	token    int64 // of the only holder to evict, or 0
 	all, yes bool
 }
 
@@ -71,7 +76,7 @@ func (a *app) evicting(e *eviction, verb, short string) *cobra.Command {
 					return err
 				}
 			}
-			n, err := e.apply(ctx, locks, plan.Locks)
+			n, err := apply(ctx, locks, plan.Locks)
 			return cmp.Or(err, output(a, n, printRemoved)) // after an error too, for the part that is done
 		}),
 	}
@@ -94,21 +99,30 @@ func (e *eviction) checkArgs(cmd *cobra.Command, args []string) error {
 	if targets != 1 {
 		return errors.New("give exactly one of a lock's name, --starting TEXT and --all")
 	}
+	if cmd.Flags().Changed("token") && (len(args) == 0 || e.token <= 0) {
+		return errors.New("--token needs a lock's name, and the positive token of one of its holders")
+	}
 	return nil
 }
 
-// plan finds the locks to act on. No other is touched, whatever appears while
+// plan finds the requests to evict. No other is touched, whatever appears while
 // the person thinks.
 func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) (report.List, error) {
 	var plan report.Ranking
-	consider := func(lock report.Lock) {
-		if lock.Holding > 0 || e.line && lock.InLine() > 0 {
-			plan.Add(lock)
-		}
-	}
-	if len(args) == 1 {
+	switch {
+	case e.token != 0:
+		return e.planHolder(ctx, locks, args[0])
+	case len(args) == 1:
 		info, err := locks.Inspect(ctx, args[0])
-		consider(report.NewLock(info))
+		if e.line && report.IsUnreadable(err) {
+			damaged := report.NewUnreadable(args[0], err)
+			// Like any eviction of a line this deletes a damaged key. But it selects
+			// nobody, in case a sound lock has taken that key's place by then.
+			damaged.Counted.JoinedBy = time.Unix(1, 0)
+			plan.Add(damaged)
+			return plan.List(), nil
+		}
+		e.consider(&plan, report.NewLock(info))
 		return plan.List(), err
 	}
 	for lock, err := range report.Scan(ctx, locks, e.start) {
@@ -116,9 +130,32 @@ func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) 
 			return report.List{}, err
 		}
 		if lock.Status == report.Unreadable {
-			say("%s is left alone: %s", report.Text(lock.Name), report.Message(lock.Error))
+			say("%s is left alone unless you clear it by name: %s", report.Text(lock.Name), report.Message(strings.TrimPrefix(lock.Error, "qlock: ")))
 		}
-		consider(lock)
+		e.consider(&plan, lock)
+	}
+	return plan.List(), nil
+}
+
+func (e *eviction) consider(plan *report.Ranking, lock report.Lock) {
+	if !e.line {
+		lock.Counted.JoinedBy = time.Time{}
+	}
+	if lock.Holding > 0 || e.line && lock.InLine() > 0 {
+		plan.Add(lock)
+	}
+}
+
+func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name string) (report.List, error) {
+	var plan report.Ranking
+	detail, err := report.Describe(ctx, locks, name, 0)
+	if err != nil {
+		return report.List{}, err
+	}
+	if lock, found := detail.OnlyHolder(e.token); found {
+		plan.Add(lock)
+	} else {
+		say("no holder of %s has the token %d", report.Text(name), e.token)
 	}
 	return plan.List(), nil
 }
@@ -131,7 +168,11 @@ func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 		victims += " and " + report.Count(plan.Waiting+plan.Parked, "waiter")
 		effect = "Waiting calls fail. Jobs come back and line up anew."
 	}
-	fmt.Fprintf(os.Stderr, "\nThis evicts %s from %s. %s\n", victims, report.Count(plan.Total, "lock"), effect)
+	if plan.Locks[0].Status == report.Unreadable {
+		fmt.Fprintln(os.Stderr, "\nThis deletes the lock's key, unless a newer release wrote it. Whoever holds the lock loses it.")
+	} else {
+		fmt.Fprintf(os.Stderr, "\nThis evicts %s from %s. %s\n", victims, report.Count(plan.Total, "lock"), effect)
+	}
 	if e.yes {
 		return nil
 	}
@@ -152,33 +193,19 @@ func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 	}
 }
 
-func (e *eviction) apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total removed, _ error) {
+func apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total removed, _ error) {
+	var unreadable []error
 	for _, lock := range plan {
-		n, err := e.evict(ctx, locks, lock)
-		if n.Holders+n.Waiters > 0 {
-			total = removed{total.Locks + 1, total.Holders + n.Holders, total.Waiters + n.Waiters}
-		}
-		if err != nil {
+		n, err := locks.Evict(ctx, lock.Name, lock.Counted)
+		total = removed{total.Locks + n.Locks, total.Holders + n.Holders, total.Waiters + n.Waiters}
+		switch {
+		case report.IsUnreadable(err):
+			unreadable = append(unreadable, fmt.Errorf("lock %q: %w", lock.Name, err))
+		case err != nil:
 			return total, err
+		case n.Holders < lock.Holding:
+			say("%s has changed hands meanwhile, and any new holder is left alone", report.Text(lock.Name))
 		}
 	}
-	return total, nil
-}
-
-func (e *eviction) evict(ctx context.Context, locks *core.Client, lock report.Lock) (n core.Removed, err error) {
-	if e.line {
-		return locks.Clear(ctx, lock.Name)
-	}
-	if !e.yes { // the answer was about the holder that was shown
-		now, err := locks.Inspect(ctx, lock.Name)
-		if err != nil {
-			return n, err
-		}
-		if report.NewLock(now).Token() != lock.Token() {
-			say("%s has changed hands meanwhile, and is left alone", report.Text(lock.Name))
-			return n, nil
-		}
-	}
-	n.Holders, err = locks.ForceUnlock(ctx, lock.Name)
-	return n, err
+	return total, errors.Join(unreadable...)
 }

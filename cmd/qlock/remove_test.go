@@ -4,7 +4,9 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"io"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -61,6 +63,96 @@ func TestUnlockSparesWhatItDidNotShow(t *testing.T) {
 	s.expectHeld("job:1", true)
 	s.expectHeld("job:2", false)
 	s.expectHeld("job:3", true)
+}
+
+func TestAnEvictionSparesTheReadersAndWaitersThatCameAfterTheQuestion(t *testing.T) {
+	s := newShell(t)
+	for _, verb := range []string{"unlock", "clear"} {
+		shown := s.hold(verb, core.Shared())
+		p, stdin := s.asking(verb, verb)
+		s.hold(verb, core.Shared())
+		s.hold(verb, core.Shared())
+		s.wait(verb)
+		_, err := io.WriteString(stdin, "y\n")
+		must(t, err)
+		p.exits(0).says("Removed 1 holder and 0 waiters")
+		testserver.Receive(t, shown.Context().Done())
+		if info := s.inspect(verb); info.Holders != 2 || info.Waiting != 1 {
+			t.Errorf("%s left %+v", verb, info)
+		}
+	}
+}
+
+func TestAnEvictionWithYesSparesTheSuccessor(t *testing.T) {
+	s := newShell(t)
+	for _, verb := range []string{"unlock", "clear"} {
+		// With no renewals, the next script call is qlock's.
+		first := locktest.Hold(t, locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour)), verb)
+		// qlock prints its list before it evicts, and a full pipe holds it up there.
+		list, pipe, err := os.Pipe()
+		must(t, err)
+		must(t, pipe.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
+		_, _ = pipe.Write(make([]byte, 1<<20))
+		calls := func() int { return s.server.Count(t, "cmdstat_evalsha") }
+		before := calls()
+		p := s.command(verb, verb, "--yes")
+		p.Stderr = pipe
+		p.start()
+		must(t, pipe.Close())
+		testserver.Eventually(t, "qlock has looked at the lock", func() bool { return calls() > before })
+
+		must(t, first.Release(t.Context()))
+		successor := s.hold(verb)
+		_, err = io.Copy(io.Discard, list)
+		must(t, errors.Join(err, list.Close()))
+		p.exits(0).says("Removed 0 holders")
+		must(t, successor.Release(t.Context()))
+	}
+}
+
+func TestUnlockEvictsOneChosenHolder(t *testing.T) {
+	s := newShell(t)
+	s.hold("pool", core.WithLimit(3))
+	chosen := s.hold("pool", core.WithLimit(3))
+	s.hold("pool", core.WithLimit(3))
+	token := fmt.Sprint("--token=", chosen.Token())
+	for _, args := range [][]string{{"--all", token}, {"pool", "--token=0"}, {"pool", "--token="}} {
+		s.run(exitUsage, append([]string{"unlock", "--yes"}, args...)...)
+	}
+	s.answer("y\n", "unlock", "pool", token).exits(0).says("Removed 1 holder", "evicts 1 holder")
+	testserver.Receive(t, chosen.Context().Done())
+	s.run(0, "unlock", "pool", token, "--yes").says("Removed 0 holders", "no holder of pool has the token")
+	if got := s.inspect("pool").Holders; got != 2 {
+		t.Fatalf("%d holders are left", got)
+	}
+}
+
+func TestOneBadKeyIsReportedAndStopsNothingElse(t *testing.T) {
+	s := newShell(t)
+	s.hold("good")
+	s.server.Do(t, "hset", "qlock:l:bad", "another", "program")
+	s.server.Do(t, "set", "qlock:l:newer", "2 from a later release")
+	s.run(exitFailure, "sweep").says("Removed 0 holders", `"bad"`).says(`"newer"`)
+	s.run(exitFailure, "clients").says("billing at", `"bad"`)
+	s.run(0, "clear", "--all", "--yes").says("Removed 1 holder", "bad is left alone")
+
+	s.run(exitFailure, "unlock", "bad", "--yes").says("unknown format")
+	s.answer("n\n", "clear", "bad").exits(exitFailure).says("deletes the lock's key", "nothing was changed")
+	s.run(0, "clear", "bad", "--yes").says("from 1 lock")
+	s.hold("bad")
+	s.run(exitFailure, "clear", "newer", "--yes").says("newer release")
+}
+
+func TestClearSparesALockThatReplacedTheDamagedKey(t *testing.T) {
+	s := newShell(t)
+	s.server.Do(t, "set", "qlock:l:job", "damaged")
+	p, stdin := s.asking("clear", "job")
+	s.server.Do(t, "del", "qlock:l:job")
+	s.hold("job")
+	s.wait("job")
+	_, err := io.WriteString(stdin, "y\n")
+	must(t, err)
+	p.exits(0).says("Removed 0 holders and 0 waiters")
 }
 
 func TestEveryLockIsSelectedOnlyByAll(t *testing.T) {

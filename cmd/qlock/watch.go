@@ -69,7 +69,7 @@ func (a *app) follow(ctx context.Context, interval time.Duration, look func() (f
 		switch {
 		case ctx.Err() != nil:
 			return nil //nolint:nilerr // an interrupt is how a watch ends
-		case errors.Is(err, core.ErrUnavailable):
+		case report.IsUnusable(err):
 			f = frame{Error: a.explain(err.Error())}
 		case err != nil:
 			return err

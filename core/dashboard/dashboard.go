@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -24,8 +23,8 @@ const (
 // Option configures the dashboard.
 type Option func(*handler)
 
-// WithUnlock adds a button that evicts a lock's holders, as
-// [core.Client.ForceUnlock] does. Cross-origin requests for that are refused. By
+// WithUnlock adds buttons that evict the holders on a lock's page, or one of them,
+// as [core.Client.Evict] does. Cross-origin requests for that are refused. By
 // default the dashboard is read-only.
 func WithUnlock() Option { return func(h *handler) { h.unlockable = true } }
 
@@ -100,40 +99,14 @@ func (h *handler) lockPage(ctx context.Context, query url.Values) *page {
 		return p.failed(err)
 	}
 	p.Lock = &detail
-	p.Confirming = h.unlockable && query.Has("confirm") && detail.Holder != nil
+	if h.unlockable && query.Has("confirm") {
+		p.askToEvict(query)
+	}
 	return p
 }
 
 func (h *handler) newPage() *page {
 	return &page{Prefix: h.locks.Prefix(), Unlockable: h.unlockable, status: http.StatusOK}
-}
-
-var errChangedHands = errors.New("the lock has changed hands since you looked")
-
-func (h *handler) unlock(ctx context.Context, w http.ResponseWriter, r *http.Request) {
-	if err := h.origins.Check(r); err != nil {
-		http.Error(w, "The dashboard refuses cross-origin requests.", http.StatusForbidden)
-		return
-	}
-	query := r.URL.Query()
-	name := query.Get("lock")
-	// The token is that of the holder whom the person saw.
-	info, err := h.locks.Inspect(ctx, name)
-	if err == nil && strconv.FormatInt(report.NewLock(info).Token(), 10) != query.Get("token") {
-		err = errChangedHands
-	}
-	if err == nil {
-		_, err = h.locks.ForceUnlock(ctx, name)
-	}
-	if err != nil {
-		p := h.newPage()
-		p.Name, p.Final = name, true
-		p.failed(err).write(w, query)
-		return
-	}
-	// http.Redirect would resolve this against a path that may have been stripped.
-	w.Header().Set("Location", "?lock="+url.QueryEscape(name))
-	w.WriteHeader(http.StatusSeeOther)
 }
 
 func statusOf(err error) int {
@@ -142,7 +115,7 @@ func statusOf(err error) int {
 		return http.StatusConflict
 	case errors.Is(err, core.ErrInvalid):
 		return http.StatusBadRequest
-	case errors.Is(err, core.ErrUnavailable), errors.Is(err, core.ErrClosed),
+	case report.IsUnusable(err), errors.Is(err, core.ErrClosed),
 		errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return http.StatusServiceUnavailable
 	default:

@@ -3,6 +3,7 @@ package dashboard
 import (
 	"encoding/json"
 	"fmt"
+	"html"
 	"net/http"
 	"net/http/httptest"
 	"runtime"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/locktest"
+	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -157,5 +159,64 @@ func TestUnlockNeedsTheOptionTheSameOriginAndTheSameHolder(t *testing.T) {
 	reply := ask(h, "POST", query, "Sec-Fetch-Site", "same-origin")
 	if reply.Header().Get("Location") != "?lock=a%26b" || locktest.Inspect(t, locks, "a&b").Locked {
 		t.Fatalf("%d %v", reply.Code, reply.Header())
+	}
+}
+
+// formOn returns the query that the form on a page posts.
+func formOn(t *testing.T, h http.Handler, query string) string {
+	t.Helper()
+	body := ask(h, "GET", query).Body.String()
+	_, rest, found := strings.Cut(body, `method="post" action="?`)
+	if !found {
+		t.Fatalf("no form in %s", body)
+	}
+	action, _, _ := strings.Cut(rest, `"`)
+	return html.UnescapeString(action)
+}
+
+func TestUnlockEvictsExactlyTheHoldersThatWereShown(t *testing.T) {
+	_, locks := onRedis(t)
+	h := New(locks, WithUnlock())
+	join := func() *core.Lease { return locktest.Hold(t, locks, "x", core.Shared()) }
+	post := func(form string, status, holdersLeft int) {
+		t.Helper()
+		if got, left := ask(h, "POST", form).Code, locktest.Inspect(t, locks, "x").Holders; got != status || left != holdersLeft {
+			t.Fatalf("%s gave %d and left %d holders, want %d and %d", form, got, left, status, holdersLeft)
+		}
+	}
+	join()
+	join()
+	form := formOn(t, h, "lock=x&confirm")
+	join()
+	chosen := join()
+	join()
+	post(form, http.StatusSeeOther, 3)
+	post(form, http.StatusConflict, 3)
+
+	choice := fmt.Sprint("lock=x&confirm&holder=", chosen.Token())
+	post(formOn(t, h, choice), http.StatusSeeOther, 2)
+	testserver.Receive(t, chosen.Context().Done())
+	if reply := ask(h, "GET", choice); reply.Code != http.StatusConflict || strings.Contains(reply.Body.String(), `method="post"`) {
+		t.Errorf("a holder that is gone gave %d %s", reply.Code, reply.Body)
+	}
+	post("lock=x&first=0&last=all", http.StatusBadRequest, 2)
+	post("lock=x&first=2&last=1", http.StatusBadRequest, 2)
+}
+
+func TestABadKeyHidesNoOthersButARefusalIsReported(t *testing.T) {
+	server, locks := onRedis(t)
+	locktest.Hold(t, locks, "good")
+	server.Do(t, "hset", "qlock:l:bad", "another", "program")
+	h := New(locks)
+	if list := completeList(t, h, ""); list.Total != 2 || list.Locks[0].Status != report.Unreadable {
+		t.Errorf("%+v", list)
+	}
+	if reply := ask(h, "GET", "lock=bad"); reply.Code != http.StatusInternalServerError || !strings.Contains(reply.Body.String(), "damaged") {
+		t.Errorf("%d %s", reply.Code, reply.Body)
+	}
+	server.Do(t, "acl", "setuser", "default", "-@scripting")
+	reply := ask(h, "GET", "")
+	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "<h2>Redis refused") || !strings.Contains(body, "NOPERM") {
+		t.Errorf("%d %s", reply.Code, body)
 	}
 }

@@ -21,5 +21,6 @@
 //
 // The query "?format=json" gives the list, with "&q=TEXT" a search, and with
 // "&lock=NAME" one lock. A list is marked "complete" once a whole scan is behind
-// it; until then, ask again. While Redis is down the status is 503.
+// it; until then, ask again. While Redis is down, or refuses the client, the
+// status is 503.
 package dashboard

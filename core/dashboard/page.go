@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
+	"errors"
 	"html/template"
 	"net/http"
 	"net/url"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 )
 
@@ -65,9 +67,10 @@ type page struct {
 	Lock    *report.Detail
 	Problem *problem
 
-	// Confirming asks whether to unlock, and Final says why that failed. Neither
-	// page refreshes itself.
-	Confirming, Final bool
+	// Confirming asks whether to evict its holders, and Final says why that failed.
+	// Neither page refreshes itself.
+	Confirming *report.Lock
+	Final      bool
 
 	status int
 }
@@ -82,6 +85,9 @@ func (p *page) failed(err error) *page {
 	p.Problem = &problem{Title: "That did not work", Error: report.Message(strings.TrimPrefix(err.Error(), "qlock: "))}
 	if p.status == http.StatusServiceUnavailable {
 		p.Problem.Title = "Redis is unavailable"
+		if errors.Is(err, core.ErrRefused) && !errors.Is(err, core.ErrUnavailable) {
+			p.Problem.Title = "Redis refused the request"
+		}
 		p.Problem.Error = strings.TrimPrefix(p.Problem.Error, p.Problem.Title+": ")
 	}
 	return p

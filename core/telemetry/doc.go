@@ -13,6 +13,7 @@
 //	qlock.waiters              requests that wait in this process
 //	qlock.holders              locks that this process holds
 //	qlock.events               every event, by its kind
+//	qlock.wake.failures        wakes of parked jobs that failed, by queue
 //	qlock.breaker.open         1 from a breaker's opening until it closes, by node
 //	qlock.parked               parked jobs in Redis; see [Observer.ObserveParked]
 //	qlock.cache.gets           by cache and result
@@ -22,7 +23,8 @@
 // [WithGroups] maps them to a few groups that are.
 //
 // Under [core.WithSampling] the metrics cover the sampled requests alone, except
-// that qlock.events also counts every expiry, loss, outage and forced unlock.
+// that qlock.events also counts every expiry, loss, outage, refusal and forced
+// unlock, and that no failed wake is left out.
 //
 // # Spans
 //

@@ -12,6 +12,7 @@ var buckets = []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.
 
 type instruments struct {
 	requests, events, cacheGets  metric.Int64Counter
+	wakeFailures                 metric.Int64Counter
 	waiters, holders             metric.Int64UpDownCounter
 	waitTime, holdTime, loadTime metric.Float64Histogram
 	breakerOpen                  metric.Int64Gauge
@@ -23,7 +24,7 @@ func (i *instruments) create(meter metric.Meter) error {
 	seconds := func(name, description string) (metric.Float64Histogram, error) {
 		return meter.Float64Histogram(name, about(description), unit("s"), metric.WithExplicitBucketBoundaries(buckets...))
 	}
-	var errs [10]error
+	var errs [11]error
 	i.requests, errs[0] = meter.Int64Counter("qlock.requests", about("Requests for a lock that have ended."), unit("{request}"))
 	i.events, errs[1] = meter.Int64Counter("qlock.events", about("Events of every kind."), unit("{event}"))
 	i.cacheGets, errs[2] = meter.Int64Counter("qlock.cache.gets", about("Reads of a cache."), unit("{get}"))
@@ -34,5 +35,6 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.loadTime, errs[7] = seconds("qlock.cache.load.duration", "Time that a cache's loader ran.")
 	i.breakerOpen, errs[8] = meter.Int64Gauge("qlock.breaker.open", about("1 from a circuit breaker's opening until it closes."))
 	i.parked, errs[9] = meter.Int64ObservableGauge("qlock.parked", about("Parked jobs in Redis, of all processes."), unit("{job}"))
+	i.wakeFailures, errs[10] = meter.Int64Counter("qlock.wake.failures", about("Wakes of parked jobs that failed."), unit("{wake}"))
 	return errors.Join(errs[:]...)
 }

@@ -23,6 +23,7 @@ const (
 	outcomeKey = attribute.Key("qlock.outcome")
 	eventKey   = attribute.Key("qlock.event")
 	nodeKey    = attribute.Key("qlock.node")
+	queueKey   = attribute.Key("qlock.job.queue")
 	cacheKey   = attribute.Key("qlock.cache")
 	resultKey  = attribute.Key("qlock.result")
 )
@@ -67,6 +68,10 @@ func (o *Observer) Observe(ctx context.Context, e core.Event) {
 	o.events.Add(ctx, 1, labels(group, eventKey.String(e.Kind.String())))
 	if e.Kind == core.EventBreaker {
 		o.observeBreaker(ctx, &e)
+		return
+	}
+	if e.Kind == core.EventWakeFailed {
+		o.wakeFailures.Add(ctx, 1, labels(group, queueKey.String(valid(e.Job.Queue))))
 		return
 	}
 	// Such an event ends what was never seen to begin. It would drive the gauges
@@ -114,6 +119,8 @@ func waitOutcome(e *core.Event) (name string, failed bool) {
 		return e.Kind.String(), false
 	case errors.Is(e.Err, core.ErrUnavailable):
 		return "unavailable", true
+	case errors.Is(e.Err, core.ErrRefused):
+		return "refused", true
 	case errors.Is(e.Err, core.ErrQueueFull):
 		return "queue_full", false
 	case errors.Is(e.Err, context.Canceled), errors.Is(e.Err, core.ErrClosed):

@@ -31,7 +31,7 @@ func describe(e *core.Event) []attribute.KeyValue {
 		attrs = append(attrs, attribute.Int64("qlock.token", e.Token))
 	}
 	if e.Job != (core.Job{}) {
-		attrs = append(attrs, attribute.String("qlock.job.queue", valid(e.Job.Queue)), attribute.String("qlock.job.id", valid(e.Job.ID)))
+		attrs = append(attrs, queueKey.String(valid(e.Job.Queue)), attribute.String("qlock.job.id", valid(e.Job.ID)))
 	}
 	return attrs
 }

@@ -209,3 +209,34 @@ func TestOnlyTheAPIIsImported(t *testing.T) {
 		t.Fatal(err, pkg.Imports)
 	}
 }
+
+type brokenWaker struct{}
+
+func (brokenWaker) Wake(context.Context, []core.ParkedJob) ([]core.WakeResult, error) {
+	return nil, errors.New("no such table")
+}
+
+func TestAFailedWakeIsCountedEvenIfNothingIsSampled(t *testing.T) {
+	r := newRig(t)
+	locks := r.client(core.WithSampling(0))
+	lease := locktest.Hold(t, locks, "x")
+	parker, err := locks.NewParker("test", brokenWaker{}, core.WithWaitSlots(0))
+	r.must(err)
+	err = parker.Do(t.Context(), "x", core.Delivery{Queue: "mail", ID: "1"}, func(context.Context) error { return nil })
+	if _, parked := errors.AsType[*core.PutBack](err); !parked {
+		t.Fatal(err)
+	}
+	r.must(lease.Release(t.Context()))
+	testserver.Eventually(t, "the failure is counted", func() bool {
+		return slices.ContainsFunc(r.series(), func(line string) bool { return strings.HasPrefix(line, "wake.failures[mail] ") })
+	})
+}
+
+func TestARefusalIsAnOutcomeOfItsOwn(t *testing.T) {
+	r := newRig(t)
+	r.server.Do(t, "acl", "setuser", "default", "-@scripting")
+	if _, err := r.client().Acquire(t.Context(), "x"); !errors.Is(err, core.ErrRefused) {
+		t.Fatal(err)
+	}
+	r.expect("requests[refused] 1")
+}

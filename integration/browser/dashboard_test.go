@@ -93,6 +93,22 @@ func TestMarkupStaysTextAndAnOddlyNamedLockCanBeUnlocked(t *testing.T) {
 	}
 }
 
+func TestAHoldersOwnButtonEvictsItAlone(t *testing.T) {
+	b := newTab(t, dashboard.WithUnlock())
+	kept, chosen := locktest.Hold(t, b.locks, "pool", core.Shared()), locktest.Hold(t, b.locks, "pool", core.Shared())
+	b.open()
+	b.sees(firstRow, "pool")
+	b.follow(firstRow + " a")
+	b.picture("holders")
+	b.follow("#holders tbody tr:nth-child(2) .button")
+	b.sees("#victim", strconv.FormatInt(chosen.Token(), 10))
+	b.follow("#evict")
+	if err := chosen.Release(t.Context()); !errors.Is(err, core.ErrLost) {
+		t.Fatal(err)
+	}
+	b.must(kept.Release(t.Context()))
+}
+
 func TestThePageSaysWhenRedisOrTheDashboardIsDown(t *testing.T) {
 	b := newTab(t)
 	locktest.Hold(t, b.locks, "deploy")

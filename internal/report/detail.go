@@ -40,11 +40,25 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 	return d, nil
 }
 
+// OnlyHolder returns the lock as if it had no holder but the one with token.
+func (d *Detail) OnlyHolder(token int64) (_ Lock, found bool) {
+	i := slices.IndexFunc(d.Holders, func(r Request) bool { return r.Token == token })
+	if i < 0 {
+		return Lock{}, false
+	}
+	l := d.Lock
+	l.Holding, l.Holder, l.Counted = 1, &d.Holders[i], core.Selection{FirstToken: token, LastToken: token}
+	return l, true
+}
+
 // reconcile makes info agree with the rows, which were read a moment later.
 func reconcile(info *core.LockInfo, holders, line []core.Request, limit int) {
 	whole := func(rows []core.Request) bool { return limit == 0 || len(rows) < limit }
 	if whole(holders) || info.Holders < len(holders) {
 		info.Holders = len(holders)
+	}
+	for _, r := range holders {
+		info.LastToken = max(info.LastToken, r.Token)
 	}
 	stays := func(r core.Request) bool { return info.Holder != nil && r.ID == info.Holder.ID }
 	switch {
@@ -108,9 +122,9 @@ func (d *Detail) explainHold() []string {
 		return []string{"Nobody holds this lock or waits for it. A job that is not running has not reached it: look in the job's queue, and check the lock's name."}
 	case Reserved:
 		left := Duration(time.Duration(d.Reserved) * time.Millisecond)
-		return []string{"Nobody holds it. It is kept for " + left + " more for a woken job, which no worker has picked up yet."}
+		return []string{"Nobody holds it. It is kept for " + left + " more for a woken job, which has not come back yet."}
 	case Unclaimed:
-		return []string{"Nobody holds it, and nobody in line has come for it. If this lasts, check that workers are running and that the jobs' queue is not paused."}
+		return []string{"Nobody holds it, and nobody in line has come for it."}
 	case Stalled:
 		cause := "has run out of time"
 		if h.Zombie {
@@ -139,6 +153,10 @@ func (d *Detail) explainHolders() []string {
 	}
 }
 
+// absenceCauses names every cause, since the lock does not record which applies.
+const absenceCauses = "A job does not come back if its queue is paused, if the workers are stopped or all busy, " +
+	"or if waking it failed, which the workers log."
+
 func (d *Detail) explainLine() []string {
 	if len(d.Line) == 0 {
 		if d.Status == Free {
@@ -149,7 +167,10 @@ func (d *Detail) explainLine() []string {
 	head := d.Line[0]
 	said := []string{fmt.Sprintf("%s in line. First is %s, there for %s.", Number(d.InLine()), head.Who(), head.Age())}
 	if head.State == core.StatePassedOver {
-		said = append(said, "That job was woken, but no worker picked it up in time. It keeps its rank and holds nobody up.")
+		said = append(said, "That job was woken, but did not come back in time. It keeps its rank and holds nobody up.")
+	}
+	if head.State == core.StatePassedOver || d.Status == Unclaimed {
+		said = append(said, absenceCauses)
 	}
 	return said
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/queuedlock/qlock/core"
@@ -34,11 +35,14 @@ type Lock struct {
 	Holder   *Request `json:"holder,omitempty"`
 	Reserved int64    `json:"reserved_ms,omitempty"`
 	Error    string   `json:"error,omitempty"`
+	// Counted selects the holders and waiters counted here, and no later ones.
+	Counted core.Selection `json:"-"`
 }
 
 // NewLock describes info.
 func NewLock(info core.LockInfo) Lock {
 	l := Lock{Name: info.Name, Holding: info.Holders, Waiting: info.Waiting, Parked: info.Parked, Reserved: info.Reserved.Milliseconds()}
+	l.Counted = core.Selection{LastToken: info.LastToken, JoinedBy: info.Time}
 	if !utf8.ValidString(l.Name) {
 		l.RawName = []byte(l.Name)
 	}
@@ -60,6 +64,13 @@ func NewLock(info core.LockInfo) Lock {
 	return l
 }
 
+// NewUnreadable describes a lock that gave err, for which [IsUnreadable] holds.
+func NewUnreadable(name string, err error) Lock {
+	l := NewLock(core.LockInfo{Name: name})
+	l.Status, l.Error = Unreadable, err.Error()
+	return l
+}
+
 // InLine counts the waiters, parked jobs included.
 func (l Lock) InLine() int { return l.Waiting + l.Parked }
 
@@ -76,13 +87,13 @@ func (l Lock) Token() int64 {
 func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock, error] {
 	return func(yield func(Lock, error) bool) {
 		for info, err := range locks.Locks(ctx, prefix) {
-			if err != nil && (info.Name == "" || ctx.Err() != nil || isOutage(err)) {
+			if err != nil && !IsUnreadable(err) {
 				yield(Lock{}, err)
 				return
 			}
 			lock := NewLock(info)
 			if err != nil {
-				lock.Status, lock.Error = Unreadable, err.Error()
+				lock = NewUnreadable(info.Name, err)
 			}
 			if !yield(lock, nil) {
 				return
@@ -91,6 +102,15 @@ func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock
 	}
 }
 
-func isOutage(err error) bool {
-	return errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrClosed)
+// IsUnreadable reports whether err is about a lock's key that is damaged, foreign
+// or from a newer release. Such an error matches [core.ErrRefused], as one about
+// credentials does, and only its text tells them apart.
+func IsUnreadable(err error) bool {
+	return errors.Is(err, core.ErrRefused) && !errors.Is(err, core.ErrUnavailable) &&
+		strings.Contains(err.Error(), "holds data in an unknown format")
+}
+
+// IsUnusable reports whether err shows that Redis is down, or refuses this client.
+func IsUnusable(err error) bool {
+	return errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrRefused) && !IsUnreadable(err)
 }

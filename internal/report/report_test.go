@@ -68,7 +68,7 @@ func TestTheSummaryNamesWhatTheLineWaitsFor(t *testing.T) {
 	for want, info := range map[string]core.LockInfo{
 		"has not reached it":  {},
 		"kept for 1.5s":       {Parked: 1, Reserved: 1500 * time.Millisecond},
-		"workers are running": {Parked: 1},
+		"has come for it":     {Parked: 1},
 		"stopped renewing":    {Locked: true, Holders: 1, Holder: &core.Request{Zombie: true}},
 		"run out of time":     {Holders: 1, Holder: &core.Request{}},
 		"3 readers":           {Locked: true, Holders: 3, Holder: &core.Request{}},

@@ -9,7 +9,11 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
+
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -55,6 +59,21 @@ func TestAnOutageIs503UnlessTheRouteFailsOpen(t *testing.T) {
 	}
 	open := httplock.New(locks, httplock.Fixed("x"), httplock.WithLock(core.FailOpen()))
 	post(t, serve(t, open(wantNoLease(t)))).want(t, http.StatusNoContent)
+}
+
+func TestARefusalIs503AndLoggedEvenIfTheRouteFailsOpen(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	server.Do(t, "acl", "setuser", "default", "-@scripting")
+	sink, logs := observer.New(zap.WarnLevel)
+	locks := locktest.Client(t, server.Client(t), core.WithLogger(zap.New(sink)))
+	url := serve(t, httplock.New(locks, httplock.Fixed("x"), httplock.WithLock(core.FailOpen()))(unreached(t)))
+	if detail := post(t, url).wantProblem(t, http.StatusServiceUnavailable, "1"); strings.Contains(detail, "NOPERM") {
+		t.Errorf("the client was told %q", detail)
+	}
+	testserver.Eventually(t, "the cause is logged as a misconfiguration", func() bool {
+		return strings.Contains(fmt.Sprint(logs.FilterLoggerName("config").All()), "NOPERM")
+	})
 }
 
 func TestAHungRedisIs503(t *testing.T) {
