@@ -51,19 +51,19 @@ func wantNoStampede(t *testing.T, p *process[int], n int) {
 	if loads := burst(t, p.Cache, n); loads != 0 {
 		t.Errorf("%d loads for %d cached keys", loads, n)
 	}
-	for _, line := range p.logs.FilterLoggerName("dedupe").All() {
-		t.Errorf("logged %q %v", line.Message, line.ContextMap())
+	if lines := p.logs.FilterLoggerName("dedupe").All(); len(lines) > 0 {
+		t.Errorf("logged %d lines, first %q %v", len(lines), lines[0].Message, lines[0].ContextMap())
 	}
 }
 
-// The race detector makes 100,000 too slow and too large for every run. Try it
-// without: QLOCK_BURST=100000 go test -run TestABurst ./dedupe
+// The race detector makes 100,000 too slow and too large for every run. To try
+// it: QLOCK_BURST=100000 go test -run TestABurst ./dedupe
 func TestABurstIsServedFromRedis(t *testing.T) {
 	n, err := strconv.Atoi(os.Getenv("QLOCK_BURST"))
 	if err != nil {
 		n = 5000
 	}
-	wantNoStampede(t, newProcess[int](t, testserver.StartRedis(t).Client(t), dedupe.WithRedisTimeout(time.Second)), n)
+	wantNoStampede(t, newProcess[int](t, testserver.StartRedis(t).Client(t), dedupe.WithRedisTimeout(time.Second), dedupe.WithTTL(time.Hour)), n)
 }
 
 func TestTimeInTheQueueIsNoTimeout(t *testing.T) {

@@ -28,9 +28,10 @@ const (
 // errIsolated marks the failure of one command while its server answered others.
 var errIsolated = errors.New("Redis answers other calls") //nolint:staticcheck // Redis is a name
 
-// queue runs the commands for one server, a limited number at a time. A command
-// times out when the server has answered nothing for the timeout, however long
-// it has queued: a burst is not an outage.
+// queue runs the commands for one server, a limited number at a time. Time in the
+// queue is not timed, since a burst is not an outage. A running command fails
+// once the server has answered nothing for the timeout, and the queued ones fail
+// with it.
 //
 // Commands run off their callers' goroutines, because go-redis does not interrupt
 // a read when its context ends. The workers are reused: growing a new goroutine's
@@ -65,50 +66,54 @@ type task struct {
 	finish func(reply)
 
 	// The queue's mutex guards the rest.
-	submitted, started ticks
-	answersAtStart     uint64
-	cancel             context.CancelFunc
-	place              *list.Element // in running, or nil
+	started        ticks
+	answersAtStart uint64
+	cancel         context.CancelFunc
+	place          *list.Element // in running, or nil
 }
 
 func newQueue(limit int, timeout time.Duration, closed <-chan struct{}) *queue {
 	return &queue{limit: limit, timeout: timeout, idle: make(chan *task), closed: closed}
 }
 
-// submit never blocks.
+// submit does not wait for the command.
 func (q *queue) submit(t *task) {
 	q.mu.Lock()
-	t.submitted = q.now
-	free := q.running.Len() < q.limit
 	switch {
-	case free:
+	case q.running.Len() < q.limit && q.waiting() == 0:
 		q.admit(t)
 	case t.write:
 		q.writes.PushBack(t)
+		t = q.admitNext()
 	default:
 		q.reads.PushBack(t)
-	}
-	if !q.ticking {
-		q.ticking = true
-		time.AfterFunc(q.timeout/ticksPerTimeout, q.tick)
+		t = q.admitNext()
 	}
 	q.mu.Unlock()
-	if free {
+	if t != nil {
 		q.dispatch(t)
 	}
 }
 
-// admit counts t as running. It needs q.mu.
+// The next five methods need q.mu.
+
+func (q *queue) waiting() int { return q.reads.Len() + q.writes.Len() }
+
+// admit counts t as running, and so starts its time. A worker must take it at once.
 func (q *queue) admit(t *task) {
 	t.ctx, t.cancel = context.WithCancel(context.WithoutCancel(t.ctx))
 	t.started, t.answersAtStart, t.place = q.now, q.answers, q.running.PushBack(t)
+	if !q.ticking {
+		q.ticking = true
+		time.AfterFunc(q.timeout/ticksPerTimeout, q.tick)
+	}
 }
 
-// replace ends a running task, and admits and returns the next, if any. It needs q.mu.
-func (q *queue) replace(t *task) *task {
-	q.running.Remove(t.place)
-	t.place = nil
-
+// admitNext admits and returns a queued task, if there is one and room for it.
+func (q *queue) admitNext() *task {
+	if q.running.Len() >= q.limit || q.waiting() == 0 {
+		return nil
+	}
 	from := &q.reads
 	if q.writes.Len() > 0 && (q.reads.Len() == 0 || q.writesInARow < writesPerRead) {
 		from = &q.writes
@@ -116,12 +121,24 @@ func (q *queue) replace(t *task) *task {
 	} else {
 		q.writesInARow = 0
 	}
-	if from.Len() == 0 {
-		return nil
+	t := from.Remove(from.Front()).(*task)
+	q.admit(t)
+	return t
+}
+
+func (q *queue) retire(t *task) {
+	q.running.Remove(t.place)
+	t.place = nil
+}
+
+// takeWaiting empties the queue.
+func (q *queue) takeWaiting() (all []*task) {
+	for _, waiting := range []*list.List{&q.reads, &q.writes} {
+		for waiting.Len() > 0 {
+			all = append(all, waiting.Remove(waiting.Front()).(*task))
+		}
 	}
-	next := from.Remove(from.Front()).(*task)
-	q.admit(next)
-	return next
+	return all
 }
 
 func (q *queue) dispatch(t *task) {
@@ -133,14 +150,14 @@ func (q *queue) dispatch(t *task) {
 }
 
 func (q *queue) work(t *task) {
-	retire := time.After(workerLife)
+	old := time.After(workerLife)
 	for {
 		for t != nil {
 			t = q.run(t)
 		}
 		select {
 		case t = <-q.idle:
-		case <-retire:
+		case <-old:
 			return
 		case <-q.closed:
 			return
@@ -148,8 +165,8 @@ func (q *queue) work(t *task) {
 	}
 }
 
-// run returns the task that takes t's place, if any.
-func (q *queue) run(t *task) (next *task) {
+// run returns the task that this worker runs next, if any.
+func (q *queue) run(t *task) *task {
 	raw, err := t.cmd(t.ctx)
 	t.cancel()
 
@@ -158,19 +175,38 @@ func (q *queue) run(t *task) (next *task) {
 		q.answers++
 		q.lastAnswer = q.now
 	}
-	othersAnswered, timedOut := q.answers > t.answersAtStart, t.place == nil
-	if !timedOut {
-		next = q.replace(t)
+	if timedOut := t.place == nil; timedOut {
+		q.mu.Unlock()
+		return nil
 	}
+	q.retire(t)
+	var dropped []*task
+	switch {
+	case !isOutage(err):
+	case q.answers > t.answersAtStart:
+		err = fmt.Errorf("%w, though %w", err, errIsolated)
+	default:
+		dropped = q.takeWaiting()
+	}
+	more := q.waiting() > 0
 	q.mu.Unlock()
 
-	if othersAnswered && isOutage(err) {
-		err = fmt.Errorf("%w, though %w", err, errIsolated)
+	// In a burst this can wait long for its callers' mutex, so the next task's time
+	// must not have started yet.
+	t.finish(reply{raw, err})
+	failAll(dropped, errDown)
+	if !more {
+		return nil
 	}
-	if !timedOut {
-		t.finish(reply{raw, err})
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.admitNext()
+}
+
+func failAll(tasks []*task, err error) {
+	for _, t := range tasks {
+		t.finish(reply{err: err})
 	}
-	return next
 }
 
 // tick advances the clock, and fails the tasks that have timed out.
@@ -184,18 +220,12 @@ func (q *queue) tick() {
 
 	q.mu.Lock()
 	q.now++
-	var silent, isolated, admitted []*task
-	inSilence := func(t *task) bool { return q.now-max(t.submitted, q.lastAnswer) > ticksPerTimeout }
-	for _, waiting := range []*list.List{&q.reads, &q.writes} {
-		for waiting.Len() > 0 && inSilence(waiting.Front().Value.(*task)) {
-			silent = append(silent, waiting.Remove(waiting.Front()).(*task))
-		}
-	}
+	var silent, isolated, dropped, admitted []*task
 	for place := q.running.Front(); place != nil; {
 		t := place.Value.(*task)
 		place = place.Next()
 		switch {
-		case inSilence(t):
+		case q.now-max(t.started, q.lastAnswer) > ticksPerTimeout:
 			silent = append(silent, t)
 		case q.now-t.started > isolatedTimeouts*ticksPerTimeout:
 			isolated = append(isolated, t)
@@ -203,9 +233,13 @@ func (q *queue) tick() {
 			continue
 		}
 		t.cancel()
-		if next := q.replace(t); next != nil {
-			admitted = append(admitted, next)
-		}
+		q.retire(t)
+	}
+	if len(silent) > 0 {
+		dropped = q.takeWaiting()
+	}
+	for t := q.admitNext(); t != nil; t = q.admitNext() {
+		admitted = append(admitted, t)
 	}
 	if q.ticking = q.running.Len() > 0; q.ticking {
 		time.AfterFunc(q.timeout/ticksPerTimeout, q.tick)
@@ -215,10 +249,7 @@ func (q *queue) tick() {
 	for _, t := range admitted {
 		q.dispatch(t)
 	}
-	for _, t := range silent {
-		t.finish(reply{err: fmt.Errorf("no answer from Redis in %v", q.timeout)})
-	}
-	for _, t := range isolated {
-		t.finish(reply{err: fmt.Errorf("no answer in %v, though %w", isolatedTimeouts*q.timeout, errIsolated)})
-	}
+	failAll(silent, fmt.Errorf("no answer from Redis in %v", q.timeout))
+	failAll(isolated, fmt.Errorf("no answer in %v, though %w", isolatedTimeouts*q.timeout, errIsolated))
+	failAll(dropped, errDown)
 }

@@ -159,7 +159,7 @@ func (s *store) send(key string, t *task, finish func(reply)) {
 		if isRefusal(r.err) {
 			s.log.refused(r.err)
 		}
-		if isOutage(r.err) {
+		if isOutage(r.err) && !errors.Is(r.err, errDown) { // by now errDown may be out of date
 			s.markDown(n, key, r.err)
 		}
 		finish(r)
