@@ -1,7 +1,7 @@
-.PHONY: test lint vet bench soak servers
+.PHONY: test lint vet compat baseline bench soak servers
 
-# With one build mode, the three share their compiled packages.
-test lint vet: export GOFLAGS := $(shell go env GOFLAGS) -race
+# With one build mode, these share their compiled packages.
+test lint vet compat baseline: export GOFLAGS := $(shell go env GOFLAGS) -race
 
 # The tests start servers of their own, so few packages run at a time. Most
 # of them wait more than they work.
@@ -15,6 +15,17 @@ lint:
 vet:
 	go vet ./...
 	cd integration && go vet ./...
+
+# The checks against the last release. The API's check reads the packages through
+# "go list", which the test cache does not see, so it must not be cached.
+compat:
+	go test -run TestTheReleased ./cmd/qlock
+	cd integration && go test -count 1 -run TestTheReleased ./compat
+
+# Makes this checkout's API, commands and flags the ones that must keep working.
+baseline: compat
+	go test -run TestTheReleased ./cmd/qlock -release
+	cd integration && go test -run TestTheReleased ./compat -release ../..
 
 # BENCH selects benchmarks by name, as in: make bench BENCH=HotAccount/asynq
 BENCH ?= .
