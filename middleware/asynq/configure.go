@@ -35,6 +35,7 @@ func (m *Middleware) Configure(cfg asynq.Config) asynq.Config {
 		workers = runtime.NumCPU() // as asynq does
 	}
 	m.parker.SetWaitSlots(workers / 2)
+	m.setup.configured.Store(true)
 
 	if cfg.TaskCheckInterval <= 0 {
 		cfg.TaskCheckInterval = taskCheckInterval

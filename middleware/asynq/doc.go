@@ -13,6 +13,7 @@
 // line, but goes back to asynq and frees its worker. Shortly before its turn it
 // is moved to the front of its queue. This spends no retry and counts as no
 // failure, though asynq's tools list a parked task under "retry".
+// [RecordOf] tells it from a task that failed.
 //
 // Parking needs [Middleware.Configure]. Without it a task waits in its worker,
 // as does a task on its last attempt, which asynq would archive if it were put

@@ -145,3 +145,21 @@ func ExampleMiddleware_Wrap() {
 	mux := asynq.NewServeMux()
 	mux.Use(logFailures) // before the lock middleware
 }
+
+// asynq lists parked tasks among those that wait for a retry.
+func ExampleRecordOf() {
+	rdb, disconnect, err := embedded.Connect(context.Background(), "")
+	if err != nil {
+		panic(err)
+	}
+	defer disconnect()
+	tasks, _ := asynq.NewInspectorFromRedisClient(rdb).ListRetryTasks("default")
+
+	for _, info := range tasks {
+		if record := asynqlock.RecordOf(info); record.Parked {
+			fmt.Printf("%s waits for %q\n", info.ID, record.Lock)
+		} else {
+			fmt.Printf("%s failed: %s\n", info.ID, record.LastErr)
+		}
+	}
+}

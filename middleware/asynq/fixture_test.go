@@ -9,6 +9,8 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testserver"
@@ -22,6 +24,8 @@ func TestMain(m *testing.M) {
 // fixture is an asynq installation with locks in the same Redis.
 type fixture struct {
 	*testing.T
+	server    *testserver.Redis
+	logs      *observer.ObservedLogs // the lock client's warnings
 	rdb       *redis.Client
 	inspector *asynq.Inspector
 	locks     *core.Client
@@ -29,9 +33,11 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	rdb := testserver.StartRedis(t).Client(t)
-	locks, err := core.New(rdb)
-	f := &fixture{T: t, rdb: rdb, inspector: asynq.NewInspectorFromRedisClient(rdb), locks: locks}
+	server := testserver.StartRedis(t)
+	rdb := server.Client(t)
+	sink, logs := observer.New(zap.WarnLevel)
+	locks, err := core.New(rdb, core.WithLogger(zap.New(sink)))
+	f := &fixture{T: t, server: server, logs: logs, rdb: rdb, inspector: asynq.NewInspectorFromRedisClient(rdb), locks: locks}
 	f.must(err)
 	t.Cleanup(func() { _ = locks.Close() })
 	return f
@@ -61,6 +67,28 @@ func (f *fixture) serve(cfg asynq.Config, handler asynq.HandlerFunc) (stop func(
 	return server.Shutdown
 }
 
+// client returns another client of the fixture's Redis.
+func (f *fixture) client(opts redis.Options) *redis.Client {
+	opts.Addr = f.server.Addr
+	rdb := redis.NewClient(&opts)
+	f.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+func (f *fixture) wantOneWarning(text string) {
+	f.Helper()
+	if f.logs.FilterMessageSnippet(text).Len() != 1 {
+		f.Errorf("logged %v, want one warning about %q", f.logs.All(), text)
+	}
+}
+
+func (f *fixture) record(id string) Record {
+	f.Helper()
+	info, err := f.inspector.GetTaskInfo("default", id)
+	f.must(err)
+	return RecordOf(info)
+}
+
 // state is 0 for a task that does not exist.
 func (f *fixture) state(queue, id string) asynq.TaskState {
 	f.Helper()
@@ -77,14 +105,24 @@ func (f *fixture) await(queue, id string, state asynq.TaskState) {
 	testserver.Eventually(f, id+" to be "+state.String(), func() bool { return f.state(queue, id) == state })
 }
 
+// park enqueues tasks one at a time, which fixes their order in line.
+func (f *fixture) park(payload string, ids ...string) {
+	f.Helper()
+	for _, id := range ids {
+		f.enqueue(id, payload)
+		f.await("default", id, asynq.TaskStateRetry)
+	}
+}
+
 func (f *fixture) hold(name string) (release func()) {
 	lease, err := f.locks.Acquire(f.Context(), name)
 	f.must(err)
 	return func() { f.must(lease.Release(f.Context())) }
 }
 
-// awaitLine waits until n requests are in line for a held lock.
-func (f *fixture) awaitLine(name string, n int) {
+// awaitLine waits until n requests are in line for the held lock "sync".
+func (f *fixture) awaitLine(n int) {
+	const name = "sync"
 	f.Helper()
 	testserver.Eventually(f, "a line for "+name, func() bool {
 		_, err := f.locks.TryAcquire(f.Context(), name)

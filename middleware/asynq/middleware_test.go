@@ -83,9 +83,12 @@ func TestTaskWaitsInItsWorkerWithoutConfigure(t *testing.T) {
 	mw.Configure(asynq.Config{}) // for some other server
 	f.serve(asynq.Config{}, mw.Wrap(succeed).ProcessTask)
 	f.enqueue("task", "{}")
-	f.awaitLine("sync", 1)
+	f.awaitLine(1)
 	release()
 	f.await("default", "task", asynq.TaskStateCompleted)
+	f.enqueue("another", "{}")
+	f.await("default", "another", asynq.TaskStateCompleted)
+	f.wantOneWarning("Middleware.Configure")
 	if info, err := f.inspector.GetQueueInfo("default"); err != nil || info.FailedTotal != 0 {
 		t.Errorf("queue = %+v, %v", info, err)
 	}
@@ -107,7 +110,7 @@ func TestAbandonedTaskKeepsItsLockAndItsNextDeliveryWaits(t *testing.T) {
 	})).ProcessTask)
 	f.enqueue("task", "{}", asynq.Timeout(2*time.Second))
 	testserver.Eventually(t, "the first run", func() bool { return runs.Load() > 0 })
-	f.awaitLine("sync", 1)
+	f.awaitLine(1)
 	close(finish)
 	f.await("default", "task", asynq.TaskStateCompleted)
 	if runs.Load() != 2 || overlapped.Load() {
@@ -133,7 +136,7 @@ func TestShortTimeoutSpendsNoRetryOnWaiting(t *testing.T) {
 func TestTaskWhoseDeadlinePassedWhileParkedDoesNotBlockTheLine(t *testing.T) {
 	f := newFixture(t)
 	release := f.hold("sync")
-	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(200*time.Millisecond)))
+	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(time.Hour)))
 	f.serve(mw.Configure(asynq.Config{}), mw.Wrap(succeed).ProcessTask)
 	deadline := time.Now().Add(3 * time.Second)
 	f.enqueue("late", "{}", asynq.Deadline(deadline))
@@ -154,7 +157,7 @@ func TestWaiterThatGetsItsTurnDuringShutdownFinishes(t *testing.T) {
 	mw := New(f.locks, f.rdb, TaskType())
 	stop := f.serve(mw.Configure(asynq.Config{ShutdownTimeout: time.Hour}), mw.Wrap(succeed).ProcessTask)
 	f.enqueue("task", "{}", asynq.MaxRetry(0))
-	f.awaitLine("sync", 1)
+	f.awaitLine(1)
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -193,8 +196,75 @@ func TestInnerMiddlewareParksThroughAnOuterOne(t *testing.T) {
 	f.await("default", "blocked", asynq.TaskStateRetry)
 	f.enqueue("free", `{"id": 8}`)
 	f.await("default", "free", asynq.TaskStateCompleted)
+	f.enqueue("behind", `{"id": 7}`)
+	f.await("default", "behind", asynq.TaskStateRetry)
+
+	// On its way back in, the task must not lose its place to the outer middleware.
+	before, err := f.inspector.GetTaskInfo("default", "blocked")
+	f.must(err)
+	f.must(f.inspector.RunTask("default", "blocked"))
+	testserver.Eventually(t, "another park", func() bool {
+		info, err := f.inspector.GetTaskInfo("default", "blocked")
+		return err == nil && info.LastErr != before.LastErr
+	})
+	for first, err := range f.locks.Line(t.Context(), "account:7") {
+		if err != nil || first.Job.ID != "blocked" {
+			t.Errorf("first in line is %+v, %v", first, err)
+		}
+		break
+	}
 	release()
 	f.await("default", "blocked", asynq.TaskStateCompleted)
+}
+
+func TestRemovedInnerMiddlewaresPlacesAreGivenUp(t *testing.T) {
+	f := newFixture(t)
+	release := f.hold("account:7")
+	outer := New(f.locks, f.rdb, TaskType(), alwaysPark)
+	inner := New(f.locks, f.rdb, PayloadField("account:", "id"), alwaysPark, WithParking(core.WithGrace(time.Hour)))
+	stop := f.serve(outer.Configure(asynq.Config{}), outer.Wrap(inner.Wrap(succeed)).ProcessTask)
+	f.park(`{"id": 7}`, "a", "b")
+	stop()
+	f.serve(outer.Configure(asynq.Config{}), outer.Wrap(succeed).ProcessTask)
+	release()
+	f.await("default", "b", asynq.TaskStateCompleted)
+}
+
+func TestTasksParkedWithATagAloneGiveUpTheirPlacesUnderANewKey(t *testing.T) {
+	f := newFixture(t)
+	release := f.hold("sync")
+	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(time.Hour)))
+	stop := f.serve(mw.Configure(asynq.Config{}), func(ctx context.Context, task *asynq.Task) error {
+		putBack := asPutBack(mw.Wrap(succeed).ProcessTask(ctx, task))
+		return fmt.Errorf("asynqlock[%s]: %w", putBack.Marker, putBack)
+	})
+	f.park("{}", "a", "b")
+	stop()
+	if record := f.record("a"); record != (Record{Parked: true}) {
+		t.Errorf("record = %+v", record)
+	}
+	next := New(f.locks, f.rdb, func(context.Context, *asynq.Task) (string, error) { return "", nil })
+	f.serve(next.Configure(asynq.Config{}), next.Wrap(succeed).ProcessTask)
+	release()
+	f.await("default", "b", asynq.TaskStateCompleted)
+}
+
+func TestSkippedTaskIsMarkedUntilItIsRunAgain(t *testing.T) {
+	f := newFixture(t)
+	release := f.hold("sync")
+	mw := New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicySkip))
+	f.serve(mw.Configure(asynq.Config{}), mw.Wrap(succeed).ProcessTask)
+	f.enqueue("task", "{}")
+	f.await("default", "task", asynq.TaskStateCompleted)
+	if record := f.record("task"); record != (Record{Skipped: true, Lock: "sync"}) {
+		t.Errorf("record = %+v after the skip", record)
+	}
+	release()
+	f.must(f.inspector.RunTask("default", "task"))
+	f.await("default", "task", asynq.TaskStateCompleted)
+	if record := f.record("task"); record != (Record{}) {
+		t.Errorf("record = %+v after the run", record)
+	}
 }
 
 func TestKeyAndOptionsDecideHowATaskRuns(t *testing.T) {

@@ -2,49 +2,25 @@
 -- pending list. A task in any other condition is left as it is.
 --
 -- KEYS   the retry set, the pending list, then each task's hash
--- ARGV   the prefix of task keys, the text that every put-back's error
---        contains, then each task's id and the text of its own put-back
+-- ARGV   the prefix of task keys, the text that starts every put-back's tag,
+--        then for each task: its id, its tag, its lock, and "1" in a bulk wake
 -- Reply  for each task: "done", "later", "gone" or "missing"
+--
+-- asynq dequeues from the right of the pending list, which this file calls the
+-- front. From there the list holds the tasks that were woken for their turn,
+-- those that were woken in bulk, and the backlog.
 
 local retry, pending = KEYS[1], KEYS[2]
 local task_prefix, any_put_back = ARGV[1], ARGV[2]
 
--- How many woken tasks a newly woken one queues behind, at most.
-local MAX_RUN = 256
-local ERROR_FIELD = 7
-
-local function varint(s, at)
-  local value, scale = 0, 1
-  repeat
-    local byte = string.byte(s, at)
-    if not byte then return nil end
-    value, scale, at = value + byte % 128 * scale, scale * 128, at + 1
-  until byte < 128
-  return value, at
-end
-
--- Reads the error from a task's protobuf message, or nil if it cannot. A search
--- of the whole message could be misled by the payload.
-local function last_error(msg)
-  local at = 1
-  while at <= #msg do
-    local tag, value
-    tag, at = varint(msg, at)
-    if not tag then return nil end
-    value, at = varint(msg, at)
-    if not value then return nil end
-    if tag % 8 == 2 then
-      if tag == ERROR_FIELD * 8 + 2 then return string.sub(msg, at, at + value - 1) end
-      at = at + value
-    elseif tag % 8 ~= 0 then
-      return nil
-    end
-  end
-  return at == #msg + 1 and '' or nil
-end
+local TURN, BULK, BACKLOG = 1, 2, 3
+-- Lua can pass only a few thousand arguments to one command.
+local MAX_ARGS = 1000
+-- LINSERT passes about this many entries in the time it takes to move one.
+local MOVE_COST = 16
 
 -- Returns the task's verdict, and whether this put-back still holds it.
-local function examine(key, put_back)
+local function examine(key, tag)
   local kind = redis.call('TYPE', key).ok
   if kind == 'none' then return 'missing' end
   if kind ~= 'hash' then return 'done' end
@@ -53,24 +29,92 @@ local function examine(key, put_back)
   if state == 'archived' or state == 'completed' or state == 'scheduled' or state == 'aggregating' then
     return 'gone'
   end
-  local text = state == 'retry' and msg and last_error(msg)
+  local text, expired = read_message(msg or '')
   if not text then return 'done' end
-  if not string.find(text, any_put_back, 1, true) then return 'gone' end
-  return 'done', string.find(text, put_back, 1, true)
+  -- asynq fails a task that is past its deadline before any middleware runs, so
+  -- that task will not come for its place.
+  local verdict = expired and 'gone' or 'done'
+  if state ~= 'retry' then return verdict end
+  -- Only the first tag counts: a lock's name or an older error may hold another.
+  local at = string.find(text, any_put_back, 1, true)
+  if not at then return 'gone' end
+  return verdict, string.sub(text, at, at + #tag - 1) == tag
 end
 
--- Takes the already woken tasks off the front of the pending list. asynq deletes
--- pending_since on delivery, so an old qlock_woken does not match.
-local function pop_woken()
-  local run = {}
-  while #run < MAX_RUN do
-    local id = redis.call('LINDEX', pending, -1)
-    if not id then break end
-    local since, woken = unpack(redis.call('HMGET', task_prefix .. id, 'pending_since', 'qlock_woken'))
-    if not woken or woken ~= since then break end
-    run[#run + 1] = redis.call('RPOP', pending)
+-- Returns the class, pending_since and id of the nth task from the front. asynq
+-- deletes pending_since on delivery, so the marks of an old wake do not match.
+local function nth(n)
+  local id = redis.call('LINDEX', pending, -n)
+  if not id then return BACKLOG end
+  local since, woken, bulk = unpack(redis.call('HMGET', task_prefix .. id, 'pending_since', 'qlock_woken', 'qlock_bulk'))
+  if not since or woken ~= since then return BACKLOG, since, id end
+  return bulk == since and BULK or TURN, since, id
+end
+
+-- Finds where a task of a class belongs, by a doubling and then a binary search.
+-- Returns how many tasks stay ahead of it, the id of the last of those, and the
+-- pending_since of the first task behind it.
+local function locate(class)
+  local ahead, last, behind, since = 0, nil, nil, nil
+  while behind ~= ahead + 1 do
+    local n = behind and math.floor((ahead + behind) / 2) or 2 * ahead + 1
+    local found, found_since, id = nth(n)
+    if found <= class then
+      ahead, last = n, id
+    else
+      behind, since = n, found_since
+    end
   end
-  return run
+  return ahead, last, since
+end
+
+local function push_front(ids)
+  for from = 1, #ids, MAX_ARGS do
+    redis.call('RPUSH', pending, unpack(ids, from, math.min(from + MAX_ARGS - 1, #ids)))
+  end
+end
+
+-- Puts ids, of which the last goes first, behind the first `ahead` tasks. If one
+-- of its commands is denied, that happens before the list has changed.
+local function insert(ids, ahead, last)
+  if ahead == 0 then return push_front(ids) end
+  -- LINSERT searches from the back. If the backlog is long, it is cheaper to
+  -- take the tasks ahead off the list and put them back.
+  if (redis.call('LLEN', pending) - ahead) * #ids <= ahead * MOVE_COST then
+    for _, id in ipairs(ids) do redis.call('LINSERT', pending, 'BEFORE', last, id) end
+    return
+  end
+  local front = redis.call('LRANGE', pending, -ahead, -1)
+  redis.call('LTRIM', pending, 0, -1) -- changes nothing, but fails if it is denied
+  push_front(ids) -- likewise; the next line undoes it
+  redis.call('LTRIM', pending, 0, -ahead - #ids - 1)
+  push_front(ids)
+  push_front(front)
+end
+
+-- Redis does not undo a script that fails. So each command that a move needs is
+-- used once, to no effect, before the first task is moved.
+local function move(tasks, class)
+  local ahead, last, since = locate(class)
+  -- asynq reads a queue's latency from its front task alone. Taking the time of
+  -- the task that they pass keeps the woken ones from lowering it.
+  if not since then
+    local time = redis.call('TIME')
+    since = time[1] .. string.format('%06d', tonumber(time[2])) .. '000'
+  end
+  local ids = {}
+  for i, task in ipairs(tasks) do
+    ids[#tasks + 1 - i] = task.id
+    redis.call('HSET', task.key, 'qlock_lock', task.lock)
+  end
+  redis.call('ZREM', retry, '') -- no task has this id
+
+  insert(ids, ahead, last)
+  for _, task in ipairs(tasks) do
+    redis.call('HSET', task.key, 'state', 'pending', 'pending_since', since,
+      'qlock_woken', since, 'qlock_bulk', class == BULK and since or '')
+  end
+  redis.call('ZREM', retry, unpack(ids))
 end
 
 local function has_type(key, want)
@@ -79,23 +123,17 @@ local function has_type(key, want)
 end
 
 local known_layout = has_type(retry, 'zset') and has_type(pending, 'list')
-local time = redis.call('TIME')
-local now_ns = time[1] .. string.format('%06d', tonumber(time[2])) .. '000'
-
-local verdicts, front = {}, nil
+local verdicts, due, seen = {}, {{}, {}}, {}
 for i = 1, #KEYS - 2 do
-  local key, id = KEYS[i + 2], ARGV[2 * i + 1]
-  local verdict, parked = examine(key, ARGV[2 * i + 2])
+  local key, id, tag, lock, bulk = KEYS[i + 2], unpack(ARGV, 4 * i - 1, 4 * i + 2)
+  local verdict, parked = examine(key, tag)
   verdicts[i] = verdict
-  if parked and known_layout and redis.call('ZREM', retry, id) == 1 then
-    redis.call('HSET', key, 'state', 'pending', 'pending_since', now_ns, 'qlock_woken', now_ns)
-    front = front or pop_woken()
-    front[#front + 1] = id
+  if parked and known_layout and not seen[id] and redis.call('ZSCORE', retry, id) then
+    seen[id] = true
+    table.insert(due[bulk == '1' and BULK or TURN], {key = key, id = id, lock = lock})
   end
 end
-
--- asynq dequeues from the right.
-for i = front and #front or 0, 1, -1 do
-  redis.call('RPUSH', pending, front[i])
+for class = TURN, BULK do
+  if #due[class] > 0 then move(due[class], class) end
 end
 return verdicts

@@ -2,80 +2,92 @@ package asynqlock
 
 import (
 	"context"
-	_ "embed"
+	"errors"
 	"fmt"
 	"slices"
-	"sync"
-
-	"github.com/redis/go-redis/v9"
-	"go.uber.org/zap"
+	"time"
 
 	"github.com/queuedlock/qlock/core"
 )
 
-// asynq has no call that runs a task only if it is still parked, so this file
-// and wake.lua work on its keys. Nothing else in the package knows them.
-
-//go:embed wake.lua
-var wakeSource string
-
-var wakeScript = redis.NewScript(wakeSource)
-
-// putBackPrefix starts the error text of a put-back. That text is the only
-// thing that a handler can have asynq store with a task.
-const putBackPrefix = "asynqlock["
-
-func putBackTag(marker string) string { return putBackPrefix + marker + "]" }
+// putBackWait bounds the wait for asynq to store a put-back, which it does as
+// soon as the handler returns.
+const putBackWait = time.Second
 
 type waker struct {
-	rdb        redis.UniversalClient
-	log        *zap.Logger
-	wrongRedis sync.Once
+	tasks tasks
+	setup *setup
 }
+
+var _ core.Checker = (*waker)(nil)
 
 // Wake implements [core.Waker].
 func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
 	// In a cluster each queue has its own slot, so each needs its own call.
-	byQueue := make(map[string][]int)
-	for i, job := range jobs {
-		byQueue[job.Queue] = append(byQueue[job.Queue], i)
+	byQueue := make(map[string][]core.ParkedJob)
+	for _, job := range jobs {
+		byQueue[job.Queue] = append(byQueue[job.Queue], job)
+	}
+	verdicts := make(map[string][]string)
+	var failures []error
+	for queue, jobs := range byQueue {
+		var err error
+		if verdicts[queue], err = w.tasks.wake(ctx, queue, jobs); slices.Contains(verdicts[queue], "missing") {
+			err = w.setup.confirmRedis(ctx, queue)
+		}
+		if err != nil { // the other queues' tasks are woken all the same
+			failures = append(failures, fmt.Errorf("asynqlock: wake tasks of queue %q: %w", queue, err))
+		}
+	}
+	if len(failures) > 0 {
+		return nil, errors.Join(failures...)
 	}
 	results := make([]core.WakeResult, len(jobs))
-	for queue, indexes := range byQueue {
-		prefix := "asynq:{" + queue + "}:"
-		keys := []string{prefix + "retry", prefix + "pending"}
-		args := []any{prefix + "t:", putBackPrefix}
-		for _, i := range indexes {
-			keys = append(keys, prefix+"t:"+jobs[i].ID)
-			args = append(args, jobs[i].ID, putBackTag(jobs[i].Marker))
-		}
-		verdicts, err := wakeScript.Run(ctx, w.rdb, keys, args...).StringSlice()
-		if err != nil {
-			return nil, fmt.Errorf("asynqlock: wake tasks of queue %q: %w", queue, err)
-		}
-		deleted := slices.Contains(verdicts, "missing") && w.knowsQueue(ctx, queue)
-		for n, i := range indexes {
-			switch verdict := verdicts[n]; {
-			case verdict == "later":
-				results[i] = core.WakeLater
-			case verdict == "gone", verdict == "missing" && deleted:
-				results[i] = core.WakeGone
-			default:
-				results[i] = core.WakeDone
-			}
-		}
+	for i, job := range jobs {
+		results[i] = resultOf(verdicts[job.Queue][0])
+		verdicts[job.Queue] = verdicts[job.Queue][1:]
 	}
 	return results, nil
 }
 
-// knowsQueue tells a deleted task from one that was looked for in the wrong
-// Redis, which should keep its place.
-func (w *waker) knowsQueue(ctx context.Context, queue string) bool {
-	known, err := w.rdb.SIsMember(ctx, "asynq:queues", queue).Result()
-	if err == nil && !known {
-		w.wrongRedis.Do(func() {
-			w.log.Warn("cannot wake tasks: the Redis given to asynqlock.New does not have their queue", zap.String("queue", queue))
-		})
+func resultOf(verdict string) core.WakeResult {
+	switch verdict {
+	case "later":
+		return core.WakeLater
+	case "gone", "missing":
+		return core.WakeGone
+	default:
+		return core.WakeDone
 	}
-	return known
+}
+
+// WillRun implements [core.Checker].
+func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
+	for start := time.Now(); ; {
+		task, err := w.tasks.read(ctx, job.Queue, job.ID)
+		if err != nil {
+			return false, err
+		}
+		// Ids can be used again, so only its note shows that this is the parked task.
+		place := task.note.place
+		waits := place.Marker != "" && (place.Marker == job.Marker || place.Lock == job.Lock)
+		switch {
+		case task.state == "":
+			return false, w.setup.confirmRedis(ctx, job.Queue)
+		case task.expired:
+			return false, nil
+		case task.state != "active":
+			return waits && (task.state == "retry" || task.state == "pending"), nil
+		case waits, job.Marker == "":
+			return true, nil
+		case time.Since(start) >= putBackWait:
+			return false, nil
+		}
+		// It is either another task, or one whose put-back is about to be stored.
+		select {
+		case <-time.After(time.Millisecond + time.Since(start)/2):
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+	}
 }

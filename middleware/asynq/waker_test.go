@@ -4,14 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
-	"go.uber.org/zap"
-	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testserver"
@@ -23,7 +22,7 @@ import (
 const marker = "m1"
 
 func parked(queue, id string) core.ParkedJob {
-	return core.ParkedJob{Job: core.Job{Queue: queue, ID: id}, Marker: marker}
+	return core.ParkedJob{Job: core.Job{Queue: queue, ID: id}, Marker: marker, Lock: "sync"}
 }
 
 // failAll runs a server until the given tasks have ended with the errors given
@@ -54,9 +53,13 @@ func (f *fixture) putBack(ids ...string) {
 	f.failAll(errs)
 }
 
+func (f *fixture) newWaker(rdb redis.UniversalClient) *waker {
+	return &waker{tasks: tasks{rdb}, setup: &setup{tasks: tasks{rdb}, log: f.locks.Logger()}}
+}
+
 func (f *fixture) wake(jobs ...core.ParkedJob) []core.WakeResult {
 	f.Helper()
-	results, err := (&waker{rdb: f.rdb, log: zap.NewNop()}).Wake(f.Context(), jobs)
+	results, err := f.newWaker(f.rdb).Wake(f.Context(), jobs)
 	f.must(err)
 	return results
 }
@@ -172,17 +175,168 @@ func TestWakeLeavesAnUnknownLayoutAlone(t *testing.T) {
 	}
 }
 
-func TestWakeOnTheWrongRedisWarnsAndDropsNoPlace(t *testing.T) {
+func ids(prefix string, n int) []string {
+	list := make([]string, n)
+	for i := range list {
+		list[i] = fmt.Sprint(prefix, i)
+	}
+	return list
+}
+
+func inBulk(ids ...string) (jobs []core.ParkedJob) {
+	for _, id := range ids {
+		job := parked("default", id)
+		job.Bulk = true
+		jobs = append(jobs, job)
+	}
+	return jobs
+}
+
+// pending lists the pending tasks in the order in which asynq will deliver them.
+func (f *fixture) pending() []string {
+	list, err := f.rdb.LRange(f.Context(), "asynq:{default}:pending", 0, -1).Result()
+	f.must(err)
+	slices.Reverse(list)
+	return list
+}
+
+func TestBulkWakesKeepTheirOrderBehindThoseWokenForTheirTurn(t *testing.T) {
+	// The script inserts in one way before a short backlog, and in another before a long one.
+	for _, n := range []int{0, 1, 300} {
+		t.Run(fmt.Sprint("backlog of ", n), func(t *testing.T) {
+			f := newFixture(t)
+			turn, bulk, backlog := ids("turn", 3), ids("bulk", 400), ids("backlog", n)
+			f.putBack(slices.Concat(turn, bulk)...)
+			for _, id := range backlog {
+				f.enqueue(id, "{}")
+			}
+			f.wake(append(inBulk(bulk[:10]...), parked("default", turn[0]))...)
+			for batch := range slices.Chunk(bulk[10:], 64) {
+				f.wake(inBulk(batch...)...)
+				f.wake(parked("default", turn[1]))
+			}
+			f.wake(parked("default", turn[2]), parked("default", turn[2]))
+			if got, want := f.pending(), slices.Concat(turn, bulk, backlog); !slices.Equal(got, want) {
+				t.Errorf("pending = %v, want %v", got, want)
+			}
+		})
+	}
+}
+
+func TestWakeDoesNotLowerTheQueuesLatency(t *testing.T) {
 	f := newFixture(t)
-	sink, logs := observer.New(zap.WarnLevel)
-	w := &waker{rdb: f.rdb, log: zap.New(sink)}
-	for range 2 {
-		if results, err := w.Wake(t.Context(), []core.ParkedJob{parked("default", "a")}); err != nil || results[0] != core.WakeDone {
-			t.Fatalf("Wake = %v, %v", results, err)
+	f.putBack("bulk", "turn")
+	f.enqueue("backlog", "{}")
+	enqueued := time.Now()
+	for _, job := range append(inBulk("bulk"), parked("default", "turn")) {
+		f.wake(job)
+		waited := time.Since(enqueued)
+		if info, err := f.inspector.GetQueueInfo("default"); err != nil || info.Latency < waited {
+			t.Errorf("after waking %s the queue is %+v, %v; want a latency of at least %v", job.ID, info, err, waited)
 		}
 	}
-	if logs.Len() != 1 {
-		t.Errorf("logged %v, want one warning", logs.All())
+}
+
+func TestDeniedCommandNeitherLosesNorDoublesATask(t *testing.T) {
+	f := newFixture(t)
+	commands := map[string]bool{}
+	for _, match := range regexp.MustCompile(`redis\.call\('(\w+)'`).FindAllStringSubmatch(messageSource+wakeSource, -1) {
+		commands[match[1]] = true
+	}
+	f.server.Do(t, "acl", "setuser", "waker", "on", ">secret", "~*", "+@all")
+	limited := f.newWaker(f.client(redis.Options{Username: "waker", Password: "secret"}))
+
+	// Each command meets an empty list, a list of woken tasks, and a long backlog.
+	for _, scene := range []struct{ woken, backlog int }{{0, 0}, {2, 0}, {2, 40}} {
+		f.must(f.rdb.FlushAll(t.Context()).Err())
+		all := slices.Concat(ids("woken", scene.woken), ids("parked", 2*len(commands)))
+		f.putBack(all...)
+		for _, id := range ids("backlog", scene.backlog) {
+			f.enqueue(id, "{}")
+			all = append(all, id)
+		}
+		f.wake(inBulk(all[:scene.woken]...)...)
+		next := all[scene.woken:]
+		for command := range commands {
+			f.server.Do(t, "acl", "setuser", "waker", "+@all", "-"+command)
+			before := f.pending()
+			_, err := limited.Wake(t.Context(), inBulk(next[:2]...))
+			if after := f.pending(); (err != nil) != slices.Equal(before, after) {
+				t.Errorf("%+v without %s: error %v, and pending went from %v to %v", scene, command, err, before, after)
+			}
+			f.wantEachTaskOnce(all)
+			if next = next[2:]; err == nil { // restore the scene
+				for _, id := range all[scene.woken : len(all)-len(next)] {
+					f.must(f.inspector.DeleteTask("default", id))
+				}
+				all = slices.Concat(all[:scene.woken], next)
+			}
+		}
+	}
+}
+
+// wantEachTaskOnce checks that each task is listed once, and where its state says.
+func (f *fixture) wantEachTaskOnce(all []string) {
+	f.Helper()
+	retry, err := f.rdb.ZRange(f.Context(), "asynq:{default}:retry", 0, -1).Result()
+	f.must(err)
+	pending := f.pending()
+	if listed := slices.Concat(retry, pending); !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(all))) {
+		f.Fatalf("retry = %v and pending = %v, want each of %v once", retry, pending, all)
+	}
+	for _, id := range all {
+		if state := f.state("default", id); (state == asynq.TaskStatePending) != slices.Contains(pending, id) {
+			f.Fatalf("%s is in the state %v, and pending = %v", id, state, pending)
+		}
+	}
+}
+
+func TestOnlyATaskThatStillWaitsWillRun(t *testing.T) {
+	f := newFixture(t)
+	f.putBack("parked", "woken", "archived", "deleted", "reused", "reused and active")
+	f.enqueue("failed", "{}")
+	f.failAll(map[string]string{"failed": "a real failure"})
+	f.must(f.inspector.ArchiveTask("default", "archived"))
+	for _, id := range []string{"deleted", "reused", "reused and active"} {
+		f.must(f.inspector.DeleteTask("default", id))
+	}
+	f.enqueue("completed", "{}")
+	f.enqueue("reused and active", "{}")
+	f.enqueue("in a worker", "{}")
+	f.serve(asynq.Config{Concurrency: 2}, func(ctx context.Context, _ *asynq.Task) error {
+		if id, _ := asynq.GetTaskID(ctx); id != "completed" {
+			<-t.Context().Done()
+		}
+		return nil
+	})
+	f.await("default", "in a worker", asynq.TaskStateActive) // which leaves no worker free
+	f.enqueue("reused", "{}")
+	f.wake(parked("default", "woken"))
+
+	inWorker := core.ParkedJob{Job: core.Job{Queue: "default", ID: "in a worker"}}
+	jobs := map[core.ParkedJob]bool{inWorker: true, parked("default", "parked"): true, parked("default", "woken"): true}
+	for _, id := range []string{"archived", "deleted", "reused", "reused and active", "failed", "completed"} {
+		jobs[parked("default", id)] = false
+	}
+	for job, want := range jobs {
+		if got, err := f.newWaker(f.rdb).WillRun(t.Context(), job); got != want || err != nil {
+			t.Errorf("%s: WillRun = %t, %v", job.ID, got, err)
+		}
+	}
+}
+
+func TestParkedTaskWillNotRunOnceItsDeadlineHasPassed(t *testing.T) {
+	f := newFixture(t)
+	deadline := time.Now().Add(3 * time.Second).Truncate(time.Second)
+	f.enqueue("late", "{}", asynq.Deadline(deadline))
+	f.failAll(map[string]string{"late": putBackTag(marker)})
+	testserver.Eventually(t, "the task to be given up", func() bool {
+		willRun, err := f.newWaker(f.rdb).WillRun(t.Context(), parked("default", "late"))
+		f.must(err)
+		return !willRun
+	})
+	if early := time.Until(deadline); early > 0 {
+		t.Errorf("the task was given up %v before its deadline", early)
 	}
 }
 

@@ -17,6 +17,7 @@
 // line, but is snoozed, which frees its worker and spends no attempt. Shortly
 // before its turn it is moved to the front of its queue. River fetches at most
 // once in each FetchCooldown, so a short one keeps busy locks from idling.
+// [RecordOf] tells a parked job from one that its worker snoozed.
 //
 // # Running
 //

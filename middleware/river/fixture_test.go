@@ -18,6 +18,8 @@ import (
 	"github.com/riverqueue/river/rivermigrate"
 	"github.com/riverqueue/river/rivertype"
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 	_ "modernc.org/sqlite"
 
 	"github.com/queuedlock/qlock/core"
@@ -47,6 +49,7 @@ type riverClient interface {
 	Insert(context.Context, river.JobArgs, *river.InsertOpts) (*rivertype.JobInsertResult, error)
 	JobGet(context.Context, int64) (*rivertype.JobRow, error)
 	JobCancel(context.Context, int64) (*rivertype.JobRow, error)
+	JobRetry(context.Context, int64) (*rivertype.JobRow, error)
 	JobDelete(context.Context, int64) (*rivertype.JobRow, error)
 }
 
@@ -54,6 +57,7 @@ type riverClient interface {
 type fixture struct {
 	*testing.T
 	locks      *core.Client
+	logs       *observer.ObservedLogs // the lock client's warnings
 	waker      *waker
 	admin      riverClient
 	ids        map[string]int64
@@ -62,7 +66,12 @@ type fixture struct {
 }
 
 func onPostgres(t *testing.T, schema string) *fixture {
-	pool, err := pgxpool.New(t.Context(), testserver.PostgresDatabase(t))
+	return newFixture(t, connect(t, testserver.PostgresDatabase(t), schema), schema)
+}
+
+// connect also creates the schema, if one is given.
+func connect(t *testing.T, url, schema string) *riverpgxv5.Driver {
+	pool, err := pgxpool.New(t.Context(), url)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -72,7 +81,7 @@ func onPostgres(t *testing.T, schema string) *fixture {
 			t.Fatal(err)
 		}
 	}
-	return newFixture(t, riverpgxv5.New(pool), schema)
+	return riverpgxv5.New(pool)
 }
 
 func onSQLite(t *testing.T) *fixture {
@@ -98,9 +107,12 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 	f.must(err)
 	_, err = migrator.Migrate(t.Context(), rivermigrate.DirectionUp, nil)
 	f.must(err)
-	f.waker, err = newWaker(driver, schema)
+	jobs, err := newTable(driver, schema)
 	f.must(err)
-	f.locks, err = core.New(testserver.StartRedis(t).Client(t))
+	f.waker = &waker{table: jobs, setup: &setup{}}
+	sink, logs := observer.New(zap.WarnLevel)
+	f.logs = logs
+	f.locks, err = core.New(testserver.StartRedis(t).Client(t), core.WithLogger(zap.New(sink)))
 	f.must(err)
 	t.Cleanup(func() { _ = f.locks.Close() })
 
@@ -111,7 +123,7 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 		return client
 	}
 	f.middleware = func(key KeyFunc, opts ...Option) *Middleware {
-		return New(f.locks, driver, key, append(opts, WithSchema(schema))...)
+		return New(f.locks, driver, key, append([]Option{WithSchema(schema)}, opts...)...)
 	}
 	f.admin = f.newClient(&river.Config{})
 	return f

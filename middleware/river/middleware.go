@@ -2,6 +2,7 @@ package riverlock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -9,19 +10,28 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver"
 	"github.com/riverqueue/river/rivertype"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-// startupWait bounds a job's wait for the namespace, and is its snooze if that
-// is in vain.
-const startupWait = time.Second
+const (
+	// startupWait bounds a job's wait for the namespace, and is its snooze if
+	// that is in vain.
+	startupWait = time.Second
+	// queryTimeout bounds a query for which a job waits. River gives middleware
+	// no deadline.
+	queryTimeout = 2 * time.Second
+)
 
 // Middleware runs River jobs under locks. Put it in [river.Config.Middleware]
 // for all jobs, or return it from one worker's Middleware method.
 type Middleware struct {
 	guard  *joblock.Guard[*rivertype.JobRow]
+	table  *table
+	setup  *setup
+	log    *zap.Logger
 	ready  chan struct{} // closed once parker is set
 	parker *core.Parker
 }
@@ -50,24 +60,32 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	if err != nil {
 		return nil, err
 	}
-	waker, err := newWaker(driver, s.schema)
+	jobs, err := newTable(driver, s.schema)
 	if err != nil {
 		return nil, err
 	}
-	m := &Middleware{guard: guard, ready: make(chan struct{})}
+	m := &Middleware{guard: guard, table: jobs, log: locks.Logger(), ready: make(chan struct{})}
+	m.setup = &setup{table: jobs, log: m.log, clientSchema: clientSchema[TTx], right: map[string]bool{}}
+	waker := &waker{table: jobs, setup: m.setup}
 	start := func(namespace string) (err error) {
 		if m.parker, err = locks.NewParker(namespace, waker, s.Parking...); err == nil {
 			close(m.ready)
 		}
 		return err
 	}
+	var steps []func(context.Context) error
 	if s.Namespace != "" {
-		return m, start(s.Namespace)
+		err = start(s.Namespace)
+	} else {
+		err = checkParking(waker, s.Parking)
+		steps = append(steps, discoverNamespace(jobs, m.log, start))
 	}
-	if err := checkParking(waker, s.Parking); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	go discoverNamespace(locks, waker, start)
+	go startUp(locks, append(steps, m.setup.checkTable, func(ctx context.Context) error {
+		return checkListener(ctx, driver, jobs, m.log)
+	})...)
 	return m, nil
 }
 
@@ -77,12 +95,9 @@ func (*Middleware) IsMiddleware() bool { return true }
 // Work implements [rivertype.WorkerMiddleware]: it runs doInner under the job's
 // lock, or snoozes the job until its turn.
 func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
-	// River merges metadata, so an old mark would make the worker's own snooze
-	// look like a park.
-	if markOf(job) != "" {
-		if err := river.MetadataSet(ctx, markKey, ""); err != nil {
-			return fmt.Errorf("riverlock: %w", err)
-		}
+	notes := notesOf(job)
+	if err := clearNotes(ctx, notes); err != nil {
+		return err
 	}
 	select {
 	case <-m.ready:
@@ -91,15 +106,79 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+	m.setup.checkSchema(ctx, job)
+	if err := m.restoreTime(ctx, job, notes.Wait.ScheduledAt); err != nil {
+		return err
+	}
 
-	d := core.Delivery{Queue: job.Queue, ID: strconv.FormatInt(job.ID, 10)}
-	out := m.guard.Run(ctx, m.parker, job, d, doInner)
-	if out.PutBack == nil {
-		return out.Err
+	d := core.Delivery{Queue: job.Queue, ID: strconv.FormatInt(job.ID, 10), Type: job.Kind}
+	out := m.guard.Run(ctx, m.parker, job, d, notes.Wait.place(), doInner)
+	switch {
+	case out.PutBack != nil:
+		return m.snooze(ctx, job, out)
+	case out.Skipped():
+		// This fails only if Work was called directly, with no row to mark.
+		_ = river.MetadataSet(ctx, skippedKey, joblock.Name(out.Place.Lock))
+		passSteps(ctx, notes)
 	}
+	return out.Err
+}
+
+// clearNotes is needed because River merges metadata. An old mark would make the
+// worker's own snooze look like a park, and a job that was run again look skipped.
+func clearNotes(ctx context.Context, n notes) error {
+	var err error
+	if n.Mark != "" {
+		err = river.MetadataSet(ctx, markKey, "")
+	}
+	if n.Skipped != "" && err == nil {
+		err = river.MetadataSet(ctx, skippedKey, "")
+	}
+	return annotate(err)
+}
+
+// restoreTime gives a job that was parked the ScheduledAt that it had before.
+func (m *Middleware) restoreTime(ctx context.Context, job *rivertype.JobRow, original time.Time) error {
+	if original.IsZero() || original.Equal(job.ScheduledAt) { // as a middleware further out leaves it
+		return nil
+	}
+	job.ScheduledAt = original
+	if m.write(ctx, job, "could not restore a job's scheduled_at", m.table.restore) {
+		return nil
+	}
+	return annotate(river.MetadataSet(ctx, waitKey, nil))
+}
+
+func (m *Middleware) snooze(ctx context.Context, job *rivertype.JobRow, out joblock.Outcome) error {
+	place := out.Place
+	wait := waitNote{Lock: joblock.Name(place.Lock), Marker: place.Marker, Depth: place.Depth, ScheduledAt: job.ScheduledAt}
 	// A snooze refunds the attempt.
-	if err := river.MetadataSet(ctx, markKey, mark(out.PutBack.Marker, job.Attempt-1)); err != nil {
-		return fmt.Errorf("riverlock: %w", err)
+	err := errors.Join(river.MetadataSet(ctx, markKey, mark(place.Marker, job.Attempt-1)), river.MetadataSet(ctx, waitKey, wait))
+	if err != nil {
+		return annotate(err)
 	}
+	m.write(ctx, job, "could not refund a parked job's attempt ahead of its snooze", m.table.refund)
 	return river.JobSnooze(max(out.PutBack.Delay, 0))
+}
+
+// write updates the row of a job that is being worked, and reports whether it
+// did. The job does not depend on it, so a failure is only logged.
+func (m *Middleware) write(ctx context.Context, job *rivertype.JobRow, failure string, update func(context.Context, *rivertype.JobRow) error) bool {
+	if !m.setup.hasJob(ctx, job) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
+	defer cancel()
+	err := update(ctx, job)
+	if err != nil {
+		m.log.Warn(failure, zap.Int64("job", job.ID), zap.Error(err))
+	}
+	return err == nil
+}
+
+func annotate(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("riverlock: %w", err)
 }

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,6 +39,148 @@ func TestParkedJobIsWokenAndSpendsNoAttempt(t *testing.T) {
 			f.Errorf("job = %+v", job)
 		}
 	})
+}
+
+func TestWokenJobKeepsItsScheduledAt(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		release := f.hold("sync")
+		f.insert("job", nil)
+		original := f.job("job").ScheduledAt
+		seen := make(chan time.Time, 1)
+		f.serve(with(f.middleware(JobKind(), alwaysPark)), 1, func(_ context.Context, job *river.Job[syncArgs]) error {
+			seen <- job.ScheduledAt
+			return nil
+		})
+		first := notesOf(f.await("job", rivertype.JobStateScheduled)).Mark
+		_, err := f.admin.JobRetry(f.Context(), f.ids["job"]) // as the back-stop would
+		f.must(err)
+		f.must(f.waker.table.notify(f.Context(), insertTopic, `{"queue": "default"}`))
+		testserver.Eventually(f, "another park", func() bool { return notesOf(f.job("job")).Mark != first })
+		release()
+		if at := testserver.Receive(f, seen); !at.Equal(original) {
+			f.Errorf("the worker saw %v, want %v", at, original)
+		}
+		if job := f.await("job", rivertype.JobStateCompleted); !job.ScheduledAt.Equal(original) || notesOf(job).Wait != (waitNote{}) {
+			f.Errorf("the finished row has %v and %s, want %v", job.ScheduledAt, job.Metadata, original)
+		}
+	})
+}
+
+func TestJobsParkedWithAMarkAloneGiveUpTheirPlacesUnderANewKey(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		release := f.hold("sync")
+		markAlone := river.WorkerMiddlewareFunc(func(ctx context.Context, _ *rivertype.JobRow, doInner func(context.Context) error) error {
+			return errors.Join(doInner(ctx), river.MetadataSet(ctx, waitKey, nil))
+		})
+		old := f.serve(with(markAlone, f.middleware(JobKind(), alwaysPark, WithParking(core.WithGrace(time.Hour)))), 1, succeed)
+		for _, name := range []string{"a", "b"} {
+			f.insert(name, nil)
+			f.await(name, rivertype.JobStateScheduled)
+		}
+		f.must(old.Stop(f.Context()))
+		f.serve(with(f.middleware(func(context.Context, *rivertype.JobRow) (string, error) { return "", nil })), 1, succeed)
+		release()
+		if job := f.await("b", rivertype.JobStateCompleted); time.Since(job.ScheduledAt) > time.Hour {
+			f.Errorf("the finished row has the time %v", job.ScheduledAt)
+		}
+	})
+}
+
+// River's rescuer goes by the row, so this is what it would find after a crash.
+func TestParkedJobsAttemptIsRefundedBeforeRiverWritesTheSnooze(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		release := f.hold("sync")
+		parked, goOn := make(chan struct{}, 1), make(chan struct{})
+		stall := river.WorkerMiddlewareFunc(func(ctx context.Context, _ *rivertype.JobRow, doInner func(context.Context) error) error {
+			err := doInner(ctx)
+			if err != nil {
+				parked <- struct{}{}
+				<-goOn
+			}
+			return err
+		})
+		f.insert("job", &river.InsertOpts{MaxAttempts: 1})
+		f.serve(with(stall, f.middleware(JobKind(), alwaysPark)), 1, succeed)
+		testserver.Receive(f, parked)
+		if job := f.job("job"); job.State != rivertype.JobStateRunning || job.Attempt != 0 {
+			f.Errorf("the job is %s in attempt %d", job.State, job.Attempt)
+		}
+		close(goOn)
+		release()
+		if job := f.await("job", rivertype.JobStateCompleted); job.Attempt != 1 {
+			f.Errorf("the job took %d attempts", job.Attempt)
+		}
+	})
+}
+
+func TestSkippedResumedJobEndsAsDone(t *testing.T) {
+	t.Parallel()
+	f := onPostgres(t, "")
+	f.hold("sync")
+	mw := f.middleware(JobKind(), WithPolicy(core.PolicySkip))
+	f.serve(with(mw), 1, succeed)
+	for name, progress := range map[string]string{
+		"step":    `{"river:resumable_step": "a"}`,
+		"cursors": `{"river:resumable_cursor": {"a": 1, "b": {"page": 2}}}`,
+		"both":    `{"river:resumable_step": "a", "river:resumable_cursor": {"b": 1}}`,
+	} {
+		f.insert(name, &river.InsertOpts{MaxAttempts: 1, Metadata: []byte(progress)})
+		testserver.Eventually(t, name+" to end", func() bool { return f.job(name).FinalizedAt != nil })
+		if job := f.job(name); RecordOf(job) != (Record{Skipped: true, Lock: "sync"}) {
+			t.Errorf("%s: the job is %s with %v and %s", name, job.State, job.Errors, job.Metadata)
+		}
+		// As a worker's own middleware, it runs where River has no steps.
+		if err := mw.Work(t.Context(), &rivertype.JobRow{ID: 100, Kind: "sync", Metadata: []byte(progress)}, nil); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestSkippedJobThatIsRunAgainLosesItsMark(t *testing.T) {
+	t.Parallel()
+	f := onPostgres(t, "")
+	f.insert("job", &river.InsertOpts{Metadata: []byte(`{"` + skippedKey + `": "sync"}`)})
+	f.serve(with(f.middleware(JobKind(), WithPolicy(core.PolicySkip))), 1, succeed)
+	if record := RecordOf(f.await("job", rivertype.JobStateCompleted)); record != (Record{}) {
+		t.Errorf("record = %+v", record)
+	}
+}
+
+func TestRedeliveredJobWaitsForItsOwnLeftoverHold(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []core.Policy{core.PolicyWait, core.PolicySkip, core.PolicyCoalesce} {
+		t.Run("policy "+strconv.Itoa(int(policy)), func(t *testing.T) {
+			t.Parallel()
+			f := onPostgres(t, "")
+			var runs atomic.Int32
+			started, finish := make(chan struct{}), make(chan struct{})
+			f.insert("job", nil)
+			// With room for two, only its own earlier run can hold the job up.
+			mw := f.middleware(JobKind(), alwaysPark, WithPolicy(policy), WithLock(core.WithLimit(2)), WithNamespace("river"))
+			// The first run is one that River has lost track of, as after a rescue.
+			leftover := make(chan error, 1)
+			row := f.job("job")
+			go func() {
+				leftover <- mw.Work(t.Context(), row, func(context.Context) error {
+					close(started)
+					<-finish
+					return nil
+				})
+			}()
+			testserver.Receive(t, started)
+			f.serve(with(mw), 1, func(context.Context, *river.Job[syncArgs]) error {
+				runs.Add(1)
+				return nil
+			})
+			f.await("job", rivertype.JobStateScheduled)
+			early := runs.Load()
+			close(finish)
+			f.must(testserver.Receive(t, leftover))
+			if job := f.await("job", rivertype.JobStateCompleted); early != 0 || runs.Load() != 1 || job.Attempt != 1 {
+				t.Errorf("%d runs beside the first, %d in all, job %+v", early, runs.Load(), job)
+			}
+		})
+	}
 }
 
 func TestWorkersOwnSnoozeCarriesNoOldMark(t *testing.T) {

@@ -49,15 +49,29 @@ func parkForAnHour(ctx context.Context, _ *river.Job[syncArgs]) error {
 	return putBack(ctx, marker, time.Hour)
 }
 
-func (f *fixture) wake(names ...string) []core.WakeResult {
+func (f *fixture) parked(name string) core.ParkedJob {
+	return core.ParkedJob{Job: core.Job{Queue: river.QueueDefault, ID: strconv.FormatInt(f.ids[name], 10)}, Marker: marker}
+}
+
+func (f *fixture) wake(names ...string) []core.WakeResult { return f.wakeAs(false, names...) }
+
+func (f *fixture) wakeAs(bulk bool, names ...string) []core.WakeResult {
 	f.Helper()
-	var jobs []core.ParkedJob
-	for _, name := range names {
-		jobs = append(jobs, core.ParkedJob{Job: core.Job{Queue: river.QueueDefault, ID: strconv.FormatInt(f.ids[name], 10)}, Marker: marker})
+	jobs := make([]core.ParkedJob, len(names))
+	for i, name := range names {
+		jobs[i] = f.parked(name)
+		jobs[i].Bulk = bulk
 	}
 	results, err := f.waker.Wake(f.Context(), jobs)
 	f.must(err)
 	return results
+}
+
+func (f *fixture) wantWillRun(name string, want bool) {
+	f.Helper()
+	if got, err := f.waker.WillRun(f.Context(), f.parked(name)); got != want || err != nil {
+		f.Errorf("%s: WillRun = %t, %v", name, got, err)
+	}
 }
 
 func (f *fixture) deliveries() <-chan string {
@@ -71,14 +85,16 @@ func (f *fixture) deliveries() <-chan string {
 
 func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
-		f.settle(parkForAnHour, "a", "b", "c", "d")
+		f.settle(parkForAnHour, "a", "b", "c", "d", "bulk 2", "bulk 1", "bulk 3")
 		f.insert("backlog", &river.InsertOpts{ScheduledAt: time.Now().Add(-24 * time.Hour)})
-		f.must(f.waker.exec.Exec(f.Context(), "UPDATE "+f.table()+" SET state = 'available' WHERE id = "+strconv.FormatInt(f.ids["backlog"], 10)))
+		f.must(f.waker.table.exec.Exec(f.Context(), "UPDATE "+f.table()+" SET state = 'available' WHERE id = "+strconv.FormatInt(f.ids["backlog"], 10)))
+		f.wakeAs(true, "bulk 1", "bulk 2")
 		f.wake("c", "a")
 		f.wake("d")
+		f.wakeAs(true, "bulk 3")
 		f.wake("c", "b") // c's is a repeat
 		delivered := f.deliveries()
-		for _, want := range []string{"c", "a", "d", "b", "backlog"} {
+		for _, want := range []string{"c", "a", "d", "b", "bulk 1", "bulk 2", "bulk 3", "backlog"} {
 			if got := testserver.Receive(f, delivered); got != want {
 				f.Fatalf("delivered %q, want %q", got, want)
 			}
@@ -87,10 +103,10 @@ func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
 }
 
 func (f *fixture) table() string {
-	if f.waker.schema == "" {
+	if f.waker.table.schema == "" {
 		return "river_job"
 	}
-	return `"` + f.waker.schema + `".river_job`
+	return `"` + f.waker.table.schema + `".river_job`
 }
 
 func TestWakeNotifiesAnIdleClient(t *testing.T) {
@@ -137,15 +153,17 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 			"snoozed": core.WakeGone, "failed": core.WakeGone, "completed": core.WakeGone,
 			"cancelled": core.WakeGone, "deleted": core.WakeGone,
 		} {
+			f.wantWillRun(name, want == core.WakeDone)
 			before := f.job(name)
 			result := f.wake(name)[0]
 			// The write must be safe by itself, as a job may change after the read.
-			f.must(f.waker.write(f.Context(), []wakeRow{{ID: f.ids[name], Marker: marker, At: f.waker.nextAt()}}, nil))
+			f.must(f.waker.table.wake(f.Context(), []wakeRow{{ID: f.ids[name], Marker: marker, At: f.waker.nextAt(false)}}, nil))
 			if after := f.job(name); result != want || !reflect.DeepEqual(before, after) {
 				f.Errorf("%s: result %d, want %d; job went from %+v to %+v", name, result, want, before, after)
 			}
 		}
 		for _, name := range []string{"parked", "briefly parked"} {
+			f.wantWillRun(name, true)
 			result := f.wake(name)[0]
 			job := f.job(name)
 			if result != core.WakeDone || job.State != rivertype.JobStateAvailable || time.Since(job.ScheduledAt) < time.Hour ||
@@ -167,6 +185,21 @@ func TestWakeOfARunningJobIsTriedAgainLater(t *testing.T) {
 		if result := f.wake("running")[0]; result != core.WakeLater {
 			f.Errorf("result = %d, want WakeLater", result)
 		}
+	})
+}
+
+func TestRunningJobWillNotRunOnceItsCancellationIsRequested(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		f.insert("running", nil)
+		f.serve(&river.Config{}, 1, func(context.Context, *river.Job[syncArgs]) error {
+			<-f.Context().Done()
+			return nil
+		})
+		f.await("running", rivertype.JobStateRunning)
+		f.wantWillRun("running", true)
+		_, err := f.admin.JobCancel(f.Context(), f.ids["running"])
+		f.must(err)
+		f.wantWillRun("running", false)
 	})
 }
 
@@ -192,7 +225,7 @@ func TestDefaultNamespaceNamesTheDatabaseAndSchema(t *testing.T) {
 		{onPostgres(t, "Jobs"), ":Jobs"},
 		{onSQLite(t), "river:jobs.db:main"},
 	} {
-		namespace, err := tc.f.waker.namespace(t.Context())
+		namespace, err := defaultNamespace(t.Context(), tc.f.waker.table)
 		if err != nil || !strings.HasSuffix(namespace, tc.suffix) || seen[namespace] {
 			t.Errorf("namespace = %q, %v; want a new one that ends in %q", namespace, err, tc.suffix)
 		}

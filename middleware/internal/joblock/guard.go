@@ -67,33 +67,65 @@ type Outcome struct {
 	Started bool
 	// PutBack is set if the job must go back to its queue at no cost.
 	PutBack *core.PutBack
-	Err     error
+	// Place names the job's lock. After a put-back it must be stored with the job.
+	Place Place
+	Err   error
 }
 
-// Run calls handler under the job's lock, or unlocked if its key is empty.
-func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, handler func(context.Context) error) Outcome {
-	name, err := g.key(ctx, job)
-	if err != nil {
-		return Outcome{Err: fmt.Errorf("%s: lock key: %w", g.name, err)}
+// Skipped reports whether the job's policy ended it unrun.
+func (o Outcome) Skipped() bool { return !o.Started && o.Err == nil }
+
+// Run calls handler under the job's lock, or unlocked if its key is empty. left
+// is the place that was stored with the job, if any. Run gives it up if the job
+// no longer asks for that lock, which would otherwise be kept free for it.
+func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, left Place, handler func(context.Context) error) Outcome {
+	depth, ctx := nest(ctx)
+	name, opts, err := g.terms(ctx, job)
+	moved := left.Lock != name
+	if err != nil || moved && left.Depth == depth {
+		left.forget(parker, d)
 	}
-	if name == "" {
-		return Outcome{Started: true, Err: handler(ctx)}
-	}
-	opts, err := g.lockOptions(ctx, job)
 	if err != nil {
-		return Outcome{Err: fmt.Errorf("%s: lock options: %w", g.name, err)}
+		return Outcome{Err: err}
 	}
 
-	var out Outcome
-	d.Policy = g.settings.Policy
-	out.Err = parker.Do(ctx, name, d, func(ctx context.Context) error {
+	out := Outcome{Place: Place{Lock: name, Depth: depth}}
+	start := func(ctx context.Context) error {
 		out.Started = true
 		return handler(ctx)
-	}, opts...)
-	if !out.Started {
-		out.PutBack, _ = errors.AsType[*core.PutBack](out.Err)
+	}
+	if name == "" {
+		out.Err = start(ctx)
+	} else {
+		d.Policy = g.settings.Policy
+		out.Err = parker.Do(ctx, name, d, start, opts...)
+	}
+	if putBack, ok := errors.AsType[*core.PutBack](out.Err); ok && !out.Started {
+		out.PutBack, out.Place.Marker = putBack, putBack.Marker
+	} else if moved && left.Depth > depth {
+		// Only now is it certain that no middleware further in will take the place.
+		left.forget(parker, d)
 	}
 	return out
+}
+
+// terms returns the job's lock name and options, or no name if it needs no lock.
+func (g *Guard[J]) terms(ctx context.Context, job J) (string, []core.Option, error) {
+	name, err := g.key(ctx, job)
+	if err != nil {
+		return "", nil, fmt.Errorf("%s: lock key: %w", g.name, err)
+	}
+	if name == "" {
+		return "", nil, nil
+	}
+	opts, err := g.lockOptions(ctx, job)
+	if err == nil && len(g.settings.LockFuncs) > 0 {
+		err = core.Validate(opts...)
+	}
+	if err != nil {
+		return "", nil, fmt.Errorf("%s: lock options: %w", g.name, err)
+	}
+	return name, opts, nil
 }
 
 func (g *Guard[J]) lockOptions(ctx context.Context, job J) ([]core.Option, error) {

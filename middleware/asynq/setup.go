@@ -1,0 +1,98 @@
+package asynqlock
+
+import (
+	"context"
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+var errWrongRedis = errors.New("the Redis given to asynqlock.New does not hold the server's tasks")
+
+// setup finds and reports the mistakes in a middleware's set-up.
+type setup struct {
+	tasks tasks
+	log   *zap.Logger
+	// guessedDatabase says that the default namespace assumes database 0.
+	guessedDatabase bool
+
+	configured atomic.Bool // Configure was called, so this process runs a server
+	found      atomic.Bool // this Redis is known to be the server's
+	missed     atomic.Bool // the last task that was delivered is not in this Redis
+
+	askDatabase              sync.Once
+	wrongRedis, unconfigured joblock.Warning
+	wrongNamespace           joblock.Warning
+}
+
+// canPark reports whether the task being delivered could be put back and woken.
+// exists says whether this Redis has it.
+func (s *setup) canPark(ctx context.Context, queue string, exists bool) bool {
+	if s.missed.Store(!exists); exists {
+		s.found.Store(true)
+	} else {
+		s.reportWrongRedis(queue)
+	}
+	if !isConfigured(ctx) {
+		s.unconfigured.Log(s.log, "tasks wait for their locks in their workers: pass the asynq server's Config through Middleware.Configure")
+	}
+	if s.guessedDatabase {
+		s.askDatabase.Do(func() { s.checkDatabase(ctx) })
+	}
+	return exists && isConfigured(ctx)
+}
+
+// checkDatabase warns if the default namespace has the wrong number. The
+// installations in two databases would share it, and drop each other's places.
+func (s *setup) checkDatabase(ctx context.Context) {
+	if info, err := s.tasks.rdb.ClientInfo(ctx).Result(); err == nil && info.DB != 0 {
+		s.wrongNamespace.Log(s.log, "the default namespace takes a wrapped Redis client to use database 0, "+
+			"so another asynq installation may share it: set asynqlock.WithNamespace", zap.Int("database", info.DB))
+	}
+}
+
+// confirmRedis returns nil if a task that this Redis lacks was really deleted.
+// A task that was looked for in the wrong Redis must keep its place.
+func (s *setup) confirmRedis(ctx context.Context, queue string) error {
+	var right bool
+	var err error
+	switch {
+	case s.missed.Load():
+	case s.found.Load():
+		right = true
+	case s.configured.Load():
+		// The queue proves nothing: it may have been deleted, or be another's.
+		right, err = hasOwnServer(s.tasks.rdb)
+		s.found.CompareAndSwap(false, right)
+	default:
+		right, err = s.tasks.hasQueue(ctx, queue)
+	}
+	if err == nil && !right {
+		s.reportWrongRedis(queue)
+		return errWrongRedis
+	}
+	return err
+}
+
+func (s *setup) reportWrongRedis(queue string) {
+	s.wrongRedis.Log(s.log, "cannot wake tasks: give asynqlock.New a client of the Redis and database that the asynq server uses",
+		zap.String("queue", queue))
+}
+
+// hasOwnServer reports whether a server of this process sends its heartbeat to rdb.
+func hasOwnServer(rdb redis.UniversalClient) (bool, error) {
+	host, err := os.Hostname()
+	if err != nil {
+		return false, err
+	}
+	servers, err := asynq.NewInspectorFromRedisClient(rdb).Servers()
+	return slices.ContainsFunc(servers, func(s *asynq.ServerInfo) bool { return s.Host == host && s.PID == os.Getpid() }), err
+}

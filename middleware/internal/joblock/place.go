@@ -1,0 +1,33 @@
+package joblock
+
+import (
+	"context"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// Place is the place in line that a put-back left for a job. The job system
+// stores it with the job, because a deploy may change the name that the job's
+// key gives, and nothing else would then say where the job stands.
+type Place struct {
+	Lock, Marker string
+	// Depth counts the lock middlewares outside the one that put the job back.
+	// It lets each of several nested ones tell its own places from the others'.
+	Depth int
+}
+
+type depthKey struct{}
+
+// nest returns how many lock middlewares are outside the caller, and a context
+// that counts the caller too.
+func nest(ctx context.Context) (depth int, inner context.Context) {
+	depth, _ = ctx.Value(depthKey{}).(int)
+	return depth, context.WithValue(ctx, depthKey{}, depth+1)
+}
+
+// forget gives up the place, unless the job has already taken it again.
+func (p Place) forget(parker *core.Parker, d core.Delivery) {
+	if p.Lock != "" {
+		parker.Forget(core.ParkedJob{Job: core.Job{Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
+	}
+}

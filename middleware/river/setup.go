@@ -1,0 +1,103 @@
+package riverlock
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+var errWrongTable = errors.New("riverlock: the driver and WithSchema do not lead to the River client's jobs")
+
+// setup finds out whether the middleware's table is the one that River works
+// from, and reports it if not.
+type setup struct {
+	table *table
+	log   *zap.Logger
+	// clientSchema gives the Config.Schema of the client that works a job.
+	clientSchema func(context.Context) (schema string, ok bool)
+	wrongTable   joblock.Warning
+
+	mu    sync.Mutex
+	right map[string]bool // by client's schema: whether its jobs are in the table
+}
+
+func clientSchema[TTx any](ctx context.Context) (string, bool) {
+	client, err := river.ClientFromContextSafely[TTx](ctx)
+	if err != nil {
+		return "", false
+	}
+	return client.Schema(), true
+}
+
+// checkTable warns if the table is missing, and another schema has one. If none
+// has, River's migrations may just not have run yet.
+func (s *setup) checkTable(ctx context.Context) error {
+	// In this order, a migration that ends between the two causes no warning.
+	schemas, err := s.table.schemas(ctx)
+	if err != nil || schemas == "" {
+		return err
+	}
+	if _, err := s.table.read(ctx, 0); err != nil && ctx.Err() == nil {
+		s.report(zap.String("schemas_with_jobs", schemas), zap.Error(err))
+	}
+	return ctx.Err()
+}
+
+// checkSchema looks into it at once if the job's client names another schema.
+// That alone proves nothing, since a search path may lead to the same table.
+func (s *setup) checkSchema(ctx context.Context, job *rivertype.JobRow) {
+	if schema, ok := s.clientSchema(ctx); ok && schema != s.table.schema {
+		s.hasJob(ctx, job)
+	}
+}
+
+// hasJob reports whether the table is known to hold a job that is being worked.
+// Nothing may be written otherwise: its id could be another installation's job.
+// The database is asked until it has answered once for the job's client.
+func (s *setup) hasJob(ctx context.Context, job *rivertype.JobRow) bool {
+	schema, ok := s.clientSchema(ctx)
+	s.mu.Lock()
+	right, known := s.right[schema]
+	s.mu.Unlock()
+	if !ok || known {
+		return ok && right
+	}
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	rows, err := s.table.read(ctx, job.ID)
+	if err != nil {
+		_ = s.checkTable(ctx) // the table may have been made elsewhere since start-up
+		return false
+	}
+	row := rows[job.ID]
+	if right = row != nil && row.CreatedAt.Equal(job.CreatedAt); !right {
+		s.report(zap.String("river_schema", schema))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.right[schema] = right
+	return right
+}
+
+// isWrongTable reports whether jobs were looked for in the table, and none found.
+func (s *setup) isWrongTable() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, right := range s.right {
+		if right {
+			return false
+		}
+	}
+	return len(s.right) > 0
+}
+
+func (s *setup) report(fields ...zap.Field) {
+	s.wrongTable.Log(s.log, "cannot wake River's jobs: give riverlock.New the client's driver, and its Config.Schema in riverlock.WithSchema",
+		append(fields, zap.String("with_schema", s.table.schema))...)
+}

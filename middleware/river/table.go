@@ -1,0 +1,180 @@
+package riverlock
+
+import (
+	"context"
+	"encoding/json"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+// River has no call that runs a job only if it is still parked, so this file
+// writes to its table. Nothing else in the package knows the table.
+
+const insertTopic = "river_insert"
+
+// dialect is what differs between databases. {table} stands for River's table.
+type dialect struct {
+	wake       string // takes a JSON array of wakeRow
+	restore    string // takes a time and a job's id
+	refund     string // takes a job's id and its attempt
+	identify   string // takes the schema or ""; gives the database and schema
+	schemas    string // gives the schemas that have River's table, as one text
+	timeLayout string
+}
+
+var dialects = map[string]dialect{
+	riverdriver.DatabaseNamePostgres: {
+		// The ANY keeps the planner, which cannot count the rows, on the index.
+		wake: `
+			WITH wake AS (
+				SELECT * FROM jsonb_to_recordset($1::text::jsonb) AS w(id bigint, marker text, at timestamptz, wait jsonb)
+			)
+			UPDATE {table} AS job
+			SET state = 'available', scheduled_at = wake.at,
+				metadata = (job.metadata - '` + markKey + `') || jsonb_build_object('` + waitKey + `', wake.wait)
+			FROM wake
+			WHERE job.id = ANY (ARRAY(SELECT id FROM wake)) AND job.id = wake.id
+				AND job.state IN ('scheduled', 'available')
+				AND job.metadata ->> '` + markKey + `' = wake.marker || '@' || job.attempt`,
+		restore: `
+			UPDATE {table} SET scheduled_at = $1::text::timestamptz, metadata = metadata - '` + waitKey + `'
+			WHERE id = $2 AND state = 'running'`,
+		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
+		identify: `SELECT current_database()::text, coalesce(nullif($1::text, ''), current_schema()::text, '')`,
+		schemas: `
+			SELECT coalesce(string_agg(schemaname, ', ' ORDER BY schemaname), '')
+			FROM pg_catalog.pg_tables WHERE tablename = 'river_job'`,
+		timeLayout: time.RFC3339Nano,
+	},
+	riverdriver.DatabaseNameSQLite: {
+		wake: `
+			UPDATE {table} AS job
+			SET state = 'available', scheduled_at = wake.value ->> 'at',
+				metadata = jsonb_set(jsonb_remove(job.metadata, '$.` + markKey + `'), '$.` + waitKey + `', wake.value -> 'wait')
+			FROM json_each(?) AS wake
+			WHERE job.id = wake.value ->> 'id'
+				AND job.state IN ('scheduled', 'available')
+				AND job.metadata ->> '` + markKey + `' = (wake.value ->> 'marker') || '@' || job.attempt`,
+		restore: `
+			UPDATE {table} SET scheduled_at = ?, metadata = jsonb_remove(metadata, '$.` + waitKey + `')
+			WHERE id = ? AND state = 'running'`,
+		refund:     `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
+		identify:   `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
+		schemas:    `SELECT coalesce(group_concat(schema, ', '), '') FROM pragma_table_list WHERE name = 'river_job'`,
+		timeLayout: "2006-01-02 15:04:05.000", // SQLite compares times as text
+	},
+}
+
+// schemaName is what River accepts. It also makes a name safe to put in SQL.
+var schemaName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
+
+// table is River's table of jobs.
+type table struct {
+	exec     riverdriver.Executor
+	dialect  dialect
+	schema   string
+	tick     time.Duration // the least difference between two times in the database
+	notifies func() bool   // the driver learns this when it connects
+}
+
+func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, error) {
+	if joblock.IsNil(driver) || !driver.PoolIsSet() {
+		return nil, joblock.Invalid("the River driver or its database pool is nil")
+	}
+	d, ok := dialects[driver.DatabaseName()]
+	if !ok {
+		return nil, joblock.Invalid("unsupported database %q", driver.DatabaseName())
+	}
+	name := "river_job"
+	if schema != "" {
+		if !schemaName.MatchString(schema) {
+			return nil, joblock.Invalid("schema %q is not a plain identifier", schema)
+		}
+		name = `"` + schema + `".` + name
+	}
+	for _, query := range []*string{&d.wake, &d.restore, &d.refund} {
+		*query = strings.ReplaceAll(*query, "{table}", name)
+	}
+	return &table{
+		exec: driver.GetExecutor(), dialect: d, schema: schema,
+		tick: driver.TimePrecision(), notifies: driver.SupportsListenNotify,
+	}, nil
+}
+
+func (t *table) format(at time.Time) string { return at.UTC().Format(t.dialect.timeLayout) }
+
+// read returns the jobs that still exist, by id.
+func (t *table) read(ctx context.Context, ids ...int64) (map[int64]*rivertype.JobRow, error) {
+	rows, err := t.exec.JobGetByIDMany(ctx, &riverdriver.JobGetByIDManyParams{ID: ids, Schema: t.schema})
+	byID := make(map[int64]*rivertype.JobRow, len(rows))
+	for _, row := range rows {
+		byID[row.ID] = row
+	}
+	return byID, err
+}
+
+type wakeRow struct {
+	ID     int64    `json:"id"`
+	Marker string   `json:"marker"`
+	At     string   `json:"at"`
+	Wait   waitNote `json:"wait"`
+}
+
+// wake makes the jobs available, and tells their queues' producers to fetch.
+func (t *table) wake(ctx context.Context, batch []wakeRow, queues []string) error {
+	rows, err := json.Marshal(batch)
+	if err != nil {
+		return err
+	}
+	if err := t.exec.Exec(ctx, t.dialect.wake, string(rows)); err != nil || !t.notifies() {
+		return err
+	}
+	var payloads []string
+	slices.Sort(queues)
+	for _, queue := range slices.Compact(queues) {
+		payload, err := json.Marshal(map[string]string{"queue": queue})
+		if err != nil {
+			return err
+		}
+		payloads = append(payloads, string(payload))
+	}
+	return t.notify(ctx, insertTopic, payloads...)
+}
+
+func (t *table) notify(ctx context.Context, topic string, payloads ...string) error {
+	return t.exec.NotifyMany(ctx, &riverdriver.NotifyManyParams{Topic: topic, Schema: t.schema, Payload: payloads})
+}
+
+// restore writes a running job's ScheduledAt to its row, and removes its waitNote.
+func (t *table) restore(ctx context.Context, job *rivertype.JobRow) error {
+	return t.exec.Exec(ctx, t.dialect.restore, t.format(job.ScheduledAt), job.ID)
+}
+
+// refund takes back the attempt of a running job that is about to be snoozed.
+// River does the same with the snooze, but up to 250 ms later, and a job whose
+// process died in between would be charged for a run that never started.
+//
+// The job has to stay running. If it could be fetched before River wrote the
+// snooze, that write would snooze its next run.
+func (t *table) refund(ctx context.Context, job *rivertype.JobRow) error {
+	return t.exec.Exec(ctx, t.dialect.refund, job.ID, job.Attempt)
+}
+
+// identify names the database and the schema in which the table is looked for.
+func (t *table) identify(ctx context.Context) (database, schema string, err error) {
+	err = t.exec.QueryRow(ctx, t.dialect.identify, t.schema).Scan(&database, &schema)
+	return database, schema, err
+}
+
+// schemas lists the database's schemas that have such a table.
+func (t *table) schemas(ctx context.Context) (list string, err error) {
+	err = t.exec.QueryRow(ctx, t.dialect.schemas).Scan(&list)
+	return list, err
+}
