@@ -2,7 +2,9 @@ package jobs
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -136,5 +138,48 @@ func TestPanickingJobFreesItsLock(t *testing.T) {
 		lease, err := r.locks().TryAcquire(r.Context(), "a")
 		r.must(err)
 		r.must(lease.Release(r.Context()))
+	})
+}
+
+func TestRefusalByTheLocksRedisSpendsNoAttempt(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		r.lockRedis.Do(r, "acl", "setuser", "default", "-@scripting")
+		// A refusal is no outage, so the job must not run unlocked either.
+		r.serve(fleet.Server{Lock: []core.Option{core.FailOpen()}})
+		job := fleet.Job{Name: "refused", Key: "a", Retries: 1}
+		r.enqueue(job)
+		r.awaitDeliveries(2, job)
+		r.startedInOrder()
+		r.lockRedis.Do(r, "acl", "setuser", "default", "+@all")
+		r.tookTurns(job)
+	})
+}
+
+func TestParkedJobNamesItsLockAndKeepsItsLastError(t *testing.T) {
+	each(t, allBackends, func(r *rig) {
+		const failure = `said "no", then asynqlock`
+		// PostgreSQL stores no NUL in JSON, and asynq no invalid UTF-8 in an error.
+		const lock = "a \"b\"\x00\xff], depth 1"
+		var failed atomic.Bool
+		r.serve(fleet.Server{
+			Parking: shortBackstop,
+			Key: func(fleet.Job) (string, error) {
+				if failed.Load() {
+					return lock, nil
+				}
+				return "free", nil
+			},
+			Handle: func(context.Context, fleet.Job) error {
+				failed.Store(true)
+				return errors.New(failure)
+			},
+		})
+		r.hold(lock)
+		job := fleet.Job{Name: "unlucky", Retries: 2}
+		r.enqueue(job)
+		r.awaitDeliveries(4, job) // a failure, then parks that each replace the one before
+		if status := r.await(fleet.Parked, job); status != (fleet.Status{State: fleet.Parked, Spent: 1, LastError: failure, Lock: lock}) {
+			r.Errorf("status = %+v", status)
+		}
 	})
 }

@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"flag"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -31,6 +33,9 @@ var (
 
 // noBackstop outlasts any test, so a parked job that runs was really woken.
 var noBackstop = core.WithBackstop(time.Hour)
+
+// longGrace outlasts any test, so a line that moves did not wait for anyone absent.
+var longGrace = core.WithGrace(10 * time.Minute)
 
 // rig is a job system, and a Redis of its own for the locks.
 type rig struct {
@@ -109,6 +114,16 @@ func (r *rig) serve(s fleet.Server) (stop func()) {
 	return stop
 }
 
+// retire stops the only server, and waits until Redis knows. A wake that Redis
+// relayed to it before that would be lost, and not be repeated in a long grace.
+func (r *rig) retire(stop func()) {
+	r.Helper()
+	stop()
+	testserver.Eventually(r, "the server to unsubscribe", func() bool {
+		return r.lockRedis.Do(r, "pubsub", "channels", "*:c:@*") == "[]"
+	})
+}
+
 func (r *rig) enqueue(jobs ...fleet.Job) {
 	r.Helper()
 	r.must(r.system.Enqueue(r.Context(), jobs...))
@@ -121,6 +136,24 @@ func (r *rig) park(jobs ...fleet.Job) {
 		r.enqueue(job)
 		r.await(fleet.Parked, job)
 	}
+}
+
+// parkAll fills an empty line much faster than park, in the order of delivery.
+func (r *rig) parkAll(jobs ...fleet.Job) {
+	r.Helper()
+	r.enqueue(jobs...)
+	r.awaitLine(jobs[0].Key, len(jobs))
+	// Only the last few can still be on their way back to their queue.
+	r.await(fleet.Parked, jobs[max(len(jobs)-20, 0):]...)
+}
+
+// awaitLine waits until n parked jobs have places in a lock's line.
+func (r *rig) awaitLine(name string, n int) {
+	r.Helper()
+	locks := r.locks()
+	testserver.Eventually(r, fmt.Sprint(n, " parked jobs in line for ", name), func() bool {
+		return locktest.Inspect(r, locks, name).Parked == n
+	})
 }
 
 func (r *rig) status(job fleet.Job) fleet.Status {

@@ -1,10 +1,11 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -14,17 +15,18 @@ import (
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 
-const queue = "default"
-
 type asynqSystem struct {
 	rdb       *redis.Client
 	client    *asynq.Client
 	inspector *asynq.Inspector
+
+	mu     sync.Mutex
+	queues map[string]string // by job name
 }
 
 func openAsynq(addr string) *asynqSystem {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	return &asynqSystem{rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb)}
+	return &asynqSystem{rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb), queues: map[string]string{}}
 }
 
 func (a *asynqSystem) Enqueue(ctx context.Context, jobs ...Job) error {
@@ -34,16 +36,26 @@ func (a *asynqSystem) Enqueue(ctx context.Context, jobs ...Job) error {
 			return err
 		}
 		task := asynq.NewTask(job.Kind(), payload, asynq.TaskID(job.Name), asynq.MaxRetry(job.Retries), asynq.Retention(time.Hour))
-		if _, err := a.client.EnqueueContext(ctx, task); err != nil {
+		a.mu.Lock()
+		a.queues[job.Name] = job.Queue
+		a.mu.Unlock()
+		if _, err := a.client.EnqueueContext(ctx, task, asynq.Queue(job.queue())); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (a *asynqSystem) queue(name string) string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return cmp.Or(a.queues[name], DefaultQueue)
+}
+
 func (a *asynqSystem) Serve(s Server) (func(), error) {
 	cfg := asynq.Config{
 		Concurrency: s.Workers,
+		Queues:      map[string]int{DefaultQueue: 1},
 		LogLevel:    asynq.FatalLevel,
 		IsFailure:   func(err error) bool { return !errors.Is(err, ErrPostpone) },
 		RetryDelayFunc: func(_ int, err error, _ *asynq.Task) time.Duration {
@@ -53,6 +65,9 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 			return RetryDelay
 		},
 	}
+	for _, queue := range s.Queues {
+		cfg.Queues[queue] = 1
+	}
 	if s.Brisk {
 		cfg.DelayedTaskCheckInterval = briskPoll
 		cfg.ShutdownTimeout = time.Second
@@ -61,7 +76,11 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 		return s.Handle(ctx, decode(task.Payload()))
 	})
 	if s.Locks != nil {
-		mw := asynqlock.New(s.Locks, a.rdb, asynqlock.PayloadField("", "key"),
+		key := asynqlock.PayloadField("", "key")
+		if s.Key != nil {
+			key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(decode(task.Payload())) }
+		}
+		mw := asynqlock.New(s.Locks, a.rdb, key,
 			asynqlock.WithLock(s.Lock...), asynqlock.WithPolicy(s.Policy), asynqlock.WithParking(s.Parking...),
 			asynqlock.WithLockFunc(func(_ context.Context, task *asynq.Task) ([]core.Option, error) {
 				return s.lockOptions(decode(task.Payload())), nil
@@ -84,14 +103,15 @@ func decode(payload []byte) (job Job) {
 }
 
 func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
-	info, err := a.inspector.GetTaskInfo(queue, name)
-	if errors.Is(err, asynq.ErrTaskNotFound) {
+	info, err := a.inspector.GetTaskInfo(a.queue(name), name)
+	if errors.Is(err, asynq.ErrTaskNotFound) || errors.Is(err, asynq.ErrQueueNotFound) {
 		return Status{State: Deleted}, nil
 	}
 	if err != nil {
 		return Status{}, err
 	}
-	status := Status{State: Ready, Spent: info.Retried, LastError: info.LastErr}
+	record := asynqlock.RecordOf(info)
+	status := Status{State: Ready, Spent: info.Retried, LastError: record.LastErr, Skipped: record.Skipped, Lock: record.Lock}
 	switch info.State {
 	case asynq.TaskStateActive:
 		status.State = Running
@@ -101,7 +121,7 @@ func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
 		status.State = Dead
 	case asynq.TaskStateRetry:
 		status.State = Retrying
-		if strings.HasPrefix(info.LastErr, "asynqlock[") {
+		if record.Parked {
 			status.State = Parked
 		}
 	default:
@@ -110,11 +130,23 @@ func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
 }
 
 func (a *asynqSystem) Delete(_ context.Context, name string) error {
-	return a.inspector.DeleteTask(queue, name)
+	return a.inspector.DeleteTask(a.queue(name), name)
 }
 
 func (a *asynqSystem) Cancel(_ context.Context, name string) error {
-	return a.inspector.ArchiveTask(queue, name)
+	return a.inspector.ArchiveTask(a.queue(name), name)
+}
+
+func (a *asynqSystem) Pause(_ context.Context, queue string) error {
+	return a.inspector.PauseQueue(queue)
+}
+
+func (a *asynqSystem) Resume(_ context.Context, queue string) error {
+	return a.inspector.UnpauseQueue(queue)
+}
+
+func (a *asynqSystem) DeleteQueue(_ context.Context, queue string) error {
+	return a.inspector.DeleteQueue(queue, true)
 }
 
 func (a *asynqSystem) Close() { _ = a.rdb.Close() }

@@ -3,6 +3,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -20,10 +21,29 @@ type Job struct {
 	Key     string        `json:"key"`  // the lock's name
 	Work    time.Duration `json:"work"`
 	Retries int           `json:"retries"` // attempts allowed after the first
+	// Queue is empty for [DefaultQueue].
+	Queue string `json:"queue,omitempty"`
+	// Other gives the job a second type, which has the same handler.
+	Other bool `json:"other,omitempty"`
 }
 
+// DefaultQueue is the queue of a job or a server that names none.
+const DefaultQueue = "default"
+
+const otherKind = "other"
+
 // Kind is the job's type in asynq and its kind in River.
-func (Job) Kind() string { return "job" }
+func (j Job) Kind() string {
+	if j.Other {
+		return otherKind
+	}
+	return "job"
+}
+
+// KindAliases lets one River worker take both kinds.
+func (Job) KindAliases() []string { return []string{otherKind} }
+
+func (j Job) queue() string { return cmp.Or(j.Queue, DefaultQueue) }
 
 // Series returns n jobs on one key, named key-0, key-1 and so on.
 func Series(key string, n int, work time.Duration) []Job {
@@ -56,9 +76,13 @@ type Server struct {
 	Delivered func(Job)
 	// Brisk makes the job system look for due jobs more often than by default.
 	Brisk bool
+	// Queues are served besides [DefaultQueue].
+	Queues []string
 
 	// Locks is nil for a server without the lock middleware.
-	Locks    *core.Client
+	Locks *core.Client
+	// Key names a job's lock. By default that is its Key, which must not be empty.
+	Key      func(Job) (string, error)
 	Lock     []core.Option
 	LockFunc func(Job) []core.Option
 	Policy   core.Policy
@@ -92,6 +116,9 @@ type Status struct {
 	// Spent counts the attempts that failed, or were used up in any other way.
 	Spent     int
 	LastError string
+	// Skipped and Lock are from the middleware's record of the job.
+	Skipped bool
+	Lock    string
 }
 
 // System is one installation of a job system. Jobs go by their names.
@@ -104,6 +131,11 @@ type System interface {
 	Delete(ctx context.Context, name string) error
 	// Cancel archives a task or cancels a job.
 	Cancel(ctx context.Context, name string) error
+	// Pause stops the delivery of a queue's jobs, and Resume starts it again.
+	Pause(ctx context.Context, queue string) error
+	Resume(ctx context.Context, queue string) error
+	// DeleteQueue deletes a queue's jobs, none of which may be running.
+	DeleteQueue(ctx context.Context, queue string) error
 	Close()
 }
 
@@ -115,6 +147,10 @@ const (
 	Asynq       Backend = "asynq"
 	River       Backend = "river"
 	RiverSQLite Backend = "river-sqlite"
+	// RiverSQL uses database/sql, and RiverPgBouncer a pooler in transaction
+	// mode. River gets no notifications in either.
+	RiverSQL       Backend = "river-sql"
+	RiverPgBouncer Backend = "river-pgbouncer"
 )
 
 // Open connects to the installation at addr.
@@ -124,6 +160,11 @@ func (b Backend) Open(ctx context.Context, addr string) (System, error) {
 		return openAsynq(addr), nil
 	case River:
 		return openPostgres(ctx, addr)
+	case RiverPgBouncer:
+		// A prepared statement would stay on a connection that goes to another client.
+		return openPostgres(ctx, addr+"&default_query_exec_mode=cache_describe")
+	case RiverSQL:
+		return openDatabaseSQL(ctx, addr)
 	case RiverSQLite:
 		return openSQLite(ctx, addr)
 	default:
@@ -138,8 +179,10 @@ func (b Backend) Start(tb testing.TB) (system System, addr string) {
 	switch b {
 	case Asynq:
 		addr = testserver.StartRedis(tb).Addr
-	case River:
+	case River, RiverSQL:
 		addr = testserver.PostgresDatabase(tb)
+	case RiverPgBouncer:
+		addr = testserver.StartPgBouncer(tb, testserver.PostgresDatabase(tb), "transaction")
 	case RiverSQLite:
 		addr = filepath.Join(tb.TempDir(), "river.db")
 	}

@@ -3,15 +3,16 @@ package fleet
 import (
 	"context"
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib" // registers the "pgx" driver
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver"
+	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
@@ -41,6 +42,15 @@ func openPostgres(ctx context.Context, url string) (System, error) {
 	return openRiver(ctx, riverpgxv5.New(pool), pool.Close)
 }
 
+func openDatabaseSQL(ctx context.Context, url string) (System, error) {
+	db, err := sql.Open("pgx", url)
+	if err != nil {
+		return nil, err
+	}
+	db.SetMaxIdleConns(12)
+	return openRiver(ctx, riverdatabasesql.New(db), func() { _ = db.Close() })
+}
+
 func openSQLite(ctx context.Context, path string) (System, error) {
 	db, err := sql.Open("sqlite", path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)")
 	if err != nil {
@@ -66,7 +76,7 @@ func openRiver[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], clo
 func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
 	params := make([]river.InsertManyParams, len(jobs))
 	for i, job := range jobs {
-		params[i] = river.InsertManyParams{Args: job, InsertOpts: &river.InsertOpts{MaxAttempts: job.Retries + 1}}
+		params[i] = river.InsertManyParams{Args: job, InsertOpts: &river.InsertOpts{MaxAttempts: job.Retries + 1, Queue: job.queue()}}
 	}
 	results, err := r.client.InsertMany(ctx, params)
 	r.mu.Lock()
@@ -100,6 +110,9 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 				return doInner(ctx)
 			})},
 	}
+	for _, queue := range s.Queues {
+		cfg.Queues[queue] = river.QueueConfig{MaxWorkers: s.Workers}
+	}
 	if s.Brisk {
 		cfg.FetchPollInterval = briskPoll
 	}
@@ -111,7 +124,11 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 		return err
 	}))
 	if s.Locks != nil {
-		cfg.Middleware = append(cfg.Middleware, riverlock.New(s.Locks, r.driver, riverlock.ArgsField("", "key"),
+		key := riverlock.ArgsField("", "key")
+		if s.Key != nil {
+			key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
+		}
+		cfg.Middleware = append(cfg.Middleware, riverlock.New(s.Locks, r.driver, key,
 			riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy),
 			riverlock.WithParking(core.WithWaitSlots(s.Workers/2)), riverlock.WithParking(s.Parking...),
 			riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
@@ -140,13 +157,8 @@ func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, err
 	if err != nil {
 		return Status{}, err
 	}
-	var metadata struct {
-		Mark string `json:"qlock_park"`
-	}
-	if err := json.Unmarshal(job.Metadata, &metadata); err != nil {
-		return Status{}, err
-	}
-	status := Status{State: Ready, Spent: job.Attempt}
+	record := riverlock.RecordOf(job)
+	status := Status{State: Ready, Spent: job.Attempt, Skipped: record.Skipped, Lock: record.Lock}
 	if n := len(job.Errors); n > 0 {
 		status.LastError = job.Errors[n-1].Error
 	}
@@ -157,7 +169,7 @@ func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, err
 		status.State, status.Spent = Done, job.Attempt-1
 	case job.FinalizedAt != nil:
 		status.State = Dead
-	case metadata.Mark != "":
+	case record.Parked:
 		status.State = Parked
 	case job.ScheduledAt.After(time.Now()):
 		status.State = Retrying
@@ -172,6 +184,19 @@ func (r *riverSystem[TTx]) Delete(ctx context.Context, name string) error {
 
 func (r *riverSystem[TTx]) Cancel(ctx context.Context, name string) error {
 	_, err := r.client.JobCancel(ctx, r.id(name))
+	return err
+}
+
+func (r *riverSystem[TTx]) Pause(ctx context.Context, queue string) error {
+	return r.client.QueuePause(ctx, queue, nil)
+}
+
+func (r *riverSystem[TTx]) Resume(ctx context.Context, queue string) error {
+	return r.client.QueueResume(ctx, queue, nil)
+}
+
+func (r *riverSystem[TTx]) DeleteQueue(ctx context.Context, queue string) error {
+	_, err := r.client.JobDeleteMany(ctx, river.NewJobDeleteManyParams().Queues(queue).First(10_000))
 	return err
 }
 
