@@ -20,17 +20,30 @@ func sideJobs(n int) []fleet.Job {
 	return jobs
 }
 
+// line returns the names of the jobs in a lock's line, in order.
+func (r *rig) line(name string) (jobs []fleet.Job) {
+	for request, err := range r.locks().Line(r.Context(), name) {
+		r.must(err)
+		jobs = append(jobs, fleet.Job{Name: request.Metadata["name"]})
+	}
+	return jobs
+}
+
 func TestPausedQueueHoldsUpNoOtherAndKeepsItsOrder(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		release := r.hold("a")
-		// One worker delivers the jobs in order. A grace for each doubling of
-		// their number would outlast the test's patience, and two graces do not.
-		server := fleet.Server{Workers: 1, Queues: []string{sideQueue}, Parking: []core.ParkOption{core.WithGrace(10 * time.Second)}}
+		// A grace for each doubling of the absent jobs would outlast the test's
+		// patience, and two graces do not.
+		server := fleet.Server{Workers: 20, Queues: []string{sideQueue}, Parking: []core.ParkOption{core.WithGrace(10 * time.Second)}}
+		server.LockFunc = func(job fleet.Job) []core.Option {
+			return []core.Option{core.WithMetadata(map[string]string{"name": job.Name})}
+		}
 		stop := r.serve(server)
-		paused := sideJobs(500)
-		r.parkAll(paused...)
+		r.parkAll(sideJobs(500)...)
 		r.retire(stop) // River's running clients would learn of the pause only later
 		r.must(r.system.Pause(r.Context(), sideQueue))
+		paused := r.line("a")
+		server.Workers = 1 // so that jobs reach the lock in the order of their delivery
 		r.serve(server)
 		present := fleet.Job{Name: "present", Key: "a", Retries: 2}
 		r.park(present)
@@ -38,8 +51,9 @@ func TestPausedQueueHoldsUpNoOtherAndKeepsItsOrder(t *testing.T) {
 		release()
 		r.tookTurns(present)
 		r.must(r.system.Resume(r.Context(), sideQueue))
-		r.awaitLine("a", 0)
-		r.tookTurns(paused[len(paused)-1])
+		for step := range slices.Chunk(paused, 100) { // each with its own patience
+			r.awaitStart(step[len(step)-1])
+		}
 		r.startedInOrder(slices.Concat([]fleet.Job{present}, paused)...)
 	})
 }

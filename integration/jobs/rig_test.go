@@ -31,6 +31,9 @@ var (
 	allBackends = []fleet.Backend{fleet.Asynq, fleet.River, fleet.RiverSQLite}
 )
 
+// pollGap spares the servers that a test polls.
+const pollGap = 20 * time.Millisecond
+
 // noBackstop outlasts any test, so a parked job that runs was really woken.
 var noBackstop = core.WithBackstop(time.Hour)
 
@@ -138,7 +141,7 @@ func (r *rig) park(jobs ...fleet.Job) {
 	}
 }
 
-// parkAll fills an empty line much faster than park, in the order of delivery.
+// parkAll fills an empty line much faster than park, but in no fixed order.
 func (r *rig) parkAll(jobs ...fleet.Job) {
 	r.Helper()
 	r.enqueue(jobs...)
@@ -152,6 +155,7 @@ func (r *rig) awaitLine(name string, n int) {
 	r.Helper()
 	locks := r.locks()
 	testserver.Eventually(r, fmt.Sprint(n, " parked jobs in line for ", name), func() bool {
+		time.Sleep(pollGap)
 		return locktest.Inspect(r, locks, name).Parked == n
 	})
 }
@@ -174,7 +178,7 @@ func (r *rig) await(want fleet.State, jobs ...fleet.Job) (status fleet.Status) {
 			if status.State == fleet.Done || status.State == fleet.Dead {
 				r.Fatalf("%s ended as %+v, want %s", job.Name, status, want)
 			}
-			time.Sleep(20 * time.Millisecond) // spare the database
+			time.Sleep(pollGap)
 			return false
 		})
 	}

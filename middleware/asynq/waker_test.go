@@ -227,12 +227,11 @@ func TestWakeDoesNotLowerTheQueuesLatency(t *testing.T) {
 	f := newFixture(t)
 	f.putBack("bulk", "turn")
 	f.enqueue("backlog", "{}")
-	enqueued := time.Now()
+	f.must(f.rdb.HIncrBy(t.Context(), "asynq:{default}:t:backlog", "pending_since", -int64(time.Hour)).Err())
 	for _, job := range append(inBulk("bulk"), parked("default", "turn")) {
 		f.wake(job)
-		waited := time.Since(enqueued)
-		if info, err := f.inspector.GetQueueInfo("default"); err != nil || info.Latency < waited {
-			t.Errorf("after waking %s the queue is %+v, %v; want a latency of at least %v", job.ID, info, err, waited)
+		if info, err := f.inspector.GetQueueInfo("default"); err != nil || info.Latency < time.Hour {
+			t.Errorf("after waking %s the queue is %+v, %v; want the backlog's latency of an hour", job.ID, info, err)
 		}
 	}
 }
