@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -22,7 +21,7 @@ func (c *Client) submit(ctx context.Context, op *store.Op, done func(store.Resul
 			c.background(&store.Op{Kind: store.Tend, Name: op.Name}, nil)
 		}
 		// A listing's caller gets the error. Other callers may be gone, or be jobs.
-		if errors.Is(err, ErrRefused) && op.Kind != store.Inspect && !errors.Is(err, ErrUnavailable) {
+		if err != nil && op.Kind != store.Inspect && isLasting(err) {
 			c.logRefusal(op.Name, err)
 		}
 		done(result, err)
@@ -75,22 +74,24 @@ func (c *Client) await(ctx context.Context, answer <-chan outcome) (store.Result
 // liveness timeout, after which the store has healed by itself. It passes the
 // first outcome to first, if that is not nil.
 func (c *Client) background(op *store.Op, first func(store.Result, error)) {
-	c.persist(op, time.Now().Add(c.config.liveness), first)
+	c.persist(op, time.Now(), c.config.liveness, first)
 }
 
-func (c *Client) persist(op *store.Op, until time.Time, first func(store.Result, error)) {
+// persist is background for an op that matters for the given time from start.
+func (c *Client) persist(op *store.Op, start time.Time, matters time.Duration, first func(store.Result, error)) {
+	const minPause, maxPause = 250 * time.Millisecond, 10 * time.Second
 	c.tasks.add()
 	c.submit(context.Background(), op, func(result store.Result, err error) {
 		defer c.tasks.done()
 		if first != nil {
 			first(result, err)
 		}
-		if err == nil || time.Now().After(until) {
+		if err == nil || time.Since(start) > matters {
 			return
 		}
-		time.AfterFunc(min(c.tick(), 250*time.Millisecond), func() {
+		time.AfterFunc(min(max(min(c.tick(), minPause), time.Since(start)/20), maxPause), func() {
 			if !c.closed() {
-				c.persist(op, until, nil)
+				c.persist(op, start, matters, nil)
 			}
 		})
 	})

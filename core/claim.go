@@ -49,13 +49,15 @@ type claim struct {
 
 	granted, expires time.Time // expires is zero for an untimed holder
 	renewal
-	retryFrom time.Duration // the TTL before an extension that failed
-	reentries int
-	secret    string // set once it is, or may be, detached
-	detached  bool
-	unsure    bool // a copy of its Acquire may still be on the way
-	freed     bool // its release was sent, or is not this claim's to send
-	reported  bool // the event that ends its hold was raised
+	ttlRaised   time.Time     // when it last learnt of a longer TTL
+	retryFrom   time.Duration // the TTL before an extension that failed
+	reentries   int
+	secret      string // set once it is, or may be, detached
+	detached    bool
+	unsure      bool // a copy of its Acquire may still be on the way
+	freed       bool // its release was sent, or is not this claim's to send
+	unconfirmed bool // a caller was told that its release failed, and may send it again
+	reported    bool // the event that ends its hold was raised
 }
 
 // confirm takes the reply to an operation that renewed the claim, sent at sent.
@@ -70,7 +72,10 @@ func (cl *claim) confirm(sent time.Time, result store.Result) {
 				cl.sent, cl.stamp = sent, result.Now
 				cl.due = sent.Add(cl.client.renewAfter())
 			}
-			cl.deaf = result.Deaf
+			cl.deaf, cl.refusal = result.Deaf, nil
+		}
+		if cl.phase == held && result.State == store.Held && sent.After(cl.ttlRaised) {
+			cl.acceptRollback(result.Status)
 		}
 		cl.accept(result.Status, true)
 		if early := cl.early; early != nil {
@@ -195,7 +200,19 @@ func (cl *claim) acceptTTL(status store.Status) {
 	if expires.After(cl.expires) {
 		cl.expires = expires
 	}
-	cl.status.TTL = max(cl.status.TTL, status.TTL)
+	if status.TTL > cl.status.TTL {
+		cl.status.TTL, cl.ttlRaised = status.TTL, time.Now()
+	}
+}
+
+// acceptRollback takes a status that is newer than all that the holder knows. If
+// it lacks an extension or a detach, a failover has lost that, and the store will
+// pass the lock on by what it has.
+func (cl *claim) acceptRollback(status store.Status) {
+	if status.TTL > 0 && status.TTL < cl.status.TTL {
+		cl.status.TTL, cl.expires = status.TTL, time.Time{}
+	}
+	cl.detached = cl.detached && status.Detached
 }
 
 // deadline is when a holder must stop unless it hears more. The tenth of the
@@ -247,6 +264,8 @@ func (cl *claim) fire() {
 			cl.arm(time.Until(deadline)) // it moved while the timer fired
 		case deadline.Equal(cl.expires):
 			cl.finish(cl.expired())
+		case cl.refusal != nil:
+			cl.finish(fmt.Errorf("%w: %q could not be renewed: %w", ErrLost, cl.name, cl.refusal))
 		default:
 			cl.finish(fmt.Errorf("%w: %q could not be renewed in time", ErrLost, cl.name))
 		}

@@ -96,6 +96,9 @@ func isOutage(err error) bool {
 	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrBusy)
 }
 
+// isLasting reports whether err is a refusal that only a person can end.
+func isLasting(err error) bool { return errors.Is(err, ErrRefused) && !errors.Is(err, ErrUnavailable) }
+
 // contextError matches both the error of ctx and its cause.
 func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"errors"
+	"math"
 	"testing"
 	"time"
 
@@ -86,16 +87,16 @@ func TestTheTTLEndsALeaseWithoutRedis(t *testing.T) {
 	is(t, context.Cause(lease.Context()), core.ErrExpired)
 }
 
+// A third of the timeout apart, the renewal after two lost ones would be too late.
 func TestARenewalThatTimesOutIsTriedAgain(t *testing.T) {
-	const liveness = 4 * time.Second
+	const liveness = 6 * time.Second
 	f, c := newFaulty(t, core.WithLivenessTimeout(liveness))
 	lease := hold(t, c, "k")
-	f.HoldRequests()
-	outlast(t, f.direct, liveness/2) // the first renewal is stuck by now
-	f.Cut()
-	f.Resume()
+	f.Swallow("renew", 2)
 	outlast(t, f.direct, liveness)
+	equal(t, "renewals still to be dropped", f.SwallowPending(), 0)
 	ok(t, lease.Release(t.Context()))
+	f.Cut() // frees the calls that wait for their replies
 }
 
 func TestAReleaseBeforeTheContenderListensIsNotMissed(t *testing.T) {
@@ -204,4 +205,62 @@ func TestRepeatingAFailedExtendAddsOnce(t *testing.T) {
 	outlast(t, f.direct, 2*time.Second) // a renewal has reported the extension
 	ok(t, lease.Extend(t.Context(), time.Minute))
 	equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Minute)
+}
+
+func TestAHolderLearnsThatAFailoverUndidItsExtension(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := testserver.StartRedis(t).Client(t), t.Context()
+	c := connect(t, rdb, core.WithLivenessTimeout(6*time.Second))
+	lease := hold(t, c, "k", core.WithTTL(3500*time.Millisecond)) // it ends between two renewals
+	lagging := rdb.Dump(ctx, "qlock:l:k").Val()
+	ok(t, lease.Extend(ctx, time.Hour))
+	ok(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	hold(t, connect(t, rdb), "k")
+	is(t, context.Cause(lease.Context()), core.ErrExpired)
+}
+
+func TestAResumedHolderLearnsThatAFailoverUndidItsDetach(t *testing.T) {
+	f, c := newFaulty(t, core.WithLivenessTimeout(3*time.Second))
+	ctx := t.Context()
+	first := hold(t, c, "k", core.WithTTL(time.Hour))
+	lagging := f.rdb.Dump(ctx, "qlock:l:k").Val()
+	id, err := first.Detach(ctx)
+	ok(t, err)
+	lease, err := c.Resume(ctx, "k", id)
+	ok(t, err)
+	ok(t, f.rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	outlast(t, f.direct, 2*time.Second) // a renewal has brought the news
+	f.Blackhole()
+	hold(t, f.direct, "k")
+	is(t, context.Cause(lease.Context()), core.ErrLost)
+}
+
+func TestTheReleaseOfADetachedLeaseOutlastsAnOutage(t *testing.T) {
+	const liveness = time.Second
+	for name, finish := range map[string]func(t *testing.T, c *core.Client, lease *core.Lease, end func()){
+		"in the background": func(_ *testing.T, _ *core.Client, _ *core.Lease, end func()) { end() },
+		"by a second call": func(t *testing.T, c *core.Client, lease *core.Lease, end func()) {
+			ok(t, c.Close()) // which ends the tries in the background
+			is(t, lease.Release(timeout(t, time.Millisecond)), core.ErrUnavailable)
+			end()
+			testserver.Eventually(t, "it is confirmed", func() bool { return lease.Release(t.Context()) == nil })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f, c := newFaulty(t, core.WithLivenessTimeout(liveness), core.WithBreaker(core.Breaker{Timeout: liveness}))
+			id, err := hold(t, connect(t, f.rdb), "k", core.WithTTL(time.Hour)).Detach(t.Context())
+			ok(t, err)
+			lease, err := c.Resume(t.Context(), "k", id)
+			ok(t, err)
+
+			f.Swallow("release", math.MaxInt)
+			is(t, lease.Release(t.Context()), core.ErrUnavailable)
+			outlast(t, connect(t, f.rdb), 2*liveness)
+			finish(t, c, lease, func() {
+				f.Cut()
+				f.Swallow("", 0)
+			})
+			testserver.Eventually(t, "the lock is free", func() bool { return !inspect(t, f.direct, "k").Locked })
+		})
+	}
 }

@@ -131,16 +131,13 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 				if err == nil && info.Holders == 0 && !info.Queued() {
 					continue
 				}
-				if !yield(info, err) || err != nil && !aboutOneLock(err) {
+				if !yield(info, err) || err != nil && !isLasting(err) {
 					return
 				}
 			}
 		}
 	}
 }
-
-// aboutOneLock reports whether other locks may work in spite of err.
-func aboutOneLock(err error) bool { return errors.Is(err, ErrRefused) }
 
 // eachLock calls visit for every lock in use whose name starts with prefix. It
 // goes on past errors about single locks, and returns them together.
@@ -155,7 +152,7 @@ func (c *Client) eachLock(ctx context.Context, prefix string, visit func(LockInf
 		if err == nil {
 			continue
 		}
-		if lock.Name == "" || !aboutOneLock(err) {
+		if lock.Name == "" || !isLasting(err) {
 			return errors.Join(append(errs, err)...)
 		}
 		if failed++; failed <= most {

@@ -96,8 +96,9 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 // [ErrLost] or [ErrClosed].
 //
 // It is safe to call twice, and works with a context that has ended. If Redis
-// does not confirm it, the error is [ErrUnavailable], and the release goes on
-// in the background.
+// does not confirm it, the error is [ErrUnavailable] or [ErrRefused]. The release
+// then goes on in the background until the lock would have ended anyway or the
+// client is closed, and calling Release again sends it again.
 func (l *Lease) Release(ctx context.Context) error {
 	cause, err := l.release(ctx)
 	return cmp.Or(cause, err)

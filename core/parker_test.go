@@ -236,3 +236,50 @@ func TestAQuarantineSkipsNoJob(t *testing.T) {
 	_, putBack := errors.AsType[*core.PutBack](err)
 	equal(t, "put back", putBack, true)
 }
+
+func TestAJobThatWantsAnotherLockGivesUpItsPlace(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open()
+		s := newSystem(t, c, nil)
+		lease := hold(t, c, "k")
+		back := s.putBack("1", nil)
+		s.putBack("2", nil)
+		ok(t, lease.Release(t.Context()))
+		job := testserver.Receive(t, s.woken).Job
+		s.Forget(core.ParkedJob{Job: job, Lock: back.Lock, Marker: back.Marker})
+		s.runs("2")
+	})
+}
+
+type brokenWaker struct{ err error }
+
+func (w brokenWaker) Wake(context.Context, []core.ParkedJob) ([]core.WakeResult, error) {
+	return nil, w.err
+}
+
+func TestAFailedWakeIsAnEvent(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		var events recorder
+		c, broken := open(core.WithObserver(&events)), errors.New("no such table")
+		p, err := c.NewParker("ns", brokenWaker{broken}, core.WithWaitSlots(0))
+		ok(t, err)
+		lease := hold(t, c, "k")
+		mentions(t, p.Do(t.Context(), "k", core.Delivery{ID: "1"}, nothing), "parked")
+		ok(t, lease.Release(t.Context()))
+		failed := events.await(t, core.EventWakeFailed)
+		is(t, failed.Err, broken)
+		equal(t, "the lock and the job", failed.Name+" "+failed.Job.ID, "k 1")
+	})
+}
+
+func TestAWakeThatNobodyHearsIsAnEvent(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	var events recorder
+	worker, lease := connect(t, rdb), hold(t, connect(t, rdb, core.WithObserver(&events)), "k")
+	newSystem(t, worker, nil).putBack("1", nil)
+	ok(t, worker.Close())
+	testserver.Eventually(t, "the worker has unsubscribed", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
+	ok(t, lease.Release(t.Context()))
+	mentions(t, events.await(t, core.EventWakeFailed).Err, "no process")
+}

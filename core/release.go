@@ -15,6 +15,7 @@ const releasePatience = 150 * time.Millisecond
 // receipt is the part of a release's result that matters. The whole would be a
 // tenth of what a lock and its release allocate.
 type receipt struct {
+	again   bool // an earlier release was not confirmed
 	state   store.State
 	now     store.Time
 	ahead   int
@@ -23,19 +24,24 @@ type receipt struct {
 }
 
 // free sends the release of a claim that has ended, and has the first ahead of
-// the line woken. It returns nil if there is nothing to send.
+// the line woken. It returns nil if there is nothing to send: the release is
+// confirmed, or still awaited.
 func (cl *claim) free(ahead int) <-chan receipt {
 	cl.mu.Lock()
-	freed, unsure := cl.freed, cl.unsure
+	freed, again, unsure, matters := cl.freed, cl.unconfirmed, cl.unsure, cl.client.config.liveness
+	if cl.secret != "" {
+		// It may be detached, and then only its TTL would end it.
+		matters += max(cl.wantTTL, cl.status.TTL) - time.Since(cl.granted)
+	}
 	cl.freed = true
 	cl.mu.Unlock()
-	if freed {
+	if freed && !again {
 		return nil
 	}
 	answer := make(chan receipt, 1)
 	op := &store.Op{Kind: store.Release, Name: cl.name, ID: cl.id, Unsure: unsure, Ahead: ahead}
-	cl.client.background(op, func(result store.Result, err error) {
-		answer <- receipt{result.State, result.Now, result.Ahead, result.Entries, err}
+	cl.client.persist(op, time.Now(), matters, func(result store.Result, err error) {
+		answer <- receipt{again, result.State, result.Now, result.Ahead, result.Entries, err}
 	})
 	return answer
 }
@@ -58,7 +64,9 @@ func (cl *claim) awaitRelease(ctx context.Context, answer <-chan receipt, sent t
 	}
 	cl.mu.Lock()
 	reported := cl.reported
-	if o.err == nil && o.state != store.Released {
+	cl.reported, cl.unconfirmed = true, o.err != nil
+	// A release that is sent again can find that the earlier one has worked.
+	if o.err == nil && o.state != store.Released && (!o.again || o.state == store.Evicted) {
 		cause = cl.explain(store.Status{State: o.state, Now: o.now})
 	}
 	cl.mu.Unlock()

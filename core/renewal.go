@@ -17,6 +17,7 @@ type renewal struct {
 	recheck bool               // it must be renewed as soon as it can be
 	checkAt time.Time          // when its timer has a waiter check
 	early   *store.Status      // a notice that came before the first reply
+	refusal error              // of its last renewal
 	deaf    bool
 	poll    time.Duration
 }
@@ -98,9 +99,22 @@ func (cl *claim) renew() {
 		if err == nil {
 			cl.confirm(sent, result)
 		} else if ctx.Err() == nil {
-			cl.update(func() { cl.due = sent })
+			cl.update(func() { cl.renewalFailed(sent, err) })
 		}
 	})
+}
+
+// renewalFailed has the renewal tried again at the next tick. A waiter rides out
+// an outage, but gives up once refusals have cost it its place.
+func (cl *claim) renewalFailed(sent time.Time, err error) {
+	cl.due = sent
+	if !isLasting(err) {
+		return
+	}
+	cl.refusal = err
+	if cl.phase == waiting && time.Since(cl.sent) > cl.client.config.liveness {
+		cl.finish(err)
+	}
 }
 
 // planCheck has a waiter ask again before its next renewal, if the lock may

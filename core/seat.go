@@ -116,7 +116,7 @@ func (s *seat) park(ctx context.Context, w *waiter, cl *claim) error {
 		return nil
 	}
 	cl.end(context.Canceled)
-	p.enlist(cl.name, keep)
+	p.enlist(ctx, cl.name, keep)
 	return &PutBack{Marker: cl.id, Lock: s.lock, Delay: delay}
 }
 

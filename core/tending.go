@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"time"
 
 	"github.com/queuedlock/qlock/core/internal/store"
@@ -13,8 +14,16 @@ import (
 // tendEvery is how often each such lock is tended, by one parker or another.
 func (p *Parker) tendEvery() time.Duration { return min(p.settings.grace/2, time.Second) }
 
-func (p *Parker) enlist(name string, keep time.Duration) {
-	p.client.background(&store.Op{Kind: store.Enlist, Name: p.namespace, Lock: name, Every: p.tendEvery(), Keep: keep}, nil)
+// enlist adds a lock to the index. It waits for the first try, so that a crash
+// cannot come between a job's put-back and the entry that has its lock tended.
+func (p *Parker) enlist(ctx context.Context, name string, keep time.Duration) {
+	tried := make(chan struct{})
+	op := &store.Op{Kind: store.Enlist, Name: p.namespace, Lock: name, Every: p.tendEvery(), Keep: keep}
+	p.client.persist(op, time.Now(), keep, func(store.Result, error) { close(tried) })
+	select {
+	case <-tried:
+	case <-ctx.Done():
+	}
 }
 
 // tend runs until the client is closed.

@@ -147,7 +147,7 @@ func (cl *claim) joined(sent time.Time, result store.Result, err error) {
 		return
 	}
 	cl.update(func() {
-		cl.freed = cl.freed || refused && !result.Replayed || errors.Is(err, store.ErrNotSent)
+		cl.freed = cl.freed || (refused || errors.Is(err, ErrRefused)) && !result.Replayed || errors.Is(err, store.ErrNotSent)
 		switch {
 		case refused && result.More:
 			err = errLapsed // those in its way may all be dead, so it asks again

@@ -1,7 +1,6 @@
 package topologies
 
 import (
-	"crypto/rand"
 	"os"
 	"regexp"
 	"strings"
@@ -15,14 +14,6 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
-
-// connectAs returns a client for a new user with the given ACL rules.
-func connectAs(t *testing.T, server *testserver.Redis, rules string) *redis.Client {
-	t.Helper()
-	user := rand.Text()
-	server.Do(t, append([]string{"acl", "setuser", user, "on", ">secret"}, strings.Fields(rules)...)...)
-	return closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Username: user, Password: "secret"}))
-}
 
 // documentedACL returns the manual's ACL command, with the rules that its table
 // adds for the given features.
@@ -124,7 +115,7 @@ func TestWithoutPubSubWaitersPollInOrder(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			rdb := connectAs(t, testserver.StartRedis(t, setup.args...), "~qlock:* +@all "+setup.rules)
+			rdb := testserver.StartRedis(t, setup.args...).ClientAs(t, "~qlock:* +@all "+setup.rules)
 			sink, logs := observer.New(zap.WarnLevel)
 			a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient, core.WithLogger(zap.New(sink)))
 			holder := acquire(t, a, "k")

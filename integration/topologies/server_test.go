@@ -83,8 +83,8 @@ func TestCheckReportsWhatEndangersLocks(t *testing.T) {
 	expect(locks)
 	expect(newLocks(t, server.Client(t), core.WithReplicas(1)), "replication")
 	expect(newLocks(t, server.StartReplica(t).Client(t)), "replication", "acl")
-	expect(newLocks(t, connectAs(t, server, "~* &* +@all -zlexcount")), "acl")
-	expect(newLocks(t, connectAs(t, server, "~* resetchannels +@all")), "pubsub")
+	expect(newLocks(t, server.ClientAs(t, "~* &* +@all -zlexcount")), "acl")
+	expect(newLocks(t, server.ClientAs(t, "~* resetchannels +@all")), "pubsub")
 	server.Do(t, "config", "set", "maxmemory-policy", "volatile-lru")
 	expect(locks, "eviction")
 

@@ -1,10 +1,13 @@
 package testserver
 
 import (
+	"crypto/rand"
 	"fmt"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // Do runs a command that must succeed, and returns its reply as text.
@@ -39,4 +42,15 @@ func infoField(info, field string) string {
 		}
 	}
 	return ""
+}
+
+// ClientAs returns a client for a new user with the given ACL rules, closed when
+// the test ends. The user's name is in the client's options.
+func (r *Redis) ClientAs(tb testing.TB, rules string) *redis.Client {
+	tb.Helper()
+	user := rand.Text()
+	r.Do(tb, append([]string{"acl", "setuser", user, "on", ">secret"}, strings.Fields(rules)...)...)
+	client := redis.NewClient(&redis.Options{Addr: r.Addr, Username: user, Password: "secret"})
+	tb.Cleanup(func() { _ = client.Close() })
+	return client
 }

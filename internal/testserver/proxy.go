@@ -17,11 +17,13 @@ type Proxy struct {
 	target  string
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	changed  *sync.Cond // a hold was lifted or a link was cut
-	held     [2]bool    // by direction
-	links    map[*link]struct{}
-	cutAfter []byte
+	mu        sync.Mutex
+	changed   *sync.Cond // a hold was lifted or a link was cut
+	held      [2]bool    // by direction
+	links     map[*link]struct{}
+	cutAfter  []byte
+	swallow   []byte
+	toSwallow int
 }
 
 type direction int
@@ -93,6 +95,30 @@ func (p *Proxy) CutPending() bool {
 	return p.cutAfter != nil
 }
 
+// Swallow drops the next n requests that contain substr, and leaves their
+// connections open, so that their senders wait for replies in vain.
+func (p *Proxy) Swallow(substr string, n int) {
+	p.update(func() { p.swallow, p.toSwallow = []byte(substr), n })
+}
+
+// SwallowPending returns how many requests the last Swallow still waits for.
+func (p *Proxy) SwallowPending() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.toSwallow
+}
+
+// swallows reports whether data is a request to drop.
+func (p *Proxy) swallows(dir direction, data []byte) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if dir != requests || p.toSwallow == 0 || !bytes.Contains(data, p.swallow) {
+		return false
+	}
+	p.toSwallow--
+	return true
+}
+
 func (p *Proxy) update(change func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -143,6 +169,9 @@ func (p *Proxy) forward(l *link, dir direction, src, dst net.Conn) {
 		n, err := src.Read(buf)
 		if !p.admit(l, dir, buf[:n]) || err != nil {
 			return
+		}
+		if p.swallows(dir, buf[:n]) {
+			continue
 		}
 		// If dst has hung up, the other direction may still have data to deliver.
 		_, _ = dst.Write(buf[:n])

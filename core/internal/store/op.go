@@ -140,7 +140,8 @@ type Result struct {
 	More bool
 	// Deaf says that notices do not reach this client, so a waiter must poll.
 	Deaf bool
-	// Replayed says that the op was sent twice, and a copy may still arrive.
+	// Replayed says that the op was sent twice, and a copy may still arrive. With
+	// ErrRefused it says that the op may have been applied all the same.
 	Replayed bool
 	// Wakes are jobs that the caller must wake or relay.
 	Wakes []Wake

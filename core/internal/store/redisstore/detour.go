@@ -19,10 +19,10 @@ type detour struct {
 	asking bool // the slot is half moved
 }
 
-// redirected reads a MOVED or an ASK that a pinned shipment should follow.
+// redirected reads a MOVED or an ASK that the driver has not followed.
 func (s *shipment) redirected(err error) (detour, bool) {
 	refusal, ok := errors.AsType[redis.Error](err)
-	if !ok || !s.pinned() || s.hops == maxHops {
+	if !ok || s.cluster == nil || !s.pinned() && !s.diverted || s.hops == maxHops {
 		return detour{}, false
 	}
 	words := strings.Fields(refusal.Error())
@@ -46,9 +46,9 @@ const maxHops = 2
 // and detours last only while a slot moves, so each has a client of its own.
 func (s *shipment) follow(to detour, calls []*call) {
 	s.reroute()
-	options := *s.primary.Load().Options()
-	options.Addr, options.MinIdleConns, options.PushNotificationProcessor = to.addr, 0, nil
-	client := s.cluster.Options().NewClient(&options)
+	options := ownOptions(s.primary.Load())
+	options.Addr = to.addr
+	client := s.cluster.Options().NewClient(options)
 	defer client.Close()
 
 	visit := &node{Store: s.Store, name: to.addr, ear: s.ear}

@@ -1,14 +1,18 @@
 package redisstore
 
 import (
+	"context"
+	"errors"
 	"math"
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
 	"github.com/queuedlock/qlock/core/internal/store"
@@ -19,16 +23,19 @@ import (
 
 // Every kind of request meets on one name, with cancellations, replays, crashes
 // and evictions. The scripts must answer and notify exactly as memstore does,
-// and both must keep the limits.
+// and both must keep the limits. Some operations are first tried with a command
+// denied, and must then either work or leave no trace.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
-	onRedis := storetest.NewRig(t, opener(testserver.StartRedis(t).Client(t)))
+	server := testserver.StartRedis(t)
+	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
+	onRedis := storetest.NewRig(t, opener(user))
 	inMemory := storetest.NewRig(t, func(_ testing.TB, clock func() store.Time, l store.Listener) store.Store {
 		return memstore.New(clock).Open(storetest.Client, l)
 	})
 	runs := 0
 	rapid.Check(t, func(t *rapid.T) {
 		runs++
-		m := &model{t: t, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs)}
+		m := &model{t: t, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
 		m.apply(m.acquire())
 		for range rapid.IntRange(1, 120).Draw(t, "steps") {
 			m.step()
@@ -40,6 +47,8 @@ type model struct {
 	t             *rapid.T
 	redis, memory *storetest.Rig
 	name          string
+	admin         *redis.Client
+	user          string
 	acquires      []store.Op
 	history       []store.Op
 }
@@ -77,7 +86,7 @@ func (m *model) target() store.Op {
 func (m *model) step() {
 	flag := func(label string) bool { return pick(m, label, false, false, true) }
 	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "evict", "replay", "crowd")
+		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd")
 	of := m.target()
 	op := store.Op{ID: of.ID, Terms: store.Terms{Job: of.Job, Client: storetest.Client}}
 	switch action {
@@ -109,8 +118,15 @@ func (m *model) step() {
 		op.Kind, op.Secret = store.Resume, pick(m, "secret", "s", "wrong")
 	case "drop":
 		op.Kind = store.Drop
+	case "return": // a job comes back, perhaps on other terms
+		op = m.acquire()
+		op.Job = of.Job
+		m.acquires[len(m.acquires)-1] = op
+	case "yield":
+		to := m.target()
+		op.Kind, op.To = store.Yield, pick(m, "to", to.ID, "@"+to.Job)
 	case "evict":
-		op = store.Op{Kind: store.Evict, ID: "op" + strconv.Itoa(len(m.history)), Line: flag("line")}
+		op = m.evict()
 	case "replay":
 		op = pick(m, "earlier", m.history...)
 	case "wait":
@@ -120,6 +136,23 @@ func (m *model) step() {
 		return
 	}
 	m.apply(op)
+}
+
+func (m *model) evict() store.Op {
+	seen := m.memory.Do(store.Op{Kind: store.Inspect, Name: m.name, Count: 2})
+	tokens, places := []int64{0, 0}, []string{"", "", "", "100000000000002"}
+	for _, e := range seen.Entries {
+		tokens, places = append(tokens, e.Token), append(places, e.Place)
+	}
+	op := store.Op{
+		Kind: store.Evict, ID: "op" + strconv.Itoa(len(m.history)), Line: pick(m, "line", false, false, true),
+		FirstToken: pick(m, "first", tokens...), Token: pick(m, "last", tokens...),
+		JoinedBy: pick(m, "joined", 0, seen.Now.Add(-time.Second)),
+	}
+	if op.Line {
+		op.After = pick(m, "after", places...)
+	}
+	return op
 }
 
 func park(of store.Op, keep time.Duration, atTurn bool) store.Op {
@@ -153,9 +186,40 @@ func (m *model) same(op store.Op, want, got store.Result) {
 	}
 }
 
+// commands are those that the script may use, among blanks for none.
+var commands = append(make([]string, 12), "zadd", "zrem", "pexpire", "set", "del", "zlexcount", "zrange", "zrangebylex", "zscore", "mget")
+
+// failsCleanly tries op while a command is denied, and reports whether it failed.
+// If so the key must be as it was. If not, the op is applied in memory too.
+func (m *model) failsCleanly(op store.Op, denied string) bool {
+	ctx, key := context.Background(), "p1:l:"+m.name
+	content := func() []string { return append(m.admin.ZRange(ctx, key, 0, -1).Val(), m.admin.Get(ctx, key).Val()) }
+	before := content()
+	op.Name = m.name
+	m.admin.ACLSetUser(ctx, m.user, "-"+denied)
+	got, err := m.redis.Try(op)
+	m.admin.ACLSetUser(ctx, m.user, "+"+denied)
+	if err == nil {
+		m.same(op, m.memory.Do(op), got)
+		return false
+	}
+	if diff := cmp.Diff(before, content()); diff != "" {
+		m.t.Fatalf("%+v failed without %s, and changed the key:\n%s", op, denied, diff)
+	}
+	if m.admin.PTTL(ctx, key).Val() == -1 {
+		m.t.Fatalf("%+v failed without %s, and left the key with no expiry", op, denied)
+	}
+	if !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), strings.ToUpper(denied)) {
+		m.t.Fatalf("%+v without %s: %v", op, denied, err)
+	}
+	return true
+}
+
 func (m *model) apply(op store.Op) {
 	m.history = append(m.history, op)
-	m.both(op)
+	if denied := pick(m, "denied", commands...); denied == "" || m.failsCleanly(op, denied) {
+		m.both(op)
+	}
 	if diff := cmp.Diff(m.memory.Notices(), m.redis.Notices(), cmpopts.EquateEmpty()); diff != "" {
 		m.t.Fatalf("notices after %+v (-memory +Redis):\n%s", op, diff)
 	}

@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 const (
@@ -123,7 +125,8 @@ func (e *ear) run() {
 		if e.hearing.Swap(false) {
 			n.Listener.Resync() // waiters learn from the replies that they must poll
 			pause, silent = minResubscribe, 0
-		} else if errors.Is(err, errNoEcho) {
+		} else if errors.Is(err, errNoEcho) || errors.Is(err, io.EOF) && n.answered.Swap(false) {
+			// Some proxies hang up on a command that they do not know.
 			silent++
 		}
 		wait := pause
@@ -131,7 +134,7 @@ func (e *ear) run() {
 		if silent >= silentLimit || denied(err) {
 			wait = deniedResubscribe
 			n.warnDeaf.Do(func() {
-				n.Logger.Warn("Pub/Sub is not available, so waiters poll", zap.String("node", n.name), zap.Error(err))
+				logging.Misconfigured(n.Logger, "Pub/Sub is not available, so waiters poll", zap.String("node", n.name), zap.Error(err))
 			})
 		}
 		select {

@@ -39,10 +39,19 @@ func failure(kind redisx.Failure, text string) error {
 	case redisx.Refusal:
 		return fmt.Errorf("%w: %s", store.ErrRefused, text)
 	case redisx.PassingRefusal:
-		return fmt.Errorf("%w: %w: %s", store.ErrUnavailable, store.ErrRefused, text)
+		return passingError(text)
 	default:
 		return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
 	}
+}
+
+// passingError is a refusal that callers wait out as they do an outage.
+type passingError string
+
+func (e passingError) Error() string { return store.ErrRefused.Error() + " for now: " + string(e) }
+
+func (e passingError) Is(target error) bool {
+	return target == store.ErrRefused || target == store.ErrUnavailable
 }
 
 // outage returns err unless it is a refusal, which shows that Redis is there. An

@@ -24,7 +24,10 @@ type node struct {
 	// Renewals have a lane of their own, so that stuck calls cannot cost a lease.
 	calls, renewals *lane
 	ear             *ear
-	epoch           atomic.Pointer[epoch]
+	spare           spare
+	// answered is set by each reply, and cleared by a subscription that failed.
+	answered atomic.Bool
+	epoch    atomic.Pointer[epoch]
 }
 
 func newNode(s *Store, name string, primary *redis.Client) *node {

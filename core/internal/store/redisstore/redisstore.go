@@ -52,9 +52,8 @@ type Store struct {
 	// the slots are known.
 	first *node
 	// routed says that the slots are known, so that routing does no I/O.
-	routed atomic.Bool
-	// slotted says that one script call cannot mix keys.
-	slotted atomic.Bool
+	routed   atomic.Bool
+	endpoint endpoint
 
 	life     context.Context // ends with Close
 	stop     context.CancelFunc
@@ -75,7 +74,6 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 		Config: config, keys: keyspace(config.Prefix),
 		rdb: target.Client, single: target.Single, cluster: target.Cluster, nodes: map[string]*node{},
 	}
-	s.slotted.Store(s.cluster != nil)
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.first = newNode(s, s.address(), nil)
 	return s, nil

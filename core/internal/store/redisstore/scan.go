@@ -17,6 +17,9 @@ const scanBatch = 500
 func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		primaries, err := s.primaries(ctx)
+		if err == nil {
+			err = s.checkListable(ctx)
+		}
 		if err != nil {
 			yield(nil, err)
 			return

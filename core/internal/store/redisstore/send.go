@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 // retryDelays are the pauses before a batch is sent again. The first two are
@@ -31,6 +33,8 @@ type shipment struct {
 	replayed bool    // an earlier attempt may have been applied
 	withBody bool    // the server does not know the script
 	newEpoch bool    // the server was restarted or promoted
+	split    bool    // each call goes alone
+	diverted bool    // it went through the spare client
 	asking   bool    // the server is importing the calls' slot
 	hops     int     // redirects followed so far
 }
@@ -67,10 +71,23 @@ func (s *shipment) complete() {
 	}
 	if err != nil {
 		s.reroute()
-		for _, c := range s.calls {
-			c.fail(classify(err))
-		}
+		s.fail(s.calls, err)
 	}
+}
+
+func (s *shipment) fail(calls []*call, cause error) {
+	err := s.explain(cause)
+	for _, c := range calls {
+		c.finish(store.Result{Replayed: s.replayed}, err, outage(err))
+	}
+}
+
+// explain returns the driver's error as the store's.
+func (s *shipment) explain(err error) error {
+	if _, moved := redis.IsMovedError(err); moved && s.cluster == nil {
+		return failure(redisx.Refusal, err.Error()+": the server is part of a cluster, which needs a redis.ClusterClient")
+	}
+	return classify(err)
 }
 
 // recover prepares for another attempt after err, and reports whether one may help.
@@ -81,7 +98,9 @@ func (s *shipment) recover(err error) bool {
 	case redis.HasErrorPrefix(err, "NOSCRIPT"):
 		s.withBody = true
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
-		s.slotted.Store(true)
+		s.endpoint.set(slotted)
+	case redis.IsPermissionError(err) && !s.split:
+		s.split = true // an ACL that forbids one key fails the whole call
 	case redis.HasErrorPrefix(err, "NEWEPOCH"):
 		s.newEpoch = true
 	case errors.As(err, &refusal):
@@ -108,9 +127,9 @@ func (s *shipment) attempt() (err error) {
 		}
 		s.newEpoch = false
 	}
-	groups := [][]*call{s.calls}
-	if s.slotted.Load() {
-		groups = slices.Collect(slices.Chunk(s.calls, 1))
+	groups := s.groups(s.calls)
+	if s.split {
+		groups = singly(s.calls)
 	}
 	cmds := make([]once, len(groups))
 	for i, group := range groups {
@@ -132,6 +151,10 @@ func (s *shipment) attempt() (err error) {
 			detours[to] = append(detours[to], group...)
 			continue
 		}
+		if redis.IsPermissionError(failure) && sameKey(group) {
+			s.fail(group, failure)
+			continue
+		}
 		if failure != nil {
 			s.calls = append(s.calls, group...)
 			// A refusal is harmless, and must not hide an unknown outcome.
@@ -140,6 +163,7 @@ func (s *shipment) attempt() (err error) {
 			}
 			continue
 		}
+		s.answered.Store(true)
 		now := fields{rest: replies[len(group)]}
 		for i, at := 0, now.time(); i < len(group); i++ {
 			s.deliver(group[i], at, replies[i], unconfirmed)
@@ -200,11 +224,31 @@ func (s *shipment) command(group []*call) once {
 // execute runs cmds, which keep their own errors. It returns an error if too
 // few replicas confirmed them.
 func (s *shipment) execute(cmds []once) (unconfirmed error) {
-	ctx := context.Background()
-	client := s.rdb
+	client, pool := s.rdb, cmp.Or(s.primary.Load(), s.single)
 	if s.pinned() {
 		client = s.direct()
 	}
+	if pool == nil {
+		return s.executeOn(context.Background(), client, cmds)
+	}
+	ctx, stop := whilePoolHasRoom(pool)
+	unconfirmed = s.executeOn(ctx, client, cmds)
+	stop()
+	if !slices.ContainsFunc(cmds, noConnection) {
+		return unconfirmed
+	}
+	// The same commands go again, so that what hooks did to them, such as adding
+	// a prefix to their keys, still holds. Part of a pipeline may have been sent.
+	s.diverted, s.replayed = true, true
+	for _, cmd := range cmds {
+		cmd.SetErr(nil)
+	}
+	spare, done := s.spare.borrow(s.life, pool)
+	defer done()
+	return s.executeOn(context.Background(), spare, cmds)
+}
+
+func (s *shipment) executeOn(ctx context.Context, client redis.UniversalClient, cmds []once) (unconfirmed error) {
 	if len(cmds) == 1 && s.Replicas == 0 && !s.asking {
 		if err := client.Process(ctx, cmds[0]); err != nil {
 			cmds[0].SetErr(err)
@@ -247,7 +291,7 @@ func (s *shipment) deliver(c *call, now store.Time, reply string, unconfirmed er
 	switch {
 	case err != nil:
 	case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):
-		c.finish(store.Result{Wakes: result.Wakes}, unconfirmed, outage(unconfirmed))
+		c.finish(store.Result{Wakes: result.Wakes, Replayed: true}, unconfirmed, outage(unconfirmed))
 		return
 	case s.replayed && c.op.Kind == store.Release && result.State == store.Absent:
 		result.State = store.Released // an eviction would have been remembered

@@ -93,6 +93,18 @@ var faultTests = map[string]func(s script){
 		s.expect(store.Evicted, store.Op{Kind: store.Release, ID: "a"})
 		s.holders("b")
 	},
+	"an eviction takes only the tokens and arrivals that it names": func(s script) {
+		s.acquire("r1", held, reader)
+		token := s.acquire("r2", held, reader).Token
+		s.acquire("r3", held, reader)
+		s.acquire("early", waiting)
+		seen := s.Now()
+		s.Advance(second)
+		s.acquire("late", waiting)
+		s.expect(absent, store.Op{Kind: store.Evict, ID: "op", FirstToken: token, Token: token, Line: true, JoinedBy: seen})
+		s.holders("r1 r3")
+		s.line("late")
+	},
 	"an eviction in batches spares the successor": func(s script) {
 		left := s.crowd(held, reader)
 		s.acquire("w", waiting)

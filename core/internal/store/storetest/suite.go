@@ -20,6 +20,7 @@ func Run(t *testing.T, open Opener) {
 	tests := maps.Clone(queueTests)
 	maps.Copy(tests, faultTests)
 	maps.Copy(tests, parkingTests)
+	maps.Copy(tests, absenceTests)
 	for title, test := range tests {
 		t.Run(title, func(t *testing.T) { test(script{NewRig(t, open), t}) })
 	}

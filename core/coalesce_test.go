@@ -1,0 +1,69 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// checker is a job system whose jobs never come back.
+type checker func(core.ParkedJob) (bool, error)
+
+func (checker) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+	return make([]core.WakeResult, len(jobs)), nil
+}
+
+func (c checker) WillRun(_ context.Context, job core.ParkedJob) (bool, error) { return c(job) }
+
+// coalescing returns a function that delivers a job, and reports whether it was skipped.
+func coalescing(t *testing.T, c *core.Client, namespace string, check checker) func(id, jobType string) bool {
+	t.Helper()
+	p, err := c.NewParker(namespace, check, core.WithWaitSlots(0))
+	ok(t, err)
+	return func(id, jobType string) bool {
+		ran := false
+		err := p.Do(t.Context(), "k", core.Delivery{ID: id, Type: jobType, Policy: core.PolicyCoalesce},
+			func(context.Context) error { ran = true; return nil })
+		return !ran && err == nil
+	}
+}
+
+func TestAJobIsCoalescedOnlyIntoOneOfItsTypeThatCanRun(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open()
+		check := func(job core.ParkedJob) (bool, error) {
+			if job.ID == "unknown" {
+				return true, errors.New("the database is down")
+			}
+			return job.ID != "deleted", nil
+		}
+		skipped, skippedElsewhere := coalescing(t, c, "here", check), coalescing(t, c, "elsewhere", check)
+		hold(t, c, "k")
+		enqueue(t, c, "k")
+		equal(t, "into a plain waiter", skipped("deleted", "sync"), false)
+		equal(t, "into a deleted job", skipped("unknown", "sync"), false)
+		equal(t, "into a job that cannot be checked", skipped("1", "sync"), false)
+		equal(t, "into another type", skipped("2", "export"), false)
+		equal(t, "into another installation", skippedElsewhere("3", "sync"), false)
+		equal(t, "into its own kind", skipped("4", "sync"), true)
+		equal(t, "into its own kind, further back", skipped("5", "export"), true)
+		equal(t, "in line", inspect(t, c, "k").Parked, 5)
+	})
+}
+
+func TestAJobIsNotCoalescedIntoOneThatStartsMeanwhile(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open()
+		lease := hold(t, c, "k")
+		var skipped func(id, jobType string) bool
+		skipped = coalescing(t, c, "here", func(job core.ParkedJob) (bool, error) {
+			ok(t, lease.Release(t.Context()))
+			skipped(job.ID, "sync") // it runs
+			return true, nil
+		})
+		equal(t, "the first", skipped("1", "sync"), false)
+		equal(t, "the second", skipped("2", "sync"), false)
+	})
+}

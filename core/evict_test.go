@@ -1,0 +1,106 @@
+package core_test
+
+import (
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func evict(t *testing.T, c *core.Client, which core.Selection) core.Removed {
+	t.Helper()
+	removed, err := c.Evict(t.Context(), "k", which)
+	ok(t, err)
+	return removed
+}
+
+func TestEvictSparesASuccessor(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open()
+		first, next := hold(t, c, "k"), enqueue(t, c, "k")
+		seen := inspect(t, c, "k")
+		ok(t, first.Release(t.Context()))
+		late := enqueue(t, c, "k")
+		equal(t, "removed", evict(t, c, core.Selection{LastToken: seen.LastToken, JoinedBy: seen.Time}), core.Removed{})
+		ok(t, next.granted(t).Release(t.Context()))
+		late.granted(t)
+	})
+}
+
+func TestEvictTakesTheReadersThatWereSeenOrJustOne(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		const readers = 70 // more than one operation handles
+		c := open()
+		var last *core.Lease
+		for range readers {
+			last = hold(t, c, "k", core.Shared())
+		}
+		seen := inspect(t, c, "k")
+		late := hold(t, c, "k", core.WithLimit(1000)) // its limit lists it before the others
+
+		equal(t, "none", evict(t, c, core.Selection{}), core.Removed{})
+		equal(t, "one", evict(t, c, core.Selection{FirstToken: last.Token(), LastToken: last.Token()}).Holders, 1)
+		ends(t, last, core.ErrLost)
+		equal(t, "the rest", evict(t, c, core.Selection{LastToken: seen.LastToken}).Holders, readers-1)
+		ok(t, late.Release(t.Context()))
+
+		_, err := c.Evict(t.Context(), "k", core.Selection{FirstToken: 7})
+		is(t, err, core.ErrInvalid)
+	})
+}
+
+func TestClearRemovesADamagedKeyButNotANewerOne(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := testserver.StartRedis(t).Client(t), t.Context()
+	c := connect(t, rdb)
+	contended := func(name string) string {
+		hold(t, c, name)
+		locktest.Park(t, c, name, "1")
+		return "qlock:l:" + name
+	}
+	rdb.Set(ctx, "qlock:l:text", "foreign", 0)
+	rdb.LPush(ctx, "qlock:l:list", "foreign")
+	rdb.ZRemRangeByLex(ctx, contended("no header"), "[#", "($")
+	rdb.ZRemRangeByLex(ctx, contended("no records"), "[r", "(s")
+	rdb.ZAdd(ctx, contended("a stray waiter"), redis.Z{Member: "w100000000000009 stray"})
+	for _, name := range []string{"text", "list", "no header", "no records", "a stray waiter"} {
+		removed, err := c.Clear(ctx, name)
+		ok(t, err)
+		equal(t, name, removed, core.Removed{Locks: 1})
+		hold(t, c, name, core.WithWait(0))
+	}
+
+	rdb.Set(ctx, "qlock:l:newer", "2 from the future", 0)
+	_, err := c.Clear(ctx, "newer")
+	mentions(t, err, "newer release")
+	equal(t, "the key", rdb.Get(ctx, "qlock:l:newer").Val(), "2 from the future")
+}
+
+func TestOneBadKeyStopsNoCallOnAllLocks(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := testserver.StartRedis(t).Client(t), t.Context()
+	c := connect(t, rdb)
+	good := []string{"a", "b", "c", "d", "e", "f", "g", "h"}
+	for _, name := range good {
+		hold(t, c, name)
+		rdb.Set(ctx, "qlock:l:bad-"+name, "foreign", 0)
+	}
+	reports := func(err error) {
+		t.Helper()
+		for _, name := range good {
+			mentions(t, err, `"bad-`+name+`"`)
+		}
+	}
+	clients, err := c.Clients(ctx, "")
+	reports(err)
+	equal(t, "holding", clients[0].Holding, len(good))
+	_, err = c.Sweep(ctx, "")
+	reports(err)
+	removed, err := c.ClearAll(ctx, "")
+	reports(err)
+	equal(t, "cleared", removed.Holders, len(good))
+	equal(t, "a bad key", rdb.Get(ctx, "qlock:l:bad-a").Val(), "foreign")
+}

@@ -1,0 +1,135 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"log"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
+)
+
+func mentions(t *testing.T, err error, text string) {
+	t.Helper()
+	if err == nil || !strings.Contains(strings.ToLower(err.Error()), strings.ToLower(text)) {
+		t.Fatalf("got error %v, want one that mentions %q", err, text)
+	}
+}
+
+func TestARequestThatFailsHalfWayLeavesTheLockAsItWas(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	rdb := server.Client(t)
+	c := connect(t, rdb)
+	for _, denied := range []string{"zadd", "zrem", "zlexcount", "zrange", "pexpire", "set", "del"} {
+		lease := hold(t, c, denied)
+		_, err := connect(t, server.ClientAs(t, "~* &* +@all -"+denied)).Acquire(timeout(t, 5*time.Second), denied)
+		_, busy := c.TryAcquire(t.Context(), denied)
+		is(t, busy, core.ErrBusy)
+		equal(t, "the key expires", rdb.PTTL(t.Context(), "qlock:l:"+denied).Val() > 0, true)
+		mentions(t, err, denied)
+		ok(t, lease.Release(t.Context()))
+	}
+}
+
+func TestARefusalNeverFailsOpenAndCostsAJobNoAttempt(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	hold(t, connect(t, server.Client(t)), "k")
+	client := func(options redis.Options) *redis.Client {
+		options.Addr = server.Addr
+		rdb := redis.NewClient(&options)
+		t.Cleanup(func() { _ = rdb.Close() })
+		return rdb
+	}
+	for cause, rdb := range map[string]*redis.Client{
+		"evalsha":      server.ClientAs(t, "~* &* +@all -@scripting"),
+		"time":         server.ClientAs(t, "~* &* +@all -time"),
+		"zadd":         server.ClientAs(t, "~* &* +@all -zadd"),
+		"key":          server.ClientAs(t, "~other:* &* +@all"),
+		"WRONGPASS":    client(redis.Options{Username: "nobody", Password: "wrong"}),
+		"out of range": client(redis.Options{DB: 99}),
+	} {
+		t.Run(cause, func(t *testing.T) {
+			c := connect(t, rdb)
+			for range 5 { // more than would open the breaker
+				err := c.Do(t.Context(), "k", func(context.Context) error { return errors.New("it ran unlocked") }, core.FailOpen())
+				mentions(t, err, cause)
+				is(t, err, core.ErrRefused)
+				equal(t, "it passes for an outage", errors.Is(err, core.ErrUnavailable), false)
+			}
+			newSystem(t, c, nil).putBack("1", core.ErrRefused, core.FailOpen())
+		})
+	}
+}
+
+func TestAFullServerDoesNotFailOpen(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	c := connect(t, server.Client(t))
+	hold(t, c, "held")
+	server.Do(t, "config", "set", "maxmemory", "1")
+	for _, name := range []string{"free", "held", "free", "held", "free"} {
+		err := c.Do(timeout(t, 5*time.Second), name, func(context.Context) error { return errors.New("it ran unlocked") }, core.FailOpen())
+		mentions(t, err, "OOM")
+		is(t, err, core.ErrRefused, core.ErrUnavailable)
+	}
+}
+
+func TestOneForbiddenKeyFailsNoOtherInItsBatch(t *testing.T) {
+	t.Parallel()
+	c := connect(t, testserver.StartRedis(t).ClientAs(t, "~qlock:l:mine* ~qlock:e:* &* +@all"))
+	collect(t, c.Locks(t.Context(), "")) // by now it knows that keys may share a call
+	var wg sync.WaitGroup
+	for i := range 200 {
+		wg.Go(func() {
+			name := []string{"mine", "theirs"}[i%2] + strconv.Itoa(i)
+			if err := c.Do(t.Context(), name, nothing); (err == nil) != (i%2 == 0) {
+				t.Errorf("%s: %v", name, err)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+func TestRefusedRenewalsEndALeaseAndAWaitWithTheirCause(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	rdb := server.ClientAs(t, "~* &* +@all")
+	c := connect(t, rdb, short)
+	lease := hold(t, c, "k")
+	waiter := enqueue(t, c, "k")
+	server.Do(t, "acl", "setuser", rdb.Options().Username, "-evalsha")
+	ends(t, lease, core.ErrLost)
+	mentions(t, context.Cause(lease.Context()), "evalsha")
+	waiter.failed(t, core.ErrRefused)
+}
+
+// lines is a writer that passes each write on.
+type lines chan string
+
+func (l lines) Write(p []byte) (int, error) {
+	l <- string(p)
+	return len(p), nil
+}
+
+// It changes the default logger, and so does not run in parallel.
+func TestWithoutALoggerARefusalGoesToSlog(t *testing.T) {
+	logged := make(lines, 100)
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(logged) // where slog's default logger writes
+	c := connect(t, testserver.StartRedis(t).ClientAs(t, "~* &* +@all -@scripting"))
+	for range 3 {
+		is(t, c.Do(t.Context(), "k", nothing), core.ErrRefused)
+	}
+	mentions(t, errors.New(testserver.Receive(t, logged)), "NOPERM")
+	ok(t, c.Close())
+	equal(t, "further lines", len(logged), 0)
+}
