@@ -23,7 +23,7 @@ const (
 // checkListener warns if River cannot hear the notification that ends a wake.
 func checkListener[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], t *table, log *zap.Logger) error {
 	switch {
-	case driver.DatabaseName() != riverdriver.DatabaseNamePostgres:
+	case driver.DatabaseName() != postgres:
 		return nil // SQLite has no connection that could lose them
 	case !driver.SupportsListener():
 		logging.Misconfigured(log, pollAdvice+"use a driver with a listener, such as riverpgxv5")

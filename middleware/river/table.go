@@ -19,6 +19,12 @@ import (
 
 const insertTopic = "river_insert"
 
+// The drivers' names for their databases, for which older Rivers have no constants.
+const (
+	postgres = "postgres"
+	sqlite   = "sqlite"
+)
+
 // dialect is what differs between databases. {table} stands for River's table.
 type dialect struct {
 	wake       string // takes a JSON array of wakeRow
@@ -30,7 +36,7 @@ type dialect struct {
 }
 
 var dialects = map[string]dialect{
-	riverdriver.DatabaseNamePostgres: {
+	postgres: {
 		// The ANY keeps the planner, which cannot count the rows, on the index.
 		wake: `
 			WITH wake AS (
@@ -53,7 +59,7 @@ var dialects = map[string]dialect{
 			FROM pg_catalog.pg_tables WHERE tablename = 'river_job'`,
 		timeLayout: time.RFC3339Nano,
 	},
-	riverdriver.DatabaseNameSQLite: {
+	sqlite: {
 		wake: `
 			UPDATE {table} AS job
 			SET state = 'available', scheduled_at = wake.value ->> 'at',
