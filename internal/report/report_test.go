@@ -66,16 +66,16 @@ func TestALockThatAScanRepeatsIsListedOnce(t *testing.T) {
 
 func TestTheSummaryNamesWhatTheLineWaitsFor(t *testing.T) {
 	for want, info := range map[string]core.LockInfo{
-		"has not reached it":  {},
-		"kept for 1.5s":       {Parked: 1, Reserved: 1500 * time.Millisecond},
-		"has come for it":     {Parked: 1},
-		"stopped renewing":    {Locked: true, Holders: 1, Holder: &core.Request{Zombie: true}},
-		"run out of time":     {Holders: 1, Holder: &core.Request{}},
-		"3 readers":           {Locked: true, Holders: 3, Holder: &core.Request{}},
-		"limit of 4":          {Locked: true, Holders: 3, Holder: &core.Request{Limit: 4}},
-		"lasts 2h05m more":    {Locked: true, Holders: 1, Holder: &core.Request{Detached: true, TTL: 3 * time.Hour, TimeLeft: 125 * time.Minute}},
-		"within 1m30s":        {Locked: true, Holders: 1, Holder: &core.Request{TTL: time.Hour, TimeLeft: 90 * time.Second}},
-		"has no TTL":          {Locked: true, Holders: 1, Holder: &core.Request{}},
+		"has not reached it": {},
+		"kept for 1.5s":      {Parked: 1, Reserved: 1500 * time.Millisecond},
+		"has come for it":    {Parked: 1},
+		"stopped renewing":   {Locked: true, Holders: 1, Holder: &core.Request{Zombie: true}},
+		"run out of time":    {Holders: 1, Holder: &core.Request{}},
+		"3 readers":          {Locked: true, Holders: 3, Holder: &core.Request{}},
+		"limit of 4":         {Locked: true, Holders: 3, Holder: &core.Request{Limit: 4}},
+		"lasts 2h05m more":   {Locked: true, Holders: 1, Holder: &core.Request{Detached: true, TTL: 3 * time.Hour, TimeLeft: 125 * time.Minute}},
+		"within 1m30s":       {Locked: true, Holders: 1, Holder: &core.Request{TTL: time.Hour, TimeLeft: 90 * time.Second}},
+		"has no TTL":         {Locked: true, Holders: 1, Holder: &core.Request{}},
 	} {
 		d := Detail{Lock: NewLock(info)}
 		if got := strings.Join(d.explainHold(), " "); !strings.Contains(got, want) {
