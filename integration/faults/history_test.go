@@ -77,6 +77,8 @@ type report struct {
 	Vitals *vitals `json:",omitempty"`
 	// Refused counts an acquire that ended without the lock.
 	Refused bool `json:",omitempty"`
+	// PutBack is the key of a job that could not get in line.
+	PutBack string `json:",omitempty"`
 	// Violation is one that the worker saw by itself.
 	Violation string `json:",omitempty"`
 }
@@ -86,11 +88,16 @@ type report struct {
 type loss struct {
 	from, to instant
 	touches  func(lock string) bool
+	// lastToken is set for a forced unlock, which spares the grants after that one.
+	lastToken int64
 }
 
 // covers reports whether l excuses h: the request was made before the loss was
 // over, and its holder stopped within one liveness timeout of that. A holder that
 // went on for longer must have been confirmed since, and has no excuse.
 func (l loss) covers(h hold) bool {
+	if l.lastToken != 0 && h.Token > l.lastToken {
+		return false
+	}
 	return h.Called <= l.to && max(h.Ended, h.Revoked, h.Lingered) >= l.from && h.Last <= l.to.add(liveness) && l.touches(h.Lock)
 }

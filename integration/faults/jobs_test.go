@@ -3,113 +3,169 @@ package faults
 import (
 	"context"
 	"strconv"
-	"testing"
+	"sync"
 	"time"
 
-	"github.com/hibiken/asynq"
-	"github.com/redis/go-redis/v9"
-
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testserver"
-	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
+)
+
+// The hashes in the steady Redis in which workers note what became of each job,
+// under the job's key.
+const (
+	// finished has each job that ran or was skipped, with the retries it had spent.
+	finished = "finished"
+	// failed has each job that failed in a live worker, with its error.
+	failed = "failed"
+	// started has each job of the merging queue that ran, with the instant.
+	started = "started"
+)
+
+// The queues of both job systems.
+const (
+	plainQueue = "default"
+	// pausedQueue is the one that a fault pauses.
+	pausedQueue = "paused"
+	// mergingQueue is served with core.PolicyCoalesce.
+	mergingQueue = "merging"
 )
 
 const (
-	// finished maps each task that has run to the retries that it had spent.
-	finished = "finished"
-	// failed maps each task that failed in a live worker to its error.
-	failed = "failed"
-	// leases is where asynq keeps until when each running task is its worker's.
-	leases = "asynq:{default}:lease"
-	// Each of jobLocks gets a burst of tasks whenever few are left.
+	// Each of jobLocks gets a burst of jobs whenever few are left.
 	jobLocks, burst = 2, 12
 	jobWorkers      = 2
 	backstop        = 4 * time.Second
+	grace           = liveness / 2
 )
 
-func (w *worker) serveJobs() (*asynq.Server, error) {
-	lockOf := func(_ context.Context, task *asynq.Task) (string, error) { return string(task.Payload()), nil }
-	mw := asynqlock.New(w.locks, w.steady, lockOf, asynqlock.WithParking(core.WithBackstop(backstop), core.WithGrace(liveness/2)))
-	server := asynq.NewServerFromRedisClient(w.steady, mw.Configure(asynq.Config{
-		Concurrency: jobWorkers, LogLevel: asynq.FatalLevel, DelayedTaskCheckInterval: 250 * time.Millisecond,
-		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return 0 },
-		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
-			id, _ := asynq.GetTaskID(ctx)
-			w.steady.HSet(context.Background(), failed, id, err.Error())
-		}),
-	}))
-	locked := mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
-		t := ctx.Value(deliveryKey{}).(*tenancy)
-		lease, _ := core.FromContext(ctx)
-		t.occupy(lease, func(t *tenancy) { t.stay(30 * time.Millisecond) })
-		w.report(report{Hold: &t.hold})
-		id, _ := asynq.GetTaskID(ctx)
-		retried, _ := asynq.GetRetryCount(ctx)
-		return w.steady.HSet(context.Background(), finished, id, retried).Err()
-	}))
-	return server, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		t := &tenancy{hold: hold{Worker: w.Worker, Lock: string(task.Payload()), Weight: 1, Called: now()}, pulse: &w.pulse}
-		return locked.ProcessTask(context.WithValue(ctx, deliveryKey{}, t), task)
-	}))
+// job is one job that the test has enqueued.
+type job struct {
+	system      jobSystem
+	queue, lock string
+	kind        string // "a" or "b"
+	id          string // the job system's
+	enqueued    instant
 }
 
-type deliveryKey struct{}
+// key is unique across the job systems.
+func (j job) key() string { return j.system.key(j.id) }
 
-// feedJobs keeps lines of tasks on the job locks until ctx ends, and returns how
-// many it enqueued.
-func feedJobs(ctx context.Context, t *testing.T, steady *redis.Client) (n int) {
-	client := asynq.NewClientFromRedisClient(steady)
+// jobSystem is the test's side of asynq or River.
+type jobSystem interface {
+	key(id string) string
+	enqueue(ctx context.Context, j job) (id string, err error)
+	// remove deletes a job or, with keepRecord, archives or cancels it. It reports
+	// false if that was too late or the job is running.
+	remove(ctx context.Context, j job, keepRecord bool) bool
+	// waits reports whether the job is parked, or waits for a worker.
+	waits(ctx context.Context, j job) bool
+	setPaused(ctx context.Context, queue string, paused bool) error
+}
+
+// ledger is what the test knows of its jobs.
+type ledger struct {
+	mu      sync.Mutex
+	jobs    map[string]job     // by key
+	removed map[string]instant // when each removal was complete
+	putBack map[string]instant // when each last failed to get in line
+	paused  jobSystem          // the one whose pausedQueue is paused
+}
+
+func newLedger() *ledger {
+	return &ledger{jobs: map[string]job{}, removed: map[string]instant{}, putBack: map[string]instant{}}
+}
+
+func (l *ledger) update(change func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	change()
+}
+
+func (r *run) enqueue(j job) job {
+	j.enqueued = now()
+	var err error
+	if j.id, err = j.system.enqueue(r.t.Context(), j); err != nil {
+		r.t.Error(err)
+		return j
+	}
+	r.ledger.update(func() { r.ledger.jobs[j.key()] = j })
+	return j
+}
+
+func (r *run) remove(j job, keepRecord bool) {
+	if j.system.remove(r.t.Context(), j, keepRecord) {
+		r.ledger.update(func() { r.ledger.removed[j.key()] = now() })
+	}
+}
+
+// unfinished returns the jobs that have neither ended nor been removed.
+func (r *run) unfinished() (left []job) {
+	done := r.steady.HGetAll(r.t.Context(), finished).Val()
+	r.ledger.update(func() {
+		for key, j := range r.ledger.jobs {
+			if done[key] == "" && r.ledger.removed[key] == 0 {
+				left = append(left, j)
+			}
+		}
+	})
+	return left
+}
+
+// feedJobs keeps lines of both systems' jobs on the job locks until ctx ends.
+func (r *run) feedJobs(ctx context.Context) {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		// Tasks that a fault has stranded must not stop the supply.
-		if left := n - int(steady.HLen(t.Context(), finished).Val()); left > 4*burst+n/100 {
+		r.river.rescue(r.t)
+		var all, removed int
+		r.ledger.update(func() { all, removed = len(r.ledger.jobs), len(r.ledger.removed) })
+		// Jobs that a fault has stranded must not stop the supply.
+		if left := all - removed - int(r.steady.HLen(r.t.Context(), finished).Val()); left > 4*burst+all/100 {
 			continue
 		}
 		for i := range jobLocks * burst {
-			task := asynq.NewTask("job", []byte("job:"+strconv.Itoa(i%jobLocks)), asynq.TaskID(strconv.Itoa(n)))
-			if _, err := client.Enqueue(task); err != nil {
-				t.Error(err)
-				return n
-			}
-			n++
+			system := r.systems()[i/jobLocks%2]
+			r.enqueue(job{system: system, queue: plainQueue, kind: "a", lock: "job:" + strconv.Itoa(i%jobLocks)})
 		}
 	}
-	return n
 }
 
-// awaitJobs checks that all n tasks run, and that waiting costs them no retry.
-func (r *run) awaitJobs(n int) {
-	t, ctx, steady := r.t, r.t.Context(), r.steady
-	inspector := asynq.NewInspectorFromRedisClient(steady)
-	left, since := 0, time.Now()
-	testserver.Eventually(t, "job completion: every task runs", func() bool {
-		if now := n - int(steady.HLen(ctx, finished).Val()); now != left {
-			left, since = now, time.Now()
+func (r *run) systems() [2]jobSystem { return [2]jobSystem{r.asynq, r.river} }
+
+// awaitJobs checks that every job ends, and that waiting costs none a retry.
+func (r *run) awaitJobs() {
+	t, ctx := r.t, r.t.Context()
+	var left []job
+	defer func() {
+		for _, j := range left[:min(len(left), 5)] {
+			t.Logf("job %s of queue %s on %s has not run", j.key(), j.queue, j.lock)
 		}
-		if left == 0 || time.Since(since) < 2*liveness {
-			return left == 0
+	}()
+	since := time.Now()
+	testserver.Eventually(t, "job completion: every job runs", func() bool {
+		time.Sleep(liveness / 10)
+		r.river.rescue(t)
+		before := len(left)
+		if left = r.unfinished(); len(left) != before {
+			since = time.Now()
 		}
-		// asynq takes minutes to recover the tasks of a killed worker, unless their
-		// leases are old when a server starts.
-		since = time.Now()
-		if info, err := inspector.GetQueueInfo("default"); err == nil && info.Active >= left {
-			for _, id := range steady.ZRange(ctx, leases, 0, -1).Val() {
-				must(t, steady.ZAddXX(ctx, leases, redis.Z{Member: id, Score: 1}).Err())
+		if len(left) > 0 && time.Since(since) > 2*liveness {
+			since = time.Now()
+			if r.asynq.expireLeases(t, len(left)) {
+				r.restart(r.workers[len(r.workers)-1])
 			}
-			r.restart(r.workers[len(r.workers)-1])
 		}
-		return false
+		return len(left) == 0
 	})
-	for id, err := range steady.HGetAll(ctx, failed).Val() {
-		t.Errorf("job retries: task %s failed: %s", id, err)
+	for key, err := range r.steady.HGetAll(ctx, failed).Val() {
+		t.Errorf("job retries: job %s failed: %s", key, err)
 	}
-	// asynq charges a retry when it recovers the task of a killed worker.
-	spent, kills := 0, r.tally["SIGKILL"]
-	for _, retried := range steady.HVals(ctx, finished).Val() {
+	// Both systems charge a retry when they recover the job of a killed worker.
+	spent, kills := map[jobSystem]int{}, r.tally["SIGKILL"]
+	for key, retried := range r.steady.HGetAll(ctx, finished).Val() {
 		retries, _ := strconv.Atoi(retried)
-		spent += retries
+		spent[r.ledger.jobs[key].system] += retries
 	}
-	if spent > jobWorkers*kills {
-		t.Errorf("job retries: %d were spent, but only %d workers were killed", spent, kills)
+	if spent[r.asynq] > jobWorkers*kills || spent[r.river] > r.river.rescued {
+		t.Errorf("job retries: killed workers do not explain all that were spent")
 	}
-	t.Logf("%d tasks ran, and spent %d retries for %d killed workers", n, spent, kills)
+	t.Logf("of %d jobs %d were removed; for %d killed workers asynq spent %d retries, and River %d on %d rescues",
+		len(r.ledger.jobs), len(r.ledger.removed), kills, spent[r.asynq], spent[r.river], r.river.rescued)
 }

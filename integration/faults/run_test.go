@@ -1,11 +1,13 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -13,8 +15,10 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -33,6 +37,12 @@ type run struct {
 	topology
 	t       *testing.T
 	steady  *redis.Client
+	locks   *core.Client // the test's own, which no network fault touches
+	asynq   *asynqSystem
+	river   *riverSystem
+	ledger  *ledger
+	deck    []fault
+	spells  []spell
 	workers []*post
 	losses  []loss
 	tally   map[string]int // of faults, by name
@@ -47,20 +57,33 @@ type run struct {
 
 // post is a place for a worker, which its successors take over.
 type post struct {
-	number  int
-	network network
-	child   *testserver.Child
-	working chan struct{} // closed at the child's first report
+	number      int
+	binary      string // empty for this one
+	riverClient string // the child's id in River
+	network     network
+	child       *testserver.Child
+	working     chan struct{} // closed at the child's first report
 }
 
-func newRun(t *testing.T, random *rand.Rand, top topology) *run {
+func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *run {
 	r := &run{
 		Rand: random, topology: top, t: t, steady: testserver.StartRedis(t).Client(t),
-		tally: map[string]int{}, holds: map[string][]hold{},
+		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(), river: newRiver(t),
+		deck: slices.Concat(clientFaults, operatorFaults, top.faults),
 	}
+	r.asynq = newAsynq(r.steady)
+	if oldWorker == "" {
+		r.deck = append(r.deck, newFaults...)
+	}
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: r.endpoint.Addrs, MasterName: r.endpoint.MasterName})
+	t.Cleanup(func() { _ = rdb.Close() })
+	r.locks = locktest.Client(t, rdb, core.WithLivenessTimeout(3*liveness), core.WithLogger(zap.NewNop()), breaker)
 	t.Cleanup(r.reading.Wait)
 	for i := range workers {
 		p := &post{number: i, network: newNetwork(t, top.servers)}
+		if i == 1 || i == 2 { // the first and the last have duties of their own
+			p.binary = oldWorker
+		}
 		r.workers = append(r.workers, p)
 		r.start(p)
 	}
@@ -68,11 +91,15 @@ func newRun(t *testing.T, random *rand.Rand, top topology) *run {
 }
 
 func (r *run) start(p *post) {
+	p.riverClient = fmt.Sprint(p.number, "-", int64(now()))
 	text, err := json.Marshal(orders{
 		Worker: p.number, Seed: r.Uint64(), Redis: r.endpoint, Proxies: p.network.routes(), Steady: r.steady.Options().Addr,
+		Postgres: r.river.url, RiverClient: p.riverClient,
 	})
 	must(r.t, err)
-	child := testserver.StartChild(r.t, "worker", string(text))
+	self, err := os.Executable()
+	must(r.t, err)
+	child := testserver.StartChildOf(r.t, cmp.Or(p.binary, self), "worker", string(text))
 	working := make(chan struct{})
 	p.child, p.working = child, working
 	r.reading.Go(func() {
@@ -113,6 +140,8 @@ func (r *run) record(worker int, rep report) {
 	switch {
 	case rep.Hold != nil:
 		r.holds[rep.Hold.Lock] = append(r.holds[rep.Hold.Lock], *rep.Hold)
+	case rep.PutBack != "":
+		r.ledger.update(func() { r.ledger.putBack[rep.PutBack] = now() })
 	case rep.Refused:
 		r.refused++
 	case rep.Vitals != nil && worker == 0:
@@ -132,10 +161,17 @@ func (r *run) lockNames() []string {
 // It returns when the first fault began.
 func (r *run) play(deadline time.Time) (firstFault instant) {
 	r.awaitProgress()
-	feeding, stopFeeding := context.WithCancel(r.t.Context())
+	random := rand.New(rand.NewPCG(r.Uint64(), 0))
+	stopFeeding := r.meanwhile(r.feedJobs, func(ctx context.Context) { r.feedMerging(ctx, random) })
 	defer stopFeeding()
-	jobs := make(chan int, 1)
-	go func() { jobs <- feedJobs(feeding, r.t, r.steady) }()
+	for _, lock := range []string{"job:0", "job:1", pausedLock} {
+		defer r.meanwhile(func(ctx context.Context) {
+			spells := r.watchIdling(ctx, lock)
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.spells = append(r.spells, spells...)
+		})()
+	}
 	time.Sleep(calm)
 	r.within("hand-off: jobs take turns", func() bool {
 		r.mu.Lock()
@@ -144,7 +180,7 @@ func (r *run) play(deadline time.Time) (firstFault instant) {
 	})
 
 	firstFault = now()
-	deck := slices.Concat(clientFaults, r.faults)
+	deck := r.deck
 	for i := 0; i < len(deck) || time.Now().Before(deadline); i++ {
 		if i%len(deck) == 0 {
 			r.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
@@ -158,8 +194,21 @@ func (r *run) play(deadline time.Time) (firstFault instant) {
 
 	stopFeeding()
 	r.awaitProgress()
-	r.awaitJobs(<-jobs)
+	r.awaitJobs()
 	return firstFault
+}
+
+// meanwhile runs tasks until stop is called, which waits for them.
+func (r *run) meanwhile(tasks ...func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(r.t.Context())
+	var running sync.WaitGroup
+	for _, task := range tasks {
+		running.Go(func() { task(ctx) })
+	}
+	return func() {
+		cancel()
+		running.Wait()
+	}
 }
 
 // awaitProgress waits until every worker is granted every busy lock.
@@ -196,15 +245,10 @@ func (r *run) within(what string, cond func() bool) {
 // finish stops the workers, which check their own goroutines, and looks at what
 // they leave in Redis.
 func (r *run) finish() {
-	t := r.t
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: r.endpoint.Addrs, MasterName: r.endpoint.MasterName})
-	defer rdb.Close()
-	locks, err := core.New(rdb)
-	must(t, err)
-	defer locks.Close()
+	t, locks := r.t, r.locks
 	none := func(bad func(core.LockInfo) bool) func() bool {
 		return func() bool {
-			_, _ = locks.Sweep(t.Context(), "job:") // their keys outlive a killed worker's requests by minutes
+			_, _ = locks.Sweep(t.Context(), "") // the keys of jobs' locks outlive a killed worker's requests by minutes
 			for info, err := range locks.Locks(t.Context(), "") {
 				if err != nil || bad(info) {
 					return false

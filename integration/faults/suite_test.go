@@ -31,16 +31,21 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0) }
+func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0, "") }
 
-func TestSoak(t *testing.T) {
+func soakLength(t *testing.T) time.Duration {
 	setting := os.Getenv("QLOCK_SOAK")
 	if setting == "" {
 		t.Skip("set QLOCK_SOAK to a duration, or run make soak")
 	}
 	length, err := time.ParseDuration(setting)
 	must(t, err)
-	if sum := suite(t, length); length >= 10*time.Minute && (sum.operations < 1_000_000 || sum.faults < 200) {
+	return length
+}
+
+func TestSoak(t *testing.T) {
+	length := soakLength(t)
+	if sum := suite(t, length, ""); length >= 10*time.Minute && (sum.operations < 1_000_000 || sum.faults < 200) {
 		t.Error("a full soak needs a million operations and 200 faults")
 	}
 }
@@ -49,7 +54,8 @@ func TestSoak(t *testing.T) {
 type totals struct{ operations, holds, unseen, excused, faults int }
 
 // suite shares length among the topologies. Each gets every fault at least once.
-func suite(t *testing.T, length time.Duration) (sum totals) {
+// Unless oldWorker is empty, half of the workers run that binary.
+func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
 	seed := rand.Uint64()
 	if setting := os.Getenv("QLOCK_SEED"); setting != "" {
 		var err error
@@ -57,13 +63,14 @@ func suite(t *testing.T, length time.Duration) (sum totals) {
 		must(t, err)
 	}
 	t.Logf("QLOCK_SEED=%d", seed)
+	testserver.PostgresDatabase(t) // keeps one server running for all the topologies
 	topologies := []struct {
 		name  string
 		start func(*testing.T) topology
 	}{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}}
 	for i, top := range topologies {
 		t.Run(top.name, func(t *testing.T) {
-			r := newRun(t, rand.New(rand.NewPCG(seed, uint64(i))), top.start(t))
+			r := newRun(t, rand.New(rand.NewPCG(seed, uint64(i))), top.start(t), oldWorker)
 			defer func() {
 				if t.Failed() {
 					t.Log("the faults were:\n" + strings.Join(r.diary, "\n"))
@@ -74,6 +81,10 @@ func suite(t *testing.T, length time.Duration) (sum totals) {
 			r.checkHistories(&sum)
 			r.checkHandOffs(firstFault)
 			r.checkVitals()
+			r.checkCoalescing()
+			if oldWorker == "" { // the old ones do not report the jobs that they put back
+				r.checkIdling()
+			}
 			checkResource(t, r.steady)
 			sum.faults += len(r.diary)
 			t.Logf("faults: %v", r.tally)

@@ -17,6 +17,8 @@ func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
 	}
 	wipe := []loss{{from: ms(100), to: ms(200), touches: everyLock}}
 	elsewhere := []loss{{from: ms(100), to: ms(200), touches: func(string) bool { return false }}}
+	forced := []loss{{from: ms(100), to: ms(200), touches: everyLock, lastToken: 1}}
+	revoked := func(h *hold) { h.Revoked = h.Last }
 	for name, test := range map[string]struct {
 		holds  []hold
 		losses []loss
@@ -32,12 +34,32 @@ func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
 		"an overlap after it":     {[]hold{held(1, 250, 500), held(2, 300, 400)}, wipe, "exclusion"},
 		"a lapse with no margin":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lapsed = true }), held(2, 30, 40)}, nil, "exclusion"},
 		"a live lease taken away": {[]hold{with(held(1, 10, 20), func(h *hold) { h.Revoked = ms(21) })}, nil, "revocation"},
+		"an evicted holder":       {[]hold{with(held(1, 10, 150), revoked), held(2, 120, 400)}, forced, ""},
+		"an evicted successor":    {[]hold{with(held(2, 50, 150), revoked)}, forced, "revocation"},
 		"a request that lingers":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lingered = ms(21) })}, nil, "nothing left behind"},
 		"a waiter passed":         {[]hold{held(1, 10, 20), with(held(2, 30, 40), func(h *hold) { h.Called, h.Queued = ms(1), ms(2) })}, nil, "order"},
 	} {
 		got, _, _ := strings.Cut(strings.Join(judge("mutex:0", test.holds, test.losses).violations, ""), ":")
 		if got != test.want {
 			t.Errorf("%s: blamed %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestASkippedJobNeedsALaterRunOrRemovalOfItsKind(t *testing.T) {
+	skipped := fate{job: job{lock: "k", kind: "a", enqueued: 10}}
+	for name, test := range map[string]struct {
+		other fate
+		lost  int
+	}{
+		"a later run":           {fate{job: job{lock: "k", kind: "a"}, started: 11}, 0},
+		"a later removal":       {fate{job: job{lock: "k", kind: "a"}, removed: 11}, 0},
+		"an earlier run":        {fate{job: job{lock: "k", kind: "a"}, started: 9}, 1},
+		"an earlier removal":    {fate{job: job{lock: "k", kind: "a"}, removed: 9}, 1},
+		"a run of another kind": {fate{job: job{lock: "k", kind: "b"}, started: 11}, 1},
+	} {
+		if got := len(unserved([]fate{skipped, test.other})); got != test.lost {
+			t.Errorf("%s: %d jobs count as lost, want %d", name, got, test.lost)
 		}
 	}
 }

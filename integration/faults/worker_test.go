@@ -17,6 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 )
@@ -30,6 +31,8 @@ type orders struct {
 	Proxies map[string]string
 	// Steady is a Redis that no fault touches, for the tasks and the resource.
 	Steady string
+	// Postgres is River's database, and RiverClient this worker's id there.
+	Postgres, RiverClient string
 }
 
 // endpoint is the part of [redis.UniversalOptions] that picks a topology.
@@ -37,6 +40,8 @@ type endpoint struct {
 	Addrs      []string
 	MasterName string
 }
+
+var breaker = core.WithBreaker(core.Breaker{Timeout: liveness / 2, Cooldown: liveness / 5})
 
 type worker struct {
 	orders
@@ -85,8 +90,8 @@ func (w *worker) run(ctx context.Context) (err error) {
 	defer rdb.Close()
 	w.steady = redis.NewClient(&redis.Options{Addr: w.Steady, MaxRetries: -1, ReadTimeout: time.Minute})
 	defer w.steady.Close()
-	w.locks, err = core.New(rdb, core.WithLivenessTimeout(liveness), core.WithObserver(core.ObserverFunc(observe)),
-		core.WithBreaker(core.Breaker{Timeout: liveness / 2, Cooldown: liveness / 5}))
+	w.locks, err = core.New(rdb, core.WithLivenessTimeout(liveness), breaker, core.WithLogger(zap.NewNop()),
+		core.WithObserver(core.ObserverFunc(observe)), core.WithObserver(core.ObserverFunc(w.observeJob)))
 	if err != nil {
 		return err
 	}
@@ -98,11 +103,13 @@ func (w *worker) run(ctx context.Context) (err error) {
 	defer end()
 	background.Go(func() { w.pulse.run(life) })
 	background.Go(func() { w.reportVitals(life) })
-	server, err := w.serveJobs()
-	if err != nil {
-		return err
+	for _, serve := range []func() (func(), error){w.serveRiver, w.serveAsynq} {
+		stop, err := serve()
+		if err != nil {
+			return err
+		}
+		defer stop()
 	}
-	defer server.Shutdown()
 
 	seeds := rand.New(rand.NewPCG(w.Seed, 0))
 	for _, habit := range habits {

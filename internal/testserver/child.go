@@ -48,6 +48,12 @@ func StartChild(tb testing.TB, role string, args ...string) *Child {
 	if err != nil {
 		tb.Fatal(err)
 	}
+	return StartChildOf(tb, binary, role, args...)
+}
+
+// StartChildOf is [StartChild] for a role of another test binary.
+func StartChildOf(tb testing.TB, binary, role string, args ...string) *Child {
+	tb.Helper()
 	output, stdout, err := os.Pipe()
 	if err != nil {
 		tb.Fatal(err)

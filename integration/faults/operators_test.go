@@ -1,0 +1,103 @@
+package faults
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// operatorFaults are what people do to locks and jobs.
+var operatorFaults = []fault{
+	{"forced unlocks", forceUnlocks},
+	{"deleted jobs", deleteJobs},
+}
+
+// newFaults are those that the released workers are known not to withstand.
+var newFaults = []fault{
+	{"denied commands", denyCommands},
+	{"paused queue", pauseQueue},
+}
+
+// forceUnlocks evicts the holders that it has seen, some time after it saw them.
+// Only those are excused, so the judge blames the eviction of a successor.
+func forceUnlocks(r *run) {
+	for _, lock := range slices.Concat(busyLocks, []string{"job:0", "job:1", "tenure:0", "tenure:1"}) {
+		ctx, cancel := context.WithTimeout(r.t.Context(), liveness)
+		if seen, err := r.locks.Inspect(ctx, lock); err == nil && seen.LastToken != 0 {
+			time.Sleep(time.Duration(r.IntN(2)) * 20 * time.Millisecond)
+			from := now()
+			_, _ = r.locks.Evict(ctx, lock, core.Selection{LastToken: seen.LastToken}) // after an error it may have worked too
+			r.losses = append(r.losses, loss{from: from, to: now(), lastToken: seen.LastToken, touches: func(name string) bool { return name == lock }})
+		}
+		cancel()
+	}
+}
+
+// deleteJobs deletes, archives or cancels a third of the jobs that have not ended.
+func deleteJobs(r *run) {
+	for _, j := range r.unfinished() {
+		if r.IntN(3) == 0 {
+			r.remove(j, r.IntN(2) == 0)
+		}
+	}
+}
+
+// denyCommands has scripts fail at each of their commands in turn.
+func denyCommands(r *run) {
+	commands := []string{"zadd", "zrem", "pexpire", "set", "del", "zlexcount", "zrange", "zrangebylex", "zscore", "pttl", "mget", "time"}
+	allow := func(rule string) {
+		for _, server := range r.servers {
+			server.Do(r.t, "acl", "setuser", "default", rule)
+		}
+	}
+	for _, i := range r.Perm(len(commands)) {
+		allow("-" + commands[i])
+		time.Sleep(40 * time.Millisecond)
+		allow("+" + commands[i])
+		time.Sleep(40 * time.Millisecond)
+	}
+}
+
+// pausedLock is the lock of the jobs whose queue is paused.
+const pausedLock = "paused:0"
+
+// pauseQueue puts a job that can run behind many that cannot. The idle check
+// times the lock meanwhile.
+func pauseQueue(r *run) {
+	const absent, kept = 150, 10
+	t, ctx, system := r.t, r.t.Context(), r.systems()[r.IntN(2)]
+	var lease *core.Lease
+	r.within("paused queue: its lock can be taken", func() bool {
+		lease, _ = r.locks.TryAcquire(ctx, pausedLock)
+		return lease != nil
+	})
+	if lease == nil {
+		return
+	}
+	awaitParked := func(n int) {
+		r.within("paused queue: "+strconv.Itoa(n)+" jobs park", func() bool {
+			info, _ := r.locks.Inspect(ctx, pausedLock)
+			return info.Parked >= n
+		})
+	}
+	jobs := make([]job, absent)
+	for i := range jobs {
+		jobs[i] = r.enqueue(job{system: system, queue: pausedQueue, kind: "a", lock: pausedLock})
+	}
+	awaitParked(absent)
+	r.ledger.update(func() { r.ledger.paused = system })
+	must(t, system.setPaused(ctx, pausedQueue, true))
+	present := r.enqueue(job{system: r.systems()[r.IntN(2)], queue: plainQueue, kind: "a", lock: pausedLock})
+	awaitParked(absent + 1)
+	_ = lease.Release(ctx) // it goes on in the background if it must
+	r.within("paused queue: a job of another queue runs", func() bool { return r.steady.HExists(ctx, finished, present.key()).Val() })
+
+	for _, j := range jobs[kept:] {
+		r.remove(j, false)
+	}
+	must(t, system.setPaused(ctx, pausedQueue, false))
+	r.ledger.update(func() { r.ledger.paused = nil })
+}
