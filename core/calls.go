@@ -18,7 +18,7 @@ func (c *Client) submit(ctx context.Context, op *store.Op, done func(store.Resul
 			c.wake(op.Name, wake)
 		}
 		if result.More {
-			c.background(&store.Op{Kind: store.Tend, Name: op.Name}, nil)
+			c.background(&store.Op{Kind: store.Tend, Name: op.Name, After: result.Called}, nil)
 		}
 		// A listing's caller gets the error. Other callers may be gone, or be jobs.
 		if err != nil && op.Kind != store.Inspect && isLasting(err) {

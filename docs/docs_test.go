@@ -18,7 +18,7 @@ func files(t *testing.T, extension string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case entry.Name() == ".git":
+		case entry.IsDir() && entry.Name() == ".git":
 			return filepath.SkipDir
 		case filepath.Ext(path) != extension:
 			return nil

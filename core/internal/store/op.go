@@ -28,7 +28,7 @@ const (
 	Park
 	// Drop removes the place of Job if it still has the marker ID.
 	Drop
-	// Tend sweeps and grants, and wakes as Release does.
+	// Tend sweeps and grants, and wakes as Release does. See [Result.Called] for After.
 	Tend
 	// Evict looks at up to [Batch] requests past the place After. With Line it
 	// starts at the waiters, and removes those that had joined by JoinedBy (zero:
@@ -138,6 +138,9 @@ type Result struct {
 	Status
 	// More says that work is left over, for a Tend.
 	More bool
+	// Called is how far a roll call of the parked jobs has got. The Tend that
+	// goes on with it must have that as its After.
+	Called string
 	// Deaf says that notices do not reach this client, so a waiter must poll.
 	Deaf bool
 	// Replayed says that the op was sent twice, and a copy may still arrive. With

@@ -13,6 +13,8 @@ const (
 	rollCallID = "!call"
 	// rollCallPause is how long that record lasts for each job that was called.
 	rollCallPause = 100 * time.Millisecond
+	// rollCallTimeout is when any caller may go on with a roll call that has stopped.
+	rollCallTimeout = 500 * time.Millisecond
 )
 
 // reserve keeps the lock for the parked job at the head.
@@ -32,9 +34,10 @@ func (t *txn) staysAway(head *request, over bool) bool {
 	if head.State == store.Woken {
 		return over || t.reserved == 0 && t.count(store.Passed) > 0 && head.Granted.Add(head.TTL) <= t.now
 	}
-	// A live waiter gives sleeping jobs one grace in all, but one that parked
-	// during that grace has shown that it can come.
-	return over && t.count(store.Waiting) > 0 && head.Renewed <= t.reserved.Add(-head.TTL)
+	// A live waiter gives a few sleeping jobs one grace in all; more need a roll
+	// call. A job that parked during that grace has shown that it can come.
+	return over && t.count(store.Waiting) > 0 && t.count(store.Parked) < store.Batch &&
+		head.Renewed <= t.reserved.Add(-head.TTL)
 }
 
 // wakeMany wakes the first n sleeping jobs past the place after. If there were
@@ -51,25 +54,37 @@ func (t *txn) wakeMany(after string, n int) (last string) {
 }
 
 // rollCall wakes every sleeping job after one has stayed away, so that all who
-// cannot come use up one grace together. Its record says how far it has got.
-// Each job that does come costs a delivery, so while that record lasts, a
-// further roll call stops after one batch.
+// cannot come use up one grace together. Each job that does come costs a
+// delivery, so while the record of the last roll call lasts, a further one stops
+// after one batch, unless a live waiter is held up.
+//
+// The record says how far the call has got. Only the caller that is told so goes
+// on, since batches that several clients sent would reach the job system out of order.
 func (t *txn) rollCall() {
 	record := t.find(rollCallID)
+	next := request{Entry: store.Entry{ID: rollCallID, State: store.Released, Renewed: t.now}}
 	switch {
 	case record != nil && record.About != "":
-		record.About = t.wakeMany(record.About, store.Batch)
-		t.result.More = record.About != ""
-	case t.lapsed:
-		last, left := t.wakeMany("", store.Batch), t.count(store.Parked)
-		if record == nil && left > 0 {
-			t.insert(&request{Entry: store.Entry{
-				ID: rollCallID, State: store.Released, Renewed: t.now, About: last,
-				Liveness: time.Duration(left+store.Batch) * rollCallPause,
-			}})
-			t.result.More = true
+		ours := t.op.Kind == store.Tend && t.op.After == record.About
+		if !ours && t.now.Sub(record.Renewed) < rollCallTimeout {
+			return
 		}
+		next.About, next.Liveness = t.wakeMany(record.About, store.Batch), record.Liveness
+	case t.lapsed:
+		next.About = t.wakeMany("", store.Batch)
+		left := t.count(store.Parked)
+		if left == 0 || record != nil && t.count(store.Waiting) == 0 {
+			return
+		}
+		next.Liveness = time.Duration(left+store.Batch) * rollCallPause
+	default:
+		return
 	}
+	if record != nil {
+		t.remove(record)
+	}
+	t.insert(&next)
+	t.result.Called, t.result.More = next.About, next.About != ""
 }
 
 // allowRollCall lets the next roll call go through the whole line. One that

@@ -94,6 +94,8 @@ func (f *fields) extra(r *store.Result) {
 		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
 	case 'N':
 		r.Removed.Holders, r.Removed.Waiters, r.Token, r.Next = f.int(), f.int(), f.int64(), f.text()
+	case 'R':
+		r.Called = f.text()
 	case 'D':
 		r.Removed.Damaged = true
 	case 'L':

@@ -48,6 +48,7 @@ type model struct {
 	redis, memory *storetest.Rig
 	name          string
 	admin         *redis.Client
+	called        string // by the latest roll call
 	user          string
 	acquires      []store.Op
 	history       []store.Op
@@ -110,7 +111,7 @@ func (m *model) step() {
 	case "renew":
 		op.Kind = store.Renew
 	case "tend":
-		op = store.Op{Kind: store.Tend, Ahead: pick(m, "ahead", 0, 2)}
+		op = store.Op{Kind: store.Tend, Ahead: pick(m, "ahead", 0, 2), After: pick(m, "after", m.called, "")}
 	case "amend":
 		op.Kind, op.TTL, op.Reentries = store.Amend, pick(m, "total", 0, 3*time.Second), pick(m, "reentries", 0, 2)
 		op.Lead, op.Secret, op.Client = flag("lead"), pick(m, "secret", "", "s"), pick(m, "client", "", storetest.Client)
@@ -177,6 +178,9 @@ func (m *model) both(op store.Op) store.Result {
 	op.Name = m.name
 	want := m.memory.Do(op)
 	m.same(op, want, m.redis.Do(op))
+	if want.Called != "" {
+		m.called = want.Called
+	}
 	return want
 }
 

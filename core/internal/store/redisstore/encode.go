@@ -38,7 +38,7 @@ func encode(op *store.Op) (verb, id, params string) {
 	case store.Drop:
 		return "drop", id, op.Job
 	case store.Tend:
-		return "tend", id, strconv.Itoa(op.Ahead)
+		verb, w = "tend", w.int(op.Ahead).text(op.After)
 	case store.Evict:
 		verb, w = "evict", w.int64(op.FirstToken).int64(op.Token).int64(int64(op.JoinedBy)).text(op.After)
 		if op.Line {

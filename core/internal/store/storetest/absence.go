@@ -22,12 +22,11 @@ func series(prefix string, n int) []string {
 
 // tendFully tends until no work is left, and returns the jobs that were woken.
 func (s script) tendFully() (woken []string) {
-	for more := true; more; {
-		result := s.tend()
+	for result := (store.Result{More: true}); result.More; {
+		result = s.expect(absent, store.Op{Kind: store.Tend, After: result.Called})
 		for _, wake := range result.Wakes {
 			woken = append(woken, wake.Job)
 		}
-		more = result.More
 	}
 	return woken
 }
@@ -65,7 +64,7 @@ func (s script) serve(n int) (ran []string, idle time.Duration) {
 			}
 		}
 		if result.More {
-			do(store.Op{Kind: store.Tend})
+			do(store.Op{Kind: store.Tend, After: result.Called})
 		}
 	}
 	return ran, idle
@@ -100,6 +99,28 @@ var absenceTests = map[string]func(s script){
 		s.Advance(second)
 		s.renew("b", waiting)
 		s.acquire("back", held, job("j"))
+	},
+	"one caller goes on with a roll call, until it stops": func(s script) {
+		s.acquire("a", held)
+		s.park(series("j", many)...)
+		s.release("a")
+		s.Advance(grace)
+		equal(s, "more", s.tend().More, true)
+		s.woke(s.tend(), "")
+		s.Advance(second - time.Microsecond)
+		equal(s, "jobs left for another caller", len(s.tend().Wakes), many-2-store.Batch)
+	},
+	"a live waiter behind many absent jobs waits two graces": func(s script) {
+		s.acquire("a", held)
+		s.park(series("j", many)...)
+		s.acquire("b", waiting)
+		s.release("a")
+		for range 2 {
+			s.holders("")
+			s.Advance(grace)
+			s.tendFully()
+		}
+		s.holders("b")
 	},
 	"a roll call that found nobody is not repeated at once": func(s script) {
 		jobs := series("j", many)

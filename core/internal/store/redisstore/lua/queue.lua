@@ -51,9 +51,8 @@ local function remember(id, state)
   return r
 end
 
--- The id of the record of the last roll call, and for how long that record
--- lasts for each job that was called.
-local ROLL_CALL, ROLL_CALL_PAUSE = '!call', 100000
+-- As in memstore/absence.go.
+local ROLL_CALL, ROLL_CALL_PAUSE, ROLL_CALL_TIMEOUT = '!call', 100000, 500000
 
 local function grant(r)
   if L.o > BATCH and before('o', r.place) > BATCH then
@@ -93,21 +92,28 @@ local function wake_many(after, n)
 end
 
 -- roll_call wakes every sleeping job after one has stayed away, so that all who
--- cannot come use up one grace together. Its record says how far it has got.
--- Each job that does come costs a delivery, so while that record lasts, a
--- further roll call stops after one batch.
+-- cannot come use up one grace together. Each job that does come costs a
+-- delivery, so while the record of the last roll call lasts, a further one stops
+-- after one batch, unless a live waiter is held up.
+--
+-- The record says how far the call has got. Only the caller that is told so goes
+-- on, since batches that several clients sent would reach the job system out of order.
 local function roll_call()
   local record = find(ROLL_CALL)
-  local going_on = record and record.about ~= ''
-  if not going_on and not op.lapsed then return end
-  local last = wake_many(going_on and record.about or '', BATCH)
-  if not record and last and L.p > 0 then
-    record, going_on = remember(ROLL_CALL, 'z'), true
+  local after = record and record.about or ''
+  if after == '' and not op.lapsed then return end
+  if after ~= '' and after ~= op.after and now - record.renewed < ROLL_CALL_TIMEOUT then return end
+  local last = wake_many(after, BATCH)
+  if after == '' then
+    if L.p == 0 or record and L.w == 0 then return end
+    record = record or remember(ROLL_CALL, 'z')
     record.liveness = (L.p + BATCH) * ROLL_CALL_PAUSE
   end
-  if going_on then
-    record.about, op.more = last or '', last ~= nil
-    touch(record)
+  record.about, record.renewed = last or '', now
+  touch(record)
+  if last then
+    op.more = true
+    say('R ' .. last)
   end
 end
 
@@ -116,9 +122,9 @@ local function stays_away(head, over)
   if head.state == 'k' then
     return over or L.reserved == 0 and L.o > 0 and head.granted + head.ttl <= now
   end
-  -- A live waiter gives sleeping jobs one grace in all, but one that parked
-  -- during that grace has shown that it can come.
-  return over and L.w > 0 and head.renewed <= L.reserved - head.ttl
+  -- A live waiter gives a few sleeping jobs one grace in all; more need a roll
+  -- call. A job that parked during that grace has shown that it can come.
+  return over and L.w > 0 and L.p < BATCH and head.renewed <= L.reserved - head.ttl
 end
 
 -- advance serves the line until its head does not fit, or is a parked job for

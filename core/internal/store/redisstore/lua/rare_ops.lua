@@ -59,9 +59,11 @@ function ops.yield(to)
   return 'z'
 end
 
--- tend: ahead
+-- tend: ahead after
 function ops.tend(params)
-  settle(params + 0)
+  local ahead
+  ahead, op.after = match(params, '^(%d+) (%d*)$')
+  settle(ahead + 0)
   say(format('N %d %d 0', op.holders, op.waiters))
   census()
 end
