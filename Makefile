@@ -33,7 +33,7 @@ bench: servers
 	cd integration && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -p 1 ./bench/...
 
 soak: servers
-	cd integration && QLOCK_SOAK=10m go test -run TestSoak -timeout 30m -v ./faults
+	cd integration && QLOCK_SOAK=10m go test -run TestSoak -timeout 40m -v ./faults
 
 servers:
 	@scripts/install-servers

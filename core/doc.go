@@ -30,8 +30,8 @@
 // # Seeing and managing
 //
 // [Client.Inspect], [Client.Locks] and [Client.Clients] show who holds and who
-// waits. [Client.ForceUnlock] and [Client.Clear] step in. An [Observer] hears
-// of every step that a request takes.
+// waits. [Client.Evict], [Client.ForceUnlock] and [Client.Clear] step in. An
+// [Observer] hears of every step that a request takes.
 //
 // # Jobs
 //

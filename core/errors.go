@@ -32,6 +32,9 @@ var (
 	// apply. A refusal that passes by itself, as that of a full server does,
 	// matches ErrUnavailable too.
 	ErrRefused = store.ErrRefused
+	// ErrUnreadable means that a lock's key is damaged, or holds the data of
+	// another program or of a newer release. It also matches ErrRefused.
+	ErrUnreadable = store.ErrUnreadable
 	// ErrDeadlock means that the context already holds the lock. See [WithReentry].
 	ErrDeadlock = errors.New("qlock: lock is already held by this context")
 	// ErrClosed means that the client was closed.

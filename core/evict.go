@@ -23,7 +23,7 @@ type Selection struct {
 
 // Evict removes the selected requests from the lock name, and no others, whoever
 // has taken the lock or joined its line since they were seen. Its effect on them
-// is that of [Client.Clear].
+// is that of [Client.Clear], and with JoinedBy it deletes a damaged key as Clear does.
 func (c *Client) Evict(ctx context.Context, name string, which Selection) (Removed, error) {
 	const pastAll = 1 << 53 // tokens and times are exact in Lua up to here
 	if which.FirstToken < 0 || which.FirstToken > which.LastToken {

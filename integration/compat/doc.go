@@ -1,3 +1,3 @@
 // Package compat checks that the public packages still offer the API of the last
-// release. It has only tests.
+// release, and open what it stored. It has only tests.
 package compat

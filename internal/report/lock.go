@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/queuedlock/qlock/core"
@@ -102,13 +101,8 @@ func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock
 	}
 }
 
-// IsUnreadable reports whether err is about a lock's key that is damaged, foreign
-// or from a newer release. Such an error matches [core.ErrRefused], as one about
-// credentials does, and only its text tells them apart.
-func IsUnreadable(err error) bool {
-	return errors.Is(err, core.ErrRefused) && !errors.Is(err, core.ErrUnavailable) &&
-		strings.Contains(err.Error(), "holds data in an unknown format")
-}
+// IsUnreadable reports whether err is about one lock's key, and not about Redis.
+func IsUnreadable(err error) bool { return errors.Is(err, core.ErrUnreadable) }
 
 // IsUnusable reports whether err shows that Redis is down, or refuses this client.
 func IsUnusable(err error) bool {

@@ -9,6 +9,7 @@ package store
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"time"
 )
@@ -56,6 +57,8 @@ var (
 	// ErrRefused marks an operation that the backend would not apply, although
 	// it is there, and may be serving other clients.
 	ErrRefused = errors.New("qlock: Redis refused the request")
+	// ErrUnreadable is the refusal for a lock whose stored form is not known.
+	ErrUnreadable = fmt.Errorf("%w: the lock's key holds data in an unknown format", ErrRefused)
 	// ErrNotSent accompanies an error when the operation surely had no effect.
 	ErrNotSent = errors.New("not sent")
 )

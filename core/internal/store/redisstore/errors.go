@@ -12,7 +12,7 @@ import (
 // An unreadable key is no outage: callers that run unlocked in an outage must not
 // do so beside a newer release that holds the lock.
 var (
-	errFormat = fmt.Errorf("%w: the lock's key holds data in an unknown format", store.ErrRefused)
+	errFormat = store.ErrUnreadable
 	errNewer  = fmt.Errorf("%w, from a newer release", errFormat)
 	errBroken = fmt.Errorf("%w: it is damaged, or another program's, and clearing the lock removes it", errFormat)
 )
