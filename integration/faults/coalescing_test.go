@@ -56,7 +56,7 @@ func (r *run) mergeRound(ctx context.Context, random *rand.Rand, lock string) {
 
 func (r *run) isInLine(ctx context.Context, j job) bool {
 	for request, err := range r.locks.Line(ctx, j.lock) {
-		if found, _ := r.dueJob(request.Job); err == nil && found == j {
+		if found, _ := r.lookUp(request.Job); err == nil && found == j {
 			return true
 		}
 	}

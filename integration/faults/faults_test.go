@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"math"
 	"syscall"
 	"time"
 
@@ -55,7 +56,9 @@ func poison(d time.Duration, toxics ...toxic) func(*run) {
 // losing runs breakAndMend, during which Redis may forget writes to the locks it touches.
 func (r *run) losing(touches func(lock string) bool, breakAndMend func()) {
 	from := now()
+	r.ledger.update(func() { r.ledger.lostUpTo = math.MaxInt64 })
 	breakAndMend()
+	r.ledger.update(func() { r.ledger.lostUpTo = now().add(liveness) })
 	r.losses = append(r.losses, loss{from: from, to: now(), touches: touches})
 }
 

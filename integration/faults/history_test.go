@@ -71,14 +71,21 @@ func capacity(lock string) int {
 // vitals is what a worker uses.
 type vitals struct{ Goroutines, HeapBytes int }
 
+// putBack is a job's return to its queue.
+type putBack struct {
+	Key string
+	At  instant
+	// Parked is false if the job could not get in line.
+	Parked bool
+}
+
 // report is one line of a worker's output.
 type report struct {
 	Hold   *hold   `json:",omitempty"`
 	Vitals *vitals `json:",omitempty"`
 	// Refused counts an acquire that ended without the lock.
-	Refused bool `json:",omitempty"`
-	// PutBack is the key of a job that could not get in line.
-	PutBack string `json:",omitempty"`
+	Refused bool     `json:",omitempty"`
+	PutBack *putBack `json:",omitempty"`
 	// Violation is one that the worker saw by itself.
 	Violation string `json:",omitempty"`
 }

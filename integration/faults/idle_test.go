@@ -1,12 +1,10 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
-
-	"github.com/queuedlock/qlock/core"
 )
 
 const (
@@ -15,8 +13,6 @@ const (
 	mayIdle = 6 * grace
 	// glance is the time between two looks at a lock.
 	glance = 100 * time.Millisecond
-	// maxPutBack is how long a job that could not get in line may stay away.
-	maxPutBack = 5 * time.Second
 )
 
 // spell is a time in which a lock was granted to nobody.
@@ -24,8 +20,9 @@ type spell struct {
 	lock  string
 	token int64 // of the grant before it
 	from  instant
-	// wasted is for how much of it a job that could run was in line.
+	// wasted is for how much of it a job that could run was in line, such as job.
 	wasted time.Duration
+	job    job
 }
 
 // watchIdling looks at a lock until ctx ends, and returns its wasteful spells.
@@ -43,59 +40,40 @@ func (r *run) watchIdling(ctx context.Context, lock string) (spells []spell) {
 				spells = append(spells, current)
 			}
 			current = spell{lock: lock, token: info.LastToken, from: at}
-		case info.Queued() && r.hasJobThatCouldRun(ctx, lock):
-			current.wasted += step
+		case info.Queued():
+			if j, found := r.jobThatCouldRun(ctx, lock); found {
+				current.wasted, current.job = current.wasted+step, j
+			}
 		}
 	}
 	return append(spells, current)
 }
 
-func (r *run) hasJobThatCouldRun(ctx context.Context, lock string) bool {
+func (r *run) jobThatCouldRun(ctx context.Context, lock string) (job, bool) {
 	for request, err := range r.locks.Line(ctx, lock) {
 		if err != nil {
 			break
 		}
-		if j, due := r.dueJob(request.Job); due && j.system.waits(ctx, j) {
-			return true
+		if j, known := r.lookUp(request.Job); known && r.ledger.expects(j) && j.system.waits(ctx, j) {
+			return j, true
 		}
 	}
-	return false
+	return job{}, false
 }
 
-// dueJob looks a job up, and reports false if the test knows why it cannot come.
-func (r *run) dueJob(listed core.Job) (j job, due bool) {
-	var system jobSystem = r.asynq
-	if strings.HasPrefix(listed.Namespace, "river:") {
-		system = r.river
-	}
-	l, key := r.ledger, system.key(listed.ID)
-	l.update(func() {
-		j, due = l.jobs[key]
-		paused := j.queue == pausedQueue && l.paused == system
-		due = due && !paused && l.removed[key] == 0 && now().sub(l.putBack[key]) > maxPutBack
-	})
-	return j, due
-}
-
-// longestIdling returns the spell that wasted the most, of those that no loss
-// explains. Redis may forget the index of locks with parked jobs, and keep the
-// lock; the jobs then return at their back-stop.
-func longestIdling(spells []spell, losses []loss) (longest spell) {
-	for _, s := range spells {
-		excused := slices.ContainsFunc(losses, func(l loss) bool {
-			return l.lastToken == 0 && s.from >= l.from.add(-mayIdle) && s.from <= l.to.add(liveness)
-		})
-		if !excused && s.wasted > longest.wasted {
-			longest = s
-		}
-	}
-	return longest
+// expects reports whether a wake should bring the job. One that could not get in
+// line, or whose park Redis may have forgotten, returns in its own time.
+func (l *ledger) expects(j job) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	back, paused := l.putBack[j.key()], j.queue == pausedQueue && l.paused == j.system
+	return back.Parked && back.At > l.lostUpTo && !paused && l.removed[j.key()] == 0
 }
 
 func (r *run) checkIdling() {
-	s := longestIdling(r.spells, r.losses)
+	s := slices.MaxFunc(r.spells, func(a, b spell) int { return cmp.Compare(a.wasted, b.wasted) })
 	r.t.Logf("a free lock idled for at most %v, and may for %v", s.wasted, mayIdle)
 	if s.wasted > mayIdle {
-		r.t.Errorf("idling: %s was free from %v for %v, while a job that could run waited", s.lock, s.from, s.wasted)
+		r.t.Errorf("idling: %s was free from %v for %v, while job %s could have run", s.lock, s.from, s.wasted, s.job.key())
 	}
 }

@@ -3,9 +3,11 @@ package faults
 import (
 	"context"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testserver"
 )
 
@@ -63,15 +65,16 @@ type jobSystem interface {
 
 // ledger is what the test knows of its jobs.
 type ledger struct {
-	mu      sync.Mutex
-	jobs    map[string]job     // by key
-	removed map[string]instant // when each removal was complete
-	putBack map[string]instant // when each last failed to get in line
-	paused  jobSystem          // the one whose pausedQueue is paused
+	mu       sync.Mutex
+	jobs     map[string]job     // by key
+	removed  map[string]instant // when each removal was complete
+	putBack  map[string]putBack // the latest of each
+	lostUpTo instant            // Redis may have forgotten the parks before this
+	paused   jobSystem          // the one whose pausedQueue is paused
 }
 
 func newLedger() *ledger {
-	return &ledger{jobs: map[string]job{}, removed: map[string]instant{}, putBack: map[string]instant{}}
+	return &ledger{jobs: map[string]job{}, removed: map[string]instant{}, putBack: map[string]putBack{}}
 }
 
 func (l *ledger) update(change func()) {
@@ -95,6 +98,16 @@ func (r *run) remove(j job, keepRecord bool) {
 	if j.system.remove(r.t.Context(), j, keepRecord) {
 		r.ledger.update(func() { r.ledger.removed[j.key()] = now() })
 	}
+}
+
+// lookUp returns the job that a listing shows.
+func (r *run) lookUp(listed core.Job) (j job, known bool) {
+	var system jobSystem = r.asynq
+	if strings.HasPrefix(listed.Namespace, "river:") {
+		system = r.river
+	}
+	r.ledger.update(func() { j, known = r.ledger.jobs[system.key(listed.ID)] })
+	return j, known
 }
 
 // unfinished returns the jobs that have neither ended nor been removed.

@@ -41,11 +41,9 @@ func (w *worker) handle(ctx context.Context) error {
 	return nil
 }
 
-// observeJob reports a job that could not get in line, and so is put back for
-// some seconds whatever its lock does.
 func (w *worker) observeJob(ctx context.Context, e core.Event) {
-	if d, ok := ctx.Value(deliveryKey{}).(delivery); ok && e.Kind == core.EventGaveUp {
-		w.report(report{PutBack: d.key})
+	if d, ok := ctx.Value(deliveryKey{}).(delivery); ok && (e.Kind == core.EventGaveUp || e.Kind == core.EventParked) {
+		w.report(report{PutBack: &putBack{Key: d.key, At: now(), Parked: e.Kind == core.EventParked}})
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testserver"
 )
 
 // operatorFaults are what people do to locks and jobs.
@@ -78,8 +79,9 @@ func pauseQueue(r *run) {
 		return
 	}
 	awaitParked := func(n int) {
-		r.within("paused queue: "+strconv.Itoa(n)+" jobs park", func() bool {
+		testserver.Eventually(t, strconv.Itoa(n)+" jobs are parked", func() bool {
 			info, _ := r.locks.Inspect(ctx, pausedLock)
+			time.Sleep(glance / 2)
 			return info.Parked >= n
 		})
 	}

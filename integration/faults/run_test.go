@@ -140,8 +140,8 @@ func (r *run) record(worker int, rep report) {
 	switch {
 	case rep.Hold != nil:
 		r.holds[rep.Hold.Lock] = append(r.holds[rep.Hold.Lock], *rep.Hold)
-	case rep.PutBack != "":
-		r.ledger.update(func() { r.ledger.putBack[rep.PutBack] = now() })
+	case rep.PutBack != nil:
+		r.ledger.update(func() { r.ledger.putBack[rep.PutBack.Key] = *rep.PutBack })
 	case rep.Refused:
 		r.refused++
 	case rep.Vitals != nil && worker == 0:
