@@ -209,7 +209,7 @@ func (c *caller) bounded(what string, limit time.Duration, call func(context.Con
 		c.report(report{Violation: fmt.Sprintf("bounded calls: %s with a deadline of %v took %v", what, limit, took)})
 	}
 	for _, known := range []error{nil, core.ErrBusy, core.ErrUnavailable, core.ErrRefused, core.ErrLost, core.ErrExpired, context.DeadlineExceeded} {
-		if errors.Is(err, known) {
+		if errors.Is(err, known) && !errors.Is(err, core.ErrUnreadable) {
 			return err
 		}
 	}

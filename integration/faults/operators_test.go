@@ -55,10 +55,31 @@ func denyCommands(r *run) {
 		}
 	}
 	for _, i := range r.Perm(len(commands)) {
+		// The workers seldom meet a lone holder in so short a time, so the test does.
+		lock := "lone:" + commands[i]
+		lease, _ := r.locks.TryAcquire(r.t.Context(), lock)
 		allow("-" + commands[i])
+		r.expectBusy(lock, lease)
 		time.Sleep(40 * time.Millisecond)
 		allow("+" + commands[i])
+		r.expectBusy(lock, lease)
+		if lease != nil {
+			_ = lease.Release(r.t.Context()) // it goes on in the background if it must
+		}
 		time.Sleep(40 * time.Millisecond)
+	}
+}
+
+// expectBusy asks for a lock that holder has, unless that is nil or has ended.
+func (r *run) expectBusy(lock string, holder *core.Lease) {
+	if holder == nil {
+		return
+	}
+	if second, _ := r.locks.TryAcquire(r.t.Context(), lock); second != nil {
+		if holder.Context().Err() == nil {
+			r.t.Errorf("exclusion: %s was granted twice", lock)
+		}
+		_ = second.Release(r.t.Context())
 	}
 }
 
