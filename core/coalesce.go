@@ -43,7 +43,7 @@ func (s *seat) coalesce(ctx context.Context, cl *claim, status store.Status) err
 		}
 		// One operation checks that the other job has not started, and leaves. Its
 		// run then surely begins after this job was enqueued.
-		result, err := cl.client.call(ctx, &store.Op{Kind: store.Yield, Name: cl.name, ID: cl.id, To: other})
+		result, _ := cl.client.call(ctx, &store.Op{Kind: store.Yield, Name: cl.name, ID: cl.id, To: other})
 		if result.State == store.Released {
 			cl.update(func() {
 				cl.freed = !cl.unsure
@@ -52,8 +52,8 @@ func (s *seat) coalesce(ctx context.Context, cl *claim, status store.Status) err
 			cl.withdraw()
 			return &BusyError{Name: cl.name, Ahead: status.Ahead, full: true, yielded: true}
 		}
-		if err != nil || result.State != store.Waiting {
-			cl.renew() // to learn whether it holds the lock, or has left the line
+		if result.State != store.Waiting {
+			cl.renew() // to learn whether it holds the lock or, after an error, has left the line
 			return nil
 		}
 	}

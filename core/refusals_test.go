@@ -133,3 +133,45 @@ func TestWithoutALoggerARefusalGoesToSlog(t *testing.T) {
 	ok(t, c.Close())
 	equal(t, "further lines", len(logged), 0)
 }
+
+// Redis says why it hangs up, but go-redis reports only that it did.
+func TestAServerThatTurnsAClientAwayDoesNotFailOpen(t *testing.T) {
+	t.Parallel()
+	for cause, setting := range map[string][]string{"NOAUTH": {"requirepass", "secret"}, "max number of clients": {"maxclients", "1"}} {
+		t.Run(cause, func(t *testing.T) {
+			server := testserver.StartRedis(t)
+			admin := server.Client(t).Conn()
+			defer admin.Close()
+			ok(t, admin.ConfigSet(t.Context(), setting[0], setting[1]).Err())
+			c := connect(t, server.Client(t))
+			var wg sync.WaitGroup
+			for i := range 40 {
+				wg.Go(func() {
+					err := c.Do(t.Context(), strconv.Itoa(i), nothing, core.FailOpen())
+					if !errors.Is(err, core.ErrRefused) {
+						t.Errorf("got %v", err)
+					}
+				})
+			}
+			wg.Wait()
+		})
+	}
+}
+
+func TestALocksNameCannotMakeARefusalAnOutage(t *testing.T) {
+	t.Parallel()
+	c := connect(t, testserver.StartRedis(t, "--rename-command", "evalsha", "").Client(t))
+	is(t, c.Do(t.Context(), "upstream LOADING", nothing, core.FailOpen()), core.ErrRefused)
+}
+
+func TestParkedJobsMoveOnInAFullServer(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	gone := connect(t, server.Client(t), short)
+	s := newSystem(t, connect(t, server.Client(t)), nil)
+	hold(t, gone, "k")
+	s.putBack("1", nil)
+	server.Do(t, "config", "set", "maxmemory", "1")
+	ok(t, gone.Close())
+	s.runs("1")
+}

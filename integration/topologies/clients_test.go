@@ -199,7 +199,13 @@ func TestLocksWorkWhileTheApplicationHasEveryConnection(t *testing.T) {
 			testserver.Eventually(t, "the pool is taken", func() bool { return server.Count(t, "blocked_clients") == poolSize })
 
 			outlast(t, liveness*3/2, lease)
-			release(t, passOn(t, lease, enqueue(t, locks, "k")))
+			lease = passOn(t, lease, enqueue(t, locks, "k"))
+
+			// In a cluster an echo can share the release's pipeline, which then counts as sent twice.
+			server.Do(t, "flushall")
+			if err := lease.Release(t.Context()); !errors.Is(err, core.ErrLost) && name != "cluster" {
+				t.Errorf("the release of a lock that Redis lost: %v", err)
+			}
 		})
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"regexp"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -52,6 +53,7 @@ func Classify(err error) Failure {
 // ClassifyReply says what an error reply shows. One that is not known is a
 // refusal, since only a known outage may let work run without its lock.
 func ClassifyReply(text string) Failure {
+	text, _, _ = strings.Cut(text, "with args beginning with") // they include a lock's name
 	switch {
 	case denied.MatchString(text): // first, since it can quote a key
 		return Refusal

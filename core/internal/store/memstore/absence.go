@@ -1,6 +1,8 @@
 package memstore
 
 import (
+	"cmp"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core/internal/store"
@@ -11,6 +13,8 @@ import (
 const (
 	// rollCallID is the id of the record of the last roll call.
 	rollCallID = "!call"
+	// rewakeID is the id of the record of how far wakePassed has got.
+	rewakeID = "!again"
 	// rollCallPause is how long that record lasts for each job that was called.
 	rollCallPause = 100 * time.Millisecond
 	// rollCallTimeout is when any caller may go on with a roll call that has stopped.
@@ -56,7 +60,7 @@ func (t *txn) wakeMany(after string, n int) (last string) {
 // rollCall wakes every sleeping job after one has stayed away, so that all who
 // cannot come use up one grace together. Each job that does come costs a
 // delivery, so while the record of the last roll call lasts, a further one stops
-// after one batch, unless a live waiter is held up.
+// after one batch, unless someone may be held up.
 //
 // The record says how far the call has got. Only the caller that is told so goes
 // on, since batches that several clients sent would reach the job system out of order.
@@ -73,7 +77,7 @@ func (t *txn) rollCall() {
 	case t.lapsed:
 		next.About = t.wakeMany("", store.Batch)
 		left := t.count(store.Parked)
-		if left == 0 || record != nil && t.count(store.Waiting) == 0 {
+		if left == 0 || record != nil && !t.someoneHeldUp() {
 			return
 		}
 		next.Liveness = time.Duration(left+store.Batch) * rollCallPause
@@ -85,6 +89,50 @@ func (t *txn) rollCall() {
 	}
 	t.insert(&next)
 	t.result.Called, t.result.More = next.About, next.About != ""
+}
+
+// someoneHeldUp reports whether a live waiter is in line or, after a whole batch
+// has stayed away, a job of another queue than theirs.
+func (t *txn) someoneHeldUp() bool {
+	if t.count(store.Waiting) > 0 || t.count(store.Passed) <= store.Batch {
+		return t.count(store.Waiting) > 0
+	}
+	job := t.first(store.Passed).Job
+	queue := placeID(job[:strings.LastIndexByte(job, '/')+1])
+	for id := range t.requests {
+		if strings.HasPrefix(id, "@") && !strings.HasPrefix(id, queue) {
+			return true
+		}
+	}
+	return false
+}
+
+// wakePassed wakes jobs that were passed over again, since a wake is lost if its
+// sender dies. A Tend takes the first batch, and each further one in turn.
+func (t *txn) wakePassed() {
+	n := 1
+	if t.op.Kind == store.Tend {
+		n = store.Batch
+	}
+	again := func(after string) (last string) {
+		jobs := t.list(after, n, store.Passed)
+		for _, r := range jobs {
+			t.wake(r, store.Passed, true)
+		}
+		if len(jobs) < n {
+			return ""
+		}
+		return jobs[n-1].Place
+	}
+	after := again("")
+	if t.op.Kind != store.Tend || t.count(store.Passed) <= store.Batch {
+		return
+	}
+	if record := t.find(rewakeID); record != nil {
+		t.remove(record)
+		after = cmp.Or(record.About, after)
+	}
+	t.remember(rewakeID, store.Released).About = again(after)
 }
 
 // allowRollCall lets the next roll call go through the whole line. One that

@@ -92,15 +92,7 @@ func (t *txn) settle(ahead int) {
 		t.rollCall()
 		t.lapsed = false
 	}
-
-	// A wake is lost if its sender dies, so those passed over are called again.
-	n := 1
-	if t.op.Kind == store.Tend {
-		n = store.Batch
-	}
-	for _, r := range t.list("", n, store.Passed) {
-		t.wake(r, store.Passed, true)
-	}
+	t.wakePassed()
 }
 
 // advance serves the line until its head does not fit, or is a parked job for

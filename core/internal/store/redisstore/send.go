@@ -35,8 +35,9 @@ type shipment struct {
 	newEpoch bool    // the server was restarted or promoted
 	split    bool    // each call goes alone
 	diverted bool    // it went through the spare client
-	asking   bool    // the server is importing the calls' slot
-	hops     int     // redirects followed so far
+	hangUps  int
+	asking   bool // the server is importing the calls' slot
+	hops     int  // redirects followed so far
 }
 
 // send applies a batch, and finishes every call in it.
@@ -80,6 +81,22 @@ func (s *shipment) fail(calls []*call, cause error) {
 	for _, c := range calls {
 		c.finish(store.Result{Replayed: s.replayed}, err, outage(err))
 	}
+}
+
+// explainHangUp returns err, or the refusal behind it. A single hang-up is most
+// often a stale connection, so only the second is looked into.
+func (s *shipment) explainHangUp(err error) error {
+	const timeout = 250 * time.Millisecond
+	client := cmp.Or(s.primary.Load(), s.single)
+	if !redisx.IsHangUp(err) || client == nil {
+		return err
+	}
+	if s.hangUps++; s.hangUps < 2 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return cmp.Or(redisx.WhyHungUp(ctx, client), err)
 }
 
 // explain returns the driver's error as the store's.
@@ -127,6 +144,7 @@ func (s *shipment) attempt() (err error) {
 		}
 		s.newEpoch = false
 	}
+	defer func() { err = s.explainHangUp(err) }()
 	groups := s.groups(s.calls)
 	if s.split {
 		groups = singly(s.calls)
@@ -238,8 +256,9 @@ func (s *shipment) execute(cmds []once) (unconfirmed error) {
 		return unconfirmed
 	}
 	// The same commands go again, so that what hooks did to them, such as adding
-	// a prefix to their keys, still holds. Part of a pipeline may have been sent.
-	s.diverted, s.replayed = true, true
+	// a prefix to their keys, still holds. Only a cluster's pipeline takes several
+	// connections, and so may have been sent in part.
+	s.diverted, s.replayed = true, s.replayed || s.cluster != nil && len(cmds) > 1
 	for _, cmd := range cmds {
 		cmd.SetErr(nil)
 	}

@@ -20,6 +20,14 @@ func series(prefix string, n int) []string {
 	return ids
 }
 
+// parkAgain has each parked job come back, and park once more.
+func (s script) parkAgain(jobs ...string) {
+	for _, id := range jobs {
+		s.acquire("back", waiting, job(id))
+		s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
+	}
+}
+
 // tendFully tends until no work is left, and returns the jobs that were woken.
 func (s script) tendFully() (woken []string) {
 	for result := (store.Result{More: true}); result.More; {
@@ -132,10 +140,7 @@ var absenceTests = map[string]func(s script){
 
 		// The workers were only busy: every job comes, and all but the first park again.
 		s.acquire("first", held, job("j1"))
-		for _, id := range jobs[1:] {
-			s.acquire("back", waiting, job(id))
-			s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
-		}
+		s.parkAgain(jobs[1:]...)
 		s.release("first")
 		s.Advance(grace)
 		equal(s, "jobs in the second", len(s.tendFully()), 2+store.Batch)
@@ -151,6 +156,30 @@ var absenceTests = map[string]func(s script){
 		s.park("k")
 		_, idle := s.serve(1)
 		equal(s, "idle time", idle, 2*grace)
+	},
+	"a futile roll call does not hide a job of another queue from the next": func(s script) {
+		jobs := series("absent/q/", 3*store.Batch+9)
+		s.acquire("a", held)
+		s.park(jobs...)
+		s.release("a")
+		s.Advance(grace)
+		s.tendFully()
+		s.acquire("a", held, job(jobs[0]))
+		s.parkAgain(jobs[1:]...)
+		s.park("ns/other/j")
+		_, idle := s.serve(1)
+		equal(s, "idle time", idle, 3*grace)
+	},
+	"every job that was passed over is woken again in time": func(s script) {
+		s.acquire("a", held)
+		s.park(series("j", many)...)
+		s.release("a")
+		for range 2 {
+			s.Advance(grace)
+			s.tendFully()
+		}
+		s.Advance(grace)
+		equal(s, "jobs woken again", len(s.tendFully()), many)
 	},
 	"a job that is gone has the next ones woken": func(s script) {
 		s.acquire("a", held)

@@ -26,6 +26,7 @@ end
 -- claim: every
 function others.claim(index, _, every)
   local lines = { '-' }
+  call('ZREM', index, NO_MEMBER) -- lets the writes below through at maxmemory
   for _, member in ipairs(call('ZRANGEBYSCORE', index, '-inf', now_text, 'LIMIT', '0', BATCH)) do
     call('ZADD', index, format('%d', now + every), member)
     if sub(member, 1, 2) == '1 ' then lines[#lines + 1] = 'L' .. sub(member, 2) end

@@ -52,7 +52,7 @@ local function remember(id, state)
 end
 
 -- As in memstore/absence.go.
-local ROLL_CALL, ROLL_CALL_PAUSE, ROLL_CALL_TIMEOUT = '!call', 100000, 500000
+local ROLL_CALL, ROLL_CALL_PAUSE, ROLL_CALL_TIMEOUT, REWAKE = '!call', 100000, 500000, '!again'
 
 local function grant(r)
   if L.o > BATCH and before('o', r.place) > BATCH then
@@ -91,10 +91,19 @@ local function wake_many(after, n)
   return jobs[n] and jobs[n].place
 end
 
+-- someone_held_up reports whether a live waiter is in line or, after a whole
+-- batch has stayed away, a job of another queue than theirs.
+local function someone_held_up()
+  if L.w > 0 then return true end
+  if L.o <= BATCH then return false end
+  local queue = 'r@' .. (match(earliest('o').job, '^.*/') or '')
+  return call('ZLEXCOUNT', key, '[' .. queue, '(' .. queue .. '\127') < L.k + L.p + L.o
+end
+
 -- roll_call wakes every sleeping job after one has stayed away, so that all who
 -- cannot come use up one grace together. Each job that does come costs a
 -- delivery, so while the record of the last roll call lasts, a further one stops
--- after one batch, unless a live waiter is held up.
+-- after one batch, unless someone may be held up.
 --
 -- The record says how far the call has got. Only the caller that is told so goes
 -- on, since batches that several clients sent would reach the job system out of order.
@@ -105,7 +114,7 @@ local function roll_call()
   if after ~= '' and after ~= op.after and now - record.renewed < ROLL_CALL_TIMEOUT then return end
   local last = wake_many(after, BATCH)
   if after == '' then
-    if L.p == 0 or record and L.w == 0 then return end
+    if L.p == 0 or record and not someone_held_up() then return end
     record = record or remember(ROLL_CALL, 'z')
     record.liveness = (L.p + BATCH) * ROLL_CALL_PAUSE
   end
@@ -174,6 +183,19 @@ local function wake_next(absent, ahead)
   end
 end
 
+-- wake_passed wakes jobs that were passed over again, since a wake is lost if
+-- its sender dies. A tend takes the first batch, and each further one in turn.
+local function wake_passed()
+  local jobs = in_state('o', '', op.verb == 'tend' and BATCH or 1)
+  for _, r in ipairs(jobs) do wake(r, 'o', true) end
+  if op.verb ~= 'tend' or L.o <= BATCH then return end
+  local record = find(REWAKE) or remember(REWAKE, 'z')
+  jobs = in_state('o', record.about ~= '' and record.about or jobs[BATCH].place, BATCH)
+  for _, r in ipairs(jobs) do wake(r, 'o', true) end
+  record.about, record.renewed = jobs[BATCH] and jobs[BATCH].place or '', now
+  touch(record)
+end
+
 -- settle grants the lock to as much of the line as fits, and wakes the parked
 -- jobs that are due, so that the first ahead of the line are awake.
 local function settle(ahead)
@@ -187,11 +209,7 @@ local function settle(ahead)
     roll_call()
     op.lapsed = false
   end
-
-  -- A wake is lost if its sender dies, so those passed over are called again.
-  if L.o > 0 then
-    for _, r in ipairs(in_state('o', '', op.verb == 'tend' and BATCH or 1)) do wake(r, 'o', true) end
-  end
+  if L.o > 0 then wake_passed() end
 end
 
 -- recall wakes n sleeping jobs past the place after, because the job there came

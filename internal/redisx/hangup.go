@@ -1,0 +1,50 @@
+package redisx
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"syscall"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// IsHangUp reports whether err says that the other side closed the connection.
+func IsHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
+
+// WhyHungUp returns the refusal with which the server of client turns new
+// connections away, or nil if it finds none before ctx ends.
+//
+// Redis says why before it hangs up on a client that lacks a password, or is one
+// too many. But go-redis takes that for a reply to its greeting, and reports only
+// the closed connection, as it would in an outage. So this asks without go-redis.
+func WhyHungUp(ctx context.Context, client *redis.Client) error {
+	o := client.Options()
+	conn, err := o.Dialer(ctx, o.Network, o.Addr)
+	if err != nil {
+		return nil //nolint:nilerr // a server that is out of reach refuses nothing
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	_, _ = io.WriteString(conn, "*1\r\n$4\r\nPING\r\n") // the reply may be there already
+	line, _ := bufio.NewReader(conn).ReadString('\n')
+
+	text, failed := strings.CutPrefix(strings.TrimSpace(line), "-")
+	signsIn := o.Password != "" || o.Username != "" || o.CredentialsProvider != nil || o.CredentialsProviderContext != nil ||
+		o.StreamingCredentialsProvider != nil || o.OnConnect != nil
+	if !failed || ClassifyReply(text) == Outage || strings.HasPrefix(text, "NOPERM") || signsIn && strings.HasPrefix(text, "NOAUTH") {
+		return nil
+	}
+	return replyError(text)
+}
+
+// replyError is a [redis.Error].
+type replyError string
+
+func (e replyError) Error() string { return string(e) }
+
+func (replyError) RedisError() {}
