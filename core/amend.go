@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 func (cl *claim) extend(ctx context.Context, d time.Duration) error {

@@ -7,8 +7,8 @@ import (
 
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/core/internal/store"
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // submit sends op, and sees to the work that any result may leave for its caller.

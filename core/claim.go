@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // phase is how far a claim has come. It only moves forward.

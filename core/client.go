@@ -14,9 +14,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/queuedlock/qlock/core/internal/store"
-	"github.com/queuedlock/qlock/core/internal/store/memstore"
-	"github.com/queuedlock/qlock/core/internal/store/redisstore"
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/memstore"
+	"github.com/queuedlock/qlock/internal/store/redisstore"
 )
 
 // closePatience is how long Close waits for withdrawals and wakes under way.

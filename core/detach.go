@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Detach lets a timed lease on one lock stand without this process until its

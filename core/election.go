@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Leader is a client that leads an election, or led it.

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func campaign(t *testing.T, c *core.Client, who string, opts ...core.Option) *core.Term {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // The errors of this package, for [errors.Is].

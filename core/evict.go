@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Selection picks the requests that [Client.Evict] removes. Tokens and times only

@@ -6,8 +6,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func evict(t *testing.T, c *core.Client, which core.Selection) core.Removed {

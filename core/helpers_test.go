@@ -15,7 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) {

@@ -3,7 +3,7 @@ package core
 import (
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // LockInfo sums up one lock at one moment. Its counts include requests whose

@@ -8,7 +8,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 const (

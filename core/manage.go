@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Removed counts the requests that a call took out, and the locks that had any.

@@ -4,7 +4,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Limits on what a request may carry.

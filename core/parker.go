@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Job identifies a job of some job system. It names the job's place in line

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // system is a job system that the test works by hand.

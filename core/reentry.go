@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Reentry says what a request does when its context already holds the lock.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // The bounds of a waiter's pause between polls, when notices do not arrive.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // A lock whose whole line is parked has no waiter to notice that its holder

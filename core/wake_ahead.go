@@ -3,7 +3,7 @@ package core
 import (
 	"time"
 
-	"github.com/queuedlock/qlock/core/internal/store"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // backlogMemory is how long after a new job's delivery more are assumed to be

@@ -11,8 +11,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/time/rate"
 
-	"github.com/queuedlock/qlock/core/internal/store"
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // A Waker has a job system deliver parked jobs again.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestAHitIsOneGET(t *testing.T) {
@@ -117,7 +117,7 @@ func TestNamesAndKeysCannotRunTogether(t *testing.T) {
 	p := fleet(t, 1)[0]
 	long := strings.Repeat("/", 256)
 	for _, id := range [][2]string{{"a", "b:c"}, {"a:b", "c"}, {"a%3Ab", "c"}, {long, strings.Repeat("k", 5000)}} {
-		cache := dedupe.New[[2]string](p.locks, p.rdb, id[0], dedupe.WithRedisTimeout(testserver.Patience))
+		cache := dedupe.New[[2]string](p.locks, p.rdb, id[0], dedupe.WithRedisTimeout(testserver.Timeout))
 		for _, load := range [][2]string{id, {"not", "cached"}} {
 			if got, err := cache.Get(t.Context(), id[1], gives(load)); err != nil || got != id {
 				t.Errorf("Get = %.20q, %v; want %.20q", got, err, id)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/embedded"
+	"github.com/queuedlock/qlock/examples/internal/embedded"
 )
 
 type Report struct{ Title string }

@@ -9,14 +9,14 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // setExpired stores "old" under "k", as a value that is no longer fresh.
 func setExpired(t *testing.T, p *process[string]) {
 	t.Helper()
 	writer := dedupe.New[string](p.locks, p.rdb, "test", dedupe.WithTTL(time.Nanosecond),
-		dedupe.WithStaleOnError(time.Hour), dedupe.WithRedisTimeout(testserver.Patience))
+		dedupe.WithStaleOnError(time.Hour), dedupe.WithRedisTimeout(testserver.Timeout))
 	check(t, writer.Set(t.Context(), "k", "old"))
 }
 

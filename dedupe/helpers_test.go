@@ -16,7 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) {
@@ -48,7 +48,7 @@ func newProcess[T any](t *testing.T, rdb redis.UniversalClient, opts ...dedupe.O
 	t.Cleanup(func() { _ = locks.Close() })
 	p := &process[T]{locks: locks, rdb: rdb, logs: logs, tally: &tally{}}
 	// A busy machine must not look like an outage.
-	opts = append([]dedupe.Option{dedupe.WithRedisTimeout(testserver.Patience), dedupe.WithObserver(p.tally)}, opts...)
+	opts = append([]dedupe.Option{dedupe.WithRedisTimeout(testserver.Timeout), dedupe.WithObserver(p.tally)}, opts...)
 	p.Cache = dedupe.New[T](locks, rdb, "test", opts...)
 	return p
 }

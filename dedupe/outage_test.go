@@ -11,7 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestEveryCallEndsWithItsContextWhileRedisHangs(t *testing.T) {
@@ -54,7 +54,7 @@ func TestInAnOutageGetsSkipRedisUntilItIsBack(t *testing.T) {
 			}
 
 			// Were each to wait out the time-out, these would take 1,000 s.
-			ctx, cancel := context.WithTimeout(t.Context(), testserver.Patience)
+			ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
 			defer cancel()
 			for range 1000 {
 				wantValue(t, <-p.start(ctx, gives("loaded")), "loaded")

@@ -10,7 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // wrappedClient hides a client's Go type, as an application's own wrapper does.
@@ -81,7 +81,7 @@ func TestAClusterTakesAnyNameAndKey(t *testing.T) {
 
 	odd := []string{"{}", "{a}", "{", "}{", "a{b}c{d}"}
 	for _, name := range odd {
-		cache := dedupe.New[string](p.locks, p.rdb, name, dedupe.WithRedisTimeout(testserver.Patience))
+		cache := dedupe.New[string](p.locks, p.rdb, name, dedupe.WithRedisTimeout(testserver.Timeout))
 		for _, key := range odd {
 			for _, load := range []string{name + key, "not cached"} {
 				if got, err := cache.Get(t.Context(), key, gives(load)); err != nil || got != name+key {
@@ -118,7 +118,7 @@ func TestOneHungClusterNodeDoesNotCostTheOthersTheirHits(t *testing.T) {
 	nodes[1].Freeze()
 	defer nodes[1].Thaw()
 
-	ctx, cancel := context.WithTimeout(t.Context(), testserver.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
 	defer cancel()
 	for range 100 {
 		for key, want := range map[string]string{onFirst: "cached", onSecond: "loaded"} {

@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/report"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestLsPutsTheLongestLineFirst(t *testing.T) {

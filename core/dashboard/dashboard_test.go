@@ -15,9 +15,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/locktest"
 	"github.com/queuedlock/qlock/internal/report"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -21,8 +21,8 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/telemetry"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

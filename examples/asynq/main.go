@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
 var port = flag.Int("port", 0, "the loopback port to listen on (default: a free one)")

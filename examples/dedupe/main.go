@@ -16,7 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
 const (

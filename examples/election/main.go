@@ -15,7 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
 const liveness = 2 * time.Second

@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
 var errStale = errors.New("a newer holder has written since")

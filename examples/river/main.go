@@ -19,7 +19,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/goleak"
 
-	"github.com/queuedlock/qlock/internal/demo"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/examples/internal/demo"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

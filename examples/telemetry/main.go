@@ -24,7 +24,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/telemetry"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
 var port = flag.Int("port", 9464, "the loopback port to listen on")

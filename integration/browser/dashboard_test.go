@@ -11,8 +11,8 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 const firstRow = "#locks tbody tr"

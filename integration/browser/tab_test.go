@@ -17,8 +17,8 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -44,13 +44,13 @@ func newTab(t *testing.T, opts ...dashboard.Option) *tab {
 	profile, err := os.MkdirTemp("", "qlock-browser")
 	b.must(err)
 	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
-		chromedp.ExecPath(findChromium(t)), chromedp.UserDataDir(profile), chromedp.WSURLReadTimeout(testserver.Patience),
+		chromedp.ExecPath(findChromium(t)), chromedp.UserDataDir(profile), chromedp.WSURLReadTimeout(testserver.Timeout),
 		chromedp.Flag("no-sandbox", os.Getuid() == 0), chromedp.NoFirstRun,
 		chromedp.Flag("disable-background-networking", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("disable-sync", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-proxy-server", true))...)
 	ctx, closeTab := chromedp.NewContext(ctx)
-	ctx, cancel := context.WithTimeout(ctx, 3*testserver.Patience)
+	ctx, cancel := context.WithTimeout(ctx, 3*testserver.Timeout)
 	t.Cleanup(func() { closeTab(); cancel(); stopBrowser(); _ = os.RemoveAll(profile) })
 	b.ctx = ctx
 	b.do(chromedp.EmulateViewport(1200, 640))

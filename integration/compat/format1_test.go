@@ -18,8 +18,8 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // words reads a line of the dump, whose words are quoted as in Go.

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // fault breaks something, and returns once it is mended.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 const downtime = 250 * time.Millisecond

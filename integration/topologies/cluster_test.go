@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestCluster(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) {
@@ -26,7 +26,7 @@ func TestMain(m *testing.M) {
 }
 
 // With the patient timeout no renewal comes in time to hide a lost notice.
-var patient = core.WithLivenessTimeout(10 * testserver.Patience)
+var patient = core.WithLivenessTimeout(10 * testserver.Timeout)
 
 func closing[C interface{ Close() error }](t *testing.T, c C) C {
 	t.Cleanup(func() { _ = c.Close() })
@@ -65,7 +65,7 @@ func nameOn(t *testing.T, c *testserver.Cluster, shard *testserver.Shard, prefix
 
 func acquire(t *testing.T, locks *core.Client, name string, opts ...core.Option) *core.Lease {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), testserver.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
 	defer cancel()
 	lease, err := locks.Acquire(ctx, name, opts...)
 	must(t, err)

@@ -10,7 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/embedded"
+	"github.com/queuedlock/qlock/examples/internal/embedded"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 

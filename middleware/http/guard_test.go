@@ -11,11 +11,11 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
 
-var patient = httplock.WithLock(core.WithWait(testserver.Patience))
+var patient = httplock.WithLock(core.WithWait(testserver.Timeout))
 
 func TestOnlyRequestsThatShareAKeyAreSerialised(t *testing.T) {
 	t.Parallel()
@@ -83,7 +83,7 @@ func TestAClientThatHangsUpLeavesTheLine(t *testing.T) {
 		t.Run(fmt.Sprint(size, " bytes"), func(t *testing.T) {
 			t.Parallel()
 			locks := newLocks(t)
-			url := serve(t, httplock.New(locks, httplock.Fixed("x"), httplock.WithLock(core.WithWait(2*testserver.Patience)))(unreached(t)))
+			url := serve(t, httplock.New(locks, httplock.Fixed("x"), httplock.WithLock(core.WithWait(2*testserver.Timeout)))(unreached(t)))
 			hold(t, locks, "x")
 			ctx, hangUp := context.WithCancel(t.Context())
 			start(ctx, http.MethodPost, url, strings.NewReader(strings.Repeat("x", size)))

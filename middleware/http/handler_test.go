@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
 
@@ -115,7 +115,7 @@ func TestEveryWayOutOfAHandlerFreesTheLock(t *testing.T) {
 			if (got.err == nil) != (name == "return") {
 				t.Errorf("the client got %v", got)
 			}
-			hold(t, locks, "x", core.WithWait(testserver.Patience))
+			hold(t, locks, "x", core.WithWait(testserver.Timeout))
 		})
 	}
 }
@@ -137,7 +137,7 @@ func TestTheLockOutlastsAHangUpUntilTheHandlerReturns(t *testing.T) {
 		t.Errorf("TryAcquire under the running handler: %v", err)
 	}
 	close(finish)
-	hold(t, locks, "x", core.WithWait(testserver.Patience))
+	hold(t, locks, "x", core.WithWait(testserver.Timeout))
 }
 
 func TestFlushingHijackingAndTheResponseControllerWork(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/locktest"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
 

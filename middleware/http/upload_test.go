@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
 
@@ -103,7 +103,7 @@ func TestASilentUploadFailsItsReadAndFreesTheLock(t *testing.T) {
 			wantError(t, testserver.Receive(t, ended), os.ErrDeadlineExceeded)
 			testserver.Receive(t, done).wantProblem(t, http.StatusRequestTimeout, "")
 		}
-		hold(t, locks, "x", core.WithWait(testserver.Patience))
+		hold(t, locks, "x", core.WithWait(testserver.Timeout))
 	})
 }
 

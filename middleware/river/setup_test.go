@@ -7,7 +7,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func (f *fixture) schemaWarnings() int { return f.logs.FilterMessageSnippet("WithSchema").Len() }

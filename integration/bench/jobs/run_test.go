@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 const ttl = time.Hour

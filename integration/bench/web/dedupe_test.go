@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/testserver"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 const (

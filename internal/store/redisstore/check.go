@@ -1,0 +1,124 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// The oldest version of Redis that qlock is tested on.
+const oldestMajor, oldestMinor = 6, 2
+
+// Check implements [store.Store].
+func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
+	primaries, err := s.primaries(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var findings []store.Finding
+	for _, primary := range primaries {
+		found, err := bounded(ctx, func() ([]store.Finding, error) { return s.examine(ctx, primary) })
+		if err != nil {
+			return findings, fmt.Errorf("%s: %w", primary.addr, err)
+		}
+		findings = append(findings, found...)
+	}
+	return findings, nil
+}
+
+// report gathers the findings on one server.
+type report struct {
+	node     string
+	findings []store.Finding
+}
+
+func (r *report) add(topic string, danger bool, format string, args ...any) {
+	r.findings = append(r.findings, store.Finding{Node: r.node, Topic: topic, Danger: danger, Detail: fmt.Sprintf(format, args...)})
+}
+
+func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, error) {
+	r := report{node: primary.addr}
+	info, err := serverInfo(ctx, primary.rdb)
+	switch {
+	case denied(err):
+		r.add("settings", false, "not checked, because INFO is not allowed")
+	case err != nil:
+		return nil, err
+	default:
+		s.examineSettings(&r, info)
+	}
+
+	if err := s.tryCommands(ctx); err != nil {
+		r.add("acl", true, "a command that locks need fails: %v", err)
+	} else {
+		r.add("acl", false, "the commands that locks need are allowed")
+	}
+	if err := s.tryPubSub(ctx, primary.rdb); err != nil {
+		r.add("pubsub", true, "not available, so waiters poll and hand-offs are slower: %v", err)
+	} else {
+		r.add("pubsub", false, "a test message arrived")
+	}
+	return r.findings, nil
+}
+
+func (s *Store) examineSettings(r *report, info map[string]string) {
+	version := "Redis " + info["redis_version"]
+	if valkey := info["valkey_version"]; valkey != "" {
+		version = "Valkey " + valkey
+	}
+	var major, minor int
+	_, _ = fmt.Sscanf(info["redis_version"], "%d.%d", &major, &minor) // one that is unreadable counts as old
+	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
+		r.add("version", true, "%s is older than %d.%d, the oldest that is tested", version, oldestMajor, oldestMinor)
+	} else {
+		r.add("version", false, "%s", version)
+	}
+
+	if policy := info["maxmemory_policy"]; policy == "noeviction" {
+		r.add("eviction", false, "maxmemory-policy is noeviction")
+	} else {
+		r.add("eviction", true, "maxmemory-policy %q can drop a held lock: set it to noeviction", policy)
+	}
+
+	if s.Quarantine {
+		r.add("restart", false, "nothing is granted for %v after a restart or a promotion", s.Liveness)
+	} else {
+		r.add("restart", false, "a restart or a failover that loses writes can grant a held lock again: use fencing tokens or the quarantine")
+	}
+
+	replicas, _ := strconv.Atoi(info["connected_slaves"])
+	if info["role"] == "slave" {
+		r.add("replication", true, "the server is a replica, and cannot hold locks")
+	} else {
+		r.add("replication", replicas < s.Replicas, "%d replicas are connected, and %d must confirm a grant", replicas, s.Replicas)
+	}
+}
+
+// tryCommands runs each command that the scripts use, on a key of its own.
+func (s *Store) tryCommands(ctx context.Context) error {
+	probe := redis.NewScript(lua("check"))
+	return probe.Run(ctx, s.rdb, []string{s.keys.epoch("check-" + s.Client)}).Err()
+}
+
+func (s *Store) tryPubSub(ctx context.Context, primary redis.UniversalClient) error {
+	const patience = 2 * time.Second
+	channel := s.keys.channel(s.Client + "-check")
+	sub := primary.Subscribe(ctx, channel)
+	defer func() { _ = sub.Close() }()
+	if _, err := sub.ReceiveTimeout(ctx, patience); err != nil {
+		return err
+	}
+	if err := primary.Publish(ctx, channel, "1").Err(); err != nil {
+		return err
+	}
+	if _, err := sub.ReceiveTimeout(ctx, patience); err != nil {
+		return errors.Join(errNoEcho, err)
+	}
+	return nil
+}

@@ -1,0 +1,160 @@
+package redisstore
+
+import (
+	"fmt"
+	"math"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// decodeReply reads the reply to op. The commonest, for a free lock that was
+// granted at once, is one letter, since the rest is known here.
+func decodeReply(op *store.Op, now store.Time, text string) (store.Result, error) {
+	if text != "g" {
+		return decodeResult(now, text)
+	}
+	return store.Result{Status: store.Status{
+		State: store.Held, Now: now, Since: now, Granted: now, Token: int64(now), TTL: op.TTL.Truncate(time.Microsecond),
+	}}, nil
+}
+
+// decodeResult reads a result: a line with the request's
+// status, then lines that each start with a letter for what they carry.
+func decodeResult(now store.Time, text string) (store.Result, error) {
+	if message, failed := strings.CutPrefix(text, "!"); failed {
+		return store.Result{}, scriptError(message)
+	}
+	line, rest, more := strings.Cut(text, "\n")
+	f := fields{rest: line}
+	result := store.Result{Status: f.status()}
+	result.Now = now
+	for more {
+		f.rest, rest, more = strings.Cut(rest, "\n")
+		f.extra(&result)
+	}
+	if f.bad {
+		return store.Result{}, fmt.Errorf("%w: malformed reply %.80q", store.ErrRefused, text)
+	}
+	return result, nil
+}
+
+// decodeNotice reads a message from a channel: a line with the format version,
+// the time and a subject, then a result. The subject is a request's id or, for
+// a relayed wake, a lock's name.
+func decodeNotice(message string) (subject string, result store.Result, err error) {
+	head, body, _ := strings.Cut(message, "\n")
+	f := fields{rest: head}
+	version, now, subject := f.text(), f.time(), f.escaped()
+	if version != "1" || f.bad {
+		return "", result, errFormat
+	}
+	result, err = decodeResult(now, body)
+	return subject, result, err
+}
+
+// fields reads a line's items in turn, and remembers if any was malformed.
+type fields struct {
+	rest string
+	bad  bool
+}
+
+func (f *fields) status() (s store.Status) {
+	switch s.State = store.State(f.letter()); s.State {
+	case store.Held:
+		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
+		s.Token, s.Granted, s.TTL = f.int64(), f.time(), f.micros()
+		s.Detached = f.flag()
+	case store.Waiting:
+		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
+		s.Ahead, s.First, s.Invited, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
+	case store.Released, store.Busy, store.Full:
+		if f.rest != "" {
+			s.Ahead = f.int()
+		}
+	case store.Absent, store.Parked, store.Evicted:
+	default:
+		f.bad = true
+	}
+	return s
+}
+
+func (f *fields) extra(r *store.Result) {
+	switch f.letter() {
+	case '+':
+		r.More = true
+	case 'K':
+		r.Wakes = append(r.Wakes, store.Wake{Since: f.time(), Job: f.text(), Marker: f.text(), Client: f.text(), Bulk: f.flag()})
+	case 'E':
+		r.Entries = append(r.Entries, f.entry())
+	case 'C':
+		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
+	case 'N':
+		r.Removed.Holders, r.Removed.Waiters, r.Token, r.Next = f.int(), f.int(), f.int64(), f.text()
+	case 'R':
+		r.Called = f.text()
+	case 'D':
+		r.Removed.Damaged = true
+	case 'L':
+		r.Locks = append(r.Locks, f.escaped())
+	default:
+		f.bad = true
+	}
+}
+
+func (f *fields) entry() store.Entry {
+	e := store.Entry{
+		ID: f.text(), State: store.State(f.letter()), Place: f.text(), Renewed: f.time(), Liveness: f.micros(),
+		Since: f.time(), Granted: f.time(), Token: f.int64(), TTL: f.micros(), Weight: f.int(), Limit: f.int(),
+		Extensions: f.int(), Reentries: f.int(), Leads: f.letter() == 'l', Client: f.text(),
+	}
+	if secret := f.text(); e.State == store.Held {
+		e.Detached = secret != ""
+	} else {
+		e.Marker = secret
+	}
+	e.Job, e.About = f.text(), f.text()
+	return e
+}
+
+func (f *fields) text() (item string) {
+	item, f.rest, _ = strings.Cut(f.rest, " ")
+	return item
+}
+
+// flag reads a last item that may be left out, as earlier releases do.
+func (f *fields) flag() bool { return f.text() == "1" }
+
+func (f *fields) escaped() string {
+	text, err := url.QueryUnescape(f.text())
+	f.bad = f.bad || err != nil
+	return text
+}
+
+func (f *fields) letter() byte {
+	item := f.text()
+	if len(item) != 1 {
+		f.bad = true
+		return 0
+	}
+	return item[0]
+}
+
+// upTo reads a number from 0 to most.
+func (f *fields) upTo(most int64) int64 {
+	n, err := strconv.ParseInt(f.text(), 10, 64)
+	f.bad = f.bad || err != nil || n < 0 || n > most
+	return n
+}
+
+// Lua's numbers are exact up to 2^53, which in microseconds also fits a Duration.
+func (f *fields) int64() int64 { return f.upTo(1 << 53) }
+
+func (f *fields) int() int { return int(f.upTo(math.MaxInt32)) }
+
+func (f *fields) time() store.Time { return store.Time(f.int64()) }
+
+func (f *fields) micros() time.Duration { return time.Duration(f.int64()) * time.Microsecond }

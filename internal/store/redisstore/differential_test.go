@@ -1,0 +1,242 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"math"
+	"reflect"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+	"github.com/redis/go-redis/v9"
+	"pgregory.net/rapid"
+
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/memstore"
+	"github.com/queuedlock/qlock/internal/store/storetest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+// Every kind of request meets on one name, with cancellations, replays, crashes
+// and evictions. The scripts must answer and notify exactly as memstore does,
+// and both must keep the limits. Some operations are first tried with a command
+// denied, and must then either work or leave no trace.
+func TestScriptsAgreeWithMemstore(t *testing.T) {
+	server := testserver.StartRedis(t)
+	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
+	onRedis := storetest.NewRig(t, opener(user))
+	inMemory := storetest.NewRig(t, func(_ testing.TB, clock func() store.Time, l store.Listener) store.Store {
+		return memstore.New(clock).Open(storetest.Client, l)
+	})
+	runs := 0
+	rapid.Check(t, func(t *rapid.T) {
+		runs++
+		m := &model{t: t, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
+		m.apply(m.acquire())
+		for range rapid.IntRange(1, 120).Draw(t, "steps") {
+			m.step()
+		}
+	})
+}
+
+type model struct {
+	t             *rapid.T
+	redis, memory *storetest.Rig
+	name          string
+	admin         *redis.Client
+	called        string // by the latest roll call
+	user          string
+	acquires      []store.Op
+	history       []store.Op
+}
+
+func pick[T any](m *model, label string, from ...T) T {
+	return rapid.SampledFrom(from).Draw(m.t, label)
+}
+
+func (m *model) acquire() store.Op {
+	id := "r" + strconv.Itoa(len(m.acquires))
+	op := store.Op{Kind: store.Acquire, ID: id, Terms: store.Terms{
+		Client: storetest.Client, About: "about-" + id, Job: pick(m, "job", "", "j1", "j2", "j3", "j4", "j5"),
+		Liveness: pick(m, "liveness", 10*time.Second, 4*time.Second), TTL: pick(m, "ttl", 0, 0, time.Second, time.Minute),
+		Limit: pick(m, "limit", 1, 1, 0, 2, 3), Weight: 1, Priority: pick(m, "priority", 0, 0, 0, 100, -100),
+		Room: pick(m, "room", 0, 0, 0, 1, 4), Try: pick(m, "try", false, false, false, false, true),
+		Shuffle: pick[uint32](m, "shuffle", 0, 0, 1, 2, 7, math.MaxInt32),
+	}}
+	if op.Limit > 1 {
+		op.Weight = rapid.IntRange(1, op.Limit).Draw(m.t, "weight")
+	}
+	m.acquires = append(m.acquires, op)
+	return op
+}
+
+// target prefers a request that is still in the lock.
+func (m *model) target() store.Op {
+	live := m.memory.Do(store.Op{Kind: store.Inspect, Name: m.name, Line: pick(m, "line", false, true), Count: 9}).Entries
+	if len(live) > 0 && pick(m, "live", true, true, true, false) {
+		n, _ := strconv.Atoi(pick(m, "entry", live...).About[len("about-r"):])
+		return m.acquires[n]
+	}
+	return pick(m, "request", m.acquires...)
+}
+
+func (m *model) step() {
+	flag := func(label string) bool { return pick(m, label, false, false, true) }
+	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
+		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd")
+	of := m.target()
+	op := store.Op{ID: of.ID, Terms: store.Terms{Job: of.Job, Client: storetest.Client}}
+	switch action {
+	case "acquire":
+		op = m.acquire()
+	case "crowd":
+		if op = m.acquire(); len(m.acquires) < store.Batch && rapid.IntRange(0, 9).Draw(m.t, "crowd") == 5 {
+			m.crowd(op)
+		}
+	case "park a new one":
+		of = m.acquire()
+		m.apply(of)
+		fallthrough
+	case "park":
+		if of.Job == "" {
+			return
+		}
+		op = park(of, pick(m, "keep", time.Hour, 5*time.Second), flag("at turn"))
+	case "release":
+		op.Kind, op.Unsure, op.Ahead = store.Release, flag("unsure"), pick(m, "ahead", 0, 1, 3)
+	case "renew":
+		op.Kind = store.Renew
+	case "tend":
+		op = store.Op{Kind: store.Tend, Ahead: pick(m, "ahead", 0, 2), After: pick(m, "after", m.called, "")}
+	case "amend":
+		op.Kind, op.TTL, op.Reentries = store.Amend, pick(m, "total", 0, 3*time.Second), pick(m, "reentries", 0, 2)
+		op.Lead, op.Secret, op.Client = flag("lead"), pick(m, "secret", "", "s"), pick(m, "client", "", storetest.Client)
+	case "resume":
+		op.Kind, op.Secret = store.Resume, pick(m, "secret", "s", "wrong")
+	case "drop":
+		op.Kind = store.Drop
+	case "return": // a job comes back, perhaps on other terms
+		op = m.acquire()
+		op.Job = of.Job
+		m.acquires[len(m.acquires)-1] = op
+	case "yield":
+		to := m.target()
+		op.Kind, op.To = store.Yield, pick(m, "to", to.ID, "@"+to.Job)
+	case "evict":
+		op = m.evict()
+	case "replay":
+		op = pick(m, "earlier", m.history...)
+	case "wait":
+		d := pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second)
+		m.redis.Advance(d)
+		m.memory.Advance(d)
+		return
+	}
+	m.apply(op)
+}
+
+func (m *model) evict() store.Op {
+	seen := m.memory.Do(store.Op{Kind: store.Inspect, Name: m.name, Count: 2})
+	tokens, places := []int64{0, 0}, []string{"", "", "", "100000000000002"}
+	for _, e := range seen.Entries {
+		tokens, places = append(tokens, e.Token), append(places, e.Place)
+	}
+	op := store.Op{
+		Kind: store.Evict, ID: "op" + strconv.Itoa(len(m.history)), Line: pick(m, "line", false, false, true),
+		FirstToken: pick(m, "first", tokens...), Token: pick(m, "last", tokens...),
+		JoinedBy: pick(m, "joined", 0, seen.Now.Add(-time.Second)),
+	}
+	if op.Line {
+		op.After = pick(m, "after", places...)
+	}
+	return op
+}
+
+func park(of store.Op, keep time.Duration, atTurn bool) store.Op {
+	return store.Op{Kind: store.Park, ID: of.ID, Keep: keep, Grace: 2 * time.Second, AtTurn: atTurn, Terms: store.Terms{Job: of.Job}}
+}
+
+// crowd adds more requests like op than one operation handles.
+func (m *model) crowd(op store.Op) {
+	for range store.Batch + 3 {
+		op.ID = "r" + strconv.Itoa(len(m.acquires))
+		if op.About = "about-" + op.ID; op.Job != "" {
+			op.Job = "job-" + op.ID
+		}
+		m.acquires = append(m.acquires, op)
+		if m.both(op); op.Job != "" {
+			m.both(park(op, time.Hour, false))
+		}
+	}
+}
+
+func (m *model) both(op store.Op) store.Result {
+	op.Name = m.name
+	want := m.memory.Do(op)
+	m.same(op, want, m.redis.Do(op))
+	if want.Called != "" {
+		m.called = want.Called
+	}
+	return want
+}
+
+func (m *model) same(op store.Op, want, got store.Result) {
+	if !reflect.DeepEqual(want, got) {
+		m.t.Fatalf("%+v (-memory +Redis):\n%s", op, cmp.Diff(want, got))
+	}
+}
+
+// commands are those that the script may use, among blanks for none.
+var commands = append(make([]string, 12), "zadd", "zrem", "pexpire", "set", "del", "zlexcount", "zrange", "zrangebylex", "zscore", "mget")
+
+// failsCleanly tries op while a command is denied, and reports whether it failed.
+// If so the key must be as it was. If not, the op is applied in memory too.
+func (m *model) failsCleanly(op store.Op, denied string) bool {
+	ctx, key := context.Background(), "p1:l:"+m.name
+	content := func() []string { return append(m.admin.ZRange(ctx, key, 0, -1).Val(), m.admin.Get(ctx, key).Val()) }
+	before := content()
+	op.Name = m.name
+	m.admin.ACLSetUser(ctx, m.user, "-"+denied)
+	got, err := m.redis.Try(op)
+	m.admin.ACLSetUser(ctx, m.user, "+"+denied)
+	if err == nil {
+		m.same(op, m.memory.Do(op), got)
+		return false
+	}
+	if diff := cmp.Diff(before, content()); diff != "" {
+		m.t.Fatalf("%+v failed without %s, and changed the key:\n%s", op, denied, diff)
+	}
+	if m.admin.PTTL(ctx, key).Val() == -1 {
+		m.t.Fatalf("%+v failed without %s, and left the key with no expiry", op, denied)
+	}
+	if !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), strings.ToUpper(denied)) {
+		m.t.Fatalf("%+v without %s: %v", op, denied, err)
+	}
+	return true
+}
+
+func (m *model) apply(op store.Op) {
+	m.history = append(m.history, op)
+	if denied := pick(m, "denied", commands...); denied == "" || m.failsCleanly(op, denied) {
+		m.both(op)
+	}
+	if diff := cmp.Diff(m.memory.Notices(), m.redis.Notices(), cmpopts.EquateEmpty()); diff != "" {
+		m.t.Fatalf("notices after %+v (-memory +Redis):\n%s", op, diff)
+	}
+	m.both(store.Op{Kind: store.Inspect, Line: true, Count: 20})
+	holders := m.both(store.Op{Kind: store.Inspect, Count: 200}).Entries
+
+	weight, limit := 0, math.MaxInt
+	for _, h := range holders {
+		if weight += h.Weight; h.Limit != 0 {
+			limit = min(limit, h.Limit)
+		}
+	}
+	if weight > limit {
+		m.t.Fatalf("after %+v the holders weigh %d, above their limit of %d", op, weight, limit)
+	}
+}

@@ -1,0 +1,31 @@
+package redisstore
+
+import (
+	"strings"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// keyspace is the prefix of every key and channel. A lock is a single key, so
+// it needs no hash tag, and braces in its name can do no harm.
+type keyspace string
+
+func (k keyspace) lock(name string) string { return string(k) + ":l:" + name }
+
+func (k keyspace) index(namespace string) string { return string(k) + ":t:" + namespace }
+
+func (k keyspace) epoch(replicationID string) string { return string(k) + ":e:" + replicationID }
+
+func (k keyspace) channel(client string) string { return string(k) + ":c:" + client }
+
+func (k keyspace) of(op *store.Op) string {
+	if op.Kind == store.Enlist || op.Kind == store.Claim || op.Kind == store.Delist {
+		return k.index(op.Name)
+	}
+	return k.lock(op.Name)
+}
+
+// pattern matches the keys of the locks whose names start with prefix.
+func (k keyspace) pattern(prefix string) string { return globEscaper.Replace(k.lock(prefix)) + "*" }
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)

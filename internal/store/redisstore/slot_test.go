@@ -1,0 +1,26 @@
+package redisstore
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+	"pgregory.net/rapid"
+
+	"github.com/queuedlock/qlock/internal/store/storetest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+func TestOnACluster(t *testing.T) {
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: testserver.StartCluster(t, 1, false).Addrs()})
+	t.Cleanup(func() { _ = rdb.Close() })
+
+	t.Run("conformance", func(t *testing.T) { storetest.Run(t, opener(rdb)) })
+	t.Run("a twin shares its key's slot", rapid.MakeCheck(func(t *rapid.T) {
+		key := "p:l:" + rapid.StringMatching(`[{}a-c]{0,6}.{0,3}`).Draw(t, "name")
+		want, err := rdb.ClusterKeySlot(t.Context(), key).Result()
+		if other := twin(key); err != nil || rdb.ClusterKeySlot(t.Context(), other).Val() != want || !strings.HasPrefix(other, key+"\x00") {
+			t.Fatalf("the twin of %q is %q (%v)", key, other, err)
+		}
+	}))
+}

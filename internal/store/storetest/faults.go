@@ -1,0 +1,119 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+var faultTests = map[string]func(s script){
+	"a replayed acquire finds its own grant or place": func(s script) {
+		token := s.acquire("a", held).Token
+		equal(s, "token", s.acquire("a", held, try).Token, token)
+		s.acquire("b", waiting)
+		s.acquire("b", waiting)
+		s.line("b")
+	},
+	"a release frees only its own hold": func(s script) {
+		s.acquire("a", held)
+		s.expect(absent, store.Op{Kind: store.Release, ID: "stranger"})
+		s.holders("a")
+	},
+	"a late acquire cannot undo its own withdrawal": func(s script) {
+		s.expect(absent, store.Op{Kind: store.Release, ID: "a", Unsure: true})
+		s.acquire("a", store.Released)
+		s.holders("")
+	},
+	"a renewal keeps a request alive but revives none": func(s script) {
+		s.acquire("a", held)
+		s.Advance(liveness - time.Microsecond)
+		s.renew("a", held)
+		s.Advance(liveness)
+		s.renew("a", absent)
+		s.holders("")
+	},
+	"a dead holder and any number of dead waiters cost one timeout": func(s script) {
+		s.acquire("a", held)
+		s.crowd(waiting)
+		s.Advance(second)
+		equal(s, "check", s.acquire("live", waiting).Check, s.Now().Add(liveness-second))
+		s.Advance(liveness - second)
+		for s.tend().More {
+			s.holders("")
+		}
+		s.told("live:h")
+	},
+	"a grant does not extend liveness": func(s script) {
+		s.acquire("a", held)
+		s.acquire("b", waiting)
+		s.Advance(liveness - second)
+		s.release("a")
+		s.Advance(second)
+		s.renew("b", absent)
+	},
+	"a timed grant tells the first waiter when to check": func(s script) {
+		s.acquire("a", held)
+		s.acquire("timed", waiting, ttl(second))
+		s.acquire("c", waiting)
+		s.acquire("d", waiting)
+		s.release("a")
+		equal(s, "check", s.told("timed:h c:w")[1].Status.Check, s.Now().Add(second+store.Overtime))
+		s.release("c")
+		s.told("d:w")
+		s.Advance(second)
+		s.renew("d", waiting)
+		s.Advance(store.Overtime)
+		s.renew("d", held)
+	},
+	"a replayed extension counts once": func(s script) {
+		s.acquire("a", held, ttl(second))
+		for _, total := range []time.Duration{3 * second, 3 * second, 2 * second} {
+			op := store.Op{Kind: store.Amend, ID: "a", Terms: store.Terms{TTL: total, Client: Client}}
+			equal(s, "TTL", s.expect(held, op).TTL, 3*second)
+		}
+		equal(s, "extensions", s.expect(absent, store.Op{Kind: store.Inspect, ID: "a"}).Entries[0].Extensions, 1)
+		s.told("")
+	},
+	"a detached holder lasts to its TTL and answers to its secret": func(s script) {
+		s.acquire("a", held, ttl(time.Minute))
+		s.expect(held, store.Op{Kind: store.Amend, ID: "a", Secret: "s"})
+		s.Advance(3 * liveness)
+		s.expect(absent, store.Op{Kind: store.Resume, ID: "a", Secret: "wrong", Terms: store.Terms{Client: Client}})
+		s.expect(held, store.Op{Kind: store.Resume, ID: "a", Secret: "s", Terms: store.Terms{Client: Client}})
+		s.Advance(time.Minute)
+		s.acquire("b", held)
+	},
+	"a replayed eviction spares the successor": func(s script) {
+		s.acquire("a", held)
+		s.acquire("b", waiting)
+		for range 2 {
+			equal(s, "removed", s.expect(absent, store.Op{Kind: store.Evict, ID: "op"}).Removed, store.Removed{Holders: 1})
+		}
+		s.told("a:x b:h")
+		s.expect(store.Evicted, store.Op{Kind: store.Release, ID: "a"})
+		s.holders("b")
+	},
+	"an eviction takes only the tokens and arrivals that it names": func(s script) {
+		s.acquire("r1", held, reader)
+		token := s.acquire("r2", held, reader).Token
+		s.acquire("r3", held, reader)
+		s.acquire("early", waiting)
+		seen := s.Now()
+		s.Advance(second)
+		s.acquire("late", waiting)
+		s.expect(absent, store.Op{Kind: store.Evict, ID: "op", FirstToken: token, Token: token, Line: true, JoinedBy: seen})
+		s.holders("r1 r3")
+		s.line("late")
+	},
+	"an eviction in batches spares the successor": func(s script) {
+		left := s.crowd(held, reader)
+		s.acquire("w", waiting)
+		var last store.Result
+		for _, id := range []string{"op1", "op2", "op3", "op4"} {
+			last = s.expect(absent, store.Op{Kind: store.Evict, ID: id, Token: last.Token, After: last.Next})
+			left -= last.Removed.Holders
+		}
+		equal(s, "readers left", left, 0)
+		s.holders("w")
+	},
+}

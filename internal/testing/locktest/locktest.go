@@ -1,0 +1,81 @@
+// Package locktest puts locks into the states that the tests of the command, the
+// dashboard and the telemetry look at.
+package locktest
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+// Client returns a client that is closed when the test ends.
+func Client(tb testing.TB, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
+	tb.Helper()
+	locks, err := core.New(rdb, opts...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = locks.Close() })
+	return locks
+}
+
+// Hold takes a lock that must be free.
+func Hold(tb testing.TB, locks *core.Client, name string, opts ...core.Option) *core.Lease {
+	tb.Helper()
+	lease, err := locks.TryAcquire(tb.Context(), name, opts...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return lease
+}
+
+// Inspect returns the state of a lock.
+func Inspect(tb testing.TB, locks *core.Client, name string) core.LockInfo {
+	tb.Helper()
+	info, err := locks.Inspect(tb.Context(), name)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return info
+}
+
+// Wait adds a waiter to the line of a busy lock. The channel gets the end of its
+// wait. If it is granted, it keeps the lock.
+func Wait(tb testing.TB, locks *core.Client, name string, opts ...core.Option) <-chan error {
+	tb.Helper()
+	before := Inspect(tb, locks, name).Waiting
+	ended := make(chan error, 1)
+	go func() {
+		_, err := locks.Acquire(tb.Context(), name, opts...)
+		ended <- err
+	}()
+	testserver.Eventually(tb, "the waiter is in line", func() bool { return Inspect(tb, locks, name).Waiting > before })
+	return ended
+}
+
+// Park adds jobs of the queue "default" to the line of a busy lock. They never
+// come back.
+func Park(tb testing.TB, locks *core.Client, name string, ids ...string) {
+	tb.Helper()
+	parker, err := locks.NewParker("test", noWorkers{}, core.WithWaitSlots(0))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	for _, id := range ids {
+		err := parker.Do(tb.Context(), name, core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil })
+		if back, ok := errors.AsType[*core.PutBack](err); !ok || back.Cause != nil {
+			tb.Fatalf("job %s was not parked: %v", id, err)
+		}
+	}
+}
+
+type noWorkers struct{}
+
+func (noWorkers) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+	return make([]core.WakeResult, len(jobs)), nil
+}
