@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/session"
 )
 
 // Leader is a client that leads an election, or led it.
@@ -64,8 +64,8 @@ func (c *Client) Campaign(ctx context.Context, name string, opts ...Option) (*Te
 }
 
 func (t *Term) begin(ctx context.Context, guard time.Duration) error {
-	cl := t.holds()[0].claim
-	_, census, err := cl.client.lookUp(ctx, cl.name, cl.id)
+	h := t.holds()[0]
+	_, census, err := h.trace.client.session.LookUp(ctx, h.request.Lock(), h.request.ID())
 	if err != nil {
 		return err
 	}
@@ -76,23 +76,23 @@ func (t *Term) begin(ctx context.Context, guard time.Duration) error {
 	select {
 	case <-time.After(guard):
 	case <-ctx.Done():
-		return contextError(ctx)
+		return session.ContextError(ctx)
 	case <-t.ctx.Done():
 		return context.Cause(t.ctx)
 	}
 	// Only now does it count as a leader. Had it left during the guard, its
 	// successor would know of none, and would wait as well.
-	return cl.amend(ctx, &store.Op{Lead: true})
+	return h.request.Lead(ctx)
 }
 
 // Leader returns who leads the election name, or nil if nobody does.
 func (c *Client) Leader(ctx context.Context, name string) (*Leader, error) {
-	result, err := c.page(ctx, &store.Op{Name: name, Count: 1})
+	result, err := c.firstHolders(ctx, name, 1)
 	if err != nil || len(result.Entries) == 0 {
 		return nil, err
 	}
 	e := &result.Entries[0]
-	if !e.Leads || e.Deadline() <= result.Now {
+	if !e.Grant.Leads || e.Deadline() <= result.Now {
 		return nil, nil // no leader is no error
 	}
 	r := newRequest(e, result.Now)

@@ -1,12 +1,12 @@
 package core
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -14,15 +14,15 @@ import (
 var (
 	// ErrBusy means that the lock was not obtained because others came first.
 	// The error is a [*BusyError].
-	ErrBusy = errors.New("qlock: lock is busy")
+	ErrBusy = session.ErrBusy
 	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows.
 	// It also matches ErrBusy.
-	ErrQueueFull = fmt.Errorf("%w and its line is full", ErrBusy)
+	ErrQueueFull = session.ErrQueueFull
 	// ErrExpired means that a timed lease reached its TTL.
-	ErrExpired = errors.New("qlock: lease expired")
+	ErrExpired = session.ErrExpired
 	// ErrLost means that a lease could not be renewed in time, or that a lease
 	// or a place in line was taken away.
-	ErrLost = errors.New("qlock: lease lost")
+	ErrLost = session.ErrLost
 	// ErrUnavailable means that Redis failed or did not answer, or that the
 	// circuit breaker is open.
 	ErrUnavailable = store.ErrUnavailable
@@ -38,10 +38,10 @@ var (
 	// ErrDeadlock means that the context already holds the lock. See [WithReentry].
 	ErrDeadlock = errors.New("qlock: lock is already held by this context")
 	// ErrClosed means that the client was closed.
-	ErrClosed = errors.New("qlock: client is closed")
+	ErrClosed = session.ErrClosed
 	// ErrInvalid means that an argument or an option makes no sense. The
 	// message names it.
-	ErrInvalid = errors.New("qlock: invalid argument")
+	ErrInvalid = session.ErrInvalid
 )
 
 // BusyError says what stood between a caller and a lock. It matches [ErrBusy]
@@ -55,9 +55,16 @@ type BusyError struct {
 	// Ahead is how many requests waited ahead of this one.
 	Ahead int
 
-	full    bool
-	yielded bool // the job left its work to one that waits
-	cause   error
+	full  bool
+	cause error
+}
+
+func newBusyError(name string, busy *session.BusyError) *BusyError {
+	err := &BusyError{Name: name, Ahead: busy.Ahead, full: busy.Full, cause: busy.Cause}
+	if busy.Holder.Entry != nil {
+		err.Holder = new(newRequest(busy.Holder.Entry, busy.Holder.Now))
+	}
+	return err
 }
 
 // Error implements error.
@@ -89,24 +96,10 @@ func (e *BusyError) Is(target error) bool {
 // Unwrap returns the context's error, if that ended the wait.
 func (e *BusyError) Unwrap() error { return e.cause }
 
-func invalid(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
-}
+func invalid(format string, args ...any) error { return session.Invalid(format, args...) }
 
 // isOutage reports whether err shows that Redis serves nobody, so that no lock
 // can be had or kept.
 func isOutage(err error) bool {
 	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrBusy)
-}
-
-// isLasting reports whether err is a refusal that only a person can end.
-func isLasting(err error) bool { return errors.Is(err, ErrRefused) && !errors.Is(err, ErrUnavailable) }
-
-// contextError matches both the error of ctx and its cause.
-func contextError(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
 }

@@ -3,12 +3,8 @@ package core
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"strconv"
 	"time"
-
-	"go.uber.org/zap"
-	"go.uber.org/zap/zapcore"
 )
 
 // EventKind says what an [Event] reports.
@@ -123,89 +119,3 @@ type ObserverFunc func(ctx context.Context, event Event)
 
 // Observe calls f.
 func (f ObserverFunc) Observe(ctx context.Context, event Event) { f(ctx, event) }
-
-// trace is what all the events of one call have in common.
-type trace struct {
-	client   *Client
-	ctx      context.Context // observers get the caller's
-	metadata map[string]string
-	job      *Job
-	sampled  bool
-}
-
-func (c *Client) newTrace(ctx context.Context, o *options) trace {
-	share := c.config.sampling
-	sampled := share == 1 || o.alwaysSample || rand.Float64() < share
-	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled}
-}
-
-// ownTrace is for events that no call causes.
-func (c *Client) ownTrace() trace { return c.newTrace(context.Background(), &options{}) }
-
-// audience returns the level at which to log e, and whether anyone wants it.
-func (t trace) audience(e *Event) (zapcore.Level, bool) {
-	level := zap.DebugLevel
-	if e.alarming() {
-		level = zap.WarnLevel
-	} else if !t.sampled {
-		return level, false
-	}
-	cfg := &t.client.config
-	return level, len(cfg.observers) > 0 || cfg.logs && cfg.logger.Core().Enabled(level)
-}
-
-// report delivers e now. No lock may be held.
-func (t trace) report(e Event) {
-	level, wanted := t.audience(&e)
-	if !wanted {
-		return
-	}
-	e.Metadata, e.Sampled = t.metadata, t.sampled
-	if t.job != nil {
-		e.Job = *t.job
-	}
-	if line := t.client.config.logger.Check(level, "lock "+e.Kind.String()); line != nil {
-		line.Write(e.fields()...)
-	}
-	for _, observer := range t.client.config.observers {
-		t.deliver(observer, e)
-	}
-}
-
-// reportLater delivers e on a goroutine of its own.
-func (t trace) reportLater(e Event) {
-	if _, wanted := t.audience(&e); wanted {
-		t.spawn(e)
-	}
-}
-
-// spawn stands apart so that only an event that is wanted moves to the heap.
-func (t trace) spawn(e Event) { t.client.tasks.run(func() { t.report(e) }) }
-
-func (t trace) deliver(observer Observer, e Event) {
-	defer t.client.contain("an observer")
-	observer.Observe(t.ctx, e)
-}
-
-func (e *Event) fields() []zap.Field {
-	if e.Kind == EventBreaker {
-		return []zap.Field{zap.String("node", e.Node), zap.String("state", e.Breaker)}
-	}
-	fields := []zap.Field{zap.String("lock", e.Name), zap.String("request", e.RequestID), zap.Error(e.Err)}
-	if e.Job != (Job{}) {
-		fields = append(fields, zap.String("queue", e.Job.Queue), zap.String("job", e.Job.ID))
-	}
-	if e.Token != 0 {
-		fields = append(fields, zap.Int64("token", e.Token))
-	}
-	if e.Waited != 0 {
-		fields = append(fields, zap.Duration("waited", e.Waited))
-	}
-	if e.Held != 0 {
-		fields = append(fields, zap.Duration("held", e.Held))
-	}
-	if len(e.Metadata) > 0 {
-		fields = append(fields, zap.Reflect("metadata", e.Metadata))
-	}
-	return fields
-}

@@ -29,12 +29,12 @@ func (c *Client) Evict(ctx context.Context, name string, which Selection) (Remov
 	if which.FirstToken < 0 || which.FirstToken > which.LastToken {
 		return Removed{}, invalid("Evict: no tokens run from %d to %d", which.FirstToken, which.LastToken)
 	}
-	op := store.Op{FirstToken: min(which.FirstToken, pastAll), Token: min(which.LastToken, pastAll)}
+	op := store.Evict{FirstToken: min(which.FirstToken, pastAll), LastToken: min(which.LastToken, pastAll)}
 	if which.LastToken == 0 { // to the store that means all
 		op.FirstToken = pastAll
 	}
 	if !which.JoinedBy.IsZero() {
-		op.Line, op.JoinedBy = true, store.Time(min(max(which.JoinedBy.UnixMicro(), 1), pastAll))
+		op.Waiters, op.JoinedBy = true, store.Time(min(max(which.JoinedBy.UnixMicro(), 1), pastAll))
 	}
 	return c.evictFrom(ctx, name, op)
 }
@@ -44,7 +44,7 @@ func (c *Client) Evict(ctx context.Context, name string, which Selection) (Remov
 // at the same time, so their work can overlap with the successor's. To evict
 // only holders that you have seen, use [Client.Evict].
 func (c *Client) ForceUnlock(ctx context.Context, name string) (int, error) {
-	n, err := c.evict(ctx, name, store.Op{})
+	n, err := c.evict(ctx, name, store.Evict{})
 	return n.Holders, err
 }
 
@@ -54,44 +54,44 @@ func (c *Client) ForceUnlock(ctx context.Context, name string) (int, error) {
 // If the lock's key is damaged, or holds another program's value, Clear deletes
 // it and counts one lock. It leaves a key of a newer release alone.
 func (c *Client) Clear(ctx context.Context, name string) (Removed, error) {
-	return c.evictFrom(ctx, name, store.Op{Line: true})
+	return c.evictFrom(ctx, name, store.Evict{Waiters: true})
 }
 
 // ForceUnlockAll is [Client.ForceUnlock] for every lock whose name starts with
 // prefix. It leaves alone those that cannot be read, and its error names them.
 func (c *Client) ForceUnlockAll(ctx context.Context, prefix string) (Removed, error) {
-	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Op{}) })
+	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{}) })
 }
 
 // ClearAll is [Client.Clear] for every lock whose name starts with prefix. It
 // leaves alone those that cannot be read, and its error names them.
 func (c *Client) ClearAll(ctx context.Context, prefix string) (Removed, error) {
-	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Op{Line: true}) })
+	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{Waiters: true}) })
 }
 
-func (c *Client) evictFrom(ctx context.Context, name string, op store.Op) (removed Removed, _ error) {
+func (c *Client) evictFrom(ctx context.Context, name string, op store.Evict) (removed Removed, _ error) {
 	n, err := c.evict(ctx, name, op)
 	removed.add(n)
 	return removed, err
 }
 
 // evict goes through the lock in batches, with the bounds in op.
-func (c *Client) evict(ctx context.Context, name string, op store.Op) (total store.Removed, err error) {
+func (c *Client) evict(ctx context.Context, name string, op store.Evict) (total store.Removed, err error) {
 	if err := checkName(name); err != nil {
 		return total, err
 	}
-	op.Kind, op.Name = store.Evict, name
+	op.Lock = name
 	for more := true; more; more = op.After != "" {
-		op.ID = c.newID()
+		op.ID = c.session.NewID()
 		var result store.Result
-		if result, err = c.call(ctx, new(op)); err != nil {
+		if result, err = c.session.Call(ctx, op); err != nil {
 			break
 		}
-		total.Holders += result.Removed.Holders
-		total.Waiters += result.Removed.Waiters
-		total.Damaged = total.Damaged || result.Removed.Damaged
+		total.Holders += result.Eviction.Holders
+		total.Waiters += result.Eviction.Waiters
+		total.Damaged = total.Damaged || result.Eviction.Damaged
 		// The first batch fixes the bounds, so that later ones spare newcomers.
-		op.Token, op.JoinedBy, op.After = cmp.Or(result.Token, 1), cmp.Or(op.JoinedBy, result.Now), result.Next
+		op.LastToken, op.JoinedBy, op.After = cmp.Or(result.Eviction.LastToken, 1), cmp.Or(op.JoinedBy, result.Now), result.Eviction.Next
 	}
 	if total != (store.Removed{}) {
 		c.newTrace(ctx, &options{}).report(Event{Kind: EventForced, Name: name, RequestID: op.ID})

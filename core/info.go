@@ -3,6 +3,7 @@ package core
 import (
 	"time"
 
+	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -86,17 +87,15 @@ type Request struct {
 func newRequest(e *store.Entry, now store.Time) Request {
 	r := Request{State: states[e.State], Weight: e.Weight, Limit: e.Limit, Since: e.Since.Wall(), Priority: e.Priority()}
 	r.Client, r.Metadata = decodeAbout(e.About)
-	r.Job = decodeJob(e.Job)
+	r.Job, r.Zombie = Job(parking.ParseKey(e.Job)), e.IsZombie(now)
 	if e.State == store.Held || e.State == store.Waiting {
 		r.ID = e.ID
-		// A live client renews before half of the timeout has passed.
-		r.Zombie = !e.Detached && now.Sub(e.Renewed) > e.Liveness*2/3
 	}
-	if e.State == store.Held {
-		r.Since, r.Token, r.TTL = e.Granted.Wall(), e.Token, e.TTL
-		r.Reentries, r.Extensions, r.Detached = e.Reentries, e.Extensions, e.Detached
+	if grant := e.Grant; e.State == store.Held {
+		r.Since, r.Token, r.TTL = grant.At.Wall(), grant.Token, e.TTL
+		r.Reentries, r.Extensions, r.Detached = grant.Reentries, grant.Extensions, grant.Detached
 		if e.TTL > 0 {
-			r.TimeLeft = max(e.Granted.Add(e.TTL).Sub(now), 0)
+			r.TimeLeft = max(grant.At.Add(e.TTL).Sub(now), 0)
 		}
 	}
 	return r

@@ -8,19 +8,16 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-const (
-	// pageSize is how many requests a listing fetches at a time.
-	pageSize = 100
-	// summaryHolders is how many holders a summary looks through for a live one.
-	summaryHolders = 8
-)
+// summaryHolders is how many holders a summary looks through for a live one.
+const summaryHolders = 8
 
 // Inspect says whether the lock name is held, and whether anyone waits for it.
 func (c *Client) Inspect(ctx context.Context, name string) (LockInfo, error) {
-	result, err := c.page(ctx, &store.Op{Name: name, Count: summaryHolders})
+	result, err := c.firstHolders(ctx, name, summaryHolders)
 	if err != nil {
 		return LockInfo{}, err
 	}
@@ -54,13 +51,17 @@ func (c *Client) Line(ctx context.Context, name string) iter.Seq2[Request, error
 
 func (c *Client) requests(ctx context.Context, name string, line bool) iter.Seq2[Request, error] {
 	return func(yield func(Request, error) bool) {
+		if err := checkName(name); err != nil {
+			yield(Request{}, err)
+			return
+		}
 		position := 0
-		for e, err := range c.entries(ctx, name, line) {
+		for listed, err := range c.session.List(ctx, name, line) {
 			if err != nil {
 				yield(Request{}, err)
 				return
 			}
-			r := newRequest(e.Entry, e.now)
+			r := newRequest(listed.Entry, listed.Now)
 			if line {
 				position++
 				r.Position = position
@@ -72,40 +73,12 @@ func (c *Client) requests(ctx context.Context, name string, line bool) iter.Seq2
 	}
 }
 
-// listed is a request as the store had it at the time now.
-type listed struct {
-	*store.Entry
-	now store.Time
-}
-
-// entries yields the line of a lock, or its holders, and ends after an error.
-func (c *Client) entries(ctx context.Context, name string, line bool) iter.Seq2[listed, error] {
-	return func(yield func(listed, error) bool) {
-		for after := ""; ; {
-			result, err := c.page(ctx, &store.Op{Name: name, Line: line, After: after, Count: pageSize})
-			if err != nil {
-				yield(listed{}, err)
-				return
-			}
-			for i := range result.Entries {
-				if !yield(listed{&result.Entries[i], result.Now}, nil) {
-					return
-				}
-			}
-			if len(result.Entries) < pageSize {
-				return
-			}
-			after = result.Entries[pageSize-1].Place
-		}
-	}
-}
-
-func (c *Client) page(ctx context.Context, op *store.Op) (store.Result, error) {
-	if err := checkName(op.Name); err != nil {
+// firstHolders returns the census of a lock, and its first n holders.
+func (c *Client) firstHolders(ctx context.Context, name string, n int) (store.Result, error) {
+	if err := checkName(name); err != nil {
 		return store.Result{}, err
 	}
-	op.Kind = store.Inspect
-	return c.call(ctx, op)
+	return c.session.Call(ctx, store.Inspect{Lock: name, Count: n})
 }
 
 // Locks yields every lock in use whose name starts with prefix, which is plain
@@ -121,17 +94,17 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 				yield(LockInfo{}, err)
 				return
 			}
-			answers := make([]<-chan outcome, len(names))
+			answers := make([]session.Answer, len(names))
 			for i, name := range names {
-				answers[i] = c.start(ctx, &store.Op{Kind: store.Inspect, Name: name, Count: summaryHolders})
+				answers[i] = c.session.Start(ctx, store.Inspect{Lock: name, Count: summaryHolders})
 			}
 			for i, answer := range answers {
-				result, err := c.await(ctx, answer)
+				result, err := c.session.Await(ctx, answer)
 				info := newLockInfo(names[i], &result)
 				if err == nil && info.Holders == 0 && !info.Queued() {
 					continue
 				}
-				if !yield(info, err) || err != nil && !isLasting(err) {
+				if !yield(info, err) || err != nil && !store.IsLastingRefusal(err) {
 					return
 				}
 			}
@@ -152,7 +125,7 @@ func (c *Client) eachLock(ctx context.Context, prefix string, visit func(LockInf
 		if err == nil {
 			continue
 		}
-		if lock.Name == "" || !isLasting(err) {
+		if lock.Name == "" || !store.IsLastingRefusal(err) {
 			return errors.Join(append(errs, err)...)
 		}
 		if failed++; failed <= most {
@@ -166,10 +139,10 @@ func (c *Client) eachLock(ctx context.Context, prefix string, visit func(LockInf
 }
 
 func (c *Client) names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
-	if c.closed() {
+	if c.session.Closed() {
 		return func(yield func([]string, error) bool) { yield(nil, ErrClosed) }
 	}
-	return c.store.Names(ctx, prefix)
+	return c.session.Store().Names(ctx, prefix)
 }
 
 // Clients returns the clients that hold or wait for locks whose names start
@@ -220,10 +193,10 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 // down: its version, its eviction policy, its replicas, the user's ACL and
 // Pub/Sub. It returns what is in order too.
 func (c *Client) Check(ctx context.Context) ([]Finding, error) {
-	if c.closed() {
+	if c.session.Closed() {
 		return nil, ErrClosed
 	}
-	found, err := c.store.Check(ctx)
+	found, err := c.session.Store().Check(ctx)
 	findings := make([]Finding, len(found))
 	for i, f := range found {
 		findings[i] = Finding(f)

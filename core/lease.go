@@ -6,6 +6,9 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/session"
 )
 
 // Lease is a hold on a lock, or on several after [Client.AcquireAll]. Its
@@ -18,9 +21,8 @@ type Lease struct {
 	stopWork context.CancelCauseFunc
 	// outer is the lease that the caller's context already carried.
 	outer *Lease
-	// wakeAhead, for a job, says how much of the line its release should wake.
-	wakeAhead   func() int
-	lastRequest string
+	// turn, for a job, says how much of the line its release should wake.
+	turn *parking.Turn
 
 	mu    sync.Mutex
 	all   []hold // only ever appended to
@@ -29,9 +31,25 @@ type Lease struct {
 
 // hold is one of a lease's locks. One that is not its own belongs to an outer lease.
 type hold struct {
-	*claim
-	own bool
+	request *session.Request
+	trace   *trace // of the call that made the request
+	own     bool
 }
+
+func (h hold) token() int64 { return h.request.View().Status.Token }
+
+func (h hold) extend(ctx context.Context, d time.Duration) error {
+	err := h.request.Extend(ctx, d)
+	if err == nil {
+		h.trace.report(holdEvent(EventExtended, h.request))
+	}
+	return err
+}
+
+// watcher is a lease as its requests see it.
+type watcher Lease
+
+func (w *watcher) RequestEnded(cause error) { (*Lease)(w).end(cause) }
 
 type leaseKey struct{}
 
@@ -66,7 +84,7 @@ func (l *Lease) Token() int64 { return l.holds()[0].token() }
 // not cover it.
 func (l *Lease) TokenFor(name string) int64 {
 	for _, h := range l.holds() {
-		if h.name == name {
+		if h.request.Lock() == name {
 			return h.token()
 		}
 	}
@@ -104,26 +122,38 @@ func (l *Lease) Release(ctx context.Context) error {
 	return cmp.Or(cause, err)
 }
 
+// run calls fn under the lease, and releases it when fn returns or panics.
+func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
+	defer func() {
+		// A release that Redis has not confirmed is no fault of the work's.
+		if cause, _ := l.release(ctx); cause != nil && !errors.Is(err, cause) {
+			err = errors.Join(err, cause)
+		}
+	}()
+	return fn(l.work)
+}
+
+// release returns why the lease had ended, if it had, and an error if a release
+// was not confirmed.
 func (l *Lease) release(ctx context.Context) (cause, err error) {
 	l.end(context.Canceled)
-	holds, ahead := l.holds(), 0
-	if l.wakeAhead != nil {
-		ahead = l.wakeAhead()
+	holds, wakeAhead := l.holds(), 0
+	if l.turn != nil {
+		wakeAhead = l.turn.WakeAhead()
 	}
-	answers := make([]<-chan receipt, 0, 1)
+	// All are sent before any is awaited, so that they can share a batch.
+	releases := make([]session.Releasing, 0, 1)
 	for _, h := range holds {
-		var answer <-chan receipt
+		var release session.Releasing
 		if h.own {
-			answer = h.free(ahead)
+			release = h.request.Release(wakeAhead)
 		}
-		answers = append(answers, answer)
+		releases = append(releases, release)
 	}
-	sent := time.Now()
-	for i, answer := range answers {
-		if answer != nil {
-			found, failure := holds[i].awaitRelease(ctx, answer, sent)
-			cause, err = cmp.Or(cause, found), cmp.Or(err, failure)
-		}
+	for i, release := range releases {
+		released := release.Await(ctx)
+		holds[i].trace.released(holds[i].request, released)
+		cause, err = cmp.Or(cause, released.Cause), cmp.Or(err, released.Err)
 	}
 	if earlier := context.Cause(l.ctx); !errors.Is(earlier, context.Canceled) {
 		return earlier, err
@@ -140,33 +170,26 @@ func (l *Lease) holds() []hold {
 	return l.all
 }
 
-// add makes cl part of the lease, and returns its cause if it has ended.
-func (l *Lease) add(cl *claim, own bool) error {
+// add makes h part of the lease, and returns its cause if it has ended.
+func (l *Lease) add(h hold) error {
 	l.mu.Lock()
-	l.all = append(l.all, hold{cl, own})
+	l.all = append(l.all, h)
 	l.mu.Unlock()
-	if err := cl.attach(l); err != nil {
-		return err
-	}
-	return context.Cause(l.ctx)
+	return cmp.Or(h.request.Watch((*watcher)(l)), context.Cause(l.ctx))
 }
 
-func (l *Lease) cancel(cause error) {
+// end cancels the lease and stops renewing its locks. It does not free them,
+// since the work may not have stopped yet.
+func (l *Lease) end(cause error) {
 	l.stop(cause)
 	if l.work != nil {
 		l.stopWork(context.Cause(l.ctx))
 	}
-}
-
-// end cancels the lease and stops renewing its locks. It does not free them,
-// for the work may not have stopped yet.
-func (l *Lease) end(cause error) {
-	l.cancel(cause)
 	for _, h := range l.holds() {
 		if h.own {
-			h.end(cause)
+			h.request.End(cause)
 		} else {
-			h.drop(l)
+			h.request.Unwatch((*watcher)(l))
 		}
 	}
 }

@@ -25,9 +25,9 @@ func (r *Removed) add(n store.Removed) {
 func (c *Client) Sweep(ctx context.Context, prefix string) (Removed, error) {
 	return c.removeFromAll(ctx, prefix, func(name string) (total store.Removed, _ error) {
 		for {
-			result, err := c.call(ctx, &store.Op{Kind: store.Tend, Name: name})
-			total.Holders += result.Removed.Holders
-			total.Waiters += result.Removed.Waiters
+			result, err := c.session.Call(ctx, store.Tend{Lock: name})
+			total.Holders += result.Swept.Holders
+			total.Waiters += result.Swept.Waiters
 			if err != nil || !result.More {
 				return total, err
 			}
@@ -49,8 +49,7 @@ func (c *Client) ExtendLock(ctx context.Context, name string, d time.Duration) (
 		if holder.TimeLeft == 0 {
 			continue
 		}
-		op := &store.Op{Kind: store.Amend, Name: name, ID: holder.ID, Terms: store.Terms{TTL: min(holder.TTL+d, maxDuration)}}
-		result, err := c.call(ctx, op)
+		result, err := c.session.Call(ctx, store.Amend{Lock: name, ID: holder.ID, TTL: min(holder.TTL+d, maxDuration)})
 		if err != nil {
 			return extended, err
 		}

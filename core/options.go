@@ -15,8 +15,7 @@ const (
 
 	maxMetadata = 16 << 10
 	maxLimit    = 1_000_000_000
-	// maxDuration keeps every deadline within the integers that Lua has.
-	maxDuration = 10 * 365 * 24 * time.Hour
+	maxDuration = store.MaxDuration
 )
 
 // An Option changes how a lock is requested. When options disagree, the later
@@ -137,8 +136,6 @@ func (o *options) apply(opts []Option) error {
 	}
 	return nil
 }
-
-func (o *options) tryOnce() bool { return o.waitBounded && o.wait == 0 }
 
 func checkName(name string) error {
 	switch {

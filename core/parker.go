@@ -4,15 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net/url"
-	"strings"
-	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
-	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/session"
 )
 
 // Job identifies a job of some job system. It names the job's place in line
@@ -24,29 +19,19 @@ type Job struct {
 	Queue, ID string
 }
 
-func (j Job) encode() string {
-	return url.QueryEscape(j.Namespace) + "/" + url.QueryEscape(j.Queue) + "/" + url.QueryEscape(j.ID)
-}
-
-func decodeJob(key string) Job {
-	namespace, rest, _ := strings.Cut(key, "/")
-	queue, id, _ := strings.Cut(rest, "/")
-	return Job{Namespace: unescape(namespace), Queue: unescape(queue), ID: unescape(id)}
-}
-
 // Policy says what a job does when its lock is busy.
 type Policy int
 
 // The policies. A skipped job ends as done, and raises [EventSkipped].
 const (
 	// PolicyWait takes a place in line. It is the default.
-	PolicyWait Policy = iota
+	PolicyWait = Policy(parking.PolicyWait)
 	// PolicySkip skips the job, unless an earlier attempt of the same job is
 	// what holds the lock.
-	PolicySkip
+	PolicySkip = Policy(parking.PolicySkip)
 	// PolicyCoalesce skips the job if one of its own type waits ahead of it and
 	// can still run, leaving the work to that one. Otherwise it takes a place in line.
-	PolicyCoalesce
+	PolicyCoalesce = Policy(parking.PolicyCoalesce)
 )
 
 // Delivery is one handing of a job to a worker.
@@ -91,16 +76,9 @@ func (p *PutBack) Error() string {
 // queue, and is woken shortly before its turn. To support a job system, write
 // its [Waker], and a middleware that calls [Parker.Do] and honours a [PutBack].
 type Parker struct {
-	client    *Client
-	namespace string
-	settings  parkSettings
-	waking    waking
-
-	mu      sync.Mutex
-	slots   int
-	waiting int       // jobs that wait in their workers
-	hot     int       // running jobs that have parked ones behind them
-	lastNew time.Time // when a job last came that had no place in line
+	client   *Client
+	parker   *parking.Parker
+	slotsSet bool // WithWaitSlots was given
 }
 
 // NewParker returns a parker for the jobs of the installation namespace. Until
@@ -116,26 +94,14 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 	case waker == nil:
 		return nil, invalid("the waker is nil")
 	}
-	p := &Parker{client: c, namespace: namespace, settings: settings, slots: settings.slots}
-	p.waking = waking{parker: p, waker: waker, complaints: rate.Sometimes{Interval: complaintGap}}
-
-	c.mu.Lock()
-	if c.parkers[namespace] == nil {
-		c.parkers[namespace] = p
-	}
-	c.mu.Unlock()
-	c.store.Listen(url.QueryEscape(namespace))
-	c.tasks.run(p.tend)
-	return p, nil
+	return &Parker{client: c, parker: c.router.NewParker(namespace, jobSystem{c, waker}, settings.timing), slotsSet: settings.slotsSet}, nil
 }
 
 // SetWaitSlots replaces the default of [WithWaitSlots], for a middleware that
 // learns the number of workers later. If that option was given, it stands.
 func (p *Parker) SetWaitSlots(n int) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if !p.settings.slotsSet {
-		p.slots = max(n, 0)
+	if !p.slotsSet {
+		p.parker.SetSlots(max(n, 0))
 	}
 }
 
@@ -160,40 +126,42 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 	case d.Policy < PolicyWait || d.Policy > PolicyCoalesce:
 		return invalid("unknown policy %d", d.Policy)
 	}
-	job := Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}
-	s := &seat{parker: p, job: job, key: job.encode(), lock: name, jobType: d.Type, policy: d.Policy, pinned: d.Pinned}
+	wait := p.parker.NewJobWait(parking.Delivery{Queue: d.Queue, ID: d.ID, Type: d.Type, Policy: parking.Policy(d.Policy), Pinned: d.Pinned})
 	for {
-		// Whether fn started decides, not the error: fn may take other locks.
-		var started, succeeded bool
-		s.options = s.policy.restrict(o)
-		err := p.client.do(ctx, name, func(ctx context.Context) error {
-			started = true
-			err := fn(ctx)
-			succeeded = err == nil
-			return err
-		}, &s.options, s)
-
+		lease, err := p.client.newCall(ctx, &o, wait).leaseForDo(name)
 		switch {
-		case succeeded, !started && s.skips(err):
+		case err == nil:
+			return runJob(ctx, wait, lease, fn)
+		case wait.Skipped():
 			return nil
-		case started, ctx.Err() != nil:
+		}
+		err = wait.Recover(ctx, err)
+		if back, ok := errors.AsType[*parking.PutBackError](err); ok {
+			return &PutBack{Marker: back.Marker, Lock: name, Delay: back.Delay, Cause: back.Cause}
+		}
+		if err != nil {
 			return err
-		case s.policy == PolicySkip && errors.Is(err, ErrBusy) && !errors.Is(err, ErrQueueFull):
-			s.policy = PolicyWait // nobody else is sure to do the work
-		case !passing(err):
-			return err
-		case !d.Pinned:
-			return s.putBack(p.client.newID(), err)
-		case ctx.Done() == nil && p.client.closed():
-			return err // nothing else would ever end the wait
-		default:
-			select {
-			case <-time.After(pinnedRetry):
-			case <-ctx.Done():
-				return errors.Join(err, contextError(ctx))
-			}
 		}
 	}
+}
+
+// runJob runs fn under lease, or unlocked if that is nil.
+func runJob(ctx context.Context, wait *parking.JobWait, lease *Lease, fn func(context.Context) error) error {
+	if lease == nil {
+		return fn(ctx)
+	}
+	lease.turn = wait.BeginTurn(lease.holds()[0].request)
+	defer lease.turn.End()
+	succeeded := false
+	err := lease.run(ctx, func(ctx context.Context) error {
+		err := fn(ctx)
+		succeeded = err == nil
+		return err
+	})
+	if succeeded {
+		return nil
+	}
+	return err
 }
 
 // Forget gives up the place of a job that was parked, but came back wanting
@@ -201,36 +169,7 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 // nothing unless the place still has the job's Marker, and does not block.
 func (p *Parker) Forget(job ParkedJob) {
 	// The marker comes from the job's record, which others can write to.
-	if checkName(job.Lock) != nil || !isRequestID(job.Marker) {
-		return
+	if checkName(job.Lock) == nil && session.IsID(job.Marker) {
+		p.parker.Forget(parking.Place{Job: parking.Job(job.Job), Marker: job.Marker, Lock: job.Lock})
 	}
-	job.Namespace = p.namespace
-	p.client.background(&store.Op{Kind: store.Drop, Name: job.Lock, ID: job.Marker, Terms: store.Terms{Job: job.encode()}}, nil)
-}
-
-// restrict returns o as the policy changes it.
-func (p Policy) restrict(o options) options {
-	switch p {
-	case PolicySkip:
-		WithWait(0)(&o)
-	case PolicyCoalesce:
-		o.queueBounded = false // it must join the line to see whom it can give way to
-	case PolicyWait:
-	}
-	return o
-}
-
-// passing reports whether err is no fault of the job's, and may not happen again.
-func passing(err error) bool {
-	for _, target := range []error{ErrUnavailable, ErrRefused, ErrQueueFull, ErrClosed, ErrLost, ErrExpired} {
-		if errors.Is(err, target) {
-			return true
-		}
-	}
-	return false
-}
-
-// spread adds up to a share of d at random, so that jobs do not all return at once.
-func spread(d time.Duration, share float64) time.Duration {
-	return d + time.Duration(rand.Float64()*share*float64(d))
 }

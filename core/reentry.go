@@ -3,8 +3,6 @@ package core
 import (
 	"context"
 	"fmt"
-
-	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Reentry says what a request does when its context already holds the lock.
@@ -33,52 +31,46 @@ const (
 func WithReentry(strategy Reentry) Option { return func(o *options) { o.reentry = strategy } }
 
 // reenter lets l share an outer lease's hold on name, and reports whether it did.
-func (l *Lease) reenter(ctx context.Context, t trace, name string, o *options) (bool, error) {
+func (l *Lease) reenter(ctx context.Context, t *trace, name string, o *options) (bool, error) {
 	if o.reentry == ReentryWait {
 		return false, nil
 	}
-	cl := l.outer.holding(t.client, name)
+	h, found := l.outer.holding(t.client, name)
 	switch {
-	case cl == nil:
+	case !found:
 		return false, nil
 	case o.reentry == ReentryFail:
 		return false, fmt.Errorf("%w: %q", ErrDeadlock, name)
-	case !cl.covers(o):
+	case !h.covers(o):
 		return false, fmt.Errorf("%w: %q is held with less than this request asks for", ErrDeadlock, name)
 	}
-	if err := l.add(cl, false); err != nil {
+	h.own = false
+	if err := l.add(h); err != nil {
 		return false, err
 	}
-	cl.mu.Lock()
-	cl.reentries++
-	count, timed := cl.reentries, cl.status.TTL > 0
-	cl.mu.Unlock()
-
-	// The count is only for listings, so it may neither fail nor stall the work.
-	brief, cancel := context.WithTimeout(ctx, releasePatience)
-	defer cancel()
-	_ = cl.amend(brief, &store.Op{Reentries: count})
-	t.report(cl.event(EventReentered))
-	if o.reentry == ReentryExtend && timed {
-		return true, cl.extend(ctx, o.ttl)
+	h.request.CountReentry(ctx)
+	t.report(holdEvent(EventReentered, h.request))
+	if o.reentry == ReentryExtend && h.request.View().Status.TTL > 0 {
+		return true, h.extend(ctx, o.ttl)
 	}
 	return true, context.Cause(l.ctx)
 }
 
-// holding returns the live claim on name of l or a lease around it.
-func (l *Lease) holding(c *Client, name string) *claim {
+// holding returns the live hold on name of l or a lease around it.
+func (l *Lease) holding(c *Client, name string) (hold, bool) {
 	for ; l != nil; l = l.outer {
 		for _, h := range l.holds() {
-			if h.client == c && h.name == name && l.ctx.Err() == nil {
-				return h.claim
+			if h.trace.client == c && h.request.Lock() == name && l.ctx.Err() == nil {
+				return h, true
 			}
 		}
 	}
-	return nil
+	return hold{}, false
 }
 
-// covers reports whether the claim keeps out everyone that o would.
-func (cl *claim) covers(o *options) bool {
-	exclusive := cl.limit != 0 && cl.weight == cl.limit
-	return exclusive || o.weight <= cl.weight && (o.limit == 0 || cl.limit != 0 && cl.limit <= o.limit)
+// covers reports whether the hold keeps out everyone that o would.
+func (h hold) covers(o *options) bool {
+	weight, limit := h.request.Share()
+	exclusive := limit != 0 && weight == limit
+	return exclusive || o.weight <= weight && (o.limit == 0 || limit != 0 && limit <= o.limit)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
@@ -32,9 +33,9 @@ type Cache[T any] struct {
 	store  *store
 	log    *logger
 
-	lockQueue *queue
-	flights   *flights[T]
-	private   *relay[outcome[T]] // loads that other processes know nothing of
+	locking *bounded.Runner[*core.Lease]
+	flights *flights[T]
+	private *relay[outcome[T]] // loads that other processes know nothing of
 }
 
 // New returns the cache called name, which is 1 to 256 bytes long. Processes
@@ -67,17 +68,17 @@ func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts
 	id := url.QueryEscape(name)
 	log := newLogger(locks.Logger(), name)
 	return &Cache[T]{
-		name:      name,
-		id:        id,
-		prefix:    locks.Prefix() + ":d:" + id,
-		config:    cfg,
-		codec:     codec,
-		locks:     locks,
-		store:     newStore(target, cfg.redisTimeout, log, locks.Done()),
-		log:       log,
-		lockQueue: newQueue(maxLocking, cfg.redisTimeout, locks.Done()),
-		flights:   newFlights[T](),
-		private:   newRelay[outcome[T]](),
+		name:    name,
+		id:      id,
+		prefix:  locks.Prefix() + ":d:" + id,
+		config:  cfg,
+		codec:   codec,
+		locks:   locks,
+		store:   newStore(target, cfg.redisTimeout, log, locks.Done()),
+		log:     log,
+		locking: newRunner[*core.Lease](maxLocking, cfg.redisTimeout, locks.Done()),
+		flights: newFlights[T](),
+		private: newRelay[outcome[T]](),
 	}
 }
 

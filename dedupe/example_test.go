@@ -7,11 +7,11 @@ import (
 	"log"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
-	"github.com/queuedlock/qlock/examples/internal/embedded"
 )
 
 type Report struct{ Title string }
@@ -23,14 +23,15 @@ func buildReport(_ context.Context, id string) (Report, error) {
 
 // connect stands in for a program's own set-up.
 func connect() (locks *core.Client, rdb *redis.Client, stop func()) {
-	rdb, stopRedis, err := embedded.Connect(context.Background(), "")
+	server, err := miniredis.Run()
 	if err != nil {
 		log.Fatal(err)
 	}
+	rdb = redis.NewClient(&redis.Options{Addr: server.Addr()})
 	if locks, err = core.New(rdb); err != nil {
 		log.Fatal(err)
 	}
-	return locks, rdb, func() { _ = locks.Close(); stopRedis() }
+	return locks, rdb, func() { _ = locks.Close(); _ = rdb.Close(); server.Close() }
 }
 
 func Example() {

@@ -8,24 +8,16 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 const probeInterval = 250 * time.Millisecond
 
-// isAnswer reports whether Redis replied, even with an error such as OOM or
-// NOPERM: those come at once, and some leave reads working.
-func isAnswer(err error) bool {
-	if err == nil {
-		return true
-	}
-	_, answered := errors.AsType[redis.Error](err)
-	return answered
-}
-
-// isOutage reports whether err shows that a server has stopped answering.
+// isOutage reports whether err shows that a server has stopped answering. A reply
+// such as OOM or NOPERM does not: those come at once, and some leave reads working.
 func isOutage(err error) bool {
-	return !isAnswer(err) && !errors.Is(err, redis.ErrClosed) && !errors.Is(err, errUnsure) && !errors.Is(err, errIsolated)
+	return err != nil && !redisx.IsReply(err) && !errors.Is(err, redis.ErrClosed) && !errors.Is(err, errUnsure) && !errors.Is(err, bounded.ErrIsolated)
 }
 
 // isRefusal reports whether err will recur until the credentials, an ACL or a
@@ -56,7 +48,7 @@ func (s *store) probe(n *node, key string) {
 			return
 		case <-time.After(probeInterval):
 		}
-		s.nodes.submit(key, &task{ctx: context.Background(), cmd: s.get(key)}, func(_ *node, r reply) { errs <- r.err })
+		s.submit(key, &task{Values: context.Background(), Run: s.get(key)}, func(_ *node, r reply) { errs <- r.err })
 		if err := <-errs; !isOutage(err) {
 			if !errors.Is(err, redis.ErrClosed) {
 				s.log.Info("Redis answers again")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/bounded"
 )
 
 const (
@@ -78,18 +79,18 @@ func (c *Cache[T]) lead(ctx context.Context, f *flight[T], seen entry) outcome[T
 func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
 	var lease *core.Lease
 	errs := make(chan error, 1)
-	c.lockQueue.submit(&task{
-		ctx: ctx,
-		cmd: func(ctx context.Context) (_ []byte, err error) {
-			lease, err = c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()))
-			return nil, err
+	c.locking.Submit(&bounded.Task[*core.Lease]{
+		Values: ctx,
+		Run: func(ctx context.Context) (*core.Lease, error) {
+			return c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()))
 		},
-		finish: func(r reply) { errs <- r.err },
+		Finish: func(taken *core.Lease, err error) {
+			lease = taken
+			errs <- err
+		},
 	})
-	if err := <-errs; err != nil {
-		return nil, err
-	}
-	return lease, nil
+	err := <-errs
+	return lease, err
 }
 
 // publish replaces claim with what came of its load.

@@ -3,36 +3,37 @@ package dedupe
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
+// task is one command on its way.
+type task = bounded.Task[[]byte]
+
 // node is one Redis server.
 type node struct {
-	queue *queue
+	runner *bounded.Runner[[]byte]
 	// down says that it has stopped answering, and that a probe is running.
 	down atomic.Bool
 }
 
-// nodes finds the server of a key. Each has a queue of its own, so that a hung
-// one does not hold up the commands for the others.
-type nodes struct {
-	cluster *redis.ClusterClient // nil for a lone server
-	newNode func() *node
-	// first is the lone server, or stands for a cluster whose layout is unknown.
-	first     *node
-	hasLayout atomic.Bool
-	byAddr    sync.Map // of *node
+func newRunner[T any](limit int, timeout time.Duration, closed <-chan struct{}) *bounded.Runner[T] {
+	// While its server answers others, a command may be waiting for a connection that
+	// the application uses. But it may also have one that is dead.
+	const maxTimeouts = 5
+	return bounded.NewRunner[T](bounded.Config{
+		Limit: limit, Timeout: timeout, MaxTimeouts: maxTimeouts, IsAnswer: redisx.IsReply, IsOutage: isOutage, Done: closed,
+	})
 }
 
-func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{}) *nodes {
-	// Further commands would wait in go-redis, where that time cannot be told from
-	// the server's.
+func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{}) *redisx.Nodes[node] {
+	// Commands beyond the pool's size would wait in go-redis, where that time cannot
+	// be told from the server's.
 	poolSize := 10 * runtime.GOMAXPROCS(0) // its default
 	switch {
 	case target.Single != nil:
@@ -40,49 +41,28 @@ func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{
 	case target.Cluster != nil:
 		poolSize = target.Cluster.Options().PoolSize
 	}
-	newNode := func() *node { return &node{queue: newQueue(max(poolSize, 1), timeout, closed)} }
-	return &nodes{cluster: target.Cluster, newNode: newNode, first: newNode()}
-}
-
-// of returns key's node, and does no I/O.
-func (ns *nodes) of(ctx context.Context, key string) *node {
-	if !ns.hasLayout.Load() {
-		return ns.first
-	}
-	primary, err := ns.cluster.MasterForKey(ctx, key)
-	if err != nil {
-		return ns.first
-	}
-	addr := primary.Options().Addr
-	n, ok := ns.byAddr.Load(addr)
-	if !ok {
-		n, _ = ns.byAddr.LoadOrStore(addr, ns.newNode())
-	}
-	return n.(*node)
+	return redisx.NewNodes(target.Cluster, func(*redis.Client) *node {
+		return &node{runner: newRunner[[]byte](max(poolSize, 1), timeout, closed)}
+	})
 }
 
 // submit queues t for key's node. finish also learns which node that was.
-func (ns *nodes) submit(key string, t *task, finish func(*node, reply)) {
-	if ns.cluster == nil || ns.hasLayout.Load() {
-		n := ns.of(t.ctx, key)
-		t.finish = func(r reply) { finish(n, r) }
-		n.queue.submit(t)
+func (s *store) submit(key string, t *task, finish func(*node, reply)) {
+	if !s.clustered || s.nodes.Loaded() {
+		n, _ := s.nodes.Of(key)
+		t.Finish = func(raw []byte, err error) { finish(n, reply{raw, err}) }
+		n.runner.Submit(t)
 		return
 	}
-	// The client asks for the layout when it first needs it, which can hang.
-	ns.first.queue.submit(&task{
-		ctx: t.ctx,
-		cmd: func(ctx context.Context) ([]byte, error) {
-			_, err := ns.cluster.MasterForKey(ctx, key)
-			return nil, err
-		},
-		finish: func(r reply) {
-			if r.err != nil {
-				finish(ns.first, r)
-				return
+	s.nodes.First.runner.Submit(&task{
+		Values: t.Values,
+		Run:    func(ctx context.Context) ([]byte, error) { return nil, s.nodes.Load(ctx) },
+		Finish: func(_ []byte, err error) {
+			if err != nil {
+				finish(s.nodes.First, reply{err: err})
+			} else {
+				s.submit(key, t, finish)
 			}
-			ns.hasLayout.Store(true)
-			ns.submit(key, t, finish)
 		},
 	})
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
@@ -21,10 +22,7 @@ var (
 	readScript = redis.NewScript(readSource)
 )
 
-var (
-	errDown   = errors.New("no answer from Redis to earlier calls")
-	errUnsure = errors.New("the connection broke during a write")
-)
+var errUnsure = errors.New("the connection broke during a write")
 
 // store keeps entries in Redis. Each call touches one key, and ends once its
 // server has been silent for the timeout, whatever the client's own settings.
@@ -33,7 +31,8 @@ type store struct {
 	replicaReads bool // rdb may send a GET to a replica, which can lag behind a Delete
 	log          *logger
 	closed       <-chan struct{}
-	nodes        *nodes
+	clustered    bool
+	nodes        *redisx.Nodes[node]
 	reads        *relay[reply]
 }
 
@@ -48,18 +47,18 @@ type reply struct {
 func newStore(target redisx.Target, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
 	return &store{
 		rdb: target.Client, replicaReads: target.Cluster != nil && target.Cluster.Options().ReadOnly,
-		log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
+		clustered: target.Cluster != nil, log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
 	}
 }
 
 // read returns key's entry as of some moment after read was called.
 func (s *store) read(ctx context.Context, key string) (entry, error) {
 	c := s.reads.join(key, func(finish func(reply)) {
-		if s.nodes.of(ctx, key).down.Load() {
-			finish(reply{err: errDown})
+		if n, _ := s.nodes.Of(key); n.down.Load() {
+			finish(reply{err: bounded.ErrDropped})
 			return
 		}
-		s.send(key, &task{ctx: ctx, cmd: s.get(key)}, finish)
+		s.send(key, &task{Values: ctx, Run: s.get(key)}, finish)
 	})
 	return s.decode(key, awaitReply(ctx, c))
 }
@@ -102,7 +101,7 @@ func (s *store) swap(ctx context.Context, key string, ch change) (entry, error) 
 func (s *store) swapOnce(ctx context.Context, key string, ch change) (entry, error) {
 	return s.decode(key, s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
 		cmd := redis.NewCmd(ctx, append([]any{"eval", swapSource, 1, key}, ch.args()...)...)
-		if err := s.rdb.Process(ctx, unrepeated{cmd}); isOutage(err) {
+		if err := s.rdb.Process(ctx, redisx.Once(cmd)); isOutage(err) {
 			return nil, errUnsure
 		} else if err != nil {
 			return nil, err
@@ -110,10 +109,6 @@ func (s *store) swapOnce(ctx context.Context, key string, ch change) (entry, err
 		return text(cmd)
 	}))
 }
-
-type unrepeated struct{ *redis.Cmd }
-
-func (unrepeated) NoRetry() bool { return true }
 
 func (s *store) set(ctx context.Context, key string, e entry, ttl time.Duration) error {
 	return s.do(ctx, key, func(ctx context.Context) ([]byte, error) {
@@ -143,10 +138,12 @@ func (s *store) decode(key string, r reply) (entry, error) {
 	return e, nil
 }
 
-// do runs a write.
+// do runs a write. Writes are urgent: a miss is one read and then two writes, so
+// loads then finish faster than new ones begin, and a burst does not pile up claims
+// that expire unused.
 func (s *store) do(ctx context.Context, key string, cmd command) reply {
 	c := &call[reply]{done: make(chan struct{})}
-	s.send(key, &task{ctx: ctx, cmd: cmd, write: true}, func(r reply) {
+	s.send(key, &task{Values: ctx, Run: cmd, Urgent: true}, func(r reply) {
 		c.result = r
 		close(c.done)
 	})
@@ -155,11 +152,11 @@ func (s *store) do(ctx context.Context, key string, cmd command) reply {
 
 // send queues t, and notes if Redis refuses it or does not answer.
 func (s *store) send(key string, t *task, finish func(reply)) {
-	s.nodes.submit(key, t, func(n *node, r reply) {
+	s.submit(key, t, func(n *node, r reply) {
 		if isRefusal(r.err) {
 			s.log.refused(r.err)
 		}
-		if isOutage(r.err) && !errors.Is(r.err, errDown) { // by now errDown may be out of date
+		if isOutage(r.err) && !errors.Is(r.err, bounded.ErrDropped) { // by now a drop may be old news
 			s.markDown(n, key, r.err)
 		}
 		finish(r)

@@ -18,17 +18,17 @@ const (
 	// Refusal means that Redis is there, and may be serving others, but will
 	// not do this: the credentials, an ACL or a script is at fault.
 	Refusal
-	// PassingRefusal is a refusal that can end with no change to the set-up, as
+	// TransientRefusal is a refusal that can end with no change to the set-up, as
 	// when the server is full.
-	PassingRefusal
+	TransientRefusal
 )
 
 // These go by text, since a script's errors and a Sentinel's reach the driver
 // as text alone, and each version of Redis puts something else in front.
 var (
-	denied  = regexp.MustCompile(`\b(NOPERM|WRONGPASS|NOAUTH)\b|ACL failure|user executing the script|remote error: tls`)
-	passing = regexp.MustCompile(`\bOOM\b|RESTORE was refused|max number of clients`)
-	down    = regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MASTERDOWN|READONLY|TRYAGAIN|MOVED|ASK|NOREPLICAS|MISCONF|NEWEPOCH|UNBLOCKED)\b` +
+	denied    = regexp.MustCompile(`\b(NOPERM|WRONGPASS|NOAUTH)\b|ACL failure|user executing the script|remote error: tls`)
+	transient = regexp.MustCompile(`\bOOM\b|RESTORE was refused|max number of clients`)
+	down      = regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MASTERDOWN|READONLY|TRYAGAIN|MOVED|ASK|NOREPLICAS|MISCONF|NEWEPOCH|UNBLOCKED)\b` +
 		`|non local key|cluster is down` +
 		// What twemproxy and Envoy answer for a server that they cannot reach.
 		`|Connection (refused|reset|timed out)|Broken pipe|Host is down|No route to host|upstream`)
@@ -36,12 +36,11 @@ var (
 
 // Classify says what an error from the driver shows.
 func Classify(err error) Failure {
-	_, answered := errors.AsType[redis.Error](err)
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
 	switch {
 	case errors.Is(err, redis.ErrClosed):
-		return PassingRefusal // the program closed its client, which says nothing of Redis
-	case answered:
+		return TransientRefusal // the program closed its client, which says nothing of Redis
+	case IsReply(err):
 		return ClassifyReply(err.Error())
 	case untrusted, denied.MatchString(err.Error()):
 		return Refusal
@@ -57,11 +56,25 @@ func ClassifyReply(text string) Failure {
 	switch {
 	case denied.MatchString(text): // first, since it can quote a key
 		return Refusal
-	case passing.MatchString(text):
-		return PassingRefusal
+	case transient.MatchString(text):
+		return TransientRefusal
 	case down.MatchString(text):
 		return Outage
 	default:
 		return Refusal
 	}
+}
+
+// IsReply reports whether err is a reply from Redis, and so shows that it is there.
+func IsReply(err error) bool {
+	_, replied := errors.AsType[redis.Error](err)
+	return replied
+}
+
+// IsRetryable reports whether err is a reply with which Redis turns a command
+// away unrun while a failover, a restart or a slot's move is under way.
+func IsRetryable(err error) bool {
+	_, moved := redis.IsMovedError(err)
+	_, ask := redis.IsAskError(err)
+	return moved || ask || redis.IsTryAgainError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err)
 }

@@ -26,7 +26,7 @@ func WhyHungUp(ctx context.Context, client *redis.Client) error {
 	o := client.Options()
 	conn, err := o.Dialer(ctx, o.Network, o.Addr)
 	if err != nil {
-		return nil //nolint:nilerr // a server that is out of reach refuses nothing
+		return nil // a server that is out of reach refuses nothing
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()

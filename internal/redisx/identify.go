@@ -1,5 +1,5 @@
-// Package redisx holds what the packages that talk to Redis need to know about
-// go-redis: what stands behind a client, and what its errors mean.
+// Package redisx is the go-redis plumbing that the Redis store and dedupe share:
+// what stands behind a client, which primary has a key, and what an error means.
 package redisx
 
 import (

@@ -2,80 +2,27 @@ package store
 
 import "time"
 
-// Kind names an operation.
-type Kind uint8
+// Op is one operation: a value of one of the types in this file. A lock's name is
+// any bytes. Every other text is printable ASCII without spaces.
+type Op interface{ isOp() }
 
-// The operations. Each names the fields of [Op] that it reads besides Name.
-const (
-	// Acquire puts request ID in line with its Terms, in the place of its
-	// parked Job if there is one.
-	Acquire Kind = iota
-	// Renew restarts the liveness timeout of request ID and reports its state.
-	Renew
-	// Release removes request ID, holding or waiting, and sees to it that the
-	// first Ahead of the line are awake. With Unsure it also bars an Acquire of
-	// ID that is still on its way.
-	Release
-	// Amend raises the TTL and Reentries of holder ID to the given totals, sets
-	// Lead, and detaches it if there is a Secret. The holder is told unless it
-	// is Client.
-	Amend
-	// Resume makes Client the owner of the detached holder ID, given its Secret.
-	Resume
-	// Park turns waiter ID into the parked place of Job, kept for Keep and
-	// marked with ID. The lock will wait Grace for it. With AtTurn it is not
-	// woken early.
-	Park
-	// Drop removes the place of Job if it still has the marker ID.
-	Drop
-	// Tend sweeps and grants, and wakes as Release does. See [Result.Called] for After.
-	Tend
-	// Evict looks at up to [Batch] requests past the place After. With Line it
-	// starts at the waiters, and removes those that had joined by JoinedBy (zero:
-	// all). Of the holders it removes those with tokens from FirstToken to Token
-	// (zero: all). With Line it also deletes a damaged lock. ID names the operation.
-	Evict
-	// Yield removes waiter ID if the request To still waits ahead of it and has
-	// not been passed over. Otherwise it is a Renew.
-	Yield
-	// Inspect lists Count holders, or waiters if Line is set, past the place
-	// After; or the one request ID. It changes nothing.
-	Inspect
-	// Relay passes Wake to the client that parked the job or, failing that, to
-	// the listeners of Namespace. Its state is Released if anyone heard.
-	Relay
-	// Enlist adds Lock to the index of namespace Name for at least Keep, due
-	// within Every.
-	Enlist
-	// Claim returns up to [Batch] due locks of that index, and makes them due
-	// again after Every.
-	Claim
-	// Delist removes Lock from that index if it is still due at Due.
-	Delist
-)
+// LockOp is an operation on one lock. Each but [Inspect] and [LookUp] first sweeps
+// out the requests that have lapsed, and ends by granting what then fits.
+type LockOp interface {
+	Op
+	LockName() string
+}
 
-// Op is one operation on the lock Name. Ids, Client, About, Job, Secret and
-// Namespace are printable ASCII without spaces; Name and Lock are any bytes.
-type Op struct {
-	Kind Kind
-	Name string
-	ID   string
+// Acquire puts request ID in line, in the place of its parked job if there is one.
+type Acquire struct {
+	Lock, ID string
 	Terms
-
-	Unsure, Lead, AtTurn, Line bool
-	Ahead, Reentries, Count    int
-	Keep, Grace, Every         time.Duration
-	FirstToken, Token          int64
-	Due, JoinedBy              Time
-	Secret, After, To          string
-	Namespace, Lock            string
-	Wake                       *Wake
 }
 
 // Terms say what a request asks for.
 type Terms struct {
-	Client   string // where its notices go
-	About    string // opaque, returned by Inspect
+	Client   string // where its notifications go
+	About    string // opaque, returned in listings
 	Job      string // no two requests of one job hold together
 	Liveness time.Duration
 	TTL      time.Duration // zero: untimed
@@ -92,135 +39,165 @@ type Terms struct {
 	Try bool
 }
 
-// State is where a request stands.
-type State byte
+// Renew restarts the liveness timeout of request ID, and reports its state.
+type Renew struct{ Lock, ID string }
 
-// The states. Woken and Passed appear only in an [Entry].
-const (
-	Absent   State = '-' // unknown to the lock: it lapsed, or the data was lost
-	Held     State = 'h'
-	Waiting  State = 'w'
-	Parked   State = 'p'
-	Woken    State = 'k' // parked, and expected back
-	Passed   State = 'o' // woken in vain: it keeps its rank but holds nobody up
-	Evicted  State = 'x'
-	Released State = 'z'
-	Busy     State = 'b' // refused because of Try
-	Full     State = 'f' // refused because of Room
-)
-
-// Status describes one request at the time Now.
-type Status struct {
-	State State
-	Now   Time
-	Since Time // when it first joined the line
-
-	// For a holder.
-	Token   int64
-	Granted Time
-	TTL     time.Duration
-	// Detached says that it stands without renewals.
-	Detached bool
-
-	// For a waiter. Ahead is also set when one is refused or released.
-	Ahead   int
-	First   bool // only parked jobs are ahead of it
-	Invited bool // it is a job that was woken ahead of its turn
-	Check   Time // the next time at which something lapses
-
-	// For both.
-	Hold   time.Duration // the lock's recent hold time, or zero
-	Asleep int           // parked jobs that have not been woken
+// Release removes request ID, holding or waiting.
+type Release struct {
+	Lock, ID string
+	// WakeAhead is how many at the front of the line should then be awake.
+	WakeAhead int
+	// MayBeInFlight leaves a tombstone, which bars an Acquire of ID that is
+	// still on its way.
+	MayBeInFlight bool
 }
 
-// Result is the outcome of an [Op].
-type Result struct {
-	Status
-	// More says that work is left over, for a Tend.
-	More bool
-	// Called is how far a roll call of the parked jobs has got. The Tend that
-	// goes on with it must have that as its After.
-	Called string
-	// Deaf says that notices do not reach this client, so a waiter must poll.
-	Deaf bool
-	// Replayed says that the op was sent twice, and a copy may still arrive. With
-	// ErrRefused it says that the op may have been applied all the same.
-	Replayed bool
-	// Wakes are jobs that the caller must wake or relay.
-	Wakes []Wake
-	// Entries answer an Inspect. A waiter that is refused or released gets the
-	// first holder.
-	Entries []Entry
-	// Census is set by Inspect and Tend.
-	Census Census
-	// Removed is what a Tend swept or an Evict evicted. An Evict also sets
-	// Token to the bound with which to go on.
-	Removed Removed
-	// Next is the After with which an Evict goes on, or empty if it is done.
-	Next string
-	// Locks answer a Claim.
-	Locks []string
+// Amend changes holder ID. Its numbers are totals since the grant, which a replay
+// cannot add twice, and they only ever raise the holder's.
+type Amend struct {
+	Lock, ID  string
+	Client    string // the sender; the holder is notified if it is another's
+	TTL       time.Duration
+	Reentries int
+	Lead      bool   // marks it as an election's leader
+	Secret    string // detaches it, unless empty
 }
 
-// Census sums up a lock.
-type Census struct {
-	Holders, Waiting, Parked int
-	Reserved                 Time   // until when the lock waits for a parked job
-	Token                    int64  // of the latest grant
-	Previous                 string // the About of the last leader, if known
+// Resume makes Client the owner of the detached holder ID, given its Secret.
+type Resume struct{ Lock, ID, Client, Secret string }
+
+// Park turns waiter ID into the parked place of Job, with ID as its marker. If
+// the request waits no longer, it is a Renew.
+type Park struct {
+	Lock, ID, Job string
+	// Keep is how long the place lasts, and Grace how long a free lock waits for it.
+	Keep, Grace time.Duration
+	// AtTurn keeps the job from being woken ahead of its turn.
+	AtTurn bool
 }
 
-// Removed counts requests that were taken out of a lock.
-type Removed struct {
-	Holders, Waiters int
-	Damaged          bool // the lock was unreadable, and was deleted whole
+// Drop removes the parked place of Job, if it still has Marker.
+type Drop struct{ Lock, Job, Marker string }
+
+// Yield removes waiter ID if the request To still waits ahead of it and has not
+// been passed over. Otherwise it is a Renew.
+type Yield struct{ Lock, ID, To string }
+
+// Tend does only what every operation does, for a lock that nobody else is using.
+type Tend struct {
+	Lock      string
+	WakeAhead int // as in Release
+	// WakeCursor is the [Result.WakeCursor] with which to go on.
+	WakeCursor string
 }
 
-// Wake asks for a parked job to be delivered again.
-type Wake struct {
-	Job, Marker, Client string
-	Since               Time
-	Bulk                bool // it is one of many, and its turn may be far off
+// Evict looks at up to [Batch] requests past the place After, and removes those
+// that it selects.
+type Evict struct {
+	Lock string
+	// ID names the operation, so that a replay finds its outcome.
+	ID string
+	// FirstToken and LastToken select holders. A LastToken of zero is the latest.
+	FirstToken, LastToken int64
+	// Waiters has it start at the waiters, and select those that had joined by
+	// JoinedBy, or all if that is zero. It also has a damaged lock deleted.
+	Waiters  bool
+	JoinedBy Time
+	After    string
 }
 
-// Entry is one request as listed.
-type Entry struct {
-	ID    string
-	State State
-	// Place sorts the holders, and the line. For a waiter it is three digits of
-	// MaxPriority minus its priority, then twelve of arrival order.
-	Place                   string
-	Client, Job, About      string
-	Marker                  string // a parked job's
-	Since, Granted, Renewed Time
-	Liveness, TTL           time.Duration
-	Token                   int64
-	Weight, Limit           int
-	Extensions, Reentries   int
-	Detached, Leads         bool
+// Inspect lists Count holders, or waiters if Line is set, past the place After.
+type Inspect struct {
+	Lock, After string
+	Line        bool
+	Count       int
 }
 
-// Deadline is when the request lapses.
-func (e *Entry) Deadline() Time {
-	alive := e.Renewed.Add(e.Liveness)
-	if e.State != Held || e.TTL == 0 {
-		return alive
-	}
-	over := e.Granted.Add(e.TTL + Overtime)
-	if e.Detached {
-		return over
-	}
-	return min(alive, over)
+// LookUp lists the one request ID.
+type LookUp struct{ Lock, ID string }
+
+// Relay passes Wake to the client that parked the job or, failing that, to the
+// listeners of Namespace.
+type Relay struct {
+	Lock, Namespace string
+	Wake            Wake
 }
 
-// Priority is a waiter's priority.
-func (e *Entry) Priority() int {
-	if e.State == Held || len(e.Place) < 3 {
-		return 0
-	}
-	class := 0
-	for _, digit := range e.Place[:3] {
-		class = class*10 + int(digit-'0')
-	}
-	return MaxPriority - class
+// Echo sends Client an empty notification, to test the way that they take.
+type Echo struct{ Client string }
+
+// Each namespace has an index of its locks with parked jobs, which says when each
+// is next due to be tended. The next three operations work on it.
+
+// Enlist adds Lock to the index for at least Keep, due within Every.
+type Enlist struct {
+	Namespace, Lock string
+	Every, Keep     time.Duration
 }
+
+// TakeDue returns up to [Batch] due locks, and makes them due again after Every.
+type TakeDue struct {
+	Namespace string
+	Every     time.Duration
+}
+
+// Delist removes Lock from the index if it is still due at Due. An Enlist moves
+// that time, so a lock with a newly parked job stays.
+type Delist struct {
+	Namespace, Lock string
+	Due             Time
+}
+
+// LockName implements [LockOp].
+func (o Acquire) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Renew) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Release) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Amend) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Resume) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Park) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Drop) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Yield) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Tend) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Evict) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Inspect) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o LookUp) LockName() string { return o.Lock }
+
+func (Acquire) isOp() {}
+func (Renew) isOp()   {}
+func (Release) isOp() {}
+func (Amend) isOp()   {}
+func (Resume) isOp()  {}
+func (Park) isOp()    {}
+func (Drop) isOp()    {}
+func (Yield) isOp()   {}
+func (Tend) isOp()    {}
+func (Evict) isOp()   {}
+func (Inspect) isOp() {}
+func (LookUp) isOp()  {}
+func (Relay) isOp()   {}
+func (Echo) isOp()    {}
+func (Enlist) isOp()  {}
+func (TakeDue) isOp() {}
+func (Delist) isOp()  {}

@@ -1,9 +1,13 @@
-// Package store describes the queue that every kind of lock is built on, as
-// operations that a backend applies atomically, on its own clock.
+// Package store says what a backend must do to hold locks: apply each [Op]
+// atomically, on its own clock, and notify the clients that it affects.
 //
-// A request has a weight and a limit. The head of a lock's line is granted
-// when the holders' weights and its own fit within the smallest of their
-// limits, and nobody passes the head. Every operation is safe to apply twice.
+// A lock has holders, and a line of waiters. Each is a request with a weight and
+// a limit. The head of the line is granted when the holders' weights and its own
+// fit within the smallest of their limits, and nobody passes the head. Package
+// queue has the rules in full.
+//
+// A reply can be lost, and the operation is then sent again. So every operation
+// is safe to apply twice.
 package store
 
 import (
@@ -14,12 +18,12 @@ import (
 	"time"
 )
 
-// Store applies operations to locks.
+// Store is one client's way to a backend.
 type Store interface {
 	// Submit applies op and calls done once with the outcome, perhaps before
 	// it returns. It never waits for I/O, and done must not either. The op may
 	// be dropped unsent once ctx has ended.
-	Submit(ctx context.Context, op *Op, done func(Result, error))
+	Submit(ctx context.Context, op Op, done func(Result, error))
 	// Names yields, in batches, the names that start with prefix of locks that
 	// may be in use. A name can appear twice.
 	Names(ctx context.Context, prefix string) iter.Seq2[[]string, error]
@@ -27,21 +31,29 @@ type Store interface {
 	Listen(namespace string)
 	// Check reports on the backend's fitness for holding locks.
 	Check(ctx context.Context) ([]Finding, error)
-	// Close ends notifications and idle goroutines. Submit keeps working.
+	// Close ends notifications and idle goroutines. Submit keeps working, so that
+	// a lease can still be released.
 	Close()
 }
 
 // Listener hears what a store learns outside the reply to an operation. Its
 // methods must not block.
 type Listener interface {
-	// Notice reports a change to one of this client's requests.
-	Notice(id string, status Status)
+	// Notify reports a change to one of this client's requests.
+	Notify(id string, status Status)
 	// Relayed hands over a wake that another client could not carry out.
-	Relayed(name string, wake Wake)
-	// Resync says that notices may have been missed.
+	Relayed(lock string, wake Wake)
+	// Resync says that notifications may have been missed.
 	Resync()
 	// Breaker reports a change in the circuit breaker of a backend node.
 	Breaker(node, state string)
+}
+
+// Clock stands in for a backend's own in tests.
+type Clock interface {
+	Now() Time
+	// QuarantineLeft is for how much longer nothing may be granted.
+	QuarantineLeft() time.Duration
 }
 
 // Finding is one result of [Store.Check].
@@ -63,19 +75,29 @@ var (
 	ErrNotSent = errors.New("not sent")
 )
 
+// IsLastingRefusal reports whether err is a refusal that only a person can end.
+// One that passes by itself matches ErrUnavailable too.
+func IsLastingRefusal(err error) bool {
+	return errors.Is(err, ErrRefused) && !errors.Is(err, ErrUnavailable)
+}
+
 // Rules that every backend shares.
 const (
-	// Batch bounds the requests that one operation sweeps, grants or wakes.
+	// Batch bounds the requests that one step of an operation sweeps, grants or
+	// wakes, so that no operation blocks the backend for long.
 	Batch = 64
 	// Overtime is how long a timed lock stays held past its TTL, so that the
 	// holder's timer fires first even on a busy machine.
 	Overtime = 50 * time.Millisecond
-	// Memory is how long an eviction or an unsure withdrawal is remembered.
-	Memory = 10 * time.Second
+	// TombstoneTTL is how long an eviction or a withdrawal is remembered, so that
+	// a late copy of an operation cannot undo or repeat it.
+	TombstoneTTL = 10 * time.Second
 	// Linger is how long an idle lock keeps its last token.
 	Linger = 3 * time.Second
 	// MaxPriority bounds a priority on both sides of zero.
 	MaxPriority = 100
+	// MaxDuration keeps every deadline within the integers that Lua has.
+	MaxDuration = 10 * 365 * 24 * time.Hour
 )
 
 // Time is a reading of the backend's clock in microseconds since 1970. Zero

@@ -7,19 +7,26 @@ import (
 	"log"
 	"time"
 
+	"github.com/alicebob/miniredis/v2"
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/examples/internal/embedded"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 
-func Example() {
-	// An embedded Redis stands in for yours.
-	rdb, disconnect, err := embedded.Connect(context.Background(), "")
+// connect stands in for a program's own Redis.
+func connect() (rdb *redis.Client, disconnect func()) {
+	server, err := miniredis.Run()
 	if err != nil {
 		panic(err)
 	}
+	rdb = redis.NewClient(&redis.Options{Addr: server.Addr()})
+	return rdb, func() { _ = rdb.Close(); server.Close() }
+}
+
+func Example() {
+	rdb, disconnect := connect()
 	defer disconnect()
 
 	locks, err := core.New(rdb)
@@ -71,10 +78,7 @@ func ExamplePayloadField() {
 // Each type of task has a lock of its own. Two exports may run at once, and one
 // task of any other type.
 func ExampleWithLockFunc() {
-	rdb, disconnect, err := embedded.Connect(context.Background(), "")
-	if err != nil {
-		panic(err)
-	}
+	rdb, disconnect := connect()
 	defer disconnect()
 	locks := core.NewInMemory()
 	defer locks.Close()
@@ -108,10 +112,7 @@ func ExampleWithLockFunc() {
 // A refresh is pointless while another is under way.
 func ExampleWithPolicy() {
 	ctx := context.Background()
-	rdb, disconnect, err := embedded.Connect(ctx, "")
-	if err != nil {
-		panic(err)
-	}
+	rdb, disconnect := connect()
 	defer disconnect()
 	locks := core.NewInMemory()
 	defer locks.Close()
@@ -148,10 +149,7 @@ func ExampleMiddleware_Wrap() {
 
 // asynq lists parked tasks among those that wait for a retry.
 func ExampleRecordOf() {
-	rdb, disconnect, err := embedded.Connect(context.Background(), "")
-	if err != nil {
-		panic(err)
-	}
+	rdb, disconnect := connect()
 	defer disconnect()
 	tasks, _ := asynq.NewInspectorFromRedisClient(rdb).ListRetryTasks("default")
 

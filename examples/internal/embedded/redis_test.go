@@ -1,13 +1,19 @@
 package embedded_test
 
 import (
+	"crypto/rand"
 	"strings"
 	"testing"
 	"time"
 
 	"go.uber.org/goleak"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/examples/internal/embedded"
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/redisstore"
+	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -31,4 +37,24 @@ func TestBadURLIsNamed(t *testing.T) {
 	if _, _, err := embedded.Connect(t.Context(), "not a url"); err == nil || !strings.Contains(err.Error(), "Redis URL") {
 		t.Fatalf("err = %v", err)
 	}
+}
+
+// The embedded server's Lua is another implementation than Redis's.
+func TestLocksFollowTheirRules(t *testing.T) {
+	rdb, stop, err := embedded.Connect(t.Context(), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(stop)
+	storetest.Run(t, func(tb testing.TB, clock store.Clock, listener store.Listener) store.Store {
+		s, err := redisstore.New(rdb, redisstore.Config{
+			Prefix: rand.Text(), Client: storetest.Client, Logger: zap.NewNop(), Clock: clock,
+			Dispatch: dispatch.Config{Listener: listener, Liveness: 10 * time.Second, Timeout: time.Minute, Cooldown: time.Second, Failures: 3},
+		})
+		if err != nil {
+			tb.Fatal(err)
+		}
+		tb.Cleanup(s.Close)
+		return s
+	})
 }

@@ -3,125 +3,109 @@ package memstore
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// noLimit stands for a limit of zero, and sorts after every real one.
-const noLimit = 9_999_999_999_999
-
-// request is a holder, a waiter, a parked job's place, or the memory of one.
-// A parked job's TTL is its grace, and Granted is when it was last woken.
-type request struct {
-	store.Entry
-	secret                    string // a detached holder's
-	shuffled, atTurn, invited bool
-}
-
-func (r *request) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
-
-// capacity is how many requests like r can hold the lock together.
-func (r *request) capacity() int64 { return r.limit() / int64(r.Weight) }
-
-// lock is one lock's requests, by id, by state in order of place, and by
-// deadline.
+// lock implements [queue.Storage]. It has its records by id, by state in order of
+// place, and in order of deadline.
 type lock struct {
-	requests  map[string]*request
-	states    map[store.State][]*request
-	deadlines []*request
-
-	token    int64
-	arrivals int64
-	weight   int64 // of all holders
-	reserved store.Time
-	hold     time.Duration
-	previous string
+	header    queue.Header
+	records   map[string]*queue.Record
+	states    map[store.State][]*queue.Record
+	deadlines []*queue.Record
 
 	expires time.Time
 	expiry  *time.Timer
 }
 
 func newLock() *lock {
-	return &lock{requests: map[string]*request{}, states: map[store.State][]*request{}}
+	return &lock{records: map[string]*queue.Record{}, states: map[store.State][]*queue.Record{}}
 }
 
-func byPlace(a, b *request) int { return cmp.Compare(a.Place, b.Place) }
-
-func byDeadline(a, b *request) int {
+func byDeadline(a, b *queue.Record) int {
 	return cmp.Or(cmp.Compare(a.Deadline(), b.Deadline()), cmp.Compare(a.ID, b.ID))
 }
 
-// remembered reports whether r is only the memory of a request.
-func (r *request) remembered() bool { return r.State == store.Evicted || r.State == store.Released }
+func (l *lock) Header() queue.Header { return l.header }
 
-func (l *lock) insert(r *request) {
-	l.requests[r.ID] = r
-	i, _ := slices.BinarySearchFunc(l.deadlines, r, byDeadline)
-	l.deadlines = slices.Insert(l.deadlines, i, r)
-	if r.remembered() {
-		return
+func (l *lock) SetHeader(header queue.Header) { l.header = header }
+
+func (l *lock) Get(id string) (queue.Record, bool) {
+	if r := l.records[id]; r != nil {
+		return *r, true
 	}
-	l.states[r.State] = slices.Insert(l.states[r.State], l.before(r.State, r.Place), r)
-	if r.State == store.Held {
-		l.weight += int64(r.Weight)
+	return queue.Record{}, false
+}
+
+func (l *lock) Put(r queue.Record) {
+	l.Delete(r.ID)
+	l.records[r.ID] = &r
+	i, _ := slices.BinarySearchFunc(l.deadlines, &r, byDeadline)
+	l.deadlines = slices.Insert(l.deadlines, i, &r)
+	if r.Place != "" {
+		l.states[r.State] = slices.Insert(l.states[r.State], l.Rank(r.State, r.Place), &r)
 	}
 }
 
-// remove takes r out. A request changes only between a remove and an insert.
-func (l *lock) remove(r *request) {
-	delete(l.requests, r.ID)
+func (l *lock) Delete(id string) {
+	r := l.records[id]
+	if r == nil {
+		return
+	}
+	delete(l.records, id)
 	i, _ := slices.BinarySearchFunc(l.deadlines, r, byDeadline)
 	l.deadlines = slices.Delete(l.deadlines, i, i+1)
-	if r.remembered() {
-		return
-	}
-	i = l.before(r.State, r.Place)
-	l.states[r.State] = slices.Delete(l.states[r.State], i, i+1)
-	if r.State == store.Held {
-		l.weight -= int64(r.Weight)
+	if r.Place != "" {
+		i = l.Rank(r.State, r.Place)
+		l.states[r.State] = slices.Delete(l.states[r.State], i, i+1)
 	}
 }
 
-// before counts the requests in a state whose place comes before the given one.
-func (l *lock) before(state store.State, place string) int {
-	i, _ := slices.BinarySearchFunc(l.states[state], place, func(r *request, place string) int {
+func (l *lock) List(state store.State, after string, n int) []queue.Record {
+	rest := l.states[state][l.Rank(state, after+"\x00"):]
+	return copies(rest[:min(n, len(rest))])
+}
+
+func (l *lock) Rank(state store.State, place string) int {
+	i, _ := slices.BinarySearchFunc(l.states[state], place, func(r *queue.Record, place string) int {
 		return cmp.Compare(r.Place, place)
 	})
 	return i
 }
 
-func (l *lock) count(states ...store.State) (n int) {
-	for _, state := range states {
-		n += len(l.states[state])
+func (l *lock) At(state store.State, rank int) queue.Record { return *l.states[state][rank] }
+
+func (l *lock) Due(by store.Time, n int) []queue.Record {
+	due := 0
+	for due < min(n, len(l.deadlines)) && l.deadlines[due].Deadline() <= by {
+		due++
+	}
+	return copies(l.deadlines[:due])
+}
+
+func (l *lock) NextDeadline() store.Time { return l.deadlines[0].Deadline() }
+
+func (l *lock) HeldBy(job string) bool {
+	return slices.ContainsFunc(l.states[store.Held], func(r *queue.Record) bool { return r.Job == job })
+}
+
+func (l *lock) CountIDs(prefix string) (n int) {
+	for id := range l.records {
+		if strings.HasPrefix(id, prefix) {
+			n++
+		}
 	}
 	return n
 }
 
-// first returns the request with the earliest place in any of the states.
-func (l *lock) first(states ...store.State) (first *request) {
-	for _, state := range states {
-		if rs := l.states[state]; len(rs) > 0 && (first == nil || byPlace(rs[0], first) < 0) {
-			first = rs[0]
-		}
+func copies(records []*queue.Record) []queue.Record {
+	list := make([]queue.Record, len(records))
+	for i, r := range records {
+		list[i] = *r
 	}
-	return first
-}
-
-// list returns the first n requests in any of the states past the place after.
-func (l *lock) list(after string, n int, states ...store.State) (list []*request) {
-	for _, state := range states {
-		rest := l.states[state][l.before(state, after+"\x00"):]
-		list = append(list, rest[:min(n, len(rest))]...)
-	}
-	slices.SortFunc(list, byPlace)
-	return list[:min(n, len(list))]
-}
-
-// limit is the smallest limit among the holders, whose places start with it.
-func (l *lock) limit() int64 {
-	if r := l.first(store.Held); r != nil {
-		return r.limit()
-	}
-	return noLimit
+	return list
 }

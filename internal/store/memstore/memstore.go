@@ -1,5 +1,5 @@
-// Package memstore keeps locks in one process. It follows the same rules as
-// the Redis scripts, step for step, and serves as their oracle in tests.
+// Package memstore keeps locks in one process, under the rules of package queue.
+// It backs the in-memory client, and is the oracle for the Redis script in tests.
 package memstore
 
 import (
@@ -10,12 +10,13 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Backend holds the locks that its stores share.
 type Backend struct {
-	now func() store.Time
+	clock store.Clock
 
 	mu      sync.Mutex
 	locks   map[string]*lock
@@ -24,14 +25,22 @@ type Backend struct {
 }
 
 // New returns an empty backend. A nil clock means the process's own.
-func New(clock func() store.Time) *Backend {
+func New(clock store.Clock) *Backend {
 	if clock == nil {
-		// Offsets from one reading keep the clock monotonic.
-		start := time.Now()
-		clock = func() store.Time { return store.Time(start.UnixMicro()).Add(time.Since(start)) }
+		clock = processClock(time.Now())
 	}
-	return &Backend{now: clock, locks: map[string]*lock{}, indexes: map[string]index{}, clients: map[string]*Store{}}
+	return &Backend{clock: clock, locks: map[string]*lock{}, indexes: map[string]index{}, clients: map[string]*Store{}}
 }
+
+// processClock counts from one reading of the wall clock, and so never steps back.
+type processClock time.Time
+
+func (c processClock) Now() store.Time {
+	return store.Time(time.Time(c).UnixMicro()).Add(time.Since(time.Time(c)))
+}
+
+// QuarantineLeft is zero, since memory is lost only along with every holder.
+func (processClock) QuarantineLeft() time.Duration { return 0 }
 
 // Store is one client's view of a [Backend].
 type Store struct {
@@ -51,7 +60,7 @@ func (b *Backend) Open(client string, listener store.Listener) *Store {
 }
 
 // Submit implements [store.Store].
-func (s *Store) Submit(_ context.Context, op *store.Op, done func(store.Result, error)) {
+func (s *Store) Submit(_ context.Context, op store.Op, done func(store.Result, error)) {
 	result, deliveries := s.backend.apply(op)
 	for _, deliver := range deliveries {
 		deliver()
@@ -59,44 +68,50 @@ func (s *Store) Submit(_ context.Context, op *store.Op, done func(store.Result, 
 	done(result, nil)
 }
 
-// apply runs op. It returns the notices apart, for listeners may call back.
-func (b *Backend) apply(op *store.Op) (store.Result, []func()) {
+// apply runs op. It returns the deliveries to listeners apart, since a listener
+// may call back, and so must not run under the mutex.
+func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	t := txn{op: op, now: b.now()}
-	t.result.State, t.result.Now = store.Absent, t.now
-
-	switch op.Kind {
+	now := b.clock.Now()
+	result.State, result.Now = store.Absent, now
+	switch op := op.(type) {
+	case store.LockOp:
+		return b.applyToLock(op, now)
 	case store.Relay:
-		deliveries := b.relay(op)
-		if len(deliveries) > 0 {
-			t.result.State = store.Released
-		}
-		return t.result, deliveries
-	case store.Enlist, store.Claim, store.Delist:
-		t.result.Locks = b.applyIndex(op, t.now)
-		return t.result, nil
+		deliveries = b.relay(op)
+		result.Heard = len(deliveries) > 0
+	case store.Enlist:
+		b.index(op.Namespace).enlist(op, now)
+	case store.Delist:
+		b.index(op.Namespace).delist(op)
+	case store.TakeDue:
+		result.Due = b.index(op.Namespace).takeDue(op, now)
+	}
+	return result, deliveries
+}
+
+func (b *Backend) applyToLock(op store.LockOp, now store.Time) (_ store.Result, deliveries []func()) {
+	l := b.locks[op.LockName()]
+	if l == nil {
+		l = newLock()
+	}
+	at := queue.Moment{Now: now}
+	if left := b.clock.QuarantineLeft(); left > 0 {
+		at.QuarantineEnd = now.Add(left)
+	}
+	result, notifications := queue.Apply(l, op, at)
+	switch op.(type) {
+	case store.Inspect, store.LookUp: // a read does not keep a lock alive
 	default:
+		b.keep(op.LockName(), l, now)
 	}
-
-	if t.lock = b.locks[op.Name]; t.lock == nil {
-		t.lock = newLock()
-	}
-	if op.Kind == store.Inspect {
-		t.inspect()
-		return t.result, nil
-	}
-	t.run()
-	b.keep(op.Name, t.lock, t.now)
-
-	var deliveries []func()
-	for _, n := range t.notices {
-		if s := b.clients[n.client]; s != nil {
-			id, status := n.request.ID, t.status(n.request)
-			deliveries = append(deliveries, func() { s.listener.Notice(id, status) })
+	for _, n := range notifications {
+		if s := b.clients[n.Client]; s != nil {
+			deliveries = append(deliveries, func() { s.listener.Notify(n.ID, n.Status) })
 		}
 	}
-	return t.result, deliveries
+	return result, deliveries
 }
 
 // keep stores l until shortly after its last deadline.
@@ -121,11 +136,11 @@ func (b *Backend) keep(name string, l *lock, now store.Time) {
 	})
 }
 
-func (b *Backend) relay(op *store.Op) (deliveries []func()) {
+func (b *Backend) relay(op store.Relay) (deliveries []func()) {
 	parker := b.clients[op.Wake.Client]
 	for _, s := range b.clients {
 		if s == parker || parker == nil && slices.Contains(s.namespaces, op.Namespace) {
-			deliveries = append(deliveries, func() { s.listener.Relayed(op.Name, *op.Wake) })
+			deliveries = append(deliveries, func() { s.listener.Relayed(op.Lock, op.Wake) })
 		}
 	}
 	return deliveries

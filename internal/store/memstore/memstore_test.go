@@ -13,7 +13,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func TestConformance(t *testing.T) {
-	storetest.Run(t, func(_ testing.TB, clock func() store.Time, listener store.Listener) store.Store {
+	storetest.Run(t, func(_ testing.TB, clock store.Clock, listener store.Listener) store.Store {
 		return memstore.New(clock).Open(storetest.Client, listener)
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -23,7 +24,7 @@ func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
 	}
 	var findings []store.Finding
 	for _, primary := range primaries {
-		found, err := bounded(ctx, func() ([]store.Finding, error) { return s.examine(ctx, primary) })
+		found, err := callRedis(ctx, func() ([]store.Finding, error) { return s.examine(ctx, primary) })
 		if err != nil {
 			return findings, fmt.Errorf("%s: %w", primary.addr, err)
 		}
@@ -44,7 +45,7 @@ func (r *report) add(topic string, danger bool, format string, args ...any) {
 
 func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, error) {
 	r := report{node: primary.addr}
-	info, err := serverInfo(ctx, primary.rdb)
+	info, err := redisx.Info(ctx, primary.rdb)
 	switch {
 	case denied(err):
 		r.add("settings", false, "not checked, because INFO is not allowed")
@@ -86,8 +87,8 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 		r.add("eviction", true, "maxmemory-policy %q can drop a held lock: set it to noeviction", policy)
 	}
 
-	if s.Quarantine {
-		r.add("restart", false, "nothing is granted for %v after a restart or a promotion", s.Liveness)
+	if s.config.Quarantine {
+		r.add("restart", false, "nothing is granted for %v after a restart or a promotion", s.config.Dispatch.Liveness)
 	} else {
 		r.add("restart", false, "a restart or a failover that loses writes can grant a held lock again: use fencing tokens or the quarantine")
 	}
@@ -96,28 +97,28 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 	if info["role"] == "slave" {
 		r.add("replication", true, "the server is a replica, and cannot hold locks")
 	} else {
-		r.add("replication", replicas < s.Replicas, "%d replicas are connected, and %d must confirm a grant", replicas, s.Replicas)
+		r.add("replication", replicas < s.config.Replicas, "%d replicas are connected, and %d must confirm a grant", replicas, s.config.Replicas)
 	}
 }
 
 // tryCommands runs each command that the scripts use, on a key of its own.
 func (s *Store) tryCommands(ctx context.Context) error {
 	probe := redis.NewScript(lua("check"))
-	return probe.Run(ctx, s.rdb, []string{s.keys.epoch("check-" + s.Client)}).Err()
+	return probe.Run(ctx, s.target.Client, []string{s.keys.epoch("check-" + s.config.Client)}).Err()
 }
 
 func (s *Store) tryPubSub(ctx context.Context, primary redis.UniversalClient) error {
-	const patience = 2 * time.Second
-	channel := s.keys.channel(s.Client + "-check")
+	const timeout = 2 * time.Second
+	channel := s.keys.channel(s.config.Client + "-check")
 	sub := primary.Subscribe(ctx, channel)
 	defer func() { _ = sub.Close() }()
-	if _, err := sub.ReceiveTimeout(ctx, patience); err != nil {
+	if _, err := sub.ReceiveTimeout(ctx, timeout); err != nil {
 		return err
 	}
 	if err := primary.Publish(ctx, channel, "1").Err(); err != nil {
 		return err
 	}
-	if _, err := sub.ReceiveTimeout(ctx, patience); err != nil {
+	if _, err := sub.ReceiveTimeout(ctx, timeout); err != nil {
 		return errors.Join(errNoEcho, err)
 	}
 	return nil

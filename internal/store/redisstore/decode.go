@@ -13,12 +13,13 @@ import (
 
 // decodeReply reads the reply to op. The commonest, for a free lock that was
 // granted at once, is one letter, since the rest is known here.
-func decodeReply(op *store.Op, now store.Time, text string) (store.Result, error) {
+func decodeReply(op store.Op, now store.Time, text string) (store.Result, error) {
 	if text != "g" {
 		return decodeResult(now, text)
 	}
+	acquire, _ := op.(store.Acquire)
 	return store.Result{Status: store.Status{
-		State: store.Held, Now: now, Since: now, Granted: now, Token: int64(now), TTL: op.TTL.Truncate(time.Microsecond),
+		State: store.Held, Now: now, Since: now, Granted: now, Token: int64(now), TTL: acquire.TTL.Truncate(time.Microsecond),
 	}}, nil
 }
 
@@ -42,15 +43,15 @@ func decodeResult(now store.Time, text string) (store.Result, error) {
 	return result, nil
 }
 
-// decodeNotice reads a message from a channel: a line with the format version,
+// decodeNotification reads a message from a channel: a line with the format version,
 // the time and a subject, then a result. The subject is a request's id or, for
 // a relayed wake, a lock's name.
-func decodeNotice(message string) (subject string, result store.Result, err error) {
+func decodeNotification(message string) (subject string, result store.Result, err error) {
 	head, body, _ := strings.Cut(message, "\n")
 	f := fields{rest: head}
 	version, now, subject := f.text(), f.time(), f.escaped()
 	if version != "1" || f.bad {
-		return "", result, errFormat
+		return "", result, store.ErrUnreadable
 	}
 	result, err = decodeResult(now, body)
 	return subject, result, err
@@ -70,7 +71,7 @@ func (f *fields) status() (s store.Status) {
 		s.Detached = f.flag()
 	case store.Waiting:
 		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
-		s.Ahead, s.First, s.Invited, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
+		s.Ahead, s.First, s.WokenEarly, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
 	case store.Released, store.Busy, store.Full:
 		if f.rest != "" {
 			s.Ahead = f.int()
@@ -92,31 +93,45 @@ func (f *fields) extra(r *store.Result) {
 		r.Entries = append(r.Entries, f.entry())
 	case 'C':
 		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
+	case 'B':
+		r.Blocker = new(f.entry())
+	case 'S':
+		r.Swept = store.Removed{Holders: f.int(), Waiters: f.int()}
 	case 'N':
-		r.Removed.Holders, r.Removed.Waiters, r.Token, r.Next = f.int(), f.int(), f.int64(), f.text()
-	case 'R':
-		r.Called = f.text()
+		e := &r.Eviction
+		e.Holders, e.Waiters, e.LastToken, e.Next = f.int(), f.int(), f.int64(), f.text()
 	case 'D':
-		r.Removed.Damaged = true
+		r.Eviction.Damaged = true
+	case 'R':
+		r.WakeCursor = f.text()
+	case 'H':
+		r.Heard = true
 	case 'L':
-		r.Locks = append(r.Locks, f.escaped())
+		r.Due = append(r.Due, f.escaped())
 	default:
 		f.bad = true
 	}
 }
 
+// entry reads a record as it is stored. Format 1 keeps a parked job's grace, last
+// wake and marker in fields that a holder uses for other things.
 func (f *fields) entry() store.Entry {
-	e := store.Entry{
-		ID: f.text(), State: store.State(f.letter()), Place: f.text(), Renewed: f.time(), Liveness: f.micros(),
-		Since: f.time(), Granted: f.time(), Token: f.int64(), TTL: f.micros(), Weight: f.int(), Limit: f.int(),
-		Extensions: f.int(), Reentries: f.int(), Leads: f.letter() == 'l', Client: f.text(),
-	}
-	if secret := f.text(); e.State == store.Held {
-		e.Detached = secret != ""
-	} else {
-		e.Marker = secret
-	}
+	e := store.Entry{ID: f.text(), State: store.State(f.letter()), Place: f.text(), Renewed: f.time(), Liveness: f.micros(), Since: f.time()}
+	granted, token, ttl := f.time(), f.int64(), f.micros()
+	e.Weight, e.Limit = f.int(), f.int()
+	extensions, reentries, mark := f.int(), f.int(), f.letter()
+	e.Client = f.text()
+	secret := f.text()
 	e.Job, e.About = f.text(), f.text()
+	switch e.State {
+	case store.Held:
+		e.TTL = ttl
+		e.Grant = store.Grant{At: granted, Token: token, Extensions: extensions, Reentries: reentries, Detached: secret != "", Leads: mark == 'l'}
+	case store.Waiting:
+		e.TTL = ttl
+	default:
+		e.Parking = store.Parking{Marker: secret, Grace: ttl, WokenAt: granted}
+	}
 	return e
 }
 

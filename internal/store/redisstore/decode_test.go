@@ -8,8 +8,8 @@ import (
 )
 
 var seedReplies = []string{
-	"h 1 2 3 4 5 6", "w 1 2 3 4 1 0 7\n+", "z", "-\nN 1 2 3\nC 1 2 3 4 h=x",
-	"b 2\nE a h 001 1 2 3 4 5 6 7 8 9 10 l me secret ns/q/7 h=x", "p\nK 1 ns/q/7 m me", "-\nL a+lock", "!OOM", "", "h -1",
+	"h 1 2 3 4 5 6", "w 1 2 3 4 1 0 7\n+", "z", "-\nN 1 2 3\nS 1 2\nC 1 2 3 4 5 h=x",
+	"b 2\nB a h 001 1 2 3 4 5 6 7 8 9 10 l me secret ns/q/7 h=x", "p\nK 1 ns/q/7 m me", "-\nL a+lock", "!OOM", "", "h -1",
 }
 
 // checkDecoded fails unless a result that was accepted is safe to act on.
@@ -36,13 +36,13 @@ func FuzzDecodeResult(f *testing.F) {
 	})
 }
 
-func FuzzDecodeNotice(f *testing.F) {
+func FuzzDecodeNotification(f *testing.F) {
 	for _, reply := range seedReplies {
 		f.Add("1 1800000000123457 id\n" + reply)
 	}
 	f.Add("2 1 id\nx")
 	f.Fuzz(func(t *testing.T, message string) {
-		if _, result, err := decodeNotice(message); err == nil {
+		if _, result, err := decodeNotification(message); err == nil {
 			if checkDecoded(t, result); !strings.HasPrefix(message, "1 ") {
 				t.Fatal("accepted an unknown version")
 			}
@@ -54,8 +54,8 @@ func FuzzRelayKeepsAnyLockName(f *testing.F) {
 	f.Add("a b\n%+\x00\xff")
 	f.Fuzz(func(t *testing.T, name string) {
 		wake := store.Wake{Job: "ns/q/7", Marker: "m", Client: "c", Since: 5}
-		_, _, params := encode(&store.Op{Kind: store.Relay, Name: name, Namespace: "ns", Wake: &wake})
-		got, result, err := decodeNotice(strings.TrimPrefix(params, "ns "))
+		_, _, params := encode(store.Relay{Lock: name, Namespace: "ns", Wake: wake})
+		got, result, err := decodeNotification(strings.TrimPrefix(params, "ns "))
 		if err != nil || got != name || result.Wakes[0] != wake {
 			t.Fatalf("got %q, %+v, %v", got, result.Wakes, err)
 		}

@@ -21,15 +21,15 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// Every kind of request meets on one name, with cancellations, replays, crashes
-// and evictions. The scripts must answer and notify exactly as memstore does,
+// Every kind of request meets on one name, with cancellations, replays, crashes,
+// evictions and quarantines. The scripts must answer and notify exactly as memstore does,
 // and both must keep the limits. Some operations are first tried with a command
 // denied, and must then either work or leave no trace.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
 	server := testserver.StartRedis(t)
 	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
-	onRedis := storetest.NewRig(t, opener(user))
-	inMemory := storetest.NewRig(t, func(_ testing.TB, clock func() store.Time, l store.Listener) store.Store {
+	onRedis := storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = true }))
+	inMemory := storetest.NewRig(t, func(_ testing.TB, clock store.Clock, l store.Listener) store.Store {
 		return memstore.New(clock).Open(storetest.Client, l)
 	})
 	runs := 0
@@ -48,9 +48,9 @@ type model struct {
 	redis, memory *storetest.Rig
 	name          string
 	admin         *redis.Client
-	called        string // by the latest roll call
+	wakeCursor    string // the latest
 	user          string
-	acquires      []store.Op
+	acquires      []store.Acquire
 	history       []store.Op
 }
 
@@ -58,9 +58,9 @@ func pick[T any](m *model, label string, from ...T) T {
 	return rapid.SampledFrom(from).Draw(m.t, label)
 }
 
-func (m *model) acquire() store.Op {
+func (m *model) acquire() store.Acquire {
 	id := "r" + strconv.Itoa(len(m.acquires))
-	op := store.Op{Kind: store.Acquire, ID: id, Terms: store.Terms{
+	op := store.Acquire{Lock: m.name, ID: id, Terms: store.Terms{
 		Client: storetest.Client, About: "about-" + id, Job: pick(m, "job", "", "j1", "j2", "j3", "j4", "j5"),
 		Liveness: pick(m, "liveness", 10*time.Second, 4*time.Second), TTL: pick(m, "ttl", 0, 0, time.Second, time.Minute),
 		Limit: pick(m, "limit", 1, 1, 0, 2, 3), Weight: 1, Priority: pick(m, "priority", 0, 0, 0, 100, -100),
@@ -75,8 +75,8 @@ func (m *model) acquire() store.Op {
 }
 
 // target prefers a request that is still in the lock.
-func (m *model) target() store.Op {
-	live := m.memory.Do(store.Op{Kind: store.Inspect, Name: m.name, Line: pick(m, "line", false, true), Count: 9}).Entries
+func (m *model) target() store.Acquire {
+	live := m.memory.Do(store.Inspect{Lock: m.name, Line: pick(m, "line", false, true), Count: 9}).Entries
 	if len(live) > 0 && pick(m, "live", true, true, true, false) {
 		n, _ := strconv.Atoi(pick(m, "entry", live...).About[len("about-r"):])
 		return m.acquires[n]
@@ -87,81 +87,86 @@ func (m *model) target() store.Op {
 func (m *model) step() {
 	flag := func(label string) bool { return pick(m, label, false, false, true) }
 	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd")
+		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine")
 	of := m.target()
-	op := store.Op{ID: of.ID, Terms: store.Terms{Job: of.Job, Client: storetest.Client}}
 	switch action {
 	case "acquire":
-		op = m.acquire()
+		m.apply(m.acquire())
 	case "crowd":
-		if op = m.acquire(); len(m.acquires) < store.Batch && rapid.IntRange(0, 9).Draw(m.t, "crowd") == 5 {
+		op := m.acquire()
+		if len(m.acquires) < store.Batch && rapid.IntRange(0, 9).Draw(m.t, "crowd") == 5 {
 			m.crowd(op)
 		}
+		m.apply(op)
 	case "park a new one":
 		of = m.acquire()
 		m.apply(of)
 		fallthrough
 	case "park":
-		if of.Job == "" {
-			return
+		if of.Job != "" {
+			m.apply(park(of, pick(m, "keep", time.Hour, 5*time.Second), flag("at turn")))
 		}
-		op = park(of, pick(m, "keep", time.Hour, 5*time.Second), flag("at turn"))
 	case "release":
-		op.Kind, op.Unsure, op.Ahead = store.Release, flag("unsure"), pick(m, "ahead", 0, 1, 3)
+		m.apply(store.Release{Lock: m.name, ID: of.ID, MayBeInFlight: flag("in flight"), WakeAhead: pick(m, "ahead", 0, 1, 3)})
 	case "renew":
-		op.Kind = store.Renew
+		m.apply(store.Renew{Lock: m.name, ID: of.ID})
 	case "tend":
-		op = store.Op{Kind: store.Tend, Ahead: pick(m, "ahead", 0, 2), After: pick(m, "after", m.called, "")}
+		m.apply(store.Tend{Lock: m.name, WakeAhead: pick(m, "ahead", 0, 2), WakeCursor: pick(m, "cursor", m.wakeCursor, "")})
 	case "amend":
-		op.Kind, op.TTL, op.Reentries = store.Amend, pick(m, "total", 0, 3*time.Second), pick(m, "reentries", 0, 2)
-		op.Lead, op.Secret, op.Client = flag("lead"), pick(m, "secret", "", "s"), pick(m, "client", "", storetest.Client)
+		m.apply(store.Amend{
+			Lock: m.name, ID: of.ID, TTL: pick(m, "total", 0, 3*time.Second), Reentries: pick(m, "reentries", 0, 2),
+			Lead: flag("lead"), Secret: pick(m, "secret", "", "s"), Client: pick(m, "client", "", storetest.Client),
+		})
 	case "resume":
-		op.Kind, op.Secret = store.Resume, pick(m, "secret", "s", "wrong")
+		m.apply(store.Resume{Lock: m.name, ID: of.ID, Client: storetest.Client, Secret: pick(m, "secret", "s", "wrong")})
 	case "drop":
-		op.Kind = store.Drop
+		m.apply(store.Drop{Lock: m.name, Job: of.Job, Marker: of.ID})
 	case "return": // a job comes back, perhaps on other terms
-		op = m.acquire()
+		op := m.acquire()
 		op.Job = of.Job
 		m.acquires[len(m.acquires)-1] = op
+		m.apply(op)
 	case "yield":
 		to := m.target()
-		op.Kind, op.To = store.Yield, pick(m, "to", to.ID, "@"+to.Job)
+		m.apply(store.Yield{Lock: m.name, ID: of.ID, To: pick(m, "to", to.ID, "@"+to.Job)})
 	case "evict":
-		op = m.evict()
+		m.apply(m.evict())
 	case "replay":
-		op = pick(m, "earlier", m.history...)
+		m.apply(pick(m, "earlier", m.history...))
+	case "quarantine":
+		d := pick(m, "quarantine", 0, 0, time.Second, 3*time.Second)
+		m.redis.Quarantine(d)
+		m.memory.Quarantine(d)
 	case "wait":
 		d := pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second)
 		m.redis.Advance(d)
 		m.memory.Advance(d)
-		return
 	}
-	m.apply(op)
 }
 
-func (m *model) evict() store.Op {
-	seen := m.memory.Do(store.Op{Kind: store.Inspect, Name: m.name, Count: 2})
+func (m *model) evict() store.Evict {
+	seen := m.memory.Do(store.Inspect{Lock: m.name, Count: 2})
 	tokens, places := []int64{0, 0}, []string{"", "", "", "100000000000002"}
 	for _, e := range seen.Entries {
-		tokens, places = append(tokens, e.Token), append(places, e.Place)
+		tokens, places = append(tokens, e.Grant.Token), append(places, e.Place)
 	}
-	op := store.Op{
-		Kind: store.Evict, ID: "op" + strconv.Itoa(len(m.history)), Line: pick(m, "line", false, false, true),
-		FirstToken: pick(m, "first", tokens...), Token: pick(m, "last", tokens...),
+	op := store.Evict{
+		Lock: m.name, ID: "op" + strconv.Itoa(len(m.history)), Waiters: pick(m, "waiters", false, false, true),
+		FirstToken: pick(m, "first", tokens...), LastToken: pick(m, "last", tokens...),
 		JoinedBy: pick(m, "joined", 0, seen.Now.Add(-time.Second)),
 	}
-	if op.Line {
+	if op.Waiters {
 		op.After = pick(m, "after", places...)
 	}
 	return op
 }
 
-func park(of store.Op, keep time.Duration, atTurn bool) store.Op {
-	return store.Op{Kind: store.Park, ID: of.ID, Keep: keep, Grace: 2 * time.Second, AtTurn: atTurn, Terms: store.Terms{Job: of.Job}}
+func park(of store.Acquire, keep time.Duration, atTurn bool) store.Park {
+	return store.Park{Lock: of.Lock, ID: of.ID, Job: of.Job, Keep: keep, Grace: 2 * time.Second, AtTurn: atTurn}
 }
 
 // crowd adds more requests like op than one operation handles.
-func (m *model) crowd(op store.Op) {
+func (m *model) crowd(op store.Acquire) {
 	for range store.Batch + 3 {
 		op.ID = "r" + strconv.Itoa(len(m.acquires))
 		if op.About = "about-" + op.ID; op.Job != "" {
@@ -175,18 +180,17 @@ func (m *model) crowd(op store.Op) {
 }
 
 func (m *model) both(op store.Op) store.Result {
-	op.Name = m.name
 	want := m.memory.Do(op)
 	m.same(op, want, m.redis.Do(op))
-	if want.Called != "" {
-		m.called = want.Called
+	if want.WakeCursor != "" {
+		m.wakeCursor = want.WakeCursor
 	}
 	return want
 }
 
 func (m *model) same(op store.Op, want, got store.Result) {
 	if !reflect.DeepEqual(want, got) {
-		m.t.Fatalf("%+v (-memory +Redis):\n%s", op, cmp.Diff(want, got))
+		m.t.Fatalf("%#v (-memory +Redis):\n%s", op, cmp.Diff(want, got))
 	}
 }
 
@@ -199,7 +203,6 @@ func (m *model) failsCleanly(op store.Op, denied string) bool {
 	ctx, key := context.Background(), "p1:l:"+m.name
 	content := func() []string { return append(m.admin.ZRange(ctx, key, 0, -1).Val(), m.admin.Get(ctx, key).Val()) }
 	before := content()
-	op.Name = m.name
 	m.admin.ACLSetUser(ctx, m.user, "-"+denied)
 	got, err := m.redis.Try(op)
 	m.admin.ACLSetUser(ctx, m.user, "+"+denied)
@@ -208,13 +211,13 @@ func (m *model) failsCleanly(op store.Op, denied string) bool {
 		return false
 	}
 	if diff := cmp.Diff(before, content()); diff != "" {
-		m.t.Fatalf("%+v failed without %s, and changed the key:\n%s", op, denied, diff)
+		m.t.Fatalf("%#v failed without %s, and changed the key:\n%s", op, denied, diff)
 	}
 	if m.admin.PTTL(ctx, key).Val() == -1 {
-		m.t.Fatalf("%+v failed without %s, and left the key with no expiry", op, denied)
+		m.t.Fatalf("%#v failed without %s, and left the key with no expiry", op, denied)
 	}
 	if !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), strings.ToUpper(denied)) {
-		m.t.Fatalf("%+v without %s: %v", op, denied, err)
+		m.t.Fatalf("%#v without %s: %v", op, denied, err)
 	}
 	return true
 }
@@ -224,11 +227,11 @@ func (m *model) apply(op store.Op) {
 	if denied := pick(m, "denied", commands...); denied == "" || m.failsCleanly(op, denied) {
 		m.both(op)
 	}
-	if diff := cmp.Diff(m.memory.Notices(), m.redis.Notices(), cmpopts.EquateEmpty()); diff != "" {
-		m.t.Fatalf("notices after %+v (-memory +Redis):\n%s", op, diff)
+	if diff := cmp.Diff(m.memory.Notifications(), m.redis.Notifications(), cmpopts.EquateEmpty()); diff != "" {
+		m.t.Fatalf("notifications after %#v (-memory +Redis):\n%s", op, diff)
 	}
-	m.both(store.Op{Kind: store.Inspect, Line: true, Count: 20})
-	holders := m.both(store.Op{Kind: store.Inspect, Count: 200}).Entries
+	m.both(store.Inspect{Lock: m.name, Line: true, Count: 20})
+	holders := m.both(store.Inspect{Lock: m.name, Count: 200}).Entries
 
 	weight, limit := 0, math.MaxInt
 	for _, h := range holders {
@@ -237,6 +240,6 @@ func (m *model) apply(op store.Op) {
 		}
 	}
 	if weight > limit {
-		m.t.Fatalf("after %+v the holders weigh %d, above their limit of %d", op, weight, limit)
+		m.t.Fatalf("after %#v the holders weigh %d, above their limit of %d", op, weight, limit)
 	}
 }

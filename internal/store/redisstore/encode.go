@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"fmt"
 	"net/url"
 	"strconv"
 	"time"
@@ -8,64 +9,65 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// echo is an operation of this store's own: it sends client ID an empty notice.
-const echo store.Kind = 255
-
-// encode returns the verb, id and parameters of op, as the scripts read them.
-func encode(op *store.Op) (verb, id, params string) {
+// encode returns the verb, id and parameters of op, as the script reads them.
+func encode(op store.Op) (verb, id, params string) {
 	var buf [192]byte
 	w := words(buf[:0])
-	id = op.ID
-	switch op.Kind {
+	switch op := op.(type) {
 	case store.Acquire:
-		verb = "acquire"
 		w = w.micros(op.Liveness).micros(op.TTL).int(op.Weight).int(op.Limit).text(op.Client).text(op.Job).text(op.About)
 		w[len(w)-1] = '\n' // ends the terms that are stored as they are
-		w = w.int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle))
+		return "acquire", op.ID, w.int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle)).end()
 	case store.Renew:
-		return "renew", id, ""
+		return "renew", op.ID, ""
 	case store.Release:
-		if op.Unsure {
-			return "withdraw", id, strconv.Itoa(op.Ahead)
+		if op.MayBeInFlight {
+			return "withdraw", op.ID, strconv.Itoa(op.WakeAhead)
 		}
-		return "release", id, strconv.Itoa(op.Ahead)
+		return "release", op.ID, strconv.Itoa(op.WakeAhead)
 	case store.Amend:
-		verb, w = "amend", w.micros(op.TTL).int(op.Reentries).flag(op.Lead).text(op.Client).text(op.Secret)
+		return "amend", op.ID, w.micros(op.TTL).int(op.Reentries).flag(op.Lead).text(op.Client).text(op.Secret).end()
 	case store.Resume:
-		verb, w = "resume", w.text(op.Client).text(op.Secret)
+		return "resume", op.ID, w.text(op.Client).text(op.Secret).end()
 	case store.Park:
-		verb, w = "park", w.micros(op.Keep).micros(op.Grace).flag(op.AtTurn).text(op.Job)
+		return "park", op.ID, w.micros(op.Keep).micros(op.Grace).flag(op.AtTurn).text(op.Job).end()
 	case store.Drop:
-		return "drop", id, op.Job
-	case store.Tend:
-		verb, w = "tend", w.int(op.Ahead).text(op.After)
-	case store.Evict:
-		verb, w = "evict", w.int64(op.FirstToken).int64(op.Token).int64(int64(op.JoinedBy)).text(op.After)
-		if op.Line {
-			verb = "clear"
-		}
+		return "drop", op.Marker, op.Job
 	case store.Yield:
-		return "yield", id, op.To
+		return "yield", op.ID, op.To
+	case store.Tend:
+		return "tend", "", w.int(op.WakeAhead).text(op.WakeCursor).end()
+	case store.Evict:
+		params = w.int64(op.FirstToken).int64(op.LastToken).int64(int64(op.JoinedBy)).text(op.After).end()
+		if op.Waiters {
+			return "clear", op.ID, params
+		}
+		return "evict", op.ID, params
 	case store.Inspect:
-		verb, w = "inspect", w.flag(op.Line).int(op.Count).text(op.After)
+		return "inspect", "", w.flag(op.Line).int(op.Count).text(op.After).end()
+	case store.LookUp:
+		return "inspect", op.ID, w.flag(false).int(0).text("").end()
 	case store.Relay:
-		verb, id = "relay", op.Wake.Client
-		w = w.text(op.Namespace).text("1 0 " + url.QueryEscape(op.Name) + "\n-\nK").
-			int64(int64(op.Wake.Since)).text(op.Wake.Job).text(op.Wake.Marker).text(op.Wake.Client).flag(op.Wake.Bulk)
+		wake := op.Wake
+		return "relay", wake.Client, w.text(op.Namespace).text("1 0 " + url.QueryEscape(op.Lock) + "\n-\nK").
+			int64(int64(wake.Since)).text(wake.Job).text(wake.Marker).text(wake.Client).flag(wake.Bulk).end()
 	case store.Enlist:
-		verb, id, w = "enlist", url.QueryEscape(op.Lock), w.micros(op.Every).micros(op.Keep)
-	case store.Claim:
-		verb, w = "claim", w.micros(op.Every)
+		return "enlist", url.QueryEscape(op.Lock), w.micros(op.Every).micros(op.Keep).end()
+	case store.TakeDue:
+		return "take_due", "", w.micros(op.Every).end()
 	case store.Delist:
-		verb, id, w = "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due))
+		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).end()
+	case store.Echo:
+		return "echo", op.Client, ""
 	default:
-		return "echo", id, ""
+		panic(fmt.Sprintf("redisstore: no encoding for %T", op))
 	}
-	return verb, id, string(w[:len(w)-1])
 }
 
 // words builds a list in which every item is followed by a space.
 type words []byte
+
+func (w words) end() string { return string(w[:len(w)-1]) }
 
 func (w words) text(s string) words { return append(append(w, s...), ' ') }
 

@@ -1,10 +1,11 @@
 package redisstore
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -12,9 +13,8 @@ import (
 // An unreadable key is no outage: callers that run unlocked in an outage must not
 // do so beside a newer release that holds the lock.
 var (
-	errFormat = store.ErrUnreadable
-	errNewer  = fmt.Errorf("%w, from a newer release", errFormat)
-	errBroken = fmt.Errorf("%w: it is damaged, or another program's, and clearing the lock removes it", errFormat)
+	errNewer  = fmt.Errorf("%w, from a newer release", store.ErrUnreadable)
+	errBroken = fmt.Errorf("%w: it is damaged, or another program's, and clearing the lock removes it", store.ErrUnreadable)
 )
 
 // classify returns a driver's error as one of the store's. Only its text is kept:
@@ -38,27 +38,31 @@ func failure(kind redisx.Failure, text string) error {
 	switch kind {
 	case redisx.Refusal:
 		return fmt.Errorf("%w: %s", store.ErrRefused, text)
-	case redisx.PassingRefusal:
-		return passingError(text)
+	case redisx.TransientRefusal:
+		return transientError(text)
 	default:
 		return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
 	}
 }
 
-// passingError is a refusal that callers wait out as they do an outage.
-type passingError string
+// transientError is a refusal that callers wait out as they do an outage.
+type transientError string
 
-func (e passingError) Error() string { return store.ErrRefused.Error() + " for now: " + string(e) }
+func (e transientError) Error() string { return store.ErrRefused.Error() + " for now: " + string(e) }
 
-func (e passingError) Is(target error) bool {
+func (e transientError) Is(target error) bool {
 	return target == store.ErrRefused || target == store.ErrUnavailable
 }
 
-// outage returns err unless it is a refusal, which shows that Redis is there. An
-// open breaker counts as an outage, so refusals must never open it.
-func outage(err error) error {
-	if errors.Is(err, store.ErrRefused) {
-		return nil
+// callRedis runs f, which makes calls outside the dispatcher, until ctx ends.
+func callRedis[T any](ctx context.Context, f func() (T, error)) (none T, _ error) {
+	value, err := bounded.Call(ctx, f)
+	switch {
+	case err == nil:
+		return value, nil
+	case ctx.Err() != nil:
+		return none, ctx.Err()
+	default:
+		return none, classify(err)
 	}
-	return err
 }

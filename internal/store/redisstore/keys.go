@@ -18,11 +18,22 @@ func (k keyspace) epoch(replicationID string) string { return string(k) + ":e:" 
 
 func (k keyspace) channel(client string) string { return string(k) + ":c:" + client }
 
-func (k keyspace) of(op *store.Op) string {
-	if op.Kind == store.Enlist || op.Kind == store.Claim || op.Kind == store.Delist {
-		return k.index(op.Name)
+// of returns the key that op works on, or by which it is routed.
+func (k keyspace) of(op store.Op) string {
+	switch op := op.(type) {
+	case store.LockOp:
+		return k.lock(op.LockName())
+	case store.Relay:
+		return k.lock(op.Lock)
+	case store.Enlist:
+		return k.index(op.Namespace)
+	case store.TakeDue:
+		return k.index(op.Namespace)
+	case store.Delist:
+		return k.index(op.Namespace)
+	default:
+		return k.channel("")
 	}
-	return k.lock(op.Name)
 }
 
 // pattern matches the keys of the locks whose names start with prefix.

@@ -57,27 +57,27 @@ func (e *endpoint) due() bool {
 }
 
 // groups splits calls into those that can share a script call.
-func (s *Store) groups(calls []*call) [][]*call {
-	if s.endpoint.get() == oneServer || s.cluster == nil && sameKey(calls) {
-		return [][]*call{calls}
+func (s *Store) groups(calls []call) [][]call {
+	if s.endpoint.get() == oneServer || s.target.Cluster == nil && sameKey(calls) {
+		return [][]call{calls}
 	}
-	if s.cluster == nil && s.endpoint.due() {
+	if s.target.Cluster == nil && s.endpoint.due() {
 		go s.probeLayout(s.life)
 	}
 	return singly(calls)
 }
 
-func sameKey(calls []*call) bool {
-	return !slices.ContainsFunc(calls, func(c *call) bool { return c.key != calls[0].key })
+func sameKey(calls []call) bool {
+	return !slices.ContainsFunc(calls, func(c call) bool { return c.key != calls[0].key })
 }
 
-func singly(calls []*call) [][]*call { return slices.Collect(slices.Chunk(calls, 1)) }
+func singly(calls []call) [][]call { return slices.Collect(slices.Chunk(calls, 1)) }
 
 // probeLayout writes keys one by one, and has one script call delete them. It
 // finds them all only if one server has them all.
 func (s *Store) probeLayout(ctx context.Context) layout {
 	keys := make([]string, probeKeys)
-	pipe := s.rdb.Pipeline()
+	pipe := s.target.Client.Pipeline()
 	for i := range keys {
 		keys[i] = s.keys.epoch("probe-" + rand.Text())
 		pipe.Set(ctx, keys[i], "1", probeGap)
@@ -85,7 +85,7 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 	_, err := pipe.Exec(ctx)
 	var found int
 	if err == nil {
-		found, err = s.rdb.Eval(ctx, "return redis.call('DEL', unpack(KEYS))", keys).Int()
+		found, err = s.target.Client.Eval(ctx, "return redis.call('DEL', unpack(KEYS))", keys).Int()
 	}
 	_, moved := redis.IsMovedError(err)
 	switch {
@@ -93,7 +93,7 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 		return spread // not kept, since a loss of data during the probe looks the same
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		s.endpoint.set(slotted)
-	case err == nil && s.rdb.Do(ctx, "hello").Err() == nil:
+	case err == nil && s.target.Client.Do(ctx, "hello").Err() == nil:
 		// HELLO rules out the proxies that have one server today, and two tomorrow.
 		s.endpoint.set(oneServer)
 	}
@@ -102,10 +102,10 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 
 // checkListable fails if a SCAN would show only some of the locks.
 func (s *Store) checkListable(ctx context.Context) error {
-	if s.cluster != nil || s.endpoint.get() != unknown {
+	if s.target.Cluster != nil || s.endpoint.get() != unknown {
 		return nil
 	}
-	found, err := bounded(ctx, func() (layout, error) { return s.probeLayout(ctx), nil })
+	found, err := callRedis(ctx, func() (layout, error) { return s.probeLayout(ctx), nil })
 	if found == spread {
 		return errSpread
 	}

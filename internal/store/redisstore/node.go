@@ -1,95 +1,99 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/sony/gobreaker/v2"
 
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
 
-// node is the way to one primary.
+// node is one primary. It implements [dispatch.Node].
 type node struct {
-	*Store
-	name string
+	store *Store
+	name  string
 	// primary is the node's own client in a cluster, and otherwise nil.
-	primary atomic.Pointer[redis.Client]
-	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
-	// Renewals have a lane of their own, so that stuck calls cannot cost a lease.
-	calls, renewals *lane
-	ear             *ear
-	spare           spare
-	// answered is set by each reply, and cleared by a subscription that failed.
-	answered atomic.Bool
-	epoch    atomic.Pointer[epoch]
+	primary    atomic.Pointer[redis.Client]
+	dispatcher *dispatch.Dispatcher
+	subscriber *subscriber
+	spare      spare
+	epoch      atomic.Pointer[epoch]
 }
 
-func newNode(s *Store, name string, primary *redis.Client) *node {
-	n := &node{Store: s, name: name}
-	n.primary.Store(primary)
-	n.ear = &ear{node: n}
-	n.calls = &lane{node: n, width: 2, patience: s.Timeout, failStalled: true}
-	// A late renewal is still worth having, but its retry must not wait for it.
-	n.renewals = &lane{node: n, width: 1, patience: max(s.Liveness/8, 50*time.Millisecond)}
-	n.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-		Timeout:     s.Cooldown,
-		ReadyToTrip: func(c gobreaker.Counts) bool { return int64(c.ConsecutiveFailures) >= int64(s.Failures) },
-		IsExcluded:  func(err error) bool { return errors.Is(err, store.ErrNotSent) },
-		OnStateChange: func(_ string, _, to gobreaker.State) {
-			s.Listener.Breaker(name, to.String())
-		},
-	})
+func (s *Store) newNode(primary *redis.Client) *node {
+	n := &node{store: s, name: s.address()}
+	if primary != nil {
+		n.name = primary.Options().Addr
+		n.primary.Store(primary)
+	}
+	n.dispatcher, n.subscriber = dispatch.New(n.name, n, s.config.Dispatch), &subscriber{node: n}
 	return n
 }
 
-// call is one operation on its way.
+// call is a dispatched call, and the key that it works on.
 type call struct {
-	ctx context.Context // the call outlives Submit
-	op  *store.Op
+	*dispatch.Call
 	key string
-
-	done    func(store.Result, error)
-	verdict func(error) // the breaker's, if it let the call through
-	over    atomic.Bool
 }
 
-// finish reports the first outcome of c. The breaker hears of health, the
-// error that kept Redis from answering, whether or not the caller still waits.
-func (c *call) finish(result store.Result, err, health error) {
-	if c.over.Swap(true) {
-		return
+// Apply implements [dispatch.Node].
+func (n *node) Apply(batch []*dispatch.Call) {
+	calls := make([]call, len(batch), len(batch)+1)
+	for i, c := range batch {
+		calls[i] = call{c, n.keyOf(c.Op)}
 	}
-	if c.verdict != nil {
-		c.verdict(health)
+	if echo := n.subscriber.echoIfDue(); echo != nil {
+		// An echo touches no key. With one of the batch's it needs no script call of its own.
+		calls = append(calls, call{echo, calls[0].key})
 	}
-	c.done(result, err)
+	attempt := batchAttempt{node: n, calls: calls}
+	attempt.complete()
 }
 
-func (c *call) fail(err error) { c.finish(store.Result{}, err, outage(err)) }
+// Suspect implements [dispatch.Node].
+func (n *node) Suspect() { n.store.reloadSlots() }
 
-func (n *node) submit(c *call) {
-	switch c.op.Kind {
-	case store.Renew:
-		n.renewals.push(c)
-		return
-	case store.Acquire:
-		verdict, err := n.breaker.Allow()
-		if err != nil {
-			n.reroute() // no traffic is left to notice that a replica took over
-			c.fail(fmt.Errorf("%w: the circuit breaker of %s is open (%w)", store.ErrUnavailable, n.name, store.ErrNotSent))
-			return
+func (n *node) keyOf(op store.Op) string {
+	if echo, ok := op.(store.Echo); ok {
+		return n.store.keys.channel(echo.Client) + n.subscriber.shardTag() // a key in one of this node's slots
+	}
+	return n.store.keys.of(op)
+}
+
+// isStandIn reports whether n takes a cluster's calls until their primaries are known.
+func (n *node) isStandIn() bool { return n.store.target.Cluster != nil && n.primary.Load() == nil }
+
+// forward loads a cluster's slots, which Submit must not wait for, and passes
+// calls to their own nodes. It returns those that it could not pass on.
+func (n *node) forward(calls []call) ([]call, error) {
+	if err := n.store.nodes.Load(context.Background()); err != nil {
+		return calls, err
+	}
+	for i, c := range calls {
+		owner := n.store.route(c.Op)
+		if owner == n {
+			return calls[i:], errors.New("no primary serves the key")
 		}
-		c.verdict = verdict
-	default:
+		owner.dispatcher.Submit(c.Context(), c.Op, c.Finish)
 	}
-	n.calls.push(c)
+	return nil, nil
 }
+
+// direct returns the client that reaches this very primary.
+func (n *node) direct() redis.UniversalClient {
+	if primary := n.primary.Load(); primary != nil {
+		return primary
+	}
+	return n.store.target.Client
+}
+
+// pool returns the driver's client whose connections the node uses, if that is known.
+func (n *node) pool() *redis.Client { return cmp.Or(n.primary.Load(), n.store.target.Single) }
 
 // tagOf returns a hash tag that belongs to a primary, so that its shard channels
 // live there, or "" if it serves no slot. Every client finds the same one: the
@@ -97,7 +101,7 @@ func (n *node) submit(c *call) {
 func (s *Store) tagOf(primary *redis.Client) string {
 	const attempts = 1 << 18 // enough to hit any one of the 16,384 slots
 	for i := range attempts {
-		owner, err := s.cluster.MasterForKey(context.Background(), strconv.Itoa(i))
+		owner, err := s.target.Cluster.MasterForKey(context.Background(), strconv.Itoa(i))
 		if err != nil {
 			break
 		}
@@ -106,11 +110,4 @@ func (s *Store) tagOf(primary *redis.Client) string {
 		}
 	}
 	return ""
-}
-
-// retire forgets a cluster node that serves no slot any more.
-func (n *node) retire() {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	delete(n.nodes, n.name)
 }

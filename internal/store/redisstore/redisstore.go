@@ -1,66 +1,53 @@
 // Package redisstore keeps locks in Redis. It alone knows their keys and the
 // script that changes them.
 //
-// Each primary is a [node] with a circuit breaker, a subscription for notices,
-// and two lanes that batch operations: one for renewals, one for the rest.
+// Each primary is a [node], with a dispatcher that brings it batches and a
+// [subscriber] for notifications. A [batchAttempt] encodes a batch, runs the
+// script in the lua directory, and decodes the replies.
 package redisstore
 
 import (
 	"context"
 	"sync"
-	"sync/atomic"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
 
 // Config sets up a [Store].
 type Config struct {
-	Prefix   string
-	Client   string
-	Listener store.Listener
-	Logger   *zap.Logger
-	Liveness time.Duration
-
-	// A call fails after Timeout without an answer. The breaker opens after
-	// Failures such calls in a row, and lets one through after Cooldown.
-	Timeout, Cooldown time.Duration
-	Failures          int
+	Prefix string
+	Client string
+	Logger *zap.Logger
+	// Dispatch has the listener and the timing. The store sets its Done.
+	Dispatch dispatch.Config
 
 	// Replicas must confirm a grant or a renewal before it is reported.
 	Replicas int
-	// Quarantine bars grants for Liveness after a restart or a promotion.
+	// Quarantine bars grants for a liveness timeout after a restart or a promotion.
 	Quarantine bool
 	// Clock, if set, replaces the server's. It is for tests.
-	Clock func() store.Time
+	Clock store.Clock
 }
 
 // Store implements [store.Store] on a Redis server, Sentinel group or cluster.
 type Store struct {
-	Config
-	keys keyspace
-	rdb  redis.UniversalClient
-	// single and cluster are the driver's client behind rdb. At most one is set.
-	single  *redis.Client
-	cluster *redis.ClusterClient
-
-	// first is the only node or, in a cluster, the one that calls take until
-	// the slots are known.
-	first *node
-	// routed says that the slots are known, so that routing does no I/O.
-	routed   atomic.Bool
+	config   Config
+	listener store.Listener
+	keys     keyspace
+	target   redisx.Target
+	nodes    *redisx.Nodes[node]
 	endpoint endpoint
 
-	life     context.Context // ends with Close
-	stop     context.CancelFunc
-	warnDeaf sync.Once
+	life        context.Context // ends with Close
+	stop        context.CancelFunc
+	warnPolling sync.Once
 
 	mu         sync.Mutex
-	nodes      map[string]*node // by address
 	namespaces []string
 }
 
@@ -70,58 +57,43 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{
-		Config: config, keys: keyspace(config.Prefix),
-		rdb: target.Client, single: target.Single, cluster: target.Cluster, nodes: map[string]*node{},
-	}
+	s := &Store{config: config, listener: config.Dispatch.Listener, keys: keyspace(config.Prefix), target: target}
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.first = newNode(s, s.address(), nil)
+	s.config.Dispatch.Done = s.life.Done()
+	s.nodes = redisx.NewNodes(target.Cluster, s.newNode)
 	return s, nil
 }
 
 // Submit implements [store.Store].
-func (s *Store) Submit(ctx context.Context, op *store.Op, done func(store.Result, error)) {
-	c := &call{ctx: ctx, op: op, key: s.keys.of(op), done: done}
-	s.route(c.key).submit(c)
+func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
+	s.route(op).dispatcher.Submit(ctx, op, done)
 }
 
-// route returns the node that serves key.
-func (s *Store) route(key string) *node {
-	if !s.routed.Load() {
-		return s.first
+// route returns the node that serves op.
+func (s *Store) route(op store.Op) *node {
+	if !s.nodes.Loaded() {
+		return s.nodes.First
 	}
-	primary, err := s.cluster.MasterForKey(context.Background(), key)
-	if err != nil {
-		return s.first
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	addr := primary.Options().Addr
-	n := s.nodes[addr]
-	if n == nil {
-		n = newNode(s, addr, primary)
-		s.nodes[addr] = n
-	}
+	n, primary := s.nodes.Of(s.keys.of(op))
 	// The driver makes a new client for a node that left and came back.
 	n.primary.Store(primary)
 	return n
 }
 
-// reroute has a cluster client look at the slots again, in the background.
-func (s *Store) reroute() {
-	if s.routed.Load() {
-		s.cluster.ReloadState(context.Background())
+// reloadSlots has a cluster client look at the slots again, in the background.
+func (s *Store) reloadSlots() {
+	if s.nodes.Loaded() {
+		s.target.Cluster.ReloadState(context.Background())
 	}
 }
 
 // Listen implements [store.Store].
 func (s *Store) Listen(namespace string) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	s.namespaces = append(s.namespaces, namespace)
-	s.first.ear.resubscribe()
-	for _, n := range s.nodes {
-		n.ear.resubscribe()
+	s.mu.Unlock()
+	for _, n := range s.nodes.All() {
+		n.subscriber.resubscribe()
 	}
 }
 
@@ -129,7 +101,7 @@ func (s *Store) Listen(namespace string) {
 func (s *Store) channels() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	channels := []string{s.keys.channel(s.Client)}
+	channels := []string{s.keys.channel(s.config.Client)}
 	for _, namespace := range s.namespaces {
 		channels = append(channels, s.keys.channel("@"+namespace))
 	}
@@ -138,27 +110,3 @@ func (s *Store) channels() []string {
 
 // Close implements [store.Store].
 func (s *Store) Close() { s.stop() }
-
-// bounded runs f, which the driver may not interrupt, until ctx ends.
-func bounded[T any](ctx context.Context, f func() (T, error)) (zero T, _ error) {
-	type outcome struct {
-		value T
-		err   error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		value, err := f()
-		done <- outcome{value, err}
-	}()
-	select {
-	case o := <-done:
-		if o.err == nil {
-			return o.value, nil
-		}
-		if ctx.Err() == nil {
-			return zero, classify(o.err)
-		}
-	case <-ctx.Done():
-	}
-	return zero, ctx.Err()
-}

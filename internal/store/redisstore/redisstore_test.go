@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
 	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -27,13 +28,17 @@ func TestMain(m *testing.M) {
 }
 
 // opener gives each store a prefix of its own: p1, p2 and so on.
-func opener(rdb redis.UniversalClient) storetest.Opener {
+func opener(rdb redis.UniversalClient, changes ...func(*Config)) storetest.Opener {
 	var n atomic.Int64
-	return func(tb testing.TB, clock func() store.Time, listener store.Listener) store.Store {
-		s, err := New(rdb, Config{
-			Prefix: "p" + strconv.FormatInt(n.Add(1), 10), Client: storetest.Client, Listener: listener, Logger: zap.NewNop(),
-			Liveness: 10 * time.Second, Timeout: time.Minute, Cooldown: time.Second, Failures: 3, Clock: clock,
-		})
+	return func(tb testing.TB, clock store.Clock, listener store.Listener) store.Store {
+		config := Config{
+			Prefix: "p" + strconv.FormatInt(n.Add(1), 10), Client: storetest.Client, Logger: zap.NewNop(), Clock: clock,
+			Dispatch: dispatch.Config{Listener: listener, Liveness: 10 * time.Second, Timeout: time.Minute, Cooldown: time.Second, Failures: 3},
+		}
+		for _, change := range changes {
+			change(&config)
+		}
+		s, err := New(rdb, config)
 		if err != nil {
 			tb.Fatal(err)
 		}
@@ -46,8 +51,8 @@ func TestConformance(t *testing.T) {
 	storetest.Run(t, opener(testserver.StartRedis(t).Client(t)))
 }
 
-func mutex(name, id string) store.Op {
-	return store.Op{Kind: store.Acquire, Name: name, ID: id, Terms: store.Terms{
+func mutex(name, id string) store.Acquire {
+	return store.Acquire{Lock: name, ID: id, Terms: store.Terms{
 		Client: storetest.Client, Liveness: 10 * time.Second, Weight: 1, Limit: 1,
 	}}
 }
@@ -65,7 +70,7 @@ func TestUnknownDataFailsClosedAndAlone(t *testing.T) {
 		name := []string{"string", "queue", "list", "good" + strconv.Itoa(i)}[i%4]
 		wg.Go(func() {
 			result, err := rig.Try(mutex(name, "a"))
-			if good := i%4 == 3; good && result.State != store.Held || !good && !errors.Is(err, errFormat) {
+			if good := i%4 == 3; good && result.State != store.Held || !good && !errors.Is(err, store.ErrUnreadable) {
 				t.Errorf("%s: state %c, error %v", name, result.State, err)
 			}
 		})
@@ -94,7 +99,7 @@ func TestFormat1IsWrittenAndRead(t *testing.T) {
 	waiter := mutex("k", "b")
 	waiter.About, waiter.Job = "h=host", "ns/q/7"
 	rig.Do(waiter)
-	rig.Do(store.Op{Kind: store.Park, Name: "k", ID: "b", Keep: time.Minute, Grace: time.Second, Terms: waiter.Terms})
+	rig.Do(store.Park{Lock: "k", ID: "b", Keep: time.Minute, Grace: time.Second, Job: waiter.Job})
 	want := []string{
 		"#1 " + now + " 2 1 1 0 0 1800000060123457 2 1 0 0 1 0 ",
 		"d1800000010123457a",
@@ -111,7 +116,7 @@ func TestFormat1IsWrittenAndRead(t *testing.T) {
 		t.Errorf("the key expires in %v, before its parked job", life)
 	}
 
-	rig.Do(store.Op{Kind: store.Drop, Name: "k", ID: "b", Terms: waiter.Terms})
-	rig.Do(store.Op{Kind: store.Release, Name: "k", ID: "a"})
+	rig.Do(store.Drop{Lock: "k", Marker: "b", Job: waiter.Job})
+	rig.Do(store.Release{Lock: "k", ID: "a"})
 	text("1 " + now)
 }

@@ -26,7 +26,7 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 		}
 		for _, primary := range primaries {
 			for cursor, more := uint64(0), true; more; more = cursor != 0 {
-				page, err := bounded(ctx, func() (*redis.ScanCmd, error) {
+				page, err := callRedis(ctx, func() (*redis.ScanCmd, error) {
 					cmd := primary.rdb.Scan(ctx, cursor, s.keys.pattern(prefix), scanBatch)
 					return cmd, cmd.Err()
 				})
@@ -55,12 +55,12 @@ type server struct {
 
 // primaries returns every primary, in order of address.
 func (s *Store) primaries(ctx context.Context) ([]server, error) {
-	if s.cluster == nil {
-		return []server{{s.address(), s.rdb}}, nil
+	if s.target.Cluster == nil {
+		return []server{{s.address(), s.target.Client}}, nil
 	}
-	return bounded(ctx, func() (primaries []server, _ error) {
+	return callRedis(ctx, func() (primaries []server, _ error) {
 		var mu sync.Mutex
-		err := s.cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
+		err := s.target.Cluster.ForEachMaster(ctx, func(_ context.Context, primary *redis.Client) error {
 			if s.deposed(ctx, primary) {
 				return nil
 			}
@@ -80,18 +80,18 @@ func (s *Store) deposed(ctx context.Context, primary *redis.Client) bool {
 	if s.tagOf(primary) != "" {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
 	defer cancel()
-	_, err := bounded(ctx, func() (string, error) { return primary.Ping(ctx).Result() })
+	_, err := callRedis(ctx, func() (string, error) { return primary.Ping(ctx).Result() })
 	return err != nil
 }
 
 // address names what the store's client reaches, for people.
 func (s *Store) address() string {
 	switch {
-	case s.single != nil:
-		return s.single.Options().Addr
-	case s.cluster != nil:
+	case s.target.Single != nil:
+		return s.target.Single.Options().Addr
+	case s.target.Cluster != nil:
 		return "cluster"
 	default:
 		return "redis"

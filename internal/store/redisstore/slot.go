@@ -4,10 +4,10 @@ import "strings"
 
 const crcPolynomial = 0x1021
 
-// twin returns a key that nothing uses, in the cluster slot of key. Redis lets a
+// sameSlotKey returns a key that nothing uses, in the cluster slot of key. Redis lets a
 // script touch a missing key only if its slot is not on the way to another node,
 // so the script can find that out with no harm done.
-func twin(key string) string {
+func sameSlotKey(key string) string {
 	// A hash tag that is in key decides the slot of any longer key too. Without
 	// one the whole key does, so two more bytes must bring its checksum back.
 	want := crc16(key)

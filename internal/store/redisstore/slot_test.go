@@ -16,11 +16,11 @@ func TestOnACluster(t *testing.T) {
 	t.Cleanup(func() { _ = rdb.Close() })
 
 	t.Run("conformance", func(t *testing.T) { storetest.Run(t, opener(rdb)) })
-	t.Run("a twin shares its key's slot", rapid.MakeCheck(func(t *rapid.T) {
+	t.Run("sameSlotKey finds one", rapid.MakeCheck(func(t *rapid.T) {
 		key := "p:l:" + rapid.StringMatching(`[{}a-c]{0,6}.{0,3}`).Draw(t, "name")
 		want, err := rdb.ClusterKeySlot(t.Context(), key).Result()
-		if other := twin(key); err != nil || rdb.ClusterKeySlot(t.Context(), other).Val() != want || !strings.HasPrefix(other, key+"\x00") {
-			t.Fatalf("the twin of %q is %q (%v)", key, other, err)
+		if other := sameSlotKey(key); err != nil || rdb.ClusterKeySlot(t.Context(), other).Val() != want || !strings.HasPrefix(other, key+"\x00") {
+			t.Fatalf("for %q it gives %q (%v)", key, other, err)
 		}
 	}))
 }

@@ -44,7 +44,7 @@ func whilePoolHasRoom(client *redis.Client) (context.Context, context.CancelFunc
 }
 
 // noConnection reports whether a command failed for want of a free connection.
-func noConnection(cmd once) bool {
+func noConnection(cmd *redis.StringSliceCmd) bool {
 	err := cmd.Err()
 	return errors.Is(err, context.Canceled) || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted)
 }

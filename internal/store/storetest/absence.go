@@ -24,14 +24,14 @@ func series(prefix string, n int) []string {
 func (s script) parkAgain(jobs ...string) {
 	for _, id := range jobs {
 		s.acquire("back", waiting, job(id))
-		s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
+		s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, Job: id})
 	}
 }
 
 // tendFully tends until no work is left, and returns the jobs that were woken.
 func (s script) tendFully() (woken []string) {
 	for result := (store.Result{More: true}); result.More; {
-		result = s.expect(absent, store.Op{Kind: store.Tend, After: result.Called})
+		result = s.expect(absent, store.Tend{Lock: name, WakeCursor: result.WakeCursor})
 		for _, wake := range result.Wakes {
 			woken = append(woken, wake.Job)
 		}
@@ -45,16 +45,15 @@ func (s script) tendFully() (woken []string) {
 func (s script) serve(n int) (ran []string, idle time.Duration) {
 	var results []store.Result
 	do := func(op store.Op) store.Result {
-		op.Name = name
 		results = append(results, s.Do(op))
 		return results[len(results)-1]
 	}
-	do(store.Op{Kind: store.Release, ID: "a"})
+	do(store.Release{Lock: name, ID: "a"})
 	for delivery := 0; len(ran) < n && idle < time.Minute; {
 		if len(results) == 0 {
 			s.Advance(grace / 4)
 			idle += grace / 4
-			do(store.Op{Kind: store.Tend})
+			do(store.Tend{Lock: name})
 		}
 		result := results[0]
 		results = results[1:]
@@ -64,15 +63,15 @@ func (s script) serve(n int) (ran []string, idle time.Duration) {
 			}
 			delivery++
 			id, terms := "d"+strconv.Itoa(delivery), store.Terms{Client: Client, Job: wake.Job, Liveness: liveness, Weight: 1, Limit: 1}
-			if do(store.Op{Kind: store.Acquire, ID: id, Terms: terms}).State == held {
+			if do(store.Acquire{Lock: name, ID: id, Terms: terms}).State == held {
 				ran = append(ran, wake.Job)
-				do(store.Op{Kind: store.Release, ID: id})
+				do(store.Release{Lock: name, ID: id})
 			} else {
-				do(store.Op{Kind: store.Park, ID: id, Keep: time.Hour, Grace: grace, Terms: terms})
+				do(store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: wake.Job})
 			}
 		}
 		if result.More {
-			do(store.Op{Kind: store.Tend, After: result.Called})
+			do(store.Tend{Lock: name, WakeCursor: result.WakeCursor})
 		}
 	}
 	return ran, idle
@@ -108,7 +107,7 @@ var absenceTests = map[string]func(s script){
 		s.renew("b", waiting)
 		s.acquire("back", held, job("j"))
 	},
-	"one caller goes on with a roll call, until it stops": func(s script) {
+	"one caller goes on with a wake of all, until it stops": func(s script) {
 		s.acquire("a", held)
 		s.park(series("j", many)...)
 		s.release("a")
@@ -130,13 +129,13 @@ var absenceTests = map[string]func(s script){
 		}
 		s.holders("b")
 	},
-	"a roll call that found nobody is not repeated at once": func(s script) {
+	"a wake of all that found nobody is not repeated at once": func(s script) {
 		jobs := series("j", many)
 		s.acquire("a", held)
 		s.park(jobs...)
 		s.release("a")
 		s.Advance(grace)
-		s.same("first roll call", s.tendFully(), strings.Join(jobs, " "))
+		s.same("first wake of all", s.tendFully(), strings.Join(jobs, " "))
 
 		// The workers were only busy: every job comes, and all but the first park again.
 		s.acquire("first", held, job("j1"))
@@ -145,7 +144,7 @@ var absenceTests = map[string]func(s script){
 		s.Advance(grace)
 		equal(s, "jobs in the second", len(s.tendFully()), 2+store.Batch)
 	},
-	"a roll call that found a job may be repeated": func(s script) {
+	"a wake of all that found a job may be repeated": func(s script) {
 		s.acquire("a", held)
 		s.park(series("absent", many)...)
 		s.park("j")
@@ -157,7 +156,7 @@ var absenceTests = map[string]func(s script){
 		_, idle := s.serve(1)
 		equal(s, "idle time", idle, 2*grace)
 	},
-	"a futile roll call does not hide a job of another queue from the next": func(s script) {
+	"a futile wake of all does not hide a job of another queue from the next": func(s script) {
 		jobs := series("absent/q/", 3*store.Batch+9)
 		s.acquire("a", held)
 		s.park(jobs...)
@@ -185,7 +184,7 @@ var absenceTests = map[string]func(s script){
 		s.acquire("a", held)
 		s.park(series("j", 5)...)
 		s.release("a")
-		s.woke(s.expect(absent, store.Op{Kind: store.Drop, ID: "j1", Terms: store.Terms{Job: "j1"}}), "j2 j3 j4")
+		s.woke(s.expect(absent, store.Drop{Lock: name, Marker: "j1", Job: "j1"}), "j2 j3 j4")
 	},
 	"a job that returns with a higher limit has the next ones woken": func(s script) {
 		s.acquire("a", held)
@@ -196,7 +195,7 @@ var absenceTests = map[string]func(s script){
 		s.acquire("back3", held, job("j3"), limit(3))
 	},
 	"a job gives way only to one that still waits ahead of it": func(s script) {
-		yield := func(id, to string, want store.State) { s.expect(want, store.Op{Kind: store.Yield, ID: id, To: to}) }
+		yield := func(id, to string, want store.State) { s.expect(want, store.Yield{Lock: name, ID: id, To: to}) }
 		s.acquire("a", held)
 		s.park("j")
 		s.acquire("b", waiting)

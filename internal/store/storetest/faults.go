@@ -16,11 +16,11 @@ var faultTests = map[string]func(s script){
 	},
 	"a release frees only its own hold": func(s script) {
 		s.acquire("a", held)
-		s.expect(absent, store.Op{Kind: store.Release, ID: "stranger"})
+		s.expect(absent, store.Release{Lock: name, ID: "stranger"})
 		s.holders("a")
 	},
 	"a late acquire cannot undo its own withdrawal": func(s script) {
-		s.expect(absent, store.Op{Kind: store.Release, ID: "a", Unsure: true})
+		s.expect(absent, store.Release{Lock: name, ID: "a", MayBeInFlight: true})
 		s.acquire("a", store.Released)
 		s.holders("")
 	},
@@ -68,18 +68,18 @@ var faultTests = map[string]func(s script){
 	"a replayed extension counts once": func(s script) {
 		s.acquire("a", held, ttl(second))
 		for _, total := range []time.Duration{3 * second, 3 * second, 2 * second} {
-			op := store.Op{Kind: store.Amend, ID: "a", Terms: store.Terms{TTL: total, Client: Client}}
+			op := store.Amend{Lock: name, ID: "a", TTL: total, Client: Client}
 			equal(s, "TTL", s.expect(held, op).TTL, 3*second)
 		}
-		equal(s, "extensions", s.expect(absent, store.Op{Kind: store.Inspect, ID: "a"}).Entries[0].Extensions, 1)
+		equal(s, "extensions", s.expect(absent, store.LookUp{Lock: name, ID: "a"}).Entries[0].Grant.Extensions, 1)
 		s.told("")
 	},
 	"a detached holder lasts to its TTL and answers to its secret": func(s script) {
 		s.acquire("a", held, ttl(time.Minute))
-		s.expect(held, store.Op{Kind: store.Amend, ID: "a", Secret: "s"})
+		s.expect(held, store.Amend{Lock: name, ID: "a", Secret: "s"})
 		s.Advance(3 * liveness)
-		s.expect(absent, store.Op{Kind: store.Resume, ID: "a", Secret: "wrong", Terms: store.Terms{Client: Client}})
-		s.expect(held, store.Op{Kind: store.Resume, ID: "a", Secret: "s", Terms: store.Terms{Client: Client}})
+		s.expect(absent, store.Resume{Lock: name, ID: "a", Secret: "wrong", Client: Client})
+		s.expect(held, store.Resume{Lock: name, ID: "a", Secret: "s", Client: Client})
 		s.Advance(time.Minute)
 		s.acquire("b", held)
 	},
@@ -87,10 +87,10 @@ var faultTests = map[string]func(s script){
 		s.acquire("a", held)
 		s.acquire("b", waiting)
 		for range 2 {
-			equal(s, "removed", s.expect(absent, store.Op{Kind: store.Evict, ID: "op"}).Removed, store.Removed{Holders: 1})
+			equal(s, "removed", s.expect(absent, store.Evict{Lock: name, ID: "op"}).Eviction.Removed, store.Removed{Holders: 1})
 		}
 		s.told("a:x b:h")
-		s.expect(store.Evicted, store.Op{Kind: store.Release, ID: "a"})
+		s.expect(store.Evicted, store.Release{Lock: name, ID: "a"})
 		s.holders("b")
 	},
 	"an eviction takes only the tokens and arrivals that it names": func(s script) {
@@ -101,7 +101,7 @@ var faultTests = map[string]func(s script){
 		seen := s.Now()
 		s.Advance(second)
 		s.acquire("late", waiting)
-		s.expect(absent, store.Op{Kind: store.Evict, ID: "op", FirstToken: token, Token: token, Line: true, JoinedBy: seen})
+		s.expect(absent, store.Evict{Lock: name, ID: "op", FirstToken: token, LastToken: token, Waiters: true, JoinedBy: seen})
 		s.holders("r1 r3")
 		s.line("late")
 	},
@@ -110,8 +110,8 @@ var faultTests = map[string]func(s script){
 		s.acquire("w", waiting)
 		var last store.Result
 		for _, id := range []string{"op1", "op2", "op3", "op4"} {
-			last = s.expect(absent, store.Op{Kind: store.Evict, ID: id, Token: last.Token, After: last.Next})
-			left -= last.Removed.Holders
+			last = s.expect(absent, store.Evict{Lock: name, ID: id, LastToken: last.Eviction.LastToken, After: last.Eviction.Next})
+			left -= last.Eviction.Removed.Holders
 		}
 		equal(s, "readers left", left, 0)
 		s.holders("w")

@@ -10,7 +10,7 @@ import (
 var parkingTests = map[string]func(s script){
 	"a parked job keeps its place without renewals": func(s script) {
 		s.acquire("a", held, ttl(time.Minute))
-		s.expect(held, store.Op{Kind: store.Amend, ID: "a", Secret: "s"})
+		s.expect(held, store.Amend{Lock: name, ID: "a", Secret: "s"})
 		since := s.Now()
 		s.park("j")
 		s.Advance(3 * liveness)
@@ -21,7 +21,7 @@ var parkingTests = map[string]func(s script){
 	},
 	"a park that raced with the grant reports the grant": func(s script) {
 		s.acquire("j", held, job("j"))
-		s.expect(held, store.Op{Kind: store.Park, ID: "j", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: "j"}})
+		s.expect(held, store.Park{Lock: name, ID: "j", Keep: time.Hour, Grace: grace, Job: "j"})
 	},
 	"a late copy of an acquire leaves its job parked": func(s script) {
 		s.acquire("a", held)
@@ -58,7 +58,7 @@ var parkingTests = map[string]func(s script){
 		s.release("b")
 		s.holders("back")
 	},
-	"when one job stays away, all are called": func(s script) {
+	"when one job stays away, all are woken": func(s script) {
 		s.acquire("a", held)
 		s.park("j1", "j2", "j3", "j4", "j5", "j6")
 		s.woke(s.release("a"), "j1")
@@ -71,60 +71,60 @@ var parkingTests = map[string]func(s script){
 		s.acquire("a", held)
 		s.acquire("b", waiting)
 		s.park("j1", "j2", "j3")
-		s.woke(s.expect(store.Released, store.Op{Kind: store.Release, ID: "a", Ahead: 2}), "j1 j2")
-		equal(s, "invited", s.acquire("back", waiting, job("j1")).Invited, true)
-		s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, AtTurn: true, Terms: store.Terms{Job: "j1"}})
-		s.woke(s.expect(absent, store.Op{Kind: store.Tend, Ahead: 9}), "")
+		s.woke(s.expect(store.Released, store.Release{Lock: name, ID: "a", WakeAhead: 2}), "j1 j2")
+		equal(s, "invited", s.acquire("back", waiting, job("j1")).WokenEarly, true)
+		s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, AtTurn: true, Job: "j1"})
+		s.woke(s.expect(absent, store.Tend{Lock: name, WakeAhead: 9}), "")
 		s.woke(s.release("b"), "j1")
 	},
 	"all the jobs that fit are woken at once": func(s script) {
 		s.acquire("a", held)
 		for _, id := range []string{"j1", "j2", "j3"} {
 			s.acquire(id, waiting, job(id), limit(2))
-			s.expect(store.Parked, store.Op{Kind: store.Park, ID: id, Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
+			s.expect(store.Parked, store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: id})
 		}
 		s.woke(s.release("a"), "j1 j2")
 		// One that is early and parks again must not spin.
 		s.acquire("back", waiting, job("j2"), limit(2))
-		s.woke(s.expect(store.Parked, store.Op{Kind: store.Park, ID: "back", Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: "j2"}}), "")
+		s.woke(s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, Job: "j2"}), "")
 		s.woke(s.acquire("late", held, job("j1"), limit(2)), "j2")
 	},
 	"a drop needs the marker, and moves the line on": func(s script) {
 		s.acquire("a", held)
 		s.park("j1", "j2")
 		s.release("a")
-		s.expect(absent, store.Op{Kind: store.Drop, ID: "stale", Terms: store.Terms{Job: "j1"}})
+		s.expect(absent, store.Drop{Lock: name, Marker: "stale", Job: "j1"})
 		s.line("@j1 @j2")
-		s.woke(s.expect(absent, store.Op{Kind: store.Drop, ID: "j1", Terms: store.Terms{Job: "j1"}}), "j2")
+		s.woke(s.expect(absent, store.Drop{Lock: name, Marker: "j1", Job: "j1"}), "j2")
 	},
 	"clearing the line wakes its jobs": func(s script) {
 		s.acquire("a", held)
 		s.park("j")
 		s.acquire("b", waiting)
-		result := s.expect(absent, store.Op{Kind: store.Evict, ID: "op", Line: true})
-		equal(s, "removed", result.Removed, store.Removed{Holders: 1, Waiters: 2})
+		result := s.expect(absent, store.Evict{Lock: name, ID: "op", Waiters: true})
+		equal(s, "removed", result.Eviction.Removed, store.Removed{Holders: 1, Waiters: 2})
 		s.woke(result, "j")
 		s.told("b:x a:x")
 	},
 	"a wake whose client is gone goes to the namespace": func(s script) {
 		wake := store.Wake{Job: "j", Marker: "m", Client: "gone", Since: s.Now()}
-		s.expect(absent, store.Op{Kind: store.Relay, Namespace: "ns", Wake: &wake})
+		s.expect(absent, store.Relay{Lock: name, Namespace: "ns", Wake: wake})
 		s.Store.Listen("ns")
 		testserver.Eventually(s.t, "the wake arrives", func() bool {
-			s.Do(store.Op{Kind: store.Relay, Name: name, Namespace: "ns", Wake: &wake})
+			s.Do(store.Relay{Lock: name, Namespace: "ns", Wake: wake})
 			return len(s.relayed) > 0
 		})
 		equal(s, "wake", <-s.relayed, wake)
 	},
 	"the index hands a lock to one tender, and a park outruns its removal": func(s script) {
 		const odd = "a lock\n%"
-		enlist := store.Op{Kind: store.Enlist, Name: "ns", Lock: odd, Every: second, Keep: time.Hour}
-		claim := func() int { return len(s.Do(store.Op{Kind: store.Claim, Name: "ns", Every: second}).Locks) }
-		delist := func() { s.Do(store.Op{Kind: store.Delist, Name: "ns", Lock: odd, Due: s.Now().Add(second)}) }
+		enlist := store.Enlist{Namespace: "ns", Lock: odd, Every: second, Keep: time.Hour}
+		claim := func() int { return len(s.Do(store.TakeDue{Namespace: "ns", Every: second}).Due) }
+		delist := func() { s.Do(store.Delist{Namespace: "ns", Lock: odd, Due: s.Now().Add(second)}) }
 		s.Do(enlist)
 		equal(s, "due at once", claim(), 0)
 		s.Advance(second)
-		equal(s, "name", s.Do(store.Op{Kind: store.Claim, Name: "ns", Every: second}).Locks[0], odd)
+		equal(s, "name", s.Do(store.TakeDue{Namespace: "ns", Every: second}).Due[0], odd)
 		equal(s, "due twice", claim(), 0)
 		s.Do(enlist)
 		delist()

@@ -37,10 +37,9 @@ func try(t *store.Terms)       { t.Try = true }
 // expect applies op to the lock, and checks the state that it reports.
 func (s script) expect(want store.State, op store.Op) store.Result {
 	s.t.Helper()
-	op.Name = name
 	result := s.Do(op)
 	if result.State != want {
-		s.t.Fatalf("op %d on %s: state %c, want %c", op.Kind, op.ID, result.State, want)
+		s.t.Fatalf("%#v: state %c, want %c", op, result.State, want)
 	}
 	return result
 }
@@ -51,22 +50,22 @@ func (s script) acquire(id string, want store.State, terms ...term) store.Result
 	for _, set := range terms {
 		set(&t)
 	}
-	return s.expect(want, store.Op{Kind: store.Acquire, ID: id, Terms: t})
+	return s.expect(want, store.Acquire{Lock: name, ID: id, Terms: t})
 }
 
 func (s script) renew(id string, want store.State) store.Result {
 	s.t.Helper()
-	return s.expect(want, store.Op{Kind: store.Renew, ID: id})
+	return s.expect(want, store.Renew{Lock: name, ID: id})
 }
 
 func (s script) release(id string) store.Result {
 	s.t.Helper()
-	return s.expect(store.Released, store.Op{Kind: store.Release, ID: id})
+	return s.expect(store.Released, store.Release{Lock: name, ID: id})
 }
 
 func (s script) tend() store.Result {
 	s.t.Helper()
-	return s.expect(store.Absent, store.Op{Kind: store.Tend})
+	return s.expect(store.Absent, store.Tend{Lock: name})
 }
 
 // park puts each job in line and parks it, with its own name as the marker.
@@ -74,14 +73,14 @@ func (s script) park(jobs ...string) {
 	s.t.Helper()
 	for _, id := range jobs {
 		s.acquire(id, store.Waiting, job(id))
-		s.expect(store.Parked, store.Op{Kind: store.Park, ID: id, Keep: time.Hour, Grace: grace, Terms: store.Terms{Job: id}})
+		s.expect(store.Parked, store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: id})
 	}
 }
 
 // list returns the ids of the holders or of the line, a few at a time.
 func (s script) list(line bool) (ids []string) {
 	for after := ""; ; {
-		page := s.Do(store.Op{Kind: store.Inspect, Name: name, Line: line, After: after, Count: 3}).Entries
+		page := s.Do(store.Inspect{Lock: name, Line: line, After: after, Count: 3}).Entries
 		if len(page) == 0 {
 			return ids
 		}
@@ -102,16 +101,16 @@ func (s script) holders(want string) { s.t.Helper(); s.same("holders", s.list(fa
 
 func (s script) line(want string) { s.t.Helper(); s.same("line", s.list(true), want) }
 
-// told checks the notices since the last check, each written as id:state.
-func (s script) told(want string) []Notice {
+// told checks the notifications since the last check, each written as id:state.
+func (s script) told(want string) []Notification {
 	s.t.Helper()
-	notices := s.Notices()
-	got := make([]string, len(notices))
-	for i, n := range notices {
+	notifications := s.Notifications()
+	got := make([]string, len(notifications))
+	for i, n := range notifications {
 		got[i] = n.ID + ":" + string(n.Status.State)
 	}
-	s.same("notices", got, want)
-	return notices
+	s.same("notifications", got, want)
+	return notifications
 }
 
 func (s script) woke(result store.Result, want string) {

@@ -61,7 +61,7 @@ var queueTests = map[string]func(s script){
 		s.acquire("heavy", waiting, limit(3), weight(3))
 		refusal := s.acquire("b", store.Busy, limit(3), priority(100), try)
 		equal(s, "ahead", refusal.Ahead, 1)
-		equal(s, "holder", refusal.Entries[0].About, "about-a")
+		equal(s, "holder", refusal.Blocker.About, "about-a")
 		s.line("heavy")
 	},
 	"light requests do not pass a heavy one until it leaves": func(s script) {
@@ -127,19 +127,19 @@ var queueTests = map[string]func(s script){
 	"a leader is remembered unless it is forced out": func(s script) {
 		previous := func() string { return s.tend().Census.Previous }
 		s.acquire("a", held)
-		s.expect(held, store.Op{Kind: store.Amend, ID: "a", Lead: true})
+		s.expect(held, store.Amend{Lock: name, ID: "a", Lead: true})
 		s.release("a")
 		s.acquire("b", held)
 		s.release("b")
 		equal(s, "after a candidate that never led", previous(), "about-a")
 		s.acquire("c", held)
-		s.expect(held, store.Op{Kind: store.Amend, ID: "c", Lead: true})
-		s.expect(absent, store.Op{Kind: store.Evict, ID: "op"})
+		s.expect(held, store.Amend{Lock: name, ID: "c", Lead: true})
+		s.expect(absent, store.Evict{Lock: name, ID: "op"})
 		equal(s, "after an eviction", previous(), "")
 	},
 	"names are listed by a prefix that is plain text": func(s script) {
 		for _, name := range []string{"a*b", "a*", "axb", `a\*`, "{}", "b"} {
-			s.Do(store.Op{Kind: store.Acquire, Name: name, ID: "a", Terms: store.Terms{Client: Client, Liveness: liveness, Weight: 1}})
+			s.Do(store.Acquire{Lock: name, ID: "a", Terms: store.Terms{Client: Client, Liveness: liveness, Weight: 1}})
 		}
 		for prefix, want := range map[string]int{"a*": 2, "a": 4, `a\`: 1, "[a]": 0, "?": 0, "{": 1, "": 6} {
 			n := 0

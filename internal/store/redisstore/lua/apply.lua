@@ -1,4 +1,9 @@
--- The second pass over the batch, for all that the first left over.
+-- The second pass over the batch, for all that the first left over. It is the
+-- script's main loop.
+--
+-- Reads:   KEYS and ARGV; replies and values of fastpath.lua; ops and others;
+--          load_rare, which script.go puts around rare_ops.lua and index.lua.
+-- Defines: nothing. It returns the script's reply.
 
 -- read returns the string in the key, or false if it holds none.
 local function read()
@@ -12,7 +17,7 @@ local function apply(verb, id, params)
   if not ops[verb] and not others[verb] then load_rare() end
   if others[verb] then return others[verb](key, id, params) or '-' end
 
-  op = { verb = verb, id = id, lines = { '-' }, told = {}, holders = 0, waiters = 0, stirred = false }
+  op = { verb = verb, id = id, lines = { '-' }, told = {}, holders = 0, waiters = 0, check_moved = false }
   local value = read()
   if verb == 'clear' and discard_if_damaged(value) then value = false end
   open(value)
@@ -24,7 +29,7 @@ local function apply(verb, id, params)
 
   op.lines[1] = type(reply) == 'string' and reply or status(reply)
   if op.more then say('+') end
-  nudge()
+  remind_first_waiter()
   for _, told in ipairs(op.told) do told.text = '1 ' .. now_text .. ' ' .. told[1].id .. '\n' .. status(told[1]) end
   commit()
   -- Only now can nothing fail, so no client hears of a grant that is then undone.

@@ -1,14 +1,17 @@
 -- The operations that touch no lock: messages, and a namespace's index of the
 -- locks that have parked jobs. The index is a sorted set of '1 <name>', scored
 -- by when each is next due to be tended.
+--
+-- Reads:   the clock of prelude.lua; call; publish and send of status.lua.
+-- Defines: echo, relay, enlist, take_due and delist in others.
 
--- echo lets the client id test the way that its notices take.
+-- echo lets the client id test the way that its notifications take.
 function others.echo(_, id) send(id, '1') end
 
 -- relay: namespace message. The id is the client that parked the job.
 function others.relay(_, id, params)
   local namespace, message = match(params, '^(%S+) (.*)$')
-  if send(id, message) or publish('PUBLISH', '@' .. namespace, message) then return 'z' end
+  if send(id, message) or publish('PUBLISH', '@' .. namespace, message) then return '-\nH' end
 end
 
 -- enlist: every keep
@@ -18,13 +21,13 @@ function others.enlist(index, name, params)
   local life_ms = format('%d', max(call('PTTL', index), keep / 1000 + LINGER_MS))
   -- If PEXPIRE is denied, it must fail before ZADD makes a key that never expires.
   call('PEXPIRE', index, life_ms)
-  -- Always moving the entry voids a delist that is under way.
+  -- A delist that is under way names the old time, so moving the entry voids it.
   call('ZADD', index, format('%d', due and min(now + every, due - 1) or now + every), '1 ' .. name)
   if not due then call('PEXPIRE', index, life_ms) end
 end
 
--- claim: every
-function others.claim(index, _, every)
+-- take_due: every
+function others.take_due(index, _, every)
   local lines = { '-' }
   call('ZREM', index, NO_MEMBER) -- lets the writes below through at maxmemory
   for _, member in ipairs(call('ZRANGEBYSCORE', index, '-inf', now_text, 'LIMIT', '0', BATCH)) do

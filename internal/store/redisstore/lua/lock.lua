@@ -8,8 +8,13 @@
 --   r<id> <fields>         each request
 --   <state><place> <id>    holders (h), waiters (w), and parked jobs that are
 --                          asleep (p), woken (k) or passed over (o)
+--
+-- Reads:   the clock of prelude.lua; STRING_HOLDER; key and the writes of write.lua.
+-- Defines: L, the open lock; open, expand, save and commit for the whole of it;
+--          new_request, with_terms, hold, load, insert, remove and touch for one
+--          request; in_state, earliest, before, running and limit for its lists.
 
-local BATCH, MEMORY, NO_LIMIT = 64, 10000000, 9999999999999
+local BATCH, TOMBSTONE_TTL, NO_LIMIT = 64, 10000000, 9999999999999
 local min, max, floor = math.min, math.max, math.floor
 
 local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
@@ -71,9 +76,9 @@ local function unreadable(version)
   error(version and version ~= '1' and 'NEWERFORMAT' or 'DAMAGED', 0)
 end
 
--- lone_holder reads the string form of a lock: its holder if any, and its token.
-local function lone_holder(value)
-  local token, granted, renewed, id, terms = match(value, LONE_HOLDER)
+-- string_holder reads the string form of a lock: its holder if any, and its token.
+local function string_holder(value)
+  local token, granted, renewed, id, terms = match(value, STRING_HOLDER)
   if not token then
     return nil, tonumber(match(value, '^1 (%d+)$') or unreadable(match(value, '^(%d+) ')))
   end
@@ -92,8 +97,8 @@ end
 
 local function deadline_member(r) return format('d%016d%s', deadline(r), r.id) end
 
--- remembered reports whether r is only the memory of a request.
-local function remembered(r) return r.state == 'x' or r.state == 'z' end
+-- is_tombstone reports whether r only says what became of a request.
+local function is_tombstone(r) return r.state == 'x' or r.state == 'z' end
 
 -- stage has a member added or removed. The two cancel out, so that every write
 -- is a real change, and undo can reverse it.
@@ -104,7 +109,7 @@ end
 local function account(r, present)
   local step = present and 1 or -1
   requests[r.id], changed[r], L.size = present and r, present, L.size + step
-  if remembered(r) then return end
+  if is_tombstone(r) then return end
   stage(r.state .. r.place .. ' ' .. r.id, present)
   stale[r.state], L[r.state] = true, L[r.state] + step
   if r.state == 'h' then
@@ -191,10 +196,10 @@ local function open(value)
     token = token + 0, arrivals = arrivals + 0, weight = weight + 0, limit = least + 0,
     reserved = reserved + 0, hold = recent + 0, horizon = horizon + 0, size = size + 0,
     h = h + 0, w = w + 0, k = k + 0, p = p + 0, o = o + 0, previous = previous,
-    header = top[1], stored = top[1] ~= nil, lone = false,
+    header = top[1], stored = top[1] ~= nil, sole = false,
     next = top[2] and (match(top[2], '^d%d') and sub(top[2], 2, 17) + 0 or error('DAMAGED', 0)),
   }
-  if value then L.lone, L.token = lone_holder(value) end
+  if value then L.sole, L.token = string_holder(value) end
 end
 
 -- life is how long a key should last, in milliseconds, if its last deadline is at.
@@ -202,10 +207,10 @@ local function life(at) return format('%d', max(at - now, 0) / 1000 + LINGER_MS)
 
 -- expand turns the string form of a lock into a sorted set.
 local function expand(value)
-  L.placeholder = clear_string(value, life(L.lone and deadline(L.lone) or now))
-  if L.lone then
+  L.placeholder = clear_string(value, life(L.sole and deadline(L.sole) or now))
+  if L.sole then
     L.arrivals = 1
-    insert(L.lone)
+    insert(L.sole)
   end
 end
 
@@ -245,4 +250,3 @@ local function commit()
     call('DEL', key)
   end
 end
-

@@ -1,6 +1,10 @@
 -- The common operations on a lock: store/op.go says what each does. Parameters are
 -- separated by spaces, times are in microseconds, and a flag is 0 or 1. Each
 -- returns the request to report on, or else the first line of its reply.
+--
+-- Reads:   out_of_memory; lock.lua; queue.lua; wake_followers, settle and ahead_of.
+-- Defines: the tables ops and others; acquire, renew, release, withdraw and park in
+--          ops.
 
 -- Operations by verb: those on a lock, and the others.
 local ops, others = {}, {}
@@ -16,7 +20,7 @@ local function parked_by_op(job)
 end
 
 local function renew(r)
-  if r and not remembered(r) then
+  if r and not is_tombstone(r) then
     r.renewed = now
     touch(r)
   end
@@ -24,12 +28,13 @@ local function renew(r)
   return r
 end
 
-local function list(r) say('E ' .. sub(encode(r), 2)) end
+-- list adds r to the reply as an entry (E) or as the holder in the way (B).
+local function list(kind, r) say(kind .. ' ' .. sub(encode(r), 2)) end
 
 -- turn_away removes the waiter r and says what stood in its way.
 local function turn_away(r, state)
   local reply = format('%s %d', state, ahead_of(r))
-  if L.h > 0 then list(earliest('h')) end
+  if L.h > 0 then list('B', earliest('h')) end
   leave(r)
   settle()
   return reply
@@ -77,7 +82,7 @@ function ops.acquire(params)
   local rank = r.place -- a grant changes it
   insert(r)
   settle()
-  if place and capacity(r) > capacity(place) then recall(rank, capacity(r)) end
+  if place and capacity(r) > capacity(place) then wake_followers(rank, capacity(r)) end
 
   if r.state == 'w' and not place then
     if try == '1' then return turn_away(r, 'b') end
@@ -95,8 +100,8 @@ function ops.renew() return renew(find(op.id)) end
 -- release: ahead
 function ops.release(params)
   local r = find(op.id)
-  local reply = op.in_time and 'z' or '-'
-  if r and remembered(r) then
+  local reply = op.requester_lapsed and 'z' or '-'
+  if r and is_tombstone(r) then
     reply = r.state
   elseif r and r.state == 'h' then
     leave(r)
@@ -105,7 +110,7 @@ function ops.release(params)
   elseif r then
     reply = turn_away(r, 'z')
   end
-  if op.verb == 'withdraw' and not load(op.id) then remember(op.id, 'z') end
+  if op.verb == 'withdraw' and not load(op.id) then tombstone(op.id, 'z') end
   settle(params + 0)
   return reply
 end

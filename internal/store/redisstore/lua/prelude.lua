@@ -2,14 +2,16 @@
 -- one key. script.go joins its parts; docs/architecture.md gives the format.
 --
 -- KEYS[i]       the key of operation i
--- ARGV[1]       the prefix of the notice channels
+-- ARGV[1]       the prefix of the notification channels
 -- ARGV[2]       in a cluster, the hash tag of this node's shard channels, or ''
 -- ARGV[3]       a clock reading that overrides TIME, for tests, or ''
 -- ARGV[4]       '<replication id> <microseconds of quarantine left>', or ''
 -- ARGV[3i+2..]  the verb, id and parameters of operation i: see ops.lua
--- ARGV[8]       in a cluster, where a batch has one key: a twin of it, see slot.go
+-- ARGV[8]       in a cluster, where a batch has one key: another in its slot, see slot.go
 --
 -- Reply: one text per operation (see decode.go), then the server's time.
+--
+-- Defines: now and now_text, quarantine_end, and short names for library functions.
 --
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
 -- provided that its first write is of a kind that needs no memory.
@@ -29,8 +31,8 @@ if now_text == '' then
 end
 local now = now_text + 0
 
--- While thaw is set, nothing is granted.
-local thaw
+-- Nothing is granted while this is set.
+local quarantine_end
 if ARGV[4] ~= '' then
   local known, left = match(ARGV[4], '^(%S*) (%d+)$')
   local info = pcall_redis('INFO', 'replication')
@@ -38,5 +40,5 @@ if ARGV[4] ~= '' then
   if match(info, 'master_replid:(%x+)') ~= known then
     return redis.error_reply('NEWEPOCH the server was restarted or promoted')
   end
-  if left ~= '0' then thaw = now + left end
+  if left ~= '0' then quarantine_end = now + left end
 end

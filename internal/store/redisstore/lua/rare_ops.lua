@@ -1,4 +1,8 @@
 -- The other operations on a lock, which follow the rules of ops.lua.
+--
+-- Reads:   all that ops.lua does, and its helpers.
+-- Defines: amend, resume, drop, yield, tend, evict, clear and inspect in ops;
+--          discard_if_damaged.
 
 -- in_line returns the first n waiters, in any state, past the place after.
 local function in_line(after, n)
@@ -25,8 +29,8 @@ function ops.amend(params)
     if lead == '1' then r.mark = 'l' end
     if secret ~= '' then r.secret = secret end
     touch(r)
-    op.stirred = true
-    if r.client ~= client then tell(r) end
+    op.check_moved = true
+    if r.client ~= client then notify(r) end
   end
   settle()
   return r
@@ -46,7 +50,7 @@ function ops.drop(job)
   local r = parked_by_op(job)
   if r then leave(r) end
   settle()
-  if r then recall(r.place, 2) end
+  if r then wake_followers(r.place, 2) end
 end
 
 -- yield: to
@@ -62,9 +66,9 @@ end
 -- tend: ahead after
 function ops.tend(params)
   local ahead
-  ahead, op.after = match(params, '^(%d+) (%d*)$')
+  ahead, op.wake_cursor = match(params, '^(%d+) (%d*)$')
   settle(ahead + 0)
-  say(format('N %d %d 0', op.holders, op.waiters))
+  say(format('S %d %d', op.holders, op.waiters))
   census()
 end
 
@@ -76,7 +80,7 @@ local function expel(r)
   end
   leave(r)
   if r.mark == 'l' then L.previous = '' end -- it may not have heard yet, so its successor must take care
-  tell(remember(r.id, 'x'), r.client)
+  notify(tombstone(r.id, 'x'), r.client)
 end
 
 -- A holder's place is longer than a waiter's.
@@ -84,9 +88,10 @@ local HOLDER_PLACE = 29
 
 -- evict: first last joined after
 function ops.evict(params)
-  -- A replay must not evict the successor, so the outcome is remembered.
-  local memo = find(op.id)
-  if not memo then
+  -- A replay must not evict the successor, so a tombstone keeps the outcome. It has
+  -- no fields for that, and uses those of a holder.
+  local done = find(op.id)
+  if not done then
     local first, last, joined, after = match(params, '^(%d+) (%d+) (%d+) (%d*)$')
     last, joined = last == '0' and L.token or last + 0, joined == '0' and now or joined + 0
     local batch, n = {}, { holders = 0, waiters = 0 }
@@ -99,12 +104,12 @@ function ops.evict(params)
         expel(r)
       end
     end
-    memo = remember(op.id, 'z')
-    memo.token, memo.extensions, memo.reentries = last, n.holders, n.waiters
-    memo.about = batch[BATCH] and batch[BATCH].place or ''
+    done = tombstone(op.id, 'z')
+    done.token, done.extensions, done.reentries = last, n.holders, n.waiters
+    done.about = batch[BATCH] and batch[BATCH].place or ''
   end
   settle()
-  say(format('N %d %d %d ', memo.extensions, memo.reentries, memo.token) .. memo.about)
+  say(format('N %d %d %d ', done.extensions, done.reentries, done.token) .. done.about)
 end
 
 -- clear is an evict that takes the waiters too.
@@ -135,19 +140,19 @@ end
 -- inspect: line count after
 function ops.inspect(params)
   local line, count, after = match(params, '^(%d) (%d+) (%d*)$')
-  local found, lone = {}, L.lone
-  if lone then
+  local found, sole = {}, L.sole
+  if sole then
     L.h = 1
-    if op.id == lone.id or (op.id == '' and line == '0' and count ~= '0' and after < lone.place) then
-      found = { lone }
+    if op.id == sole.id or (op.id == '' and line == '0' and count ~= '0' and after < sole.place) then
+      found = { sole }
     end
   elseif op.id ~= '' then
     local r = load(op.id)
-    if r and not remembered(r) then found = { r } end
+    if r and not is_tombstone(r) then found = { r } end
   else
     found = line == '1' and in_line(after, count + 0) or in_state('h', after, count + 0)
   end
-  for _, r in ipairs(found) do list(r) end
+  for _, r in ipairs(found) do list('E', r) end
   census()
   return table.concat(op.lines, '\n')
 end

@@ -3,6 +3,10 @@
 -- Redis does not roll a script back, and an ACL can deny any one command. So an
 -- operation first tries, to no effect, the commands that would undo its writes.
 -- It then notes what it writes, and undoes that if a later command fails.
+--
+-- Reads:   ARGV[8]; out_of_memory of fastpath.lua, which it may set.
+-- Defines: key, journal, call, NO_MEMBER, begin_writes, write_members, clear_string,
+--          undo.
 
 -- The key of the current operation.
 local key
@@ -63,8 +67,8 @@ local function clear_string(text, life)
   if err and not find_text(err, 'OOM', 1, true) then error(err .. ' (SET)', 0) end
   out_of_memory = out_of_memory or err
 
-  local twin = #KEYS == 1 and ARGV[8]
-  local moving = twin and find_text(failed(pcall_redis('MGET', twin)) or '', 'non local key', 1, true)
+  local same_slot = #KEYS == 1 and ARGV[8]
+  local moving = same_slot and find_text(failed(pcall_redis('MGET', same_slot)) or '', 'non local key', 1, true)
   if not moving then
     call('DEL', key)
   elseif failed(pcall_redis('RESTORE', key, life, PLACEHOLDER, 'REPLACE')) then
@@ -83,4 +87,3 @@ local function undo()
     if step.added then call('ZREM', key, unpack(step.added)) else zadd(step.removed) end
   end
 end
-

@@ -1,0 +1,141 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/queuedlock/qlock/internal/session"
+)
+
+// trace is what all the events of one call have in common. It logs them and
+// passes them to the observers. It implements [session.Observer].
+type trace struct {
+	client   *Client
+	ctx      context.Context // observers get the caller's
+	metadata map[string]string
+	job      Job
+	sampled  bool
+}
+
+func (c *Client) newTrace(ctx context.Context, o *options) trace {
+	share := c.config.sampling
+	sampled := share == 1 || o.alwaysSample || rand.Float64() < share
+	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled}
+}
+
+// ownTrace is for events that no call causes.
+func (c *Client) ownTrace() trace { return c.newTrace(context.Background(), &options{}) }
+
+// audience returns the level at which to log e, and whether anyone wants it.
+func (t trace) audience(e *Event) (zapcore.Level, bool) {
+	level := zap.DebugLevel
+	if e.alarming() {
+		level = zap.WarnLevel
+	} else if !t.sampled {
+		return level, false
+	}
+	cfg := &t.client.config
+	return level, len(cfg.observers) > 0 || cfg.logs && cfg.logger.Core().Enabled(level)
+}
+
+// report delivers e now. No lock may be held.
+func (t trace) report(e Event) {
+	level, wanted := t.audience(&e)
+	if !wanted {
+		return
+	}
+	e.Metadata, e.Sampled = t.metadata, t.sampled
+	if t.job != (Job{}) {
+		e.Job = t.job
+	}
+	if line := t.client.config.logger.Check(level, "lock "+e.Kind.String()); line != nil {
+		line.Write(e.fields()...)
+	}
+	for _, observer := range t.client.config.observers {
+		t.deliver(observer, e)
+	}
+}
+
+// reportLater delivers e on a goroutine of its own.
+func (t trace) reportLater(e Event) {
+	if _, wanted := t.audience(&e); wanted {
+		t.spawn(e)
+	}
+}
+
+// spawn stands apart so that only an event that is wanted moves to the heap.
+func (t trace) spawn(e Event) { t.client.session.Tasks().Go(func() { t.report(e) }) }
+
+func (t trace) deliver(observer Observer, e Event) {
+	defer t.client.recoverAndLog("an observer")
+	observer.Observe(t.ctx, e)
+}
+
+// recoverAndLog keeps a panic in user code from the client's own work. It must be deferred.
+func (c *Client) recoverAndLog(what string) {
+	if value := recover(); value != nil {
+		c.config.logger.Error(what+" panicked", zap.Any("panic", value), zap.StackSkip("stack", 1))
+	}
+}
+
+func (t trace) Queued(r *session.Request) {
+	t.report(Event{Kind: EventQueued, Name: r.Lock(), RequestID: r.ID()})
+}
+
+func (t trace) Lost(r *session.Request, cause error) { t.reportLater(lossEvent(r, cause)) }
+
+// released raises the event that ends a hold, unless that has been raised.
+func (t trace) released(r *session.Request, released session.Released) {
+	switch {
+	case released.Reported:
+	case released.Cause != nil:
+		t.report(lossEvent(r, released.Cause))
+	default:
+		e := holdEvent(EventReleased, r)
+		e.Err = released.Err
+		t.report(e)
+	}
+}
+
+// holdEvent starts an event about a request that was granted.
+func holdEvent(kind EventKind, r *session.Request) Event {
+	v := r.View()
+	return Event{Kind: kind, Name: r.Lock(), RequestID: r.ID(), Token: v.Status.Token, Held: time.Since(v.Granted)}
+}
+
+func lossEvent(r *session.Request, cause error) Event {
+	e := holdEvent(EventLost, r)
+	if errors.Is(cause, ErrExpired) {
+		e.Kind = EventExpired
+	}
+	e.Err = cause
+	return e
+}
+
+func (e *Event) fields() []zap.Field {
+	if e.Kind == EventBreaker {
+		return []zap.Field{zap.String("node", e.Node), zap.String("state", e.Breaker)}
+	}
+	fields := []zap.Field{zap.String("lock", e.Name), zap.String("request", e.RequestID), zap.Error(e.Err)}
+	if e.Job != (Job{}) {
+		fields = append(fields, zap.String("queue", e.Job.Queue), zap.String("job", e.Job.ID))
+	}
+	if e.Token != 0 {
+		fields = append(fields, zap.Int64("token", e.Token))
+	}
+	if e.Waited != 0 {
+		fields = append(fields, zap.Duration("waited", e.Waited))
+	}
+	if e.Held != 0 {
+		fields = append(fields, zap.Duration("held", e.Held))
+	}
+	if len(e.Metadata) > 0 {
+		fields = append(fields, zap.Reflect("metadata", e.Metadata))
+	}
+	return fields
+}

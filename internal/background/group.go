@@ -1,0 +1,125 @@
+// Package background accounts for work that outlives the call which began it, so
+// that closing a client can end that work or wait for it.
+package background
+
+import (
+	"sync"
+	"time"
+)
+
+// Group counts work under way, and holds the timers of work to come. Unlike a
+// WaitGroup it may grow while someone waits. The zero Group is ready to use.
+type Group struct {
+	mu      sync.Mutex
+	count   int
+	idle    chan struct{} // made by Wait, closed at zero
+	timers  map[*time.Timer]struct{}
+	stopped bool
+}
+
+// Begin counts work that has no goroutine of its own, until End is called.
+func (g *Group) Begin() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.count++
+}
+
+// End undoes one Begin.
+func (g *Group) End() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.count--
+	if g.count == 0 && g.idle != nil {
+		close(g.idle)
+		g.idle = nil
+	}
+}
+
+// Go runs f on a goroutine of its own.
+func (g *Group) Go(f func()) {
+	g.Begin()
+	go func() {
+		defer g.End()
+		f()
+	}()
+}
+
+// After runs f after d, unless cancel or [Group.Stop] comes first.
+func (g *Group) After(d time.Duration, f func()) (cancel func()) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.stopped {
+		return func() {}
+	}
+	var timer *time.Timer
+	// take removes the timer, and reports whether it was still there. It counts f as
+	// under way in the same step, so that Stop either prevents f or Wait sees it.
+	take := func(run bool) bool {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		_, pending := g.timers[timer]
+		delete(g.timers, timer)
+		timer.Stop()
+		if pending && run {
+			g.count++
+		}
+		return pending
+	}
+	timer = time.AfterFunc(d, func() {
+		if take(true) {
+			defer g.End()
+			f()
+		}
+	})
+	if g.timers == nil {
+		g.timers = map[*time.Timer]struct{}{}
+	}
+	g.timers[timer] = struct{}{}
+	return func() { take(false) }
+}
+
+// Backoff spaces the tries of one piece of work. The pause is Min, and Growth times
+// the time since the first try, up to Max.
+type Backoff struct {
+	Min, Max time.Duration
+	Growth   float64
+	// For is how long after the first try the work is given up.
+	For time.Duration
+}
+
+// Retry runs f after the pause that is due for work first tried at start. It
+// reports false, and does nothing, if that work is to be given up.
+func (g *Group) Retry(b Backoff, start time.Time, f func()) bool {
+	age := time.Since(start)
+	if age > b.For {
+		return false
+	}
+	g.After(min(b.Min+time.Duration(b.Growth*float64(age)), b.Max), f)
+	return true
+}
+
+// Stop cancels all that After and Retry have planned, or will.
+func (g *Group) Stop() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for timer := range g.timers {
+		timer.Stop()
+	}
+	g.timers, g.stopped = nil, true
+}
+
+// Wait returns once no work is under way, or after timeout.
+func (g *Group) Wait(timeout time.Duration) {
+	g.mu.Lock()
+	if g.count > 0 && g.idle == nil {
+		g.idle = make(chan struct{})
+	}
+	idle := g.idle
+	g.mu.Unlock()
+	if idle != nil {
+		select {
+		case <-idle:
+		case <-time.After(timeout):
+		}
+	}
+}

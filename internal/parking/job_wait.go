@@ -1,0 +1,247 @@
+package parking
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+const (
+	// minStay is how long a job whose turn looked near waits in its worker, at
+	// the least, before it is parked after all.
+	minStay = time.Second
+	// maxBackstop caps the back-stop of a job with a long line ahead of it.
+	maxBackstop = time.Hour
+	// placeSlack is how long a parked job's place outlives its back-stop.
+	placeSlack = 5 * time.Minute
+	// retryDelay is the least delay of a job that could not get in line.
+	retryDelay = time.Second
+	// pinnedRetry is the same for a job that stays in its worker.
+	pinnedRetry = 250 * time.Millisecond
+)
+
+var errHalfTime = fmt.Errorf("%w: no answer in half of the job's time", store.ErrUnavailable)
+
+// Policy says what a job does when its lock is busy.
+type Policy int
+
+// The policies, which package core documents.
+const (
+	PolicyWait Policy = iota
+	PolicySkip
+	PolicyCoalesce
+)
+
+// Delivery is one handing of a job to a worker. Package core documents its fields.
+type Delivery struct {
+	Queue, ID, Type string
+	Policy          Policy
+	Pinned          bool
+}
+
+// PutBackError asks for a job to be returned to its queue. Package core documents
+// its fields, as those of a PutBack.
+type PutBackError struct {
+	Marker string
+	Delay  time.Duration
+	Cause  error
+}
+
+func (*PutBackError) Error() string { return "qlock: put back" }
+
+// JobWait is one delivery's way to its lock: whether it waits in its worker or is
+// parked, and whom it wakes. It belongs to the delivery's goroutine.
+type JobWait struct {
+	parker   *Parker
+	delivery Delivery
+	job      Job
+	key      string // the job's, in the store
+	terms    store.Terms
+
+	hasSlot bool
+	atTurn  bool // waking it early would only have it parked again
+	skipped bool
+}
+
+// NewJobWait returns the wait of one delivery.
+func (p *Parker) NewJobWait(d Delivery) *JobWait {
+	job := Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}
+	return &JobWait{parker: p, delivery: d, job: job, key: job.Key()}
+}
+
+// Job returns the job that is delivered.
+func (j *JobWait) Job() Job { return j.job }
+
+// Skipped reports whether the job is to end unrun, by its policy.
+func (j *JobWait) Skipped() bool { return j.skipped }
+
+// Obtain is [session.Session.Obtain] for the job. If the job is parked, the error
+// is a [*PutBackError].
+func (j *JobWait) Obtain(ctx context.Context, wait session.Wait) (*session.Request, session.Progress, error) {
+	// A hung store must not use up the job's time, which would cost an attempt.
+	if deadline, ok := ctx.Deadline(); ok && !j.delivery.Pinned {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)/2, errHalfTime)
+		defer cancel()
+	}
+	wait.Terms.Job, wait.Exit = j.key, j
+	switch j.delivery.Policy {
+	case PolicySkip:
+		wait.Limit = 0
+	case PolicyCoalesce:
+		// It must join the line, however long, to see whom it can give way to.
+		wait.Terms.Room, wait.Terms.About = 0, withType(wait.Terms.About, j.delivery.Type)
+	case PolicyWait:
+	}
+	j.terms = wait.Terms
+	defer j.freeSlot()
+
+	r, progress, err := j.parker.session.Obtain(ctx, wait)
+	if r != nil && !progress.Queued {
+		j.noteIfNew(progress)
+	}
+	if busy, ok := errors.AsType[*session.BusyError](err); ok && j.delivery.Policy == PolicySkip {
+		j.skipped = j.othersDoTheWork(busy)
+	}
+	return r, progress, err
+}
+
+// othersDoTheWork reports whether what stood in the job's way lets it be skipped.
+func (j *JobWait) othersDoTheWork(busy *session.BusyError) bool {
+	switch holder := busy.Holder.Entry; {
+	case busy.Cause != nil:
+		return false
+	case holder == nil: // the lock is reserved for a parked job, or only in quarantine
+		return busy.Ahead > 0
+	default: // an earlier attempt of the same job may be dead
+		return holder.Job != j.key
+	}
+}
+
+func (j *JobWait) noteIfNew(p session.Progress) {
+	if p.Earlier == 0 {
+		j.parker.slots.noteNewJob()
+	}
+}
+
+func (j *JobWait) freeSlot() {
+	if j.hasSlot {
+		j.hasSlot = false
+		j.parker.slots.free()
+	}
+}
+
+// Stay implements [session.Exit].
+func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progress) (time.Duration, error) {
+	j.noteIfNew(p)
+	status, lead := p.Status, j.parker.settings.Lead
+	if j.delivery.Policy == PolicyCoalesce && status.Ahead > 0 && j.coalesce(ctx, r) {
+		j.skipped = true
+		return 0, &session.BusyError{Ahead: status.Ahead, Full: true}
+	}
+	if j.delivery.Pinned {
+		return session.Forever, nil
+	}
+	near := status.Ahead == 0
+	if status.Hold > 0 {
+		near = j.expectedWait(status) <= lead
+	}
+	if !near && !status.WokenEarly {
+		return 0, nil
+	}
+	// A job that was woken early was counted against the slots then.
+	j.hasSlot = j.hasSlot || j.parker.slots.take(status.WokenEarly)
+	j.atTurn = status.WokenEarly || !j.hasSlot
+	if !j.hasSlot {
+		return 0, nil
+	}
+	stay := max(minStay, 2*lead)
+	if deadline, ok := ctx.Deadline(); ok {
+		stay = min(stay, time.Until(deadline)/2)
+	}
+	return stay, nil
+}
+
+// pace is the time between two turns, if holders like this one take hold each.
+func (j *JobWait) pace(hold time.Duration) time.Duration {
+	if j.terms.Limit == 0 {
+		return hold // what a reader waits for is a writer
+	}
+	return hold / time.Duration(j.terms.Limit/j.terms.Weight)
+}
+
+func (j *JobWait) expectedWait(status store.Status) time.Duration {
+	return time.Duration(min(float64(status.Ahead+1)*float64(j.pace(status.Hold)), float64(store.MaxDuration)))
+}
+
+// Leave implements [session.Exit]: it parks the job.
+func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
+	settings := j.parker.settings
+	// The back-stop grows with the time already waited, and so rarely fires twice.
+	delay := max(settings.Backstop, min(max(2*j.expectedWait(r.View().Status), p.Waited), maxBackstop))
+	delay = max(min(spread(delay, 0.1), p.Left), 0)
+	op := store.Park{Lock: r.Lock(), ID: r.ID(), Job: j.key, Keep: delay + placeSlack, Grace: settings.Grace, AtTurn: j.atTurn}
+
+	switch parked, err := r.Leave(ctx, op, store.Parked); {
+	case parked:
+		j.parker.enlist(ctx, op.Lock, op.Keep)
+		return &PutBackError{Marker: op.ID, Delay: delay}
+	case err != nil && ctx.Err() == nil:
+		r.Withdraw()
+		return putBack(op.ID, err) // with its marker, in case it was parked after all
+	default:
+		return nil
+	}
+}
+
+// Recover decides what follows when the job did not start because of err. It
+// returns nil if the caller should try for the lock again, and else the outcome.
+func (j *JobWait) Recover(ctx context.Context, err error) error {
+	s := j.parker.session
+	switch {
+	case ctx.Err() != nil:
+		return err
+	case j.delivery.Policy == PolicySkip && errors.Is(err, session.ErrBusy) && !errors.Is(err, session.ErrQueueFull):
+		j.delivery.Policy = PolicyWait // nobody else is sure to do the work
+		return nil
+	case !isTransient(err):
+		return err
+	case !j.delivery.Pinned:
+		return putBack(s.NewID(), err)
+	case ctx.Done() == nil && s.Closed():
+		return err // nothing else would ever end the wait
+	}
+	select {
+	case <-time.After(pinnedRetry):
+		return nil
+	case <-ctx.Done():
+		return errors.Join(err, session.ContextError(ctx))
+	}
+}
+
+// isTransient reports whether err is no fault of the job's, and may not happen again.
+func isTransient(err error) bool {
+	for _, target := range []error{
+		store.ErrUnavailable, store.ErrRefused, session.ErrQueueFull, session.ErrClosed, session.ErrLost, session.ErrExpired,
+	} {
+		if errors.Is(err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+// putBack is for a job that could not get in line.
+func putBack(marker string, cause error) *PutBackError {
+	return &PutBackError{Marker: marker, Delay: spread(retryDelay, 2), Cause: cause}
+}
+
+// spread adds up to a share of d at random, so that jobs do not all return at once.
+func spread(d time.Duration, share float64) time.Duration {
+	return d + time.Duration(rand.Float64()*share*float64(d))
+}

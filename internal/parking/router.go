@@ -1,0 +1,80 @@
+package parking
+
+import (
+	"errors"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Reporter hears what became of wakes. Its methods must not block.
+type Reporter interface {
+	Woken(Place)
+	// WakeFailed is called at a wake's first failure. It may still succeed.
+	WakeFailed(Place, error)
+	// WakesKeepFailing is called, at most once a minute, when a wake is given up.
+	WakesKeepFailing(Place, error)
+}
+
+// Router brings wakes to parkers. The store hands a wake to whichever client frees
+// the lock, which may know nothing of that job's system.
+type Router struct {
+	session  *session.Session
+	reporter Reporter
+
+	mu      sync.Mutex
+	parkers map[string]*Parker // by namespace
+}
+
+// NewRouter returns the router of a session.
+func NewRouter(s *session.Session, reporter Reporter) *Router {
+	return &Router{session: s, reporter: reporter, parkers: map[string]*Parker{}}
+}
+
+// add has p take its namespace's wakes, unless an earlier parker does.
+func (r *Router) add(p *Parker) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.parkers[p.namespace] == nil {
+		r.parkers[p.namespace] = p
+	}
+}
+
+func placeOf(lock string, wake store.Wake) Place {
+	return Place{Job: ParseKey(wake.Job), Marker: wake.Marker, Lock: lock, Since: wake.Since.Wall(), Bulk: wake.Bulk}
+}
+
+// Wake has a job woken, by this client if it can, and else by one that can.
+func (r *Router) Wake(lock string, wake store.Wake) {
+	if r.session.Closed() || !r.WakeHere(lock, wake) {
+		r.relay(store.Relay{Lock: lock, Namespace: url.QueryEscape(ParseKey(wake.Job).Namespace), Wake: wake}, time.Now())
+	}
+}
+
+// WakeHere has a job woken if this client has a parker for it, and reports whether it has.
+func (r *Router) WakeHere(lock string, wake store.Wake) bool {
+	place := placeOf(lock, wake)
+	r.mu.Lock()
+	p := r.parkers[place.Job.Namespace]
+	r.mu.Unlock()
+	if p != nil {
+		p.wakes.push(pendingWake{place: place, first: time.Now()})
+	}
+	return p != nil
+}
+
+var errNoParker = errors.New("qlock: no process that can wake the job is listening")
+
+// relay tries again while nobody hears, since the listener may be reconnecting.
+func (r *Router) relay(op store.Relay, start time.Time) {
+	backoff := background.Backoff{Min: 50 * time.Millisecond, Max: wakeTimeout, Growth: 1, For: wakeTimeout}
+	r.session.Persist(op, r.session.Liveness(), func(result store.Result, err error) {
+		if err == nil && !result.Heard && !r.session.Tasks().Retry(backoff, start, func() { r.relay(op, start) }) {
+			r.reporter.WakeFailed(placeOf(op.Lock, op.Wake), errNoParker)
+		}
+	})
+}

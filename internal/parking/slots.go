@@ -1,0 +1,74 @@
+package parking
+
+import (
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// backlogSpan is how long after a new job's delivery more are assumed to be
+// waiting for a worker.
+const backlogSpan = 300 * time.Millisecond
+
+// slots counts the jobs that wait for locks in their workers. There are about half
+// as many slots as workers, so that the rest stay free for jobs that can run.
+type slots struct {
+	mu      sync.Mutex
+	total   int
+	taken   int
+	hot     int       // running jobs that have parked ones behind them
+	lastNew time.Time // when a job last came that had no place in line
+}
+
+func (s *slots) resize(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.total = n
+}
+
+// take takes a slot if one is free, or in any case with force.
+func (s *slots) take(force bool) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !force && s.taken >= s.total {
+		return false
+	}
+	s.taken++
+	return true
+}
+
+func (s *slots) free() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.taken--
+}
+
+func (s *slots) addHot(n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.hot += n
+}
+
+func (s *slots) noteNewJob() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastNew = time.Now()
+}
+
+// wakeAhead says how many jobs should be awake behind a lock whose turns come
+// every pace: enough to cover the lead, within this lock's share of the slots.
+func (s *slots) wakeAhead(lead, pace time.Duration) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	hot := max(s.hot, 1)
+	// Rounded up, since some of those awake are still on their way to a worker.
+	share := (s.total + hot - 1) / hot
+	if s.taken >= s.total || time.Since(s.lastNew) < backlogSpan {
+		// Woken jobs go first, so a backlog would starve if they took the last
+		// worker. A busy job system delivers at once, and needs no lead.
+		workers := 2 * s.total
+		share = min(share, max(workers-1-hot, 0)/hot)
+	}
+	return int(min(lead/max(pace, time.Microsecond), time.Duration(share), store.Batch))
+}

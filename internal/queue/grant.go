@@ -1,0 +1,103 @@
+package queue
+
+import (
+	"fmt"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// settle grants the lock to as much of the line as fits, and wakes the parked
+// jobs that are due, so that the first wakeAhead of the line are awake.
+func (t *txn) settle(wakeAhead int) {
+	if t.result.More {
+		return // the sweep is not done, so the head may be a request that has lapsed
+	}
+	absent := t.advance()
+	if absent == nil && !t.result.More {
+		t.Reserved = 0
+	}
+	// An arrival or a park frees nothing, so those who fit beside the absent head
+	// were woken before. And a job that parks must not wake itself.
+	if t.arriving && !t.reserving {
+		absent = nil
+	}
+	t.wakeNext(absent, wakeAhead)
+	if !t.result.More && (t.graceLapsed || t.tending) {
+		t.wakeAll()
+		t.graceLapsed = false
+	}
+	t.wakePassed()
+}
+
+// advance serves the line until its head does not fit, or is a parked job for
+// which the lock is then reserved. It returns that job.
+func (t *txn) advance() (absent *Record) {
+	if t.QuarantineEnd != 0 {
+		return nil
+	}
+	for range store.Batch {
+		head, ok := t.earliest(store.Waiting, store.Woken, store.Parked)
+		// Nobody passes the head: light requests would starve a heavy one.
+		if !ok || t.Weight+int64(head.Weight) > min(t.limit(), head.limit()) {
+			return nil
+		}
+		if head.Job != "" && t.Held > 0 && t.storage.HeldBy(head.Job) {
+			return nil
+		}
+		over := t.Reserved != 0 && t.Reserved <= t.Now
+		t.graceLapsed = t.graceLapsed || over && t.Passed > 0
+		switch {
+		case head.State == store.Waiting:
+			t.grant(head)
+		case t.staysAway(head, over):
+			t.wake(head, store.Passed, true)
+		default:
+			if t.Reserved == 0 || over {
+				t.reserve(head)
+			}
+			return new(head)
+		}
+	}
+	t.result.More = true
+	return nil
+}
+
+func (t *txn) grant(r Record) {
+	if t.Passed > store.Batch && t.before(r.Place, store.Passed) > store.Batch {
+		t.allowWakeAll()
+	}
+	// With the clock as a floor, tokens keep rising after the lock has been forgotten.
+	t.Token = max(t.Token+1, int64(t.Now))
+	holder := r
+	holder.State, holder.Grant = store.Held, store.Grant{At: t.Now, Token: t.Token}
+	holder.Place = fmt.Sprintf("%013d%016d", r.limit(), t.Token)
+	t.replace(r, holder)
+	t.Reserved, t.checkMoved = 0, true
+	if r.ID != t.requester {
+		t.notify(r)
+	}
+}
+
+// reserve keeps the lock for the parked job at the head, for its grace.
+func (t *txn) reserve(head Record) {
+	from := t.Now
+	// Once some jobs have stayed away, the rest were woken together. Counting from
+	// that wake lets those who cannot come use up one grace between them.
+	if head.State == store.Woken && t.Passed > 0 {
+		from = head.Parking.WokenAt
+	}
+	t.Reserved, t.checkMoved, t.reserving = from.Add(head.Parking.Grace), true, true
+	t.wake(head, store.Woken, false)
+}
+
+// staysAway reports whether the parked job at the head has had its grace. over
+// says that the lock's reservation has run out.
+func (t *txn) staysAway(head Record, over bool) bool {
+	grace := head.Parking.Grace
+	if head.State == store.Woken {
+		return over || t.Reserved == 0 && t.Passed > 0 && head.Parking.WokenAt.Add(grace) <= t.Now
+	}
+	// A live waiter gives a few sleeping jobs one grace in all; more are left to
+	// wakeAll. A job that parked during that grace has shown that it can come.
+	return over && t.Waiting > 0 && t.Parked < store.Batch && head.Renewed <= t.Reserved.Add(-grace)
+}

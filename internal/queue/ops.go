@@ -1,0 +1,226 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// answer settles the lock, and replies with the requester's status.
+func (t *txn) answer() {
+	t.settle(0)
+	t.result.Status = t.status(t.requester)
+}
+
+// parkedAs returns the place of a job if it has the given marker.
+func (t *txn) parkedAs(job, marker string) (Record, bool) {
+	r, found := t.find(placeID(job))
+	return r, found && r.Parking.Marker == marker
+}
+
+func (t *txn) acquire(op store.Acquire) {
+	if _, replayed := t.find(op.ID); replayed {
+		t.renew()
+		return
+	}
+	if _, parked := t.parkedAs(op.Job, op.ID); parked { // a copy that arrived after its own Park
+		t.settle(0)
+		t.result.State = store.Parked
+		return
+	}
+	r := Record{Entry: store.Entry{
+		ID: op.ID, State: store.Waiting, Client: op.Client, Job: op.Job, About: op.About, Since: t.Now, Renewed: t.Now,
+		Liveness: op.Liveness, TTL: op.TTL, Weight: op.Weight, Limit: op.Limit,
+	}}
+	if place, found := t.find(placeID(op.Job)); found {
+		t.takePlace(r, place)
+	} else if !t.join(r, op.Terms) {
+		return
+	}
+	t.result.Status = t.status(op.ID)
+}
+
+// takePlace puts r, a job that has come back, where it was parked.
+func (t *txn) takePlace(r, place Record) {
+	t.leave(place)
+	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
+	t.insert(r)
+	t.settle(0)
+	if r.capacity() > place.capacity() {
+		t.wakeFollowers(r.Place, r.capacity())
+	}
+}
+
+// join puts r at the back of its priority, and reports false if it is turned away.
+func (t *txn) join(r Record, terms store.Terms) bool {
+	if terms.Try { // behind everyone, it can be granted only if it passes nobody
+		terms.Priority = -store.MaxPriority
+	}
+	t.Arrivals++
+	r.Place = fmt.Sprintf("%03d%012d", store.MaxPriority-terms.Priority, t.Arrivals)
+	t.insert(r)
+	t.settle(0)
+
+	r, _ = t.storage.Get(r.ID)
+	switch {
+	case r.State != store.Waiting:
+	case terms.Try:
+		t.turnAway(r, store.Busy)
+		return false
+	case terms.Room != 0 && t.Waiting+t.jobs() >= terms.Room && !t.followsItself(r):
+		t.turnAway(r, store.Full)
+		return false
+	case terms.Shuffle != 0:
+		t.shuffle(r, terms.Shuffle)
+	}
+	return true
+}
+
+// followsItself reports whether the first waiter is another delivery of r's job.
+func (t *txn) followsItself(r Record) bool {
+	first, _ := t.earliest(store.Waiting)
+	return r.Job != "" && first.Job == r.Job && first.ID != r.ID
+}
+
+// turnAway removes the waiter r and says what stood in its way.
+func (t *txn) turnAway(r Record, state store.State) {
+	t.result.State, t.result.Ahead = state, t.ahead(r)
+	if holder, ok := t.earliest(store.Held); ok {
+		t.result.Blocker = new(holder.Entry)
+	}
+	t.leave(r)
+	t.settle(0)
+}
+
+// shuffle is one step of Fisher-Yates among the waiters of r's priority. It never
+// moves a request that asked for arrival order.
+func (t *txn) shuffle(r Record, random uint32) {
+	r.Shuffled = true
+	t.replace(r, r)
+	from := t.before(r.Place[:3], store.Waiting)
+	n := t.before(r.Place, store.Waiting) - from + 1
+	other := t.storage.At(store.Waiting, from+int(int64(random)%int64(n)))
+	if other.ID == r.ID || !other.Shuffled {
+		return
+	}
+	t.remove(r)
+	t.remove(other)
+	r.Place, other.Place = other.Place, r.Place
+	t.insert(r)
+	t.insert(other)
+	t.settle(0)
+}
+
+func (t *txn) renew() {
+	if r, found := t.find(t.requester); found && !r.isTombstone() {
+		next := r
+		next.Renewed = t.Now
+		t.replace(r, next)
+	}
+	t.answer()
+}
+
+func (t *txn) release(op store.Release) {
+	r, found := t.find(op.ID)
+	switch {
+	case t.requesterLapsed:
+		t.result.State = store.Released // it was late, but nobody was granted in its stead
+	case !found:
+	case r.isTombstone():
+		t.result.State = r.State
+	case r.State == store.Held:
+		t.leave(r)
+		t.result.State = store.Released
+		held := max(t.Now.Sub(r.Grant.At), time.Microsecond)
+		t.Hold = ((3*cmp.Or(t.Hold, held) + held) / 4).Truncate(time.Microsecond)
+	default:
+		t.turnAway(r, store.Released)
+	}
+	if op.MayBeInFlight && !r.isTombstone() {
+		t.insert(t.tombstone(op.ID, store.Released))
+	}
+	t.settle(op.WakeAhead)
+}
+
+func (t *txn) amend(op store.Amend) {
+	if r, found := t.find(op.ID); found && r.State == store.Held {
+		next := r
+		if r.TTL != 0 && op.TTL > r.TTL {
+			next.Grant.Extensions++
+		}
+		next.TTL, next.Grant.Reentries = max(r.TTL, op.TTL), max(r.Grant.Reentries, op.Reentries)
+		next.Grant.Leads = r.Grant.Leads || op.Lead
+		if op.Secret != "" {
+			next.Secret, next.Grant.Detached = op.Secret, true
+		}
+		t.replace(r, next)
+		t.checkMoved = true
+		if r.Client != op.Client {
+			t.notify(r)
+		}
+	}
+	t.answer()
+}
+
+func (t *txn) resume(op store.Resume) {
+	r, _ := t.find(op.ID)
+	if !r.Grant.Detached || r.Secret != op.Secret {
+		t.settle(0)
+		return
+	}
+	next := r
+	next.Client = op.Client
+	t.replace(r, next)
+	t.renew()
+}
+
+func (t *txn) park(op store.Park) {
+	if r, _ := t.find(op.ID); r.State == store.Waiting {
+		if old, found := t.find(placeID(op.Job)); found {
+			t.leave(old)
+		}
+		t.leave(r)
+		place := Record{Entry: r.Entry, AtTurn: op.AtTurn}
+		place.ID, place.State, place.Renewed, place.Liveness, place.TTL = placeID(op.Job), store.Parked, t.Now, op.Keep, 0
+		place.Parking = store.Parking{Marker: op.ID, Grace: op.Grace}
+		t.insert(place)
+	}
+	if _, parked := t.parkedAs(op.Job, op.ID); !parked {
+		t.renew() // it was granted, or has gone, in the meantime
+		return
+	}
+	t.settle(0)
+	t.result.State = store.Parked
+}
+
+func (t *txn) drop(op store.Drop) {
+	r, parked := t.parkedAs(op.Job, op.Marker)
+	if !parked {
+		t.settle(0)
+		return
+	}
+	t.leave(r)
+	t.settle(0)
+	t.wakeFollowers(r.Place, 2)
+}
+
+func (t *txn) yield(op store.Yield) {
+	r, _ := t.find(op.ID)
+	other, _ := t.find(op.To)
+	stillToRun := other.State == store.Waiting || other.State == store.Woken || other.State == store.Parked
+	if r.State != store.Waiting || !stillToRun || other.Place >= r.Place {
+		t.renew()
+		return
+	}
+	t.leave(r)
+	t.settle(0)
+	t.result.State = store.Released
+}
+
+func (t *txn) tend(op store.Tend) {
+	t.settle(op.WakeAhead)
+	t.result.Swept = t.swept
+	t.census()
+}

@@ -1,0 +1,164 @@
+// Package queue has the rules of a lock, as functions of its stored state, one
+// operation and the time. It does no I/O and reads no clock.
+//
+// The rules exist twice: here, and in the Redis store's Lua, whose functions have
+// the same names. A property test fails if the two differ.
+//
+// [Apply] is the way in. ops.go and evict.go have one function for each
+// operation, grant.go decides who gets the lock, and wake.go which parked jobs
+// are woken.
+package queue
+
+import (
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Moment is when an operation is applied.
+type Moment struct {
+	Now store.Time
+	// QuarantineEnd is zero, or a later time before which nothing is granted: the
+	// backend may have forgotten a holder, which has stopped by then.
+	QuarantineEnd store.Time
+}
+
+// Notification tells a client how its request stands after another's operation.
+type Notification struct {
+	Client, ID string
+	Status     store.Status
+}
+
+// Apply applies op to the lock in s. The caller must keep other operations off
+// that lock meanwhile, and send the notifications once the writes are permanent.
+func Apply(s Storage, op store.LockOp, at Moment) (store.Result, []Notification) {
+	t := txn{lock: lock{storage: s, Header: s.Header()}, Moment: at}
+	t.result.State, t.result.Now = store.Absent, at.Now
+	switch op := op.(type) {
+	case store.Inspect:
+		t.inspect(op)
+	case store.LookUp:
+		t.lookUp(op)
+	default:
+		t.change(op)
+	}
+	for i := range t.notifications {
+		t.notifications[i].Status = t.status(t.notifications[i].ID)
+	}
+	return t.result, t.notifications
+}
+
+// txn is one operation at work on one lock.
+type txn struct {
+	lock
+	Moment
+	// requester is the id of the request that the reply is about. It needs no
+	// notification.
+	requester string
+	// arriving is set for an Acquire or a Park, and tending for a Tend.
+	arriving, tending bool
+	wakeCursor        string // a Tend's
+
+	result        store.Result
+	notifications []Notification
+	swept         store.Removed
+	// requesterLapsed says that the requester was a holder, and was swept just now.
+	requesterLapsed bool
+	// checkMoved says that the first waiter may have a new time to check at.
+	checkMoved bool
+	// reserving says that this operation has reserved the lock for a parked job.
+	reserving bool
+	// graceLapsed says that a job has stayed away for a whole reservation.
+	graceLapsed bool
+}
+
+// change applies an operation that writes.
+func (t *txn) change(op store.LockOp) {
+	switch op := op.(type) {
+	case store.Acquire:
+		t.arriving = true
+		t.begin(op.ID)
+		t.acquire(op)
+	case store.Renew:
+		t.begin(op.ID)
+		t.renew()
+	case store.Release:
+		t.begin(op.ID)
+		t.release(op)
+	case store.Amend:
+		t.begin(op.ID)
+		t.amend(op)
+	case store.Resume:
+		t.begin(op.ID)
+		t.resume(op)
+	case store.Park:
+		t.arriving = true
+		t.begin(op.ID)
+		t.park(op)
+	case store.Yield:
+		t.begin(op.ID)
+		t.yield(op)
+	case store.Drop:
+		t.begin("")
+		t.drop(op)
+	case store.Evict:
+		t.begin("")
+		t.evict(op)
+	case store.Tend:
+		t.tending, t.wakeCursor = true, op.WakeCursor
+		t.begin("")
+		t.tend(op)
+	}
+	t.remindFirstWaiter()
+	if t.Records == 0 {
+		t.Arrivals, t.Hold, t.Reserved = 0, 0, 0
+	}
+	t.storage.SetHeader(t.Header)
+}
+
+// begin sweeps out a batch of lapsed requests.
+func (t *txn) begin(requester string) {
+	t.requester = requester
+	lapsed := t.storage.Due(t.Now, store.Batch)
+	for _, r := range lapsed {
+		t.lapse(r)
+	}
+	t.result.More = len(lapsed) == store.Batch
+}
+
+// find returns a record unless it has lapsed. A lapse is final, since the
+// request's client may already have given it up.
+func (t *txn) find(id string) (Record, bool) {
+	r, ok := t.storage.Get(id)
+	if ok && r.Deadline() <= t.Now {
+		t.lapse(r)
+		return Record{}, false
+	}
+	return r, ok
+}
+
+func (t *txn) lapse(r Record) {
+	t.leave(r)
+	tally(&t.swept, r)
+	t.requesterLapsed = t.requesterLapsed || r.ID == t.requester && r.State == store.Held
+}
+
+func tally(n *store.Removed, r Record) {
+	if r.State == store.Held {
+		n.Holders++
+	} else if !r.isTombstone() {
+		n.Waiters++
+	}
+}
+
+// leave removes r for good.
+func (t *txn) leave(r Record) {
+	t.remove(r)
+	t.checkMoved = true
+	if r.Grant.Leads {
+		t.Previous = r.About
+	}
+}
+
+// tombstone returns a record that only says what became of id.
+func (t *txn) tombstone(id string, state store.State) Record {
+	return Record{Entry: store.Entry{ID: id, State: state, Renewed: t.Now, Liveness: store.TombstoneTTL}}
+}

@@ -1,0 +1,81 @@
+package queue
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Storage holds one lock: a header, and records by id. The rules read only the
+// records that they need, so a store never has to load a whole line.
+//
+// A read sees the writes before it. No method fails: a store that can should note
+// the error, answer with zero values from then on, and discard the writes.
+type Storage interface {
+	Header() Header
+	SetHeader(Header)
+
+	Get(id string) (Record, bool)
+	// Put adds a record, or replaces the one with its id.
+	Put(Record)
+	Delete(id string)
+
+	// List returns the first n records in a state whose Place is past after.
+	List(state store.State, after string, n int) []Record
+	// Rank counts the records in a state whose Place is before place.
+	Rank(state store.State, place string) int
+	// At returns the record in a state that has the given rank.
+	At(state store.State, rank int) Record
+	// Due returns the first n records, by Deadline and then by id, whose
+	// deadline is not after by.
+	Due(by store.Time, n int) []Record
+	// NextDeadline returns the earliest deadline of all the records.
+	NextDeadline() store.Time
+	// HeldBy reports whether a holder has the given Job.
+	HeldBy(job string) bool
+	// CountIDs counts the records whose id starts with prefix.
+	CountIDs(prefix string) int
+}
+
+// Header is what a lock has besides its records. An unused lock has the zero Header.
+type Header struct {
+	Token    int64         // of the latest grant
+	Arrivals int64         // the number in the newest place
+	Weight   int64         // of all holders
+	Reserved store.Time    // until when the free lock is kept for a parked job
+	Hold     time.Duration // a moving average of how long holders stay
+	Previous string        // the About of the last leader
+
+	// Records counts all the records, tombstones too, and the rest count by state.
+	Records, Held, Waiting, Parked, Woken, Passed int
+}
+
+// Record is a holder, a waiter, a parked job's place, or a tombstone. A tombstone
+// is in the state Evicted or Released, has no Place, and lapses like the others.
+type Record struct {
+	store.Entry
+	Secret string // a detached holder's
+
+	Shuffled   bool // a waiter that may swap places
+	AtTurn     bool // a parked job that is not to be woken ahead of its turn
+	WokenEarly bool // a job that was
+
+	// Two kinds of tombstone carry more: that of an Evict has its outcome, and
+	// one that tracks a walk along the line has the place that it has reached.
+	Eviction store.Eviction
+	Cursor   string
+}
+
+// noLimit stands for a limit of zero, and sorts after every real one.
+const noLimit = 9_999_999_999_999
+
+func (r *Record) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
+
+// capacity is how many requests like r can hold the lock together.
+func (r *Record) capacity() int64 { return r.limit() / int64(r.Weight) }
+
+func (r *Record) isTombstone() bool { return r.State == store.Evicted || r.State == store.Released }
+
+// placeID is the id of a job's parked place.
+func placeID(job string) string { return "@" + job }

@@ -1,0 +1,136 @@
+package session
+
+import (
+	"context"
+	"iter"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Submit sends op, and sees to the work that any result may leave for its caller.
+// It calls done with the outcome, as [store.Store.Submit] does.
+func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
+	s.store.Submit(ctx, op, func(result store.Result, err error) {
+		var lock string
+		if op, ok := op.(store.LockOp); ok {
+			lock = op.LockName()
+		}
+		for _, wake := range result.Wakes {
+			s.handler.Wake(lock, wake)
+		}
+		if result.More {
+			s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
+		}
+		// A listing's caller gets the error. Other callers may be gone, or be jobs.
+		if _, listing := op.(store.Inspect); err != nil && !listing && store.IsLastingRefusal(err) {
+			s.handler.Refused(lock, err)
+		}
+		done(result, err)
+	})
+}
+
+// Answer is the outcome of an operation, to come.
+type Answer <-chan outcome
+
+type outcome struct {
+	result store.Result
+	err    error
+}
+
+// Call applies op, and waits for the outcome until ctx ends.
+func (s *Session) Call(ctx context.Context, op store.Op) (store.Result, error) {
+	if s.Closed() {
+		return store.Result{}, ErrClosed
+	}
+	if ctx.Err() != nil {
+		return store.Result{}, ContextError(ctx)
+	}
+	return s.Await(ctx, s.Start(ctx, op))
+}
+
+// Start and Await are the halves of Call, with which calls can share a batch.
+func (s *Session) Start(ctx context.Context, op store.Op) Answer {
+	answer := make(chan outcome, 1)
+	s.Submit(ctx, op, func(result store.Result, err error) { answer <- outcome{result, err} })
+	return answer
+}
+
+// Await waits for the outcome of a Start until ctx ends.
+func (s *Session) Await(ctx context.Context, answer Answer) (store.Result, error) {
+	select {
+	case o := <-answer:
+		return o.result, o.err
+	case <-ctx.Done():
+		return store.Result{}, ContextError(ctx)
+	case <-s.life.Done():
+		return store.Result{}, ErrClosed
+	}
+}
+
+// Send applies op in the background. It tries for one liveness timeout, after
+// which whatever op would have removed has lapsed by itself.
+func (s *Session) Send(op store.Op) { s.Persist(op, s.liveness, nil) }
+
+// Persist is Send for an op that matters for the given time. It passes the first
+// outcome to first, unless that is nil.
+func (s *Session) Persist(op store.Op, matters time.Duration, first func(store.Result, error)) {
+	s.persist(op, time.Now(), matters, first)
+}
+
+func (s *Session) persist(op store.Op, start time.Time, matters time.Duration, first func(store.Result, error)) {
+	s.tasks.Begin()
+	s.Submit(context.Background(), op, func(result store.Result, err error) {
+		defer s.tasks.End()
+		if first != nil {
+			first(result, err)
+		}
+		if err != nil {
+			backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
+			s.tasks.Retry(backoff, start, func() { s.persist(op, start, matters, nil) })
+		}
+	})
+}
+
+// Listed is a request as the store had it at the time Now.
+type Listed struct {
+	Entry *store.Entry
+	Now   store.Time
+}
+
+// List yields the line of a lock, or its holders, a page at a time. It ends after
+// an error.
+func (s *Session) List(ctx context.Context, lock string, line bool) iter.Seq2[Listed, error] {
+	const pageSize = 100
+	return func(yield func(Listed, error) bool) {
+		for after := ""; ; {
+			result, err := s.Call(ctx, store.Inspect{Lock: lock, Line: line, After: after, Count: pageSize})
+			if err != nil {
+				yield(Listed{}, err)
+				return
+			}
+			for i := range result.Entries {
+				if !yield(Listed{&result.Entries[i], result.Now}, nil) {
+					return
+				}
+			}
+			if len(result.Entries) < pageSize {
+				return
+			}
+			after = result.Entries[pageSize-1].Place
+		}
+	}
+}
+
+// LookUp returns the holder id of a lock, or fails with [ErrLost].
+func (s *Session) LookUp(ctx context.Context, lock, id string) (store.Entry, store.Census, error) {
+	result, err := s.Call(ctx, store.LookUp{Lock: lock, ID: id})
+	if err != nil {
+		return store.Entry{}, store.Census{}, err
+	}
+	if len(result.Entries) == 0 {
+		return store.Entry{}, store.Census{}, notHeld(lock)
+	}
+	return result.Entries[0], result.Census, nil
+}

@@ -1,0 +1,115 @@
+package session
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// hold is the part of a machine that says until when a holder may work. Its times
+// are on the local clock.
+type hold struct {
+	granted time.Time
+	expires time.Time // zero for an untimed holder
+
+	wantTTL   time.Duration // the total asked for
+	ttlRaised time.Time     // when it last learnt of a longer TTL
+	retryFrom time.Duration // the TTL before an extension that failed
+
+	reentries int
+	secret    string // set once it is, or may be, detached
+	detached  bool   // it was resumed, and needs no renewals to last
+}
+
+func (m *machine) acceptGrant(status store.Status, fresh bool) {
+	m.status.TTL, m.hold.expires = 0, time.Time{}
+	m.acceptTTL(status)
+	overdue := !m.hold.expires.IsZero() && !m.hold.expires.After(m.now)
+	switch left := m.deadline().Sub(m.now); {
+	case left > 0:
+		m.phase, m.status, m.hold.granted, m.release = Holding, status, m.now, releaseDue
+		// The first renewal sets the timer, and most holds end before that. So it is
+		// set now only if the deadline may come first, or it still has a waiter's time.
+		if m.renewal.alarmSet || left < m.liveness*3/4 {
+			m.setAlarm(m.deadline())
+		}
+	case m.phase == Joining && overdue:
+		m.end(fmt.Errorf("%w: the TTL of %q ran out before its grant arrived", ErrExpired, m.lock))
+	case m.phase == Joining:
+		m.end(fmt.Errorf("%w: the grant of %q arrived too late to be trusted", store.ErrUnavailable, m.lock))
+	case fresh && overdue:
+		m.end(errLapsed)
+	default:
+		m.renewal.wanted = true // the grant may be good, and only its last renewal old
+	}
+}
+
+// acceptTTL converts the end of a timed hold to the local clock. Each estimate
+// counts from a send time, so none is later than the real expiry. Keeping the
+// latest is therefore safe.
+func (m *machine) acceptTTL(status store.Status) {
+	if status.TTL == 0 {
+		return
+	}
+	end := status.Granted.Add(status.TTL)
+	left := end.Sub(m.renewal.stamp)
+	expires := m.renewal.sent.Add(left - left/1000) // clocks drift apart by less than that
+	// After a failover the status may come from another clock than the stamp.
+	if latest := m.now.Add(end.Sub(status.Now)); expires.After(latest) {
+		expires = latest
+	}
+	if expires.After(m.hold.expires) {
+		m.hold.expires = expires
+	}
+	if status.TTL > m.status.TTL {
+		m.status.TTL, m.hold.ttlRaised = status.TTL, m.now
+	}
+}
+
+// acceptRollback takes a status that is newer than all that the holder knows. If
+// it lacks an extension or a detach, a failover has lost that, and the store will
+// pass the lock on by what it has.
+func (m *machine) acceptRollback(status store.Status) {
+	if status.TTL > 0 && status.TTL < m.status.TTL {
+		m.status.TTL, m.hold.expires = status.TTL, time.Time{}
+	}
+	m.hold.detached = m.hold.detached && status.Detached
+}
+
+// deadline is when a holder must stop unless it hears more. The store waits for
+// the whole liveness timeout, and the tenth less covers drift and a late timer.
+func (m *machine) deadline() time.Time {
+	alive, expires := m.renewal.sent.Add(m.liveness-m.liveness/10), m.hold.expires
+	if m.hold.detached || !expires.IsZero() && expires.Before(alive) {
+		return expires
+	}
+	return alive
+}
+
+func (m *machine) expired() error {
+	return fmt.Errorf("%w: %q reached its TTL of %v", ErrExpired, m.lock, m.status.TTL.Round(time.Millisecond))
+}
+
+// planExtension returns the total TTL after adding d. It notes that total at once,
+// so that concurrent extensions add up.
+func (m *machine) planExtension(d time.Duration) (time.Duration, error) {
+	// A failed extension may have been made, and a renewal may have said so. Its
+	// repeat starts from the same TTL, and so cannot add twice.
+	before := cmp.Or(m.hold.retryFrom, max(m.hold.wantTTL, m.status.TTL))
+	switch {
+	case before == 0:
+		return 0, Invalid("the lease on %q has no TTL to extend", m.lock)
+	case d > store.MaxDuration-before:
+		return 0, Invalid("Extend(%v): a TTL is at most ten years", d)
+	}
+	m.hold.wantTTL, m.hold.retryFrom = before+d, 0
+	return before + d, nil
+}
+
+func (h *hold) extensionFailed(d, total time.Duration) {
+	if h.wantTTL == total { // no later extension has built on it
+		h.retryFrom = total - d
+	}
+}

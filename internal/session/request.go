@@ -1,0 +1,161 @@
+package session
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// A Watcher is told when a request ends, before that request's release is sent.
+// It may be told more than once.
+type Watcher interface{ RequestEnded(cause error) }
+
+// An Observer hears what happens to a request that its caller does not see.
+type Observer interface {
+	// Queued says that a request has begun to wait. It comes on the caller's goroutine.
+	Queued(r *Request)
+	// Lost says that a hold has ended by none of the client's doing. It must not block.
+	Lost(r *Request, cause error)
+}
+
+// Request is this client's side of one request to the store. Its methods are safe
+// for concurrent use.
+type Request struct {
+	session       *Session
+	observer      Observer
+	lock, id      string
+	key           string // in Session.requests
+	weight, limit int
+	// changed tells the goroutine that waits for the grant of a new phase.
+	changed chan struct{}
+
+	// Only handle and View take the mutex.
+	mu          sync.Mutex
+	machine     machine
+	timer       *time.Timer
+	dropRenewal context.CancelFunc // keeps its last renewal from being sent, if it has not been
+}
+
+func (s *Session) newRequest(lock, id string, weight, limit int, observer Observer) *Request {
+	return &Request{
+		session: s, observer: observer, lock: lock, id: id, weight: weight, limit: limit,
+		changed: make(chan struct{}, 1), machine: machine{lock: lock, liveness: s.liveness},
+	}
+}
+
+// handle is the one way in which a request changes. It steps the machine under
+// the mutex, and then does the I/O and the callbacks without it.
+func (r *Request) handle(e event) effects {
+	r.mu.Lock()
+	now := time.Now()
+	fx := r.machine.step(e, now)
+	justEnded := fx.phase == Ended && fx.was != Ended
+	// The timer is set under the mutex, or an older setting could replace a newer one.
+	switch {
+	case justEnded && r.timer != nil:
+		r.timer.Stop()
+	case justEnded, fx.alarm.IsZero():
+	case r.timer == nil:
+		r.timer = time.AfterFunc(fx.alarm.Sub(now), func() { r.handle(timerFired{}) })
+	default:
+		r.timer.Reset(fx.alarm.Sub(now))
+	}
+	if (justEnded || fx.renew) && r.dropRenewal != nil {
+		r.dropRenewal()
+	}
+	var renewing context.Context
+	if fx.renew {
+		renewing, r.dropRenewal = context.WithCancel(context.Background())
+	}
+	r.mu.Unlock()
+
+	for _, w := range fx.watchers {
+		w.RequestEnded(fx.cause)
+	}
+	if justEnded {
+		r.session.unregister(r)
+	}
+	if fx.phase != fx.was && fx.was != Holding {
+		select {
+		case r.changed <- struct{}{}:
+		default:
+		}
+	}
+	if fx.lost {
+		r.observer.Lost(r, fx.cause)
+	}
+	if fx.renew {
+		r.sendRenewal(renewing, now)
+	}
+	return fx
+}
+
+func (r *Request) sendRenewal(ctx context.Context, sent time.Time) {
+	r.session.Submit(ctx, store.Renew{Lock: r.lock, ID: r.id}, func(result store.Result, err error) {
+		if err == nil {
+			r.handle(replied{sent, &result})
+		} else if ctx.Err() == nil {
+			r.handle(renewalFailed{sent, err})
+		}
+	})
+}
+
+// View is a request's state at one moment.
+type View struct {
+	Phase  Phase
+	Status store.Status // the latest from the store
+	Cause  error        // why it ended
+	// Granted is when it learnt of its grant.
+	Granted time.Time
+	// At Sent on the local clock, the store's read Stamp or less.
+	Sent  time.Time
+	Stamp store.Time
+}
+
+// View returns the request's state.
+func (r *Request) View() View {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	m := &r.machine
+	return View{Phase: m.phase, Status: m.status, Cause: m.cause, Granted: m.hold.granted, Sent: m.renewal.sent, Stamp: m.renewal.stamp}
+}
+
+// Lock returns the name of the request's lock.
+func (r *Request) Lock() string { return r.lock }
+
+// ID returns the id that the store knows the request by.
+func (r *Request) ID() string { return r.id }
+
+// Share returns the weight and the limit that it asked for.
+func (r *Request) Share() (weight, limit int) { return r.weight, r.limit }
+
+// End gives the request up for cause, unless it has ended, and returns its phase
+// before. It stops the renewals, but sends no release.
+func (r *Request) End(cause error) Phase { return r.handle(ended{cause}).was }
+
+// Recheck has the store asked for the request's true state.
+func (r *Request) Recheck() { r.handle(rechecked{}) }
+
+// Watch has w told when the request ends, or returns why it has ended already.
+func (r *Request) Watch(w Watcher) error { return r.handle(watched{w}).cause }
+
+// Unwatch undoes Watch.
+func (r *Request) Unwatch(w Watcher) { r.handle(unwatched{w}) }
+
+// Leave applies op, which either takes a waiter out of the line and replies with
+// the state gone, or else renews it. It reports whether the waiter left.
+func (r *Request) Leave(ctx context.Context, op store.LockOp, gone store.State) (bool, error) {
+	sent := time.Now()
+	result, err := r.session.Call(ctx, op)
+	switch {
+	case err != nil:
+		return false, err
+	case result.State == gone:
+		r.handle(handedOver{})
+	default:
+		r.handle(replied{sent, &result})
+	}
+	return result.State == gone, nil
+}

@@ -1,0 +1,31 @@
+package session
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/memstore"
+)
+
+func TestAnOlderReplyDoesNotCancelANotificationToCheck(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := New("me", 10*time.Second, nil, func(l store.Listener) (store.Store, error) { return memstore.New(nil).Open("me", l), nil })
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer s.Close()
+		r := s.newRequest("k", "a", 1, 1, nil)
+		farOff := store.Result{Status: store.Status{State: store.Waiting, First: true, Now: 1, Check: store.Time(1).Add(time.Hour)}}
+		r.handle(replied{time.Now(), &farOff})
+		r.handle(notified{store.Status{State: store.Waiting, Now: 2, Check: store.Time(2).Add(time.Second)}})
+		r.handle(replied{time.Now(), &farOff})
+
+		time.Sleep(2 * time.Second)
+		// The store has never heard of the request, as a check finds out.
+		if r.View().Phase != Ended {
+			t.Error("the waiter did not check")
+		}
+	})
+}

@@ -1,0 +1,181 @@
+// Package session has one client's requests: it sends them, renews them, and ends
+// each at its deadline whatever the store does.
+//
+// A [Request] owns one request's state, and changes it only by passing an event
+// to the machine in machine.go. [Session.Obtain] is the caller's side: it waits
+// for a grant, and makes a new request whenever it has to join the line again.
+package session
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// closeTimeout is how long Close waits for withdrawals and wakes under way.
+const closeTimeout = time.Second
+
+// Handler takes what a session learns that is about none of its requests. Its
+// methods must not block.
+type Handler interface {
+	// Wake passes on a wake that came with the result of an operation.
+	Wake(lock string, wake store.Wake)
+	// Relayed and Breaker are those of [store.Listener].
+	Relayed(lock string, wake store.Wake)
+	Breaker(node, state string)
+	// Refused reports a lasting refusal of an operation that writes. The lock's name
+	// is empty for an operation that is not on one.
+	Refused(lock string, err error)
+}
+
+// Session is one client's dealings with a store.
+type Session struct {
+	client   string
+	liveness time.Duration
+	store    store.Store
+	handler  Handler
+	lastID   atomic.Uint64
+
+	life  context.Context // ends with Close
+	stop  context.CancelFunc
+	tasks background.Group
+
+	mu       sync.Mutex
+	requests map[string]*Request // those that have not ended, by key
+	ticker   *time.Timer         // runs while there are any
+}
+
+// New returns the session of a client, on the store that open returns.
+func New(client string, liveness time.Duration, handler Handler, open func(store.Listener) (store.Store, error)) (*Session, error) {
+	s := &Session{client: client, liveness: liveness, handler: handler, requests: map[string]*Request{}}
+	var err error
+	if s.store, err = open(listener{s}); err != nil {
+		return nil, err
+	}
+	s.life, s.stop = context.WithCancel(context.Background())
+	return s, nil
+}
+
+// Close ends every request with [ErrClosed], and withdraws those that wait. It
+// releases no holder, since work may still be running under it.
+func (s *Session) Close() {
+	s.mu.Lock()
+	s.stop()
+	if s.ticker != nil {
+		s.ticker.Stop()
+	}
+	s.mu.Unlock()
+	s.tasks.Stop()
+
+	for _, r := range s.snapshot() {
+		if was := r.End(ErrClosed); was == Joining || was == Waiting {
+			r.Withdraw()
+		}
+	}
+	s.store.Close()
+	s.tasks.Wait(closeTimeout)
+}
+
+// Context returns a context that Close ends.
+func (s *Session) Context() context.Context { return s.life }
+
+// Closed reports whether Close was called.
+func (s *Session) Closed() bool { return s.life.Err() != nil }
+
+// Liveness returns how long the client's requests outlive their last renewal.
+func (s *Session) Liveness() time.Duration { return s.liveness }
+
+// Store returns the store, for what is not an operation.
+func (s *Session) Store() store.Store { return s.store }
+
+// Tasks returns the background work that Close stops and waits for.
+func (s *Session) Tasks() *background.Group { return &s.tasks }
+
+// NewID returns an id that no other request or operation has.
+func (s *Session) NewID() string {
+	var buf [40]byte
+	return string(strconv.AppendUint(append(append(buf[:0], s.client...), '.'), s.lastID.Add(1), 36))
+}
+
+// IsID reports whether text has only the characters that NewID uses, and so is
+// safe to send as one.
+func IsID(text string) bool {
+	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789.") == ""
+}
+
+// register has r renewed and notified until it ends.
+func (s *Session) register(r *Request) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Closed() {
+		return ErrClosed
+	}
+	r.key = r.id
+	if s.requests[r.key] != nil {
+		r.key = s.NewID() // a lease was resumed twice, and the second learns by its renewals alone
+	}
+	s.requests[r.key] = r
+	if s.ticker == nil {
+		s.ticker = time.AfterFunc(tick(s.liveness), s.renewDue)
+	}
+	return nil
+}
+
+func (s *Session) unregister(r *Request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.requests, r.key)
+}
+
+func (s *Session) snapshot() []*Request {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.AppendSeq(make([]*Request, 0, len(s.requests)), maps.Values(s.requests))
+}
+
+// tick is the period at which requests are renewed if due. One timer for all of
+// them lets those that fall due together share a batch.
+func tick(liveness time.Duration) time.Duration { return liveness / 12 }
+
+func (s *Session) renewDue() {
+	s.mu.Lock()
+	if len(s.requests) == 0 || s.Closed() {
+		s.ticker = nil
+	} else {
+		s.ticker.Reset(tick(s.liveness))
+	}
+	s.mu.Unlock()
+	for _, r := range s.snapshot() {
+		r.handle(ticked{})
+	}
+}
+
+// listener is the session as its store sees it.
+type listener struct{ session *Session }
+
+func (l listener) Notify(id string, status store.Status) {
+	l.session.mu.Lock()
+	r := l.session.requests[id]
+	l.session.mu.Unlock()
+	if r != nil {
+		r.handle(notified{status})
+	}
+}
+
+func (l listener) Resync() {
+	for _, r := range l.session.snapshot() {
+		r.Recheck()
+	}
+}
+
+func (l listener) Relayed(lock string, wake store.Wake) { l.session.handler.Relayed(lock, wake) }
+
+func (l listener) Breaker(node, state string) { l.session.handler.Breaker(node, state) }

@@ -1,0 +1,235 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+const (
+	// Forever is a wait without a bound.
+	Forever time.Duration = math.MaxInt64
+	// cancelTimeout is how long a cancelled waiter stays to learn who holds the lock.
+	cancelTimeout = 50 * time.Millisecond
+	// minSilence keeps a short wait from taking a slow reply for an outage.
+	minSilence = time.Second
+)
+
+// An Exit lets a waiter leave the process without giving up, as a parked job does.
+// An error from either method ends the wait, and is returned as it is.
+type Exit interface {
+	// Stay is called when r has joined the line, and says how long it may wait here.
+	Stay(ctx context.Context, r *Request, p Progress) (time.Duration, error)
+	// Leave is called after that time. It returns nil if r no longer waits.
+	Leave(ctx context.Context, r *Request, p Progress) error
+}
+
+// Wait is one call's way to one lock.
+type Wait struct {
+	Lock string
+	// Terms are what to ask for. The session sets Client, Liveness and Try.
+	Terms store.Terms
+	// The wait ends Limit after Start. A Limit of zero tries once.
+	Start    time.Time
+	Limit    time.Duration
+	Observer Observer
+	// Exit is nil for a caller that has nowhere else to wait, and so rides out an
+	// outage in line. With one, an outage ends the wait.
+	Exit Exit
+}
+
+// Progress is how far a wait has come.
+type Progress struct {
+	RequestID string       // of its latest request
+	Status    store.Status // the latest that it saw
+	// Earlier is for how long it was in line before this call, and Waited is that
+	// and the time since. Left is the rest of its Limit.
+	Earlier, Waited, Left time.Duration
+	// Queued says that the observer has heard it begin to wait.
+	Queued bool
+}
+
+// Obtain waits until a request holds the lock, on the caller's goroutine. If the
+// line or the limit stands in its way, the error is a [*BusyError].
+func (s *Session) Obtain(ctx context.Context, wait Wait) (*Request, Progress, error) {
+	wait.Terms.Client, wait.Terms.Liveness, wait.Terms.Try = s.client, s.liveness, wait.Limit == 0
+	w := waiter{session: s, wait: wait}
+	for {
+		r, err := w.attempt(ctx)
+		if w.inLine && wait.Exit == nil && errors.Is(err, store.ErrUnavailable) {
+			err = w.pause(ctx)
+		}
+		if !errors.Is(err, errLapsed) {
+			return r, w.progress(), err
+		}
+	}
+}
+
+// waiter is the state of one Obtain.
+type waiter struct {
+	session *Session
+	wait    Wait
+	seen    Progress
+	inLine  bool             // it has had a place
+	timeout <-chan time.Time // fires when it must give up or leave
+}
+
+func (w *waiter) progress() Progress {
+	p := w.seen
+	p.Waited, p.Left = p.Earlier+time.Since(w.wait.Start), Forever
+	if w.wait.Limit != Forever {
+		p.Left = w.wait.Limit - p.Waited
+	}
+	return p
+}
+
+// attempt follows one request until it holds the lock or ends.
+func (w *waiter) attempt(ctx context.Context) (*Request, error) {
+	if ctx.Err() != nil {
+		return nil, w.giveUp(nil, ContextError(ctx))
+	}
+	r, err := w.join(ctx)
+	if err != nil {
+		return nil, err
+	}
+	silence := w.silence()
+	for stayed := false; ; {
+		select {
+		case <-r.changed:
+			silence = nil
+		case <-silence:
+			r.Withdraw()
+			return nil, fmt.Errorf("%w: no answer within the wait for %q", store.ErrUnavailable, r.lock)
+		case <-ctx.Done():
+			return nil, w.giveUp(r, ContextError(ctx))
+		case <-w.timeout:
+			if err := w.timeUp(ctx, r); err != nil {
+				return nil, err
+			}
+		}
+		switch v := r.View(); {
+		case v.Phase == Holding:
+			w.see(v.Status)
+			return r, nil
+		case v.Phase == Ended:
+			r.Withdraw()
+			return nil, v.Cause
+		case v.Phase == Waiting && !stayed:
+			stayed = true
+			if err := w.stay(ctx, r, v.Status); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// join sends a new request, whose changed channel signals the reply.
+func (w *waiter) join(ctx context.Context) (*Request, error) {
+	s, terms := w.session, &w.wait.Terms
+	r := s.newRequest(w.wait.Lock, s.NewID(), terms.Weight, terms.Limit, w.wait.Observer)
+	r.machine.hold.wantTTL = terms.TTL
+	w.seen.RequestID = r.id
+	if err := s.register(r); err != nil {
+		return nil, err
+	}
+	if w.wait.Exit != nil {
+		w.timeout = nil // it was the last request's time to leave
+	}
+	sent := time.Now()
+	s.Submit(ctx, store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms}, func(result store.Result, err error) {
+		r.handle(joined{sent, &result, err})
+	})
+	return r, nil
+}
+
+// silence fires when a wait with a limit has had no first reply for too long.
+func (w *waiter) silence() <-chan time.Time {
+	if w.inLine || w.wait.Exit != nil || w.wait.Limit == 0 || w.wait.Limit == Forever {
+		return nil
+	}
+	return time.After(max(w.progress().Left, minSilence))
+}
+
+// see notes a status. The first tells whether the request took over an older place.
+func (w *waiter) see(status store.Status) {
+	if !w.inLine {
+		w.seen.Earlier = max(status.Now.Sub(status.Since)-time.Since(w.wait.Start), 0)
+	}
+	w.seen.Status = status
+}
+
+// stay starts the wait of a request that has joined the line.
+func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) error {
+	w.see(status)
+	w.inLine = true
+	stay := Forever
+	if w.wait.Exit != nil {
+		var err error
+		if stay, err = w.wait.Exit.Stay(ctx, r, w.progress()); err != nil {
+			return err
+		}
+	}
+	stay = min(stay, w.progress().Left)
+	if stay != Forever && w.timeout == nil {
+		w.timeout = time.After(stay)
+	}
+	if stay > 0 && !w.seen.Queued {
+		w.seen.Queued = true
+		w.wait.Observer.Queued(r)
+	}
+	return nil
+}
+
+// timeUp ends the wait, by its exit if it has one and time is left. It returns nil
+// if the request was granted, or lost its place, in the meantime.
+func (w *waiter) timeUp(ctx context.Context, r *Request) error {
+	p := w.progress()
+	if w.wait.Exit == nil || p.Left <= 0 {
+		return w.giveUp(r, nil)
+	}
+	err := w.wait.Exit.Leave(ctx, r, p)
+	if err == nil && ctx.Err() != nil {
+		return w.giveUp(r, ContextError(ctx))
+	}
+	return err
+}
+
+// pause waits before a waiter whose place lapsed in an outage tries again.
+func (w *waiter) pause(ctx context.Context) error {
+	select {
+	case <-time.After(min(tick(w.session.liveness), maxPoll)):
+		return errLapsed
+	case <-ctx.Done():
+		return w.giveUp(nil, ContextError(ctx))
+	case <-w.timeout:
+		return w.giveUp(nil, nil)
+	}
+}
+
+// giveUp withdraws r, if there is one, and returns the error for a wait that
+// ended because of cause, or else because of its limit.
+func (w *waiter) giveUp(r *Request, cause error) error {
+	result := store.Result{Status: w.seen.Status}
+	if r != nil {
+		was := r.End(context.Canceled)
+		withdrawal := r.Withdraw()
+		if was == Waiting || was == Holding {
+			w.inLine = w.inLine || was == Waiting || cause == nil
+			timeout := releaseTimeout
+			if cause != nil {
+				timeout = cancelTimeout
+			}
+			if got, _ := withdrawal.within(timeout); got.state == store.Released {
+				result.Now, result.Ahead, result.Blocker = got.now, got.ahead, got.blocker
+			}
+		}
+	}
+	if !w.inLine {
+		return fmt.Errorf("qlock: acquire %q: %w", w.wait.Lock, cause)
+	}
+	return busy(result, cause)
+}

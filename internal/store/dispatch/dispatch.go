@@ -1,0 +1,88 @@
+// Package dispatch takes operations to one node of a remote store. It batches
+// them, fails those that get no answer, and keeps the node's circuit breaker. The
+// store only has to apply a batch.
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sony/gobreaker/v2"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Node is the store's side of a [Dispatcher].
+type Node interface {
+	// Apply sends a batch, and ends every call in it with Finish or Fail. It may
+	// block for as long as its driver does, and is called for several batches at once.
+	Apply(batch []*Call)
+	// Suspect says that the node has not answered, or that its breaker is open.
+	// Another node may have taken over.
+	Suspect()
+}
+
+// Config sets up a [Dispatcher].
+type Config struct {
+	// A call fails after Timeout without an answer. The breaker opens after
+	// Failures such calls in a row, and lets one through after Cooldown.
+	Timeout, Cooldown time.Duration
+	Failures          int
+	// Liveness is the client's liveness timeout, within which a renewal that is
+	// stuck must be followed by another.
+	Liveness time.Duration
+	// Listener hears of the breaker's changes.
+	Listener store.Listener
+	// Done ends the idle goroutines.
+	Done <-chan struct{}
+}
+
+// Dispatcher is the way to one node.
+type Dispatcher struct {
+	name    string
+	node    Node
+	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
+	// Renewals have a batcher of their own, so that stuck calls cannot cost a lease.
+	calls, renewals *batcher
+}
+
+// New returns a dispatcher for node. The name is for people.
+func New(name string, node Node, config Config) *Dispatcher {
+	silence := fmt.Errorf("%w: no answer from %s in %v", store.ErrUnavailable, name, config.Timeout)
+	return &Dispatcher{
+		name: name, node: node,
+		calls: newBatcher(node, 2, config.Timeout, silence, config.Done),
+		// A late renewal is still worth having, so none is failed. The timeout only
+		// keeps the next one from waiting behind it.
+		renewals: newBatcher(node, 1, max(config.Liveness/8, 50*time.Millisecond), nil, config.Done),
+		breaker: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+			Timeout:       config.Cooldown,
+			ReadyToTrip:   func(c gobreaker.Counts) bool { return int64(c.ConsecutiveFailures) >= int64(config.Failures) },
+			IsExcluded:    func(err error) bool { return errors.Is(err, store.ErrNotSent) },
+			OnStateChange: func(_ string, _, to gobreaker.State) { config.Listener.Breaker(name, to.String()) },
+		}),
+	}
+}
+
+// Submit is [store.Store.Submit] for this node. An open breaker stops only new
+// requests, since the other operations keep or free what the client already has.
+func (d *Dispatcher) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
+	c := NewCall(ctx, op, done)
+	switch op.(type) {
+	case store.Renew:
+		d.renewals.push(c)
+	case store.Acquire:
+		verdict, err := d.breaker.Allow()
+		if err != nil {
+			d.node.Suspect() // no traffic is left that would notice a failover
+			c.Fail(store.Result{}, fmt.Errorf("%w: the circuit breaker of %s is open (%w)", store.ErrUnavailable, d.name, store.ErrNotSent))
+			return
+		}
+		c.verdict = verdict
+		d.calls.push(c)
+	default:
+		d.calls.push(c)
+	}
+}

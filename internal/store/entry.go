@@ -1,0 +1,70 @@
+package store
+
+import "time"
+
+// Entry is one request as listed.
+type Entry struct {
+	ID    string
+	State State
+	// Place sorts the holders, and the line. For a waiter it is three digits of
+	// MaxPriority minus its priority, then twelve of arrival order.
+	Place              string
+	Client, Job, About string
+	Since              Time
+	// It lapses Liveness after Renewed.
+	Renewed       Time
+	Liveness      time.Duration
+	TTL           time.Duration
+	Weight, Limit int
+
+	Grant   Grant   // zero unless it holds the lock
+	Parking Parking // zero unless it is a parked job
+}
+
+// Grant is what only a holder has.
+type Grant struct {
+	At                    Time
+	Token                 int64
+	Extensions, Reentries int
+	Detached, Leads       bool
+}
+
+// Parking is what only a parked job has.
+type Parking struct {
+	// Marker tells this park from the job's earlier and later ones.
+	Marker  string
+	Grace   time.Duration
+	WokenAt Time // of its last wake, if any
+}
+
+// Deadline is when the request lapses.
+func (e *Entry) Deadline() Time {
+	alive := e.Renewed.Add(e.Liveness)
+	if e.State != Held || e.TTL == 0 {
+		return alive
+	}
+	over := e.Grant.At.Add(e.TTL + Overtime)
+	if e.Grant.Detached {
+		return over
+	}
+	return min(alive, over)
+}
+
+// IsZombie reports whether the request's client seems to have stopped renewing
+// it. A live client renews before half of the timeout has passed.
+func (e *Entry) IsZombie(now Time) bool {
+	renews := e.State == Waiting || e.State == Held && !e.Grant.Detached
+	return renews && now.Sub(e.Renewed) > e.Liveness*2/3
+}
+
+// Priority is a waiter's priority.
+func (e *Entry) Priority() int {
+	if e.State == Held || len(e.Place) < 3 {
+		return 0
+	}
+	class := 0
+	for _, digit := range e.Place[:3] {
+		class = class*10 + int(digit-'0')
+	}
+	return MaxPriority - class
+}

@@ -1,0 +1,185 @@
+package redisstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// retryDelays are the pauses before a batch is sent again. The first two are
+// for what one more try cures, such as a missing script or a stale connection.
+var retryDelays = [...]time.Duration{0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
+
+// batchAttempt takes a batch of calls to one node, through all its tries.
+//
+// It resends a batch itself, where go-redis otherwise would, because it has to know
+// when it has: a release that is applied twice finds its request gone.
+type batchAttempt struct {
+	node  *node
+	calls []call // those without an outcome
+
+	replayed bool // an earlier try may have been applied
+	withBody bool // the server does not know the script
+	newEpoch bool // the server was restarted or promoted
+	split    bool // each call goes alone
+	diverted bool // it went through the spare client
+	asking   bool // the server is importing the calls' slot
+	hops     int  // redirects followed so far
+	hangUps  int
+}
+
+// complete tries until every call has an outcome.
+func (a *batchAttempt) complete() {
+	start, s := time.Now(), a.node.store
+	err := a.try()
+	for _, delay := range retryDelays {
+		if err == nil || !a.prepareRetry(err) || time.Since(start) > s.config.Dispatch.Timeout {
+			break
+		}
+		time.Sleep(delay)
+		err = a.try()
+	}
+	if err != nil {
+		s.reloadSlots()
+		a.fail(a.calls, err)
+	}
+}
+
+// prepareRetry adapts the next try to err, and reports whether one may help.
+func (a *batchAttempt) prepareRetry(err error) bool {
+	network, _ := errors.AsType[*net.OpError](err)
+	switch {
+	case redis.HasErrorPrefix(err, "NOSCRIPT"):
+		a.withBody = true
+	case redis.HasErrorPrefix(err, "CROSSSLOT"):
+		a.node.store.endpoint.set(slotted)
+	case redis.IsPermissionError(err) && !a.split:
+		a.split = true // an ACL that forbids one key fails the whole call
+	case redis.HasErrorPrefix(err, "NEWEPOCH"):
+		a.newEpoch = true
+	case redisx.IsReply(err):
+		a.node.store.reloadSlots()
+		return redisx.IsRetryable(err)
+	case errors.Is(err, redis.ErrClosed), network != nil && network.Op == "dial":
+		return false // the driver has already dialled several times
+	default:
+		a.replayed = true
+		a.node.subscriber.echoSoon()
+	}
+	return true
+}
+
+// try sends the calls once, and keeps those that got no answer.
+func (a *batchAttempt) try() (err error) {
+	if a.node.isStandIn() {
+		a.calls, err = a.node.forward(a.calls)
+		return err
+	}
+	if a.newEpoch {
+		if err := a.node.learnEpoch(); err != nil {
+			return err
+		}
+		a.newEpoch = false
+	}
+	groups := a.node.store.groups(a.calls)
+	if a.split {
+		groups = singly(a.calls)
+	}
+	cmds := make([]*redis.StringSliceCmd, len(groups))
+	for i, group := range groups {
+		cmds[i] = a.command(group)
+	}
+	unconfirmed := a.execute(cmds)
+	return a.explainHangUp(a.collect(groups, cmds, unconfirmed))
+}
+
+// collect finishes the groups that were answered, and follows the redirects. It
+// keeps the other calls, and returns the error that matters most among theirs.
+func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringSliceCmd, unconfirmed error) (err error) {
+	a.calls = nil
+	var redirected map[redirect][]call
+	for i, group := range groups {
+		replies, failure := cmds[i].Result()
+		if failure == nil && len(replies) != len(group)+1 {
+			failure = errors.New("the connection ended without a reply")
+		}
+		if failure == nil {
+			a.deliver(group, replies, unconfirmed)
+			continue
+		}
+		switch to, ok := a.redirectOf(failure); {
+		case ok:
+			if redirected == nil {
+				redirected = map[redirect][]call{}
+			}
+			redirected[to] = append(redirected[to], group...)
+		case redis.IsPermissionError(failure) && sameKey(group):
+			a.fail(group, failure)
+		default:
+			a.calls = append(a.calls, group...)
+			// An error reply says that nothing ran, so it must not hide an unknown outcome.
+			if err == nil || !redisx.IsReply(failure) {
+				err = failure
+			}
+		}
+	}
+	for to, calls := range redirected {
+		a.follow(to, calls)
+	}
+	return err
+}
+
+// deliver finishes calls with their replies, after which comes the server's time.
+func (a *batchAttempt) deliver(calls []call, replies []string, unconfirmed error) {
+	mustPoll := a.node.subscriber.noteReply()
+	last := fields{rest: replies[len(calls)]}
+	now := last.time()
+	for i, c := range calls {
+		result, err := decodeReply(c.Op, now, replies[i])
+		_, isRelease := c.Op.(store.Release)
+		switch {
+		case err != nil:
+		case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):
+			c.Fail(store.Result{Wakes: result.Wakes, Replayed: true}, unconfirmed)
+			continue
+		case a.replayed && isRelease && result.State == store.Absent:
+			// An eviction would have left a tombstone, so the first copy removed it.
+			result.State = store.Released
+		}
+		result.Replayed, result.MustPoll = a.replayed, mustPoll
+		c.Finish(result, err)
+	}
+}
+
+func (a *batchAttempt) fail(calls []call, cause error) {
+	err := classify(cause)
+	if _, moved := redis.IsMovedError(cause); moved && a.node.store.target.Cluster == nil {
+		err = failure(redisx.Refusal, cause.Error()+": the server is part of a cluster, which needs a redis.ClusterClient")
+	}
+	for _, c := range calls {
+		c.Fail(store.Result{Replayed: a.replayed}, err)
+	}
+}
+
+// explainHangUp returns err, or the refusal behind it. A single hang-up is most
+// often a stale connection, so only the second is looked into.
+func (a *batchAttempt) explainHangUp(err error) error {
+	const timeout = 250 * time.Millisecond
+	if err == nil || !redisx.IsHangUp(err) || a.node.pool() == nil {
+		return err
+	}
+	a.hangUps++
+	if a.hangUps < 2 {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	return cmp.Or(redisx.WhyHungUp(ctx, a.node.pool()), err)
+}

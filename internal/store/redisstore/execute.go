@@ -1,0 +1,103 @@
+package redisstore
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/redisx"
+)
+
+// command returns the script call for a group. lua/prelude.lua lists its arguments.
+func (a *batchAttempt) command(group []call) *redis.StringSliceCmd {
+	s := a.node.store
+	args := make([]any, 0, 8+4*len(group))
+	if a.withBody {
+		args = append(args, "eval", script, len(group))
+	} else {
+		args = append(args, "evalsha", scriptSHA, len(group))
+	}
+	for _, c := range group {
+		args = append(args, c.key)
+	}
+	clock := ""
+	if s.config.Clock != nil {
+		clock = strconv.FormatInt(int64(s.config.Clock.Now()), 10)
+	}
+	args = append(args, s.keys.channel(""), a.node.subscriber.shardTag(), clock, a.node.quarantine())
+	for _, c := range group {
+		verb, id, params := encode(c.Op)
+		args = append(args, verb, id, params)
+	}
+	if s.target.Cluster != nil {
+		args = append(args, sameSlotKey(group[0].key))
+	}
+	cmd := redis.NewStringSliceCmd(context.Background(), args...)
+	cmd.SetFirstKeyPos(3)
+	return cmd
+}
+
+// execute runs cmds, which keep their own errors. It returns an error if too
+// few replicas confirmed them.
+func (a *batchAttempt) execute(cmds []*redis.StringSliceCmd) (unconfirmed error) {
+	n := a.node
+	client, pool := n.store.target.Client, n.pool()
+	if n.pinned() {
+		client = n.direct()
+	}
+	if pool == nil {
+		return a.executeOn(context.Background(), client, cmds)
+	}
+	ctx, stop := whilePoolHasRoom(pool)
+	unconfirmed = a.executeOn(ctx, client, cmds)
+	stop()
+	if !slices.ContainsFunc(cmds, noConnection) {
+		return unconfirmed
+	}
+	// The same commands go again, so that what hooks did to them, such as adding
+	// a prefix to their keys, still holds. Only a cluster's pipeline takes several
+	// connections, and so may have been sent in part.
+	a.diverted, a.replayed = true, a.replayed || n.store.target.Cluster != nil && len(cmds) > 1
+	for _, cmd := range cmds {
+		cmd.SetErr(nil)
+	}
+	spare, done := n.spare.borrow(n.store.life, pool)
+	defer done()
+	return a.executeOn(context.Background(), spare, cmds)
+}
+
+func (a *batchAttempt) executeOn(ctx context.Context, client redis.UniversalClient, cmds []*redis.StringSliceCmd) (unconfirmed error) {
+	config := &a.node.store.config
+	if len(cmds) == 1 && config.Replicas == 0 && !a.asking {
+		if err := client.Process(ctx, redisx.Once(cmds[0])); err != nil {
+			cmds[0].SetErr(err)
+		}
+		return nil
+	}
+	pipe := client.Pipeline()
+	for _, cmd := range cmds {
+		if a.asking {
+			pipe.Do(ctx, "asking")
+		}
+		_ = pipe.Process(ctx, redisx.Once(cmd)) // only queues it
+	}
+	var wait *redis.IntCmd
+	if config.Replicas > 0 {
+		// WAIT counts only the writes of its own connection, so it joins the pipeline.
+		timeout := min(config.Dispatch.Liveness/6, config.Dispatch.Timeout/2)
+		wait = redis.NewIntCmd(ctx, "wait", config.Replicas, timeout.Milliseconds()+1)
+		_ = pipe.Process(ctx, wait)
+	}
+	_, _ = pipe.Exec(ctx)
+	switch {
+	case wait == nil:
+	case wait.Err() != nil:
+		return classify(wait.Err())
+	case wait.Val() < int64(config.Replicas):
+		return classify(fmt.Errorf("%d of %d replicas confirmed the write", wait.Val(), config.Replicas))
+	}
+	return nil
+}

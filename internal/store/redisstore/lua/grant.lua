@@ -1,0 +1,73 @@
+-- Who gets the lock.
+--
+-- Reads:   quarantine_end; lock.lua's L and lists; queue.lua; wake.lua.
+-- Defines: settle, which every operation calls once it has made its own change.
+
+local function grant(r)
+  if L.o > BATCH and before('o', r.place) > BATCH then
+    -- A wake_all that found r behind so many was no waste, so the next need not wait.
+    local last = find(WAKE_ALL)
+    if last and last.about == '' then remove(last) end
+  end
+  remove(r)
+  L.token = max(L.token + 1, now)
+  hold(r, L.token, now)
+  insert(r)
+  L.reserved, op.check_moved = 0, true
+  if r.id ~= op.id then notify(r) end
+end
+
+-- stays_away reports whether the parked job at the head has had its grace.
+local function stays_away(head, over)
+  if head.state == 'k' then
+    return over or L.reserved == 0 and L.o > 0 and head.granted + head.ttl <= now
+  end
+  -- A live waiter gives a few sleeping jobs one grace in all; more are left to
+  -- wake_all. A job that parked during that grace has shown that it can come.
+  return over and L.w > 0 and L.p < BATCH and head.renewed <= L.reserved - head.ttl
+end
+
+-- advance serves the line until its head does not fit, or is a parked job for
+-- which the lock is then reserved. It returns that job.
+local function advance()
+  if quarantine_end then return end
+  for _ = 1, BATCH do
+    if L.w + L.k + L.p == 0 or L.weight >= limit() then return end
+    local head = earliest('w', earliest('k', earliest('p')))
+    -- Nobody passes the head: light requests would starve a heavy one.
+    if L.weight + head.weight > min(limit(), limit_of(head)) then return end
+    if L.h > 0 and head.job ~= '' and running(head.job) then return end
+    local over = L.reserved ~= 0 and L.reserved <= now
+    if over and L.o > 0 then op.grace_lapsed = true end
+    if head.state == 'w' then
+      grant(head)
+    elseif stays_away(head, over) then
+      wake(head, 'o', true)
+    else
+      if L.reserved == 0 or over then
+        -- Once some have stayed away, a job's grace counts from its wake.
+        local from = head.state == 'k' and L.o > 0 and head.granted or now
+        L.reserved, op.check_moved, op.reserving = from + head.ttl, true, true
+        wake(head, 'k')
+      end
+      return head
+    end
+  end
+  op.more = true
+end
+
+-- settle grants the lock to as much of the line as fits, and wakes the parked
+-- jobs that are due, so that the first ahead of the line are awake.
+local function settle(ahead)
+  if op.more then return end -- the head may be dead, and the sweep has to say so first
+  local absent = advance()
+  if not absent and not op.more then L.reserved = 0 end
+  -- Coming and parking free nothing, and a job that parks must not wake itself.
+  if not op.reserving and (op.verb == 'acquire' or op.verb == 'park') then absent = nil end
+  wake_next(absent, ahead or 0)
+  if not op.more and (op.grace_lapsed or op.verb == 'tend') then
+    wake_all()
+    op.grace_lapsed = false
+  end
+  if L.o > 0 then wake_passed() end
+end

@@ -1,0 +1,49 @@
+-- What clients are told of their requests.
+--
+-- Reads:   ARGV[1] and ARGV[2]; quarantine_end; lock.lua's L and lists; op and
+--          notify.
+-- Defines: ahead_of, status, remind_first_waiter, publish, send.
+
+local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
+
+-- The functions below read the saved lock, so they run after save.
+
+local function check()
+  if not op.check then
+    local soonest = sub(call('ZRANGE', key, '1', '1')[1], 2, 17) + 0
+    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, quarantine_end or soonest)
+  end
+  return op.check
+end
+
+local function status(r)
+  if not r then return '-' end
+  if r.state == 'h' then
+    return format('h %d %d %d %d %d %d', r.since, L.hold, L.p, r.token, r.granted, r.ttl) ..
+      (r.secret ~= '' and ' 1' or '')
+  elseif r.state == 'w' then
+    local live = before('w', r.place)
+    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p,
+      live + before('k', r.place) + before('p', r.place), live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, check())
+  end
+  return r.state
+end
+
+-- remind_first_waiter tells the first waiter when to check, if that is before its next
+-- renewal: no release will come from a holder that hangs or a job that stays away.
+local function remind_first_waiter()
+  -- No deadline is past the horizon, which mostly spares reading the waiter.
+  local r = op.check_moved and L.w > 0 and (check() - now) * 2 < L.horizon - now and earliest('w')
+  if r and r.id ~= op.id and (check() - r.renewed) * 2 < r.liveness then notify(r) end
+end
+
+-- publish reports whether anyone heard. An ACL may forbid it, and waiters then poll.
+local function publish(command, channel, message)
+  local listeners = pcall_redis(command, ARGV[1] .. channel, message)
+  return type(listeners) == 'number' and listeners > 0
+end
+
+-- send prefers the shard channel, since a PUBLISH travels to every node.
+local function send(client, message)
+  return ARGV[2] ~= '' and publish('SPUBLISH', client .. ARGV[2], message) or publish('PUBLISH', client, message)
+end

@@ -1,0 +1,101 @@
+package store
+
+import "time"
+
+// State is where a request stands.
+type State byte
+
+// The states. Woken and Passed appear only in an [Entry].
+const (
+	Absent   State = '-' // unknown to the lock: it lapsed, or the data was lost
+	Held     State = 'h'
+	Waiting  State = 'w'
+	Parked   State = 'p' // a job that sleeps in its own queue
+	Woken    State = 'k' // parked, and expected back
+	Passed   State = 'o' // woken in vain: it keeps its rank but holds nobody up
+	Evicted  State = 'x'
+	Released State = 'z'
+	Busy     State = 'b' // refused because of Try
+	Full     State = 'f' // refused because of Room
+)
+
+// Status describes one request at the time Now.
+type Status struct {
+	State State
+	Now   Time
+	Since Time // when it first joined the line
+
+	// For a holder.
+	Token    int64
+	Granted  Time
+	TTL      time.Duration
+	Detached bool // it stands without renewals
+
+	// For a waiter. Ahead is also set when one is refused or released.
+	Ahead      int
+	First      bool // only parked jobs are ahead of it
+	WokenEarly bool // it is a job that was woken ahead of its turn
+	Check      Time // the next time at which something in the lock lapses
+
+	// For both.
+	Hold   time.Duration // the lock's recent hold time, or zero
+	Asleep int           // parked jobs that have not been woken
+}
+
+// Result is the outcome of an [Op].
+type Result struct {
+	// Status is that of the operation's request, or Absent if it has none.
+	Status
+	// Blocker is the first holder, for a waiter that is refused or released.
+	Blocker *Entry
+
+	// Wakes are jobs that the caller must wake or relay.
+	Wakes []Wake
+	// More says that work is left over, for which the caller must send a Tend
+	// with WakeCursor.
+	More       bool
+	WakeCursor string
+
+	// MustPoll says that notifications do not reach this client.
+	MustPoll bool
+	// Replayed says that the op was sent twice, and a copy may still arrive. With
+	// ErrRefused it says that the op may have been applied all the same.
+	Replayed bool
+
+	Entries  []Entry  // for Inspect and LookUp
+	Census   Census   // for those two and Tend
+	Swept    Removed  // for Tend
+	Eviction Eviction // for Evict
+	Heard    bool     // for Relay: someone was listening
+	Due      []string // for TakeDue
+}
+
+// Census sums up a lock.
+type Census struct {
+	Holders, Waiting, Parked int
+	Reserved                 Time   // until when the lock waits for a parked job
+	Token                    int64  // of the latest grant
+	Previous                 string // the About of the last leader, if known
+}
+
+// Removed counts requests that were taken out of a lock.
+type Removed struct {
+	Holders, Waiters int
+	Damaged          bool // the lock was unreadable, and was deleted whole
+}
+
+// Eviction is what one [Evict] did.
+type Eviction struct {
+	Removed
+	// LastToken and Next are the LastToken and After with which to go on. Next is
+	// empty when no request is left to look at.
+	LastToken int64
+	Next      string
+}
+
+// Wake asks for a parked job to be delivered again.
+type Wake struct {
+	Job, Marker, Client string
+	Since               Time
+	Bulk                bool // it is one of many, and its turn may be far off
+}
