@@ -21,16 +21,18 @@ func chart(panels []panel, figure string) string {
 		fmt.Fprintf(&svg, `<text x="12" y="%d" font-weight="bold">%s</text>`+"\n", y, p.title)
 		var most float64
 		for _, name := range p.names {
-			values := p.sorted(name, figure)
-			most = max(most, values[len(values)-1])
+			_, high := p.samples[name].Range(figure)
+			most = max(most, high)
 		}
 		for _, name := range p.names {
 			y += row
-			values, colour := p.sorted(name, figure), "#b6bfca"
+			colour := "#b6bfca"
 			if name == "qlock" {
 				colour = "#2f6fde"
 			}
-			median, low, high := quantile(values, 0.5), left+width*values[0]/most, left+width*values[len(values)-1]/most
+			low, high := p.samples[name].Range(figure)
+			low, high = left+width*low/most, left+width*high/most
+			median := p.samples[name].Median(figure)
 			fmt.Fprintf(&svg, `<text x="%d" y="%d" text-anchor="end">%s</text>`, left-8, y, name)
 			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%.0f" height="18" rx="2" fill="%s"/>`, left, y-14, width*median/most, colour)
 			fmt.Fprintf(&svg, `<path d="M%.0f %dH%.0f" stroke="#1c2330"/>`, low, y-5, high)

@@ -10,12 +10,11 @@ import (
 
 	"github.com/bsm/redislock"
 	"github.com/go-redsync/redsync/v4"
-	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/rueidis"
 	"github.com/redis/rueidis/rueidislock"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/bench/harness"
 )
 
 const (
@@ -45,37 +44,27 @@ func (s *session) close() {
 	}
 }
 
-func (s *session) must(err error) {
-	if err != nil {
-		s.Fatal(err)
-	}
-}
+// Cleanup runs f when the session ends, so that no client outlives its round.
+func (s *session) Cleanup(f func()) { s.closers = append(s.closers, f) }
 
 // redis gives every goroutine a connection, which only the peers make use of.
 func (s *session) redis(addr string) *redis.Client {
 	rdb := redis.NewClient(&redis.Options{Addr: addr, PoolSize: 64})
-	s.closers = append(s.closers, func() { _ = rdb.Close() })
+	s.Cleanup(func() { _ = rdb.Close() })
 	return rdb
-}
-
-func (s *session) qlock(addr string, opts ...core.ClientOption) *core.Client {
-	locks, err := core.New(s.redis(addr), opts...)
-	s.must(err)
-	s.closers = append(s.closers, func() { _ = locks.Close() })
-	return locks
 }
 
 // libraries has qlock first, and then its peers.
 var libraries = []library{
 	{"qlock", func(s *session, addr string) lockFunc {
-		locks := s.qlock(addr)
+		locks := harness.NewLocks(s, s.redis(addr))
 		return func(ctx context.Context, name string) (func(context.Context) error, error) {
 			lease, err := locks.Acquire(ctx, name)
 			return lease.Release, err
 		}
 	}},
 	{"redsync", func(s *session, addr string) lockFunc {
-		locks := redsync.New(goredis.NewPool(s.redis(addr)))
+		locks := harness.NewRedsync(s.redis(addr))
 		// Its default of 50 to 250 ms between tries would flatter qlock.
 		delay := redsync.WithRetryDelayFunc(func(int) time.Duration { return backOff/2 + rand.N(backOff) })
 		return func(ctx context.Context, name string) (func(context.Context) error, error) {
@@ -99,8 +88,8 @@ var libraries = []library{
 			ClientOption: rueidis.ClientOption{InitAddress: []string{addr}},
 			KeyMajority:  1, NoLoopTracking: true, TryNextAfter: time.Second,
 		})
-		s.must(err)
-		s.closers = append(s.closers, locks.Close)
+		harness.Check(s, err)
+		s.Cleanup(locks.Close)
 		return func(ctx context.Context, name string) (func(context.Context) error, error) {
 			_, release, err := locks.WithContext(ctx, name)
 			return func(context.Context) error { release(); return nil }, err

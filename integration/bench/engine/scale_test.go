@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/bench/harness"
 )
 
 // sizes makes each size look like a library, so that compare interleaves them.
@@ -30,18 +30,18 @@ func (l library) size() int {
 // What joining, cancelling and releasing cost at a long line, against a short one.
 func BenchmarkLongLine(b *testing.B) {
 	srv := startServer(b)
-	r := compare(b, srv, sizes(1_000, 100_000), 3, func(s *session, lib library) figures { return longLine(s, srv, lib.size()) })
+	r := compare(b, srv, sizes(1_000, 100_000), 3, func(s *session, lib library) harness.Figures { return longLine(s, srv, lib.size()) })
 	for _, op := range []string{"acquire", "cancel", "release"} {
 		b.ReportMetric(r.median("100000", op+" µs")/r.median("1000", op+" µs"), "x-"+op)
 	}
 }
 
-func longLine(s *session, srv server, length int) figures {
+func longLine(s *session, srv server, length int) harness.Figures {
 	ctx, cancel := context.WithCancel(s.Context())
 	defer cancel()
 	queued, granted := make(chan struct{}, length), make(chan *core.Lease, 1)
 	// Renewals are a cost of their own, which BenchmarkManyLeases measures.
-	locks := s.qlock(srv.addr, core.WithLivenessTimeout(time.Hour), core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+	locks := harness.NewLocks(s, s.redis(srv.addr), core.WithLivenessTimeout(time.Hour), core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
 		if e.Kind == core.EventQueued {
 			queued <- struct{}{}
 		}
@@ -54,14 +54,14 @@ func longLine(s *session, srv server, length int) figures {
 		}
 	}
 	holder, err := locks.Acquire(ctx, "one")
-	s.must(err)
+	harness.Check(s, err)
 	for range length {
 		go wait(ctx)
 		<-queued
 	}
 	runtime.GC()
 
-	times := map[string][]float64{}
+	times := harness.Samples{}
 	timed := func(op string, f func()) {
 		start := time.Now()
 		f()
@@ -71,15 +71,14 @@ func longLine(s *session, srv server, length int) figures {
 		brief, leave := context.WithCancel(ctx)
 		timed("acquire", func() { go wait(brief); <-queued })
 		timed("cancel", func() { leave(); <-granted })
-		timed("release", func() { s.must(holder.Release(ctx)); holder = <-granted })
+		timed("release", func() { harness.Check(s, holder.Release(ctx)); holder = <-granted })
 		go wait(ctx) // keeps the line at its length
 		<-queued
 	}
-	s.must(srv.rdb.FlushAll(ctx).Err())
-	f := figures{}
-	for op, all := range times {
-		slices.Sort(all)
-		f[op+" µs"] = quantile(all, 0.5)
+	harness.Check(s, srv.rdb.FlushAll(ctx).Err())
+	f := harness.Figures{}
+	for op := range times {
+		f[op+" µs"] = times.Median(op)
 	}
 	return f
 }
@@ -95,7 +94,7 @@ func heapBytes() float64 {
 // and another lists them.
 func BenchmarkManyLeases(b *testing.B) {
 	srv := startServer(b)
-	r := compare(b, srv, sizes(10_000, 100_000), 1, func(s *session, lib library) figures {
+	r := compare(b, srv, sizes(10_000, 100_000), 1, func(s *session, lib library) harness.Figures {
 		hold := time.Minute
 		if lib.size() < 100_000 {
 			hold = 20 * time.Second
@@ -107,35 +106,32 @@ func BenchmarkManyLeases(b *testing.B) {
 	}
 }
 
-func manyLeases(s *session, srv server, n int, hold time.Duration) figures {
+func manyLeases(s *session, srv server, n int, hold time.Duration) harness.Figures {
 	const callers = 50
-	locks, leases := s.qlock(srv.addr), make([]*core.Lease, n)
+	locks, leases := harness.NewLocks(s, s.redis(srv.addr)), make([]*core.Lease, n)
 	heap, goroutines, start := heapBytes(), runtime.NumGoroutine(), time.Now()
-	var wg sync.WaitGroup
-	for g := range callers {
-		wg.Go(func() {
-			for i := g; i < n; i += callers {
-				var err error
-				if leases[i], err = locks.Acquire(s.Context(), fmt.Sprint("account:", i)); err != nil {
-					s.Error(err)
-				}
+	wait := harness.Spawn(callers, func(g int) {
+		for i := g; i < n; i += callers {
+			var err error
+			if leases[i], err = locks.Acquire(s.Context(), fmt.Sprint("account:", i)); err != nil {
+				s.Error(err)
 			}
-		})
-	}
-	wg.Wait()
-	f := figures{"acquire µs/lease": 1000 * millis(time.Since(start)) / float64(n)}
+		}
+	})
+	wait()
+	f := harness.Figures{"acquire µs/lease": 1000 * millis(time.Since(start)) / float64(n)}
 
-	cpu := srv.cpu()
+	cpu := harness.RedisCPU(s, srv.rdb)
 	time.Sleep(hold)
-	f["Redis µs/lease/s"] = (srv.cpu() - cpu) / float64(n) / hold.Seconds()
+	f["Redis µs/lease/s"] = (harness.RedisCPU(s, srv.rdb) - cpu) / float64(n) / hold.Seconds()
 	f["bytes/lease"], f["goroutines"] = (heapBytes()-heap)/float64(n), float64(runtime.NumGoroutine()-goroutines)
 	f["lost"] = float64(len(slices.DeleteFunc(leases, func(l *core.Lease) bool { return l.Context().Err() == nil })))
 
 	// The leases' keys outlast their client, whose memory would blur the listing's.
-	s.must(locks.Close())
-	lister := s.qlock(srv.addr)
+	harness.Check(s, locks.Close())
+	lister := harness.NewLocks(s, s.redis(srv.addr))
 	for _, err := range lister.Locks(s.Context(), "account:") {
-		s.must(err)
+		harness.Check(s, err)
 		// From a fifth of the way, when the closed client's memory is free, to the end.
 		switch f["listed"]++; int(f["listed"]) {
 		case n / 5:

@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/queuedlock/qlock/integration/bench/harness"
 )
 
 const pairsPerSecond = "pairs/s"
@@ -22,7 +23,7 @@ func BenchmarkUncontended(b *testing.B) {
 	for _, goroutines := range []int{64, 1} {
 		b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
 			onBothNetworks(b, func(b *testing.B, srv server) {
-				r := compare(b, srv, append(slices.Clone(libraries), floor), 11, func(s *session, lib library) figures {
+				r := compare(b, srv, append(slices.Clone(libraries), floor), 11, func(s *session, lib library) harness.Figures {
 					return uncontended(s, srv, s.clients(lib, srv, 1)[0], goroutines, time.Second/4)
 				})
 				b.ReportMetric(r.ratio(pairsPerSecond, slices.Max), "x-best-peer")
@@ -34,30 +35,25 @@ func BenchmarkUncontended(b *testing.B) {
 		})
 	}
 	if file := os.Getenv("QLOCK_CHART"); file != "" {
-		if err := os.WriteFile(file, []byte(chart(panels, pairsPerSecond)), 0o644); err != nil {
-			b.Fatal(err)
-		}
+		harness.Check(b, os.WriteFile(file, []byte(chart(panels, pairsPerSecond)), 0o644))
 	}
 }
 
-func uncontended(s *session, srv server, lock lockFunc, goroutines int, length time.Duration) figures {
+func uncontended(s *session, srv server, lock lockFunc, goroutines int, length time.Duration) harness.Figures {
 	var pairs, stalls atomic.Int64
 	run := func(length time.Duration) {
-		var wg sync.WaitGroup
 		end := time.Now().Add(length)
-		for g := range goroutines {
-			wg.Go(func() {
-				for name := "lock" + strconv.Itoa(g); time.Now().Before(end); {
-					// A short deadline keeps a peer's stall from outlasting the round.
-					if !s.turn(lock, name, length+100*time.Millisecond, func() {}) {
-						stalls.Add(1)
-					} else if time.Now().Before(end) {
-						pairs.Add(1)
-					}
+		wait := harness.Spawn(goroutines, func(g int) {
+			for name := "lock" + strconv.Itoa(g); time.Now().Before(end); {
+				// A short deadline keeps a peer's stall from outlasting the round.
+				if !s.turn(lock, name, length+100*time.Millisecond, func() {}) {
+					stalls.Add(1)
+				} else if time.Now().Before(end) {
+					pairs.Add(1)
 				}
-			})
-		}
-		wg.Wait()
+			}
+		})
+		wait()
 	}
 	run(length / 5) // fills the connection pool
 	pairs.Store(0)
@@ -65,12 +61,12 @@ func uncontended(s *session, srv server, lock lockFunc, goroutines int, length t
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	cpu := srv.cpu()
+	cpu := harness.RedisCPU(s, srv.rdb)
 	run(length)
 	runtime.ReadMemStats(&after)
 	n := float64(pairs.Load())
-	return figures{
+	return harness.Figures{
 		pairsPerSecond: n / length.Seconds(), "stalls": float64(stalls.Load()),
-		"allocs/pair": float64(after.Mallocs-before.Mallocs) / n, "Redis µs/pair": (srv.cpu() - cpu) / n,
+		"allocs/pair": float64(after.Mallocs-before.Mallocs) / n, "Redis µs/pair": (harness.RedisCPU(s, srv.rdb) - cpu) / n,
 	}
 }

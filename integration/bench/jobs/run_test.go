@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -23,24 +24,11 @@ func compare(b *testing.B, w workload, strategies ...strategy) {
 	for _, backend := range backends {
 		b.Run(string(backend), func(b *testing.B) {
 			for _, s := range strategies {
-				b.Run(s.name, func(b *testing.B) { average(b, func() metrics { return run(b, backend, s, w) }) })
+				b.Run(s.name, func(b *testing.B) {
+					harness.Loop(b, func() harness.Figures { return run(b, backend, s, w) }).ReportMeans(b)
+				})
 			}
 		})
-	}
-}
-
-// metrics holds figures by their unit.
-type metrics map[string]float64
-
-func average(b *testing.B, measure func() metrics) {
-	sums := metrics{"ns/op": 0} // hidden: it would be mostly set-up
-	for b.Loop() {
-		for unit, value := range measure() {
-			sums[unit] += value
-		}
-	}
-	for unit, sum := range sums {
-		b.ReportMetric(sum/float64(b.N), unit)
 	}
 }
 
@@ -110,7 +98,7 @@ func serve(b *testing.B, system fleet.System, lockRedis *testserver.Redis, s str
 		server := watch.server()
 		s.apply(ctx, b, lockRedis.Client(b), &server)
 		shutdown, err := system.Serve(server)
-		check(b, err)
+		harness.Check(b, err)
 		running.Go(func() {
 			<-ctx.Done()
 			shutdown()
@@ -122,10 +110,10 @@ func serve(b *testing.B, system fleet.System, lockRedis *testserver.Redis, s str
 	}
 }
 
-func run(b *testing.B, backend fleet.Backend, s strategy, w workload) metrics {
+func run(b *testing.B, backend fleet.Backend, s strategy, w workload) harness.Figures {
 	jobs := slices.Concat(w.hot, w.others)
 	system, _ := backend.Start(b)
-	check(b, system.Enqueue(b.Context(), jobs...))
+	harness.Check(b, system.Enqueue(b.Context(), jobs...))
 	watch := newStopwatch()
 	defer serve(b, system, testserver.StartRedis(b), s, watch)()
 	deadline := time.Now().Add(timeLimit)
@@ -138,7 +126,7 @@ func run(b *testing.B, backend fleet.Backend, s strategy, w workload) metrics {
 			b.Fatalf("jobs overlapped on %s", job.Key)
 		}
 	}
-	m := metrics{
+	m := harness.Figures{
 		"all/ideal":      watch.last(jobs).Seconds() / ideal(jobs).Seconds(),
 		"deliveries/job": float64(deliveries) / float64(len(jobs)),
 		"work/nominal":   watch.overrun(),

@@ -7,10 +7,9 @@ import (
 	"time"
 
 	"github.com/go-redsync/redsync/v4"
-	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
@@ -23,23 +22,16 @@ type strategy struct {
 
 var (
 	qlock = strategy{"qlock", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
-		s.Locks = newLocks(b, rdb)
+		s.Locks = harness.NewLocks(b, rdb)
 	}}
 	blocking = onRedsync("redsync-blocking", math.MaxInt32)
 	trying   = onRedsync("redsync-try", 1)
 )
 
-func newLocks(b *testing.B, rdb *redis.Client) *core.Client {
-	locks, err := core.New(rdb)
-	check(b, err)
-	b.Cleanup(func() { _ = locks.Close() })
-	return locks
-}
-
 // onRedsync hands a job back after so many tries, at redsync's default delays.
 func onRedsync(name string, tries int) strategy {
 	return strategy{name, func(ctx context.Context, _ *testing.B, rdb *redis.Client, s *fleet.Server) {
-		locks, handle := redsync.New(goredis.NewPool(rdb)), s.Handle
+		locks, handle := harness.NewRedsync(rdb), s.Handle
 		s.Handle = func(jobCtx context.Context, job fleet.Job) error {
 			mutex := locks.NewMutex(job.Key, redsync.WithTries(tries), redsync.WithExpiry(time.Minute))
 			if mutex.LockContext(ctx) != nil {
@@ -49,11 +41,4 @@ func onRedsync(name string, tries int) strategy {
 			return handle(jobCtx, job)
 		}
 	}}
-}
-
-func check(b *testing.B, err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
 }

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -36,7 +37,7 @@ type (
 
 func withQlock(b *testing.B, server *testserver.Redis) getter {
 	rdb := server.Client(b)
-	return dedupe.New[report](newLocks(b, rdb), rdb, "reports", dedupe.WithTTL(ttl)).Get
+	return dedupe.New[report](harness.NewLocks(b, rdb), rdb, "reports", dedupe.WithTTL(ttl)).Get
 }
 
 func withSingleflight(b *testing.B, server *testserver.Redis) getter {
@@ -50,7 +51,7 @@ func withSingleflight(b *testing.B, server *testserver.Redis) getter {
 
 func withRedsync(b *testing.B, server *testserver.Redis) getter {
 	rdb := server.Client(b)
-	newMutex := newRedsync(rdb)
+	newMutex := mutexes(rdb)
 	return func(ctx context.Context, key string, load loader) (report, error) {
 		if value, err := read(ctx, rdb, key); !errors.Is(err, redis.Nil) {
 			return value, err
@@ -68,9 +69,7 @@ func withRueidisaside(b *testing.B, server *testserver.Redis) getter {
 	client, err := rueidisaside.NewClient(rueidisaside.ClientOption{
 		ClientOption: rueidis.ClientOption{InitAddress: []string{server.Addr}},
 	})
-	if err != nil {
-		b.Fatal(err)
-	}
+	harness.Check(b, err)
 	b.Cleanup(client.Close)
 	return func(ctx context.Context, key string, load loader) (value report, err error) {
 		text, err := client.Get(ctx, ttl, key, func(ctx context.Context, _ string) (string, error) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -44,38 +46,36 @@ func stampede(b *testing.B, rounds int, loadErr error, contenders map[string]con
 	for name, connect := range contenders {
 		for range 4 {
 			get := connect(b, server)
-			together(20, func(i int) { mustGet(b, get, fmt.Sprint(name, "-warm-", i)) })
+			harness.Together(20, func(i int) { mustGet(b, get, fmt.Sprint(name, "-warm-", i)) })
 			fleets[name] = append(fleets[name], get)
 		}
 	}
 
-	results := samples{}
-	for round := range rounds {
-		for name, fleet := range fleets {
-			var loads, late atomic.Int64
-			load := func(context.Context) (report, error) {
-				loads.Add(1)
-				time.Sleep(loadTime)
-				return sample, loadErr
-			}
-			key := name + strconv.Itoa(round)
-			ctx, cancel := context.WithTimeout(b.Context(), deadline)
-			took := together(1000, func(i int) {
-				value, err := fleet[i%len(fleet)](ctx, key, load)
-				switch {
-				case err != nil && ctx.Err() != nil:
-					late.Add(1)
-				case (err != nil) != (loadErr != nil), err == nil && value.ID != sample.ID:
-					b.Errorf("%s gave %v, %v", name, value, err)
-				}
-			})
-			cancel()
-			results.add(name+"-loads", float64(loads.Load()))
-			results.add(name+"-x-load", float64(took)/float64(loadTime))
-			results.add(name+"-timed-out", float64(late.Load()))
+	harness.Interleave(rounds, maps.Keys(fleets), func(round int, name string) harness.Figures {
+		var loads, late atomic.Int64
+		load := func(context.Context) (report, error) {
+			loads.Add(1)
+			time.Sleep(loadTime)
+			return sample, loadErr
 		}
-	}
-	results.report(b)
+		fleet, key := fleets[name], name+strconv.Itoa(round)
+		ctx, cancel := context.WithTimeout(b.Context(), deadline)
+		took := harness.Together(1000, func(i int) {
+			value, err := fleet[i%len(fleet)](ctx, key, load)
+			switch {
+			case err != nil && ctx.Err() != nil:
+				late.Add(1)
+			case (err != nil) != (loadErr != nil), err == nil && value.ID != sample.ID:
+				b.Errorf("%s gave %v, %v", name, value, err)
+			}
+		})
+		cancel()
+		return harness.Figures{
+			"loads":     float64(loads.Load()),
+			"x-load":    float64(took) / float64(loadTime),
+			"timed-out": float64(late.Load()),
+		}
+	}).ReportMedians(b)
 }
 
 // BenchmarkDedupeHit reports the time of a hit over that of a bare GET plus
@@ -92,7 +92,7 @@ func BenchmarkDedupeHit(b *testing.B) {
 			}
 			const hits = 1600
 			measure := func(get getter) float64 {
-				took := together(shape.callers, func(i int) {
+				took := harness.Together(shape.callers, func(i int) {
 					key := strconv.Itoa(i % shape.keys)
 					for range hits / shape.callers {
 						mustGet(b, get, key)
@@ -103,14 +103,12 @@ func BenchmarkDedupeHit(b *testing.B) {
 			measure(cached) // fills the cache and the pool
 			measure(bare)
 
-			results := samples{}
+			samples := harness.Samples{}
 			for range 15 {
 				ours, theirs := measure(cached), measure(bare)
-				results.add("qlock-ns/hit", ours)
-				results.add("bare-ns/hit", theirs)
-				results.add("qlock-x-bare", ours/theirs)
+				samples.Add(harness.Figures{"qlock-ns/hit": ours, "bare-ns/hit": theirs, "qlock-x-bare": ours / theirs})
 			}
-			results.report(b)
+			samples.ReportMedians(b)
 		})
 	}
 }

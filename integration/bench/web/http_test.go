@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -25,23 +27,18 @@ func BenchmarkHTTPOneResource(b *testing.B) {
 	server := testserver.StartRedis(b)
 	sites := map[string]*site{
 		"qlock": newSite(b, server, func(rdb *redis.Client) middleware {
-			return httplock.New(newLocks(b, rdb), httplock.Fixed("resource"))
+			return httplock.New(harness.NewLocks(b, rdb), httplock.Fixed("resource"))
 		}),
 		"redsync": newSite(b, server, redsyncMiddleware),
 	}
-	results := samples{}
-	for range 5 {
-		for name, s := range sites {
-			ratio, inversions := s.round(b)
-			results.add(name+"-x-work", ratio)
-			results.add(name+"-pairs-out-of-order", float64(inversions))
-		}
-	}
-	results.report(b)
+	harness.Interleave(5, maps.Keys(sites), func(_ int, name string) harness.Figures {
+		ratio, inversions := sites[name].round(b)
+		return harness.Figures{"x-work": ratio, "pairs-out-of-order": float64(inversions)}
+	}).ReportMedians(b)
 }
 
 func redsyncMiddleware(rdb *redis.Client) middleware {
-	newMutex := newRedsync(rdb)
+	newMutex := mutexes(rdb)
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			mutex := newMutex("resource")
@@ -89,7 +86,7 @@ func (s *site) ServeHTTP(_ http.ResponseWriter, r *http.Request) {
 }
 
 func (s *site) round(b *testing.B) (ratio float64, inversions int) {
-	took := together(50, func(i int) {
+	took := harness.Together(50, func(i int) {
 		time.Sleep(time.Duration(i) * 4 * time.Millisecond)
 		server := s.servers[i%len(s.servers)]
 		resp, err := server.Client().Post(server.URL, "", nil)

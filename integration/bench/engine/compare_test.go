@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math"
 	"os"
-	"regexp"
 	"runtime"
 	"slices"
 	"strconv"
@@ -20,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/rs/zerolog"
 
+	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -44,68 +44,41 @@ func onBothNetworks(b *testing.B, run func(b *testing.B, srv server)) {
 		srv := startServer(b)
 		api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 		proxy := toxiproxy.NewProxy(api, "redis", "127.0.0.1:0", srv.addr)
-		if err := proxy.Start(); err != nil {
-			b.Fatal(err)
-		}
+		harness.Check(b, proxy.Start())
 		defer proxy.Stop()
-		if _, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"type":"latency","attributes":{"latency":1}}`)); err != nil {
-			b.Fatal(err)
-		}
+		_, err := proxy.Toxics.AddToxicJson(strings.NewReader(`{"type":"latency","attributes":{"latency":1}}`))
+		harness.Check(b, err)
 		srv.addr = proxy.Listen
 		run(b, srv)
 	})
 }
 
-var cpuField = regexp.MustCompile(`used_cpu_(?:sys|user):([\d.]+)`)
-
-// cpu returns the processor time that Redis has used, in microseconds.
-func (s server) cpu() (micros float64) {
-	for _, field := range cpuField.FindAllStringSubmatch(s.rdb.Info(context.Background(), "cpu").Val(), -1) {
-		seconds, _ := strconv.ParseFloat(field[1], 64)
-		micros += seconds * 1e6
-	}
-	return micros
-}
-
-// figures are one round's measurements, by name.
-type figures map[string]float64
-
 // results holds every round of every library.
 type results struct {
-	names  []string
-	rounds map[string][]figures
+	names   []string
+	samples harness.Results
 }
 
-// compare measures the libraries in turn, round after round, so that all meet
-// the same machine. It prints the medians and the range of each figure.
-func compare(b *testing.B, srv server, libs []library, rounds int, measure func(*session, library) figures) results {
-	r := results{rounds: map[string][]figures{}}
-	for round := range rounds {
-		for _, lib := range libs {
-			if round == 0 {
-				r.names = append(r.names, lib.name)
-			}
-			s := &session{B: b}
-			s.must(srv.rdb.FlushAll(b.Context()).Err())
-			runtime.GC()
-			r.rounds[lib.name] = append(r.rounds[lib.name], measure(s, lib))
-			s.close()
-		}
+// compare measures the libraries in turn, each on an empty Redis and with new
+// clients. It prints the median and the range of each figure.
+func compare(b *testing.B, srv server, libs []library, rounds int, measure func(*session, library) harness.Figures) results {
+	var r results
+	for _, lib := range libs {
+		r.names = append(r.names, lib.name)
 	}
+	r.samples = harness.Interleave(rounds, slices.Values(r.names), func(_ int, name string) harness.Figures {
+		s := &session{B: b}
+		defer s.close()
+		harness.Check(s, srv.rdb.FlushAll(b.Context()).Err())
+		runtime.GC()
+		return measure(s, libs[slices.Index(r.names, name)])
+	})
 	r.print(b.Name())
 	return r
 }
 
-func (r results) sorted(library, figure string) (values []float64) {
-	for _, round := range r.rounds[library] {
-		values = append(values, round[figure])
-	}
-	slices.Sort(values)
-	return values
-}
-
 func (r results) median(library, figure string) float64 {
-	return quantile(r.sorted(library, figure), 0.5)
+	return r.samples[library].Median(figure)
 }
 
 // ratio is qlock's median over the best of its peers', as picked by best.
@@ -118,14 +91,14 @@ func (r results) ratio(figure string, best func([]float64) float64) float64 {
 }
 
 func (r results) print(title string) {
-	columns := slices.Sorted(maps.Keys(r.rounds[r.names[0]][0]))
+	columns := slices.Sorted(maps.Keys(r.samples[r.names[0]]))
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "\n%s: median (least..most)\n\t%s\n", title, strings.Join(columns, "\t"))
 	for _, name := range r.names {
 		fmt.Fprint(w, name)
 		for _, column := range columns {
-			v := r.sorted(name, column)
-			fmt.Fprintf(w, "\t%s (%s..%s)", brief(quantile(v, 0.5)), brief(v[0]), brief(v[len(v)-1]))
+			least, most := r.samples[name].Range(column)
+			fmt.Fprintf(w, "\t%s (%s..%s)", brief(r.median(name, column)), brief(least), brief(most))
 		}
 		fmt.Fprintln(w)
 	}
@@ -137,13 +110,6 @@ func brief(v float64) string {
 		return fmt.Sprintf("%.0f", v)
 	}
 	return fmt.Sprintf("%.3g", v)
-}
-
-func quantile(sorted []float64, q float64) float64 {
-	if len(sorted) == 0 {
-		return 0
-	}
-	return sorted[min(int(q*float64(len(sorted))), len(sorted)-1)]
 }
 
 func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
