@@ -157,9 +157,9 @@ func (r *run) lockNames() []string {
 	return slices.Sorted(maps.Keys(r.holds))
 }
 
-// play runs every fault once, and goes on with further rounds until the deadline.
+// play runs every fault once, and goes on with further rounds while goOn says so.
 // It returns when the first fault began.
-func (r *run) play(deadline time.Time) (firstFault instant) {
+func (r *run) play(goOn func() bool) (firstFault instant) {
 	r.awaitProgress()
 	random := rand.New(rand.NewPCG(r.Uint64(), 0))
 	stopFeeding := r.meanwhile(r.feedJobs, func(ctx context.Context) { r.feedMerging(ctx, random) })
@@ -181,7 +181,7 @@ func (r *run) play(deadline time.Time) (firstFault instant) {
 
 	firstFault = now()
 	deck := r.deck
-	for i := 0; i < len(deck) || time.Now().Before(deadline); i++ {
+	for i := 0; i < len(deck) || goOn(); i++ {
 		if i%len(deck) == 0 {
 			r.Shuffle(len(deck), func(a, b int) { deck[a], deck[b] = deck[b], deck[a] })
 		}

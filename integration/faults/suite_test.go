@@ -33,6 +33,9 @@ func must(t *testing.T, err error) {
 
 func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0, "") }
 
+// A soak of at least fullSoak must make soakOperations.
+const fullSoak, soakOperations = 10 * time.Minute, 1_000_000
+
 func soakLength(t *testing.T) time.Duration {
 	setting := os.Getenv("QLOCK_SOAK")
 	if setting == "" {
@@ -45,7 +48,7 @@ func soakLength(t *testing.T) time.Duration {
 
 func TestSoak(t *testing.T) {
 	length := soakLength(t)
-	if sum := suite(t, length, ""); length >= 10*time.Minute && (sum.operations < 1_000_000 || sum.faults < 200) {
+	if sum := suite(t, length, ""); length >= fullSoak && (sum.operations < soakOperations || sum.faults < 200) {
 		t.Error("a full soak needs a million operations and 200 faults")
 	}
 }
@@ -76,7 +79,7 @@ func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
 					t.Log("the faults were:\n" + strings.Join(r.diary, "\n"))
 				}
 			}()
-			firstFault := r.play(time.Now().Add(length / time.Duration(len(topologies))))
+			firstFault := r.play(r.lasting(length, len(topologies)))
 			r.finish()
 			r.checkHistories(&sum)
 			r.checkHandOffs(firstFault)
@@ -93,6 +96,22 @@ func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
 	t.Logf("in all: %d operations and %d faults; of %d holds, %d fell within a pause and %d met a loss of data",
 		sum.operations, sum.faults, sum.holds, sum.unseen, sum.excused)
 	return sum
+}
+
+// lasting returns whether a run that is one of n should go on. On a slow machine a
+// full soak takes up to half as long again, to make its share of the operations.
+func (r *run) lasting(length time.Duration, n int) func() bool {
+	start, share := time.Now(), length/time.Duration(n)
+	return func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		operations := r.refused
+		for _, holds := range r.holds {
+			operations += 2 * len(holds)
+		}
+		short := length >= fullSoak && operations*n < soakOperations
+		return time.Since(start) < share || short && time.Since(start) < share*3/2
+	}
 }
 
 func (r *run) checkHistories(sum *totals) {
