@@ -24,7 +24,7 @@ func TestMain(m *testing.M) {
 }
 
 // A test that has short liveness sees a crash heal. In one that has long
-// liveness, only a notice or a release can be what moved the lock in time.
+// liveness, only a notification or a release can be what moved the lock in time.
 const shortLiveness = 2 * time.Second
 
 var (

@@ -16,8 +16,8 @@ import (
 const (
 	// maxRows bounds the locks in a list, and the holders and waiters of a lock.
 	maxRows = 100
-	// patience is how long Redis may take before the page calls it unavailable.
-	patience = 3 * time.Second
+	// redisTimeout is how long Redis may take before the page calls it unavailable.
+	redisTimeout = 3 * time.Second
 )
 
 // Option configures the dashboard.
@@ -52,7 +52,7 @@ func New(locks *core.Client, opts ...Option) http.Handler {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSafetyHeaders(w.Header())
-	ctx, cancel := context.WithTimeout(r.Context(), patience)
+	ctx, cancel := context.WithTimeout(r.Context(), redisTimeout)
 	defer cancel()
 	query := r.URL.Query()
 	switch {

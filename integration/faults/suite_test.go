@@ -132,7 +132,7 @@ func (r *run) checkHistories(sum *totals) {
 	}
 }
 
-// checkHandOffs looks at the calm before the first fault. Without its notice a
+// checkHandOffs looks at the calm before the first fault. Without its notification a
 // waiter would learn of its turn from a renewal, and without its wake a job
 // would be passed over after the grace.
 func (r *run) checkHandOffs(firstFault instant) {

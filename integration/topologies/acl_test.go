@@ -57,7 +57,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		server.Do(t, documentedACL(t)...)
 		rdb := connect(t, server, 0)
 		a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient)
-		handOffByNotice(t, a, b, "k", server)
+		handOffByNotification(t, a, b, "k", server)
 		exercise(t, a, b)
 		expectNoRefusal(t, server)
 		if topics := dangers(t, a); len(topics) != 0 {

@@ -40,7 +40,7 @@ func TestCluster(t *testing.T) {
 		a, b := connect(t), connect(t)
 		for _, shard := range c.Shards {
 			name := nameOn(t, c, shard, "quiet")
-			handOffByNotice(t, a, b, name, c.Nodes()...)
+			handOffByNotification(t, a, b, name, c.Nodes()...)
 			broadcasts, local := total(t, "cmdstat_publish", c.Nodes()...), shard.Primary.Count(t, "cmdstat_spublish")
 			const turns = 20
 			for range turns {
@@ -69,7 +69,7 @@ func TestCluster(t *testing.T) {
 
 	t.Run("a prefix with a hash tag works", func(t *testing.T) {
 		tagged := func() *core.Client { return newLocks(t, clusterClient(t, c), patient, core.WithPrefix("{app}")) }
-		handOffByNotice(t, tagged(), tagged(), "k", c.Nodes()...)
+		handOffByNotification(t, tagged(), tagged(), "k", c.Nodes()...)
 	})
 
 	t.Run("every operation works", func(t *testing.T) { exercise(t, connect(t), connect(t)) })
@@ -111,7 +111,7 @@ func TestEverythingSurvivesTheFailoverOfAClusterPrimary(t *testing.T) {
 		cache.expectLoads(t, "new"+strconv.Itoa(i), 1)
 	}
 	must(t, worker.Close())
-	handOffByNotice(t, b, a, name, shard.Primary)
+	handOffByNotification(t, b, a, name, shard.Primary)
 }
 
 func TestOnePrimarysOutageOpensOnlyItsOwnBreaker(t *testing.T) {

@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// With the patient timeout no renewal comes in time to hide a lost notice.
+// With the patient timeout no renewal comes in time to hide a lost notification.
 var patient = core.WithLivenessTimeout(10 * testserver.Timeout)
 
 func closing[C interface{ Close() error }](t *testing.T, c C) C {
@@ -131,9 +131,9 @@ func handOff(t *testing.T, from, to *core.Client, name string) {
 	release(t, passOn(t, holder, enqueue(t, to, name)))
 }
 
-// handOffByNotice is a handOff to a waiter that has stopped polling the servers.
+// handOffByNotification is a handOff to a waiter that has stopped polling the servers.
 // It needs patient clients.
-func handOffByNotice(t *testing.T, from, to *core.Client, name string, servers ...*testserver.Redis) {
+func handOffByNotification(t *testing.T, from, to *core.Client, name string, servers ...*testserver.Redis) {
 	t.Helper()
 	holder := acquire(t, from, name)
 	w := enqueue(t, to, name)

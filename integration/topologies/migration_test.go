@@ -82,7 +82,7 @@ func TestSlotMigration(t *testing.T) {
 		await()
 	})
 
-	t.Run("notices survive the move of their own channel", func(t *testing.T) {
+	t.Run("notifications survive the move of their own channel", func(t *testing.T) {
 		if !hasShardChannels(t, c) {
 			t.Skip("this server has no sharded Pub/Sub")
 		}
@@ -91,10 +91,10 @@ func TestSlotMigration(t *testing.T) {
 		channel := func() string {
 			return strings.Trim(shard.Primary.Do(t, "pubsub", "shardchannels", "qlock:c:"+b.Identity().ID+"*"), "[]")
 		}
-		handOffByNotice(t, a, b, name, shard.Primary)
+		handOffByNotification(t, a, b, name, shard.Primary)
 		old := channel()
 		move := beginMove(t, c, old)
-		handOffByNotice(t, a, b, name, shard.Primary)
+		handOffByNotification(t, a, b, name, shard.Primary)
 		holder := acquire(t, a, name)
 		w := enqueue(t, b, name)
 		move.Finish(t)

@@ -24,7 +24,7 @@ func TestTheSameClientsWorkThroughASentinelFailover(t *testing.T) {
 				return newLocks(t, closing(t, redis.NewFailoverClient(options)), patient)
 			}
 			a, b := connect(), connect()
-			handOffByNotice(t, a, b, "k", group.Primary)
+			handOffByNotification(t, a, b, "k", group.Primary)
 			holder := acquire(t, a, "k")
 			w := enqueue(t, b, "k")
 			group.Replica.AwaitSync(t, group.Primary)
@@ -43,8 +43,8 @@ func TestTheSameClientsWorkThroughASentinelFailover(t *testing.T) {
 				t.Errorf("the first hand-off took %v", took)
 			}
 			release(t, next)
-			handOffByNotice(t, b, a, "k", group.Primary)
-			handOffByNotice(t, a, b, "k", group.Primary)
+			handOffByNotification(t, b, a, "k", group.Primary)
+			handOffByNotification(t, a, b, "k", group.Primary)
 		})
 	}
 }

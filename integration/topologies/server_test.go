@@ -26,7 +26,7 @@ func TestEveryWayToConnectWorks(t *testing.T) {
 			server.Do(t, "flushall")
 			rdb := closing(t, redis.NewClient(&options))
 			a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient)
-			handOffByNotice(t, a, b, "k", server)
+			handOffByNotification(t, a, b, "k", server)
 			exercise(t, a, b)
 			newCaches(a, b, rdb).expectLoads(t, "k", 1)
 			if options.DB != 0 && server.Do(t, "dbsize") != "0" {

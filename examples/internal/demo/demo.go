@@ -17,8 +17,8 @@ const (
 	// TTL is the longest that an invoice may hold its account.
 	TTL = time.Second
 
-	workTime = 250 * time.Millisecond
-	patience = 45 * time.Second
+	workTime      = 250 * time.Millisecond
+	finishTimeout = 45 * time.Second
 )
 
 // Invoice is a job's arguments.
@@ -110,8 +110,8 @@ func (r *Run) Finish(ctx context.Context) error {
 	case <-r.done:
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(patience):
-		return fmt.Errorf("the invoices did not finish within %v", patience)
+	case <-time.After(finishTimeout):
+		return fmt.Errorf("the invoices did not finish within %v", finishTimeout)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
