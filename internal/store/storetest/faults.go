@@ -111,7 +111,7 @@ var faultTests = map[string]func(s script){
 		var last store.Result
 		for _, id := range []string{"op1", "op2", "op3", "op4"} {
 			last = s.expect(absent, store.Evict{Lock: name, ID: id, LastToken: last.Eviction.LastToken, After: last.Eviction.Next})
-			left -= last.Eviction.Removed.Holders
+			left -= last.Eviction.Holders
 		}
 		equal(s, "readers left", left, 0)
 		s.holders("w")
