@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -20,6 +21,9 @@ type pulse struct {
 
 func (p *pulse) run(ctx context.Context) {
 	for ctx.Err() == nil {
+		// A timer's goroutine goes ahead of the others. By yielding, the pulse counts
+		// a pause as over only when the timers that fell due in it have had their turn.
+		runtime.Gosched()
 		p.mu.Lock()
 		at := now()
 		if gap := at.sub(p.last); gap > stall {

@@ -194,7 +194,7 @@ func (m *machine) accept(status store.Status, fresh bool) {
 	case status.State == store.Held && status.Token == m.status.Token:
 		m.status.Hold = status.Hold
 		m.acceptTTL(status)
-		m.setAlarm(m.deadline())
+		m.effects.alarm = m.deadline()
 	default:
 		m.end(m.explain(status))
 	}
@@ -222,7 +222,7 @@ func (m *machine) onTimer() {
 	case m.phase != Holding:
 		m.renewal.wanted, m.renewal.checkAt = true, time.Time{}
 	case m.now.Before(deadline):
-		m.setAlarm(deadline) // it moved while the timer fired
+		m.effects.alarm = deadline // it moved while the timer fired
 	case deadline.Equal(m.hold.expires):
 		m.end(m.expired())
 	case m.renewal.refusal != nil:
@@ -231,8 +231,6 @@ func (m *machine) onTimer() {
 		m.end(fmt.Errorf("%w: %q could not be renewed in time", ErrLost, m.lock))
 	}
 }
-
-func (m *machine) setAlarm(at time.Time) { m.effects.alarm, m.renewal.alarmSet = at, true }
 
 func (m *machine) end(cause error) {
 	// With no reply to the Acquire, it may not even have reached the store yet.

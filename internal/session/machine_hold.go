@@ -27,14 +27,10 @@ func (m *machine) acceptGrant(status store.Status, fresh bool) {
 	m.status.TTL, m.hold.expires = 0, time.Time{}
 	m.acceptTTL(status)
 	overdue := !m.hold.expires.IsZero() && !m.hold.expires.After(m.now)
-	switch left := m.deadline().Sub(m.now); {
-	case left > 0:
+	switch {
+	case m.deadline().After(m.now):
 		m.phase, m.status, m.hold.granted, m.release = Holding, status, m.now, releaseDue
-		// The first renewal sets the timer, and most holds end before that. So it is
-		// set now only if the deadline may come first, or it still has a waiter's time.
-		if m.renewal.alarmSet || left < m.liveness*3/4 {
-			m.setAlarm(m.deadline())
-		}
+		m.effects.alarm = m.deadline()
 	case m.phase == Joining && overdue:
 		m.end(fmt.Errorf("%w: the TTL of %q ran out before its grant arrived", ErrExpired, m.lock))
 	case m.phase == Joining:

@@ -22,8 +22,7 @@ type renewal struct {
 	wanted  bool      // it must be renewed as soon as it can be
 	refusal error     // of the last renewal, if that was a lasting one
 
-	alarmSet bool      // the request's timer has been used
-	checkAt  time.Time // when that timer has a waiter check
+	checkAt  time.Time // when the request's timer has a waiter check
 	mustPoll bool
 	poll     time.Duration // the last pause between polls
 }
@@ -40,9 +39,6 @@ func (m *machine) startRenewal() {
 	// Without an answer by the second tick, it is sent again.
 	m.renewal.wanted, m.renewal.due = false, m.now.Add(tick(m.liveness)*3/2)
 	m.effects.renew = true
-	if m.phase == Holding {
-		m.setAlarm(m.deadline())
-	}
 }
 
 // onRenewalFailed has the renewal tried again at the next tick. A waiter rides out
@@ -84,7 +80,6 @@ func (m *machine) planCheck() {
 func (m *machine) checkIn(wait time.Duration) {
 	r, at := &m.renewal, m.now.Add(max(wait, 0)+time.Millisecond)
 	if at.Before(r.due.Add(tick(m.liveness))) && (r.checkAt.IsZero() || at.Before(r.checkAt)) {
-		r.checkAt = at
-		m.setAlarm(at)
+		r.checkAt, m.effects.alarm = at, at
 	}
 }

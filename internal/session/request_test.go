@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -28,4 +29,16 @@ func TestAnOlderReplyDoesNotCancelANotificationToCheck(t *testing.T) {
 			t.Error("the waiter did not check")
 		}
 	})
+}
+
+// After a pause of the process, the next renewal may be too late to set it.
+func TestAGrantSetsTheTimerForItsDeadline(t *testing.T) {
+	m, now := machine{lock: "k", liveness: 10 * time.Second}, time.Now()
+	fx := m.step(joined{sent: now, result: &store.Result{Status: store.Status{State: store.Held, Now: 1, Token: 1}}}, now)
+	if want := now.Add(9 * time.Second); fx.phase != Holding || !fx.alarm.Equal(want) {
+		t.Fatalf("phase %d with the timer at %v, want it at %v", fx.phase, fx.alarm, want)
+	}
+	if fx = m.step(timerFired{}, fx.alarm); !fx.lost || !errors.Is(fx.cause, ErrLost) {
+		t.Errorf("at its deadline: lost %v, cause %v", fx.lost, fx.cause)
+	}
 }
