@@ -103,6 +103,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 	}
 	for _, h := range l.holds() {
 		if err := h.extend(ctx, d); err != nil {
+			l.noticeEnd()
 			return err
 		}
 	}
@@ -136,6 +137,7 @@ func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err er
 // release returns why the lease had ended, if it had, and an error if a release
 // was not confirmed.
 func (l *Lease) release(ctx context.Context) (cause, err error) {
+	l.noticeEnd()
 	l.end(context.Canceled)
 	holds, wakeAhead := l.holds(), 0
 	if l.turn != nil {
@@ -176,6 +178,16 @@ func (l *Lease) add(h hold) error {
 	l.all = append(l.all, h)
 	l.mu.Unlock()
 	return cmp.Or(h.request.Watch((*watcher)(l)), context.Cause(l.ctx))
+}
+
+// noticeEnd ends the lease if one of its requests has ended. The request says so
+// too, but a caller can see its end before that.
+func (l *Lease) noticeEnd() {
+	for _, h := range l.holds() {
+		if cause := h.request.View().Cause; cause != nil {
+			l.end(cause)
+		}
+	}
 }
 
 // end cancels the lease and stops renewing its locks. It does not free them,

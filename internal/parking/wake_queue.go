@@ -3,12 +3,14 @@ package parking
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -17,8 +19,9 @@ import (
 const wakeTimeout = 5 * time.Second
 
 // A wake mostly has to wait only for the job's put-back to be stored, which takes
-// moments, so its first retries are quick.
-var wakeBackoff = background.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond, Growth: 0.125, For: wakeTimeout}
+// moments, so its first retries are quick. A batch has wakes of several ages, so
+// each is given up by its own.
+var wakeBackoff = background.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond, Growth: 0.125, For: session.Forever}
 
 // wakeQueue calls a parker's job system, in order, with all the wakes that have
 // gathered since the last call.
@@ -82,7 +85,7 @@ func (q *wakeQueue) send(batch []pendingWake) {
 		}
 	}
 	if len(again) > 0 {
-		youngest := again[len(again)-1].first
+		youngest := slices.MaxFunc(again, func(a, b pendingWake) int { return a.first.Compare(b.first) }).first
 		q.parker.session.Tasks().Retry(wakeBackoff, youngest, func() { q.push(again...) })
 	}
 }

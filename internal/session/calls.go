@@ -23,12 +23,21 @@ func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Resul
 		if result.More {
 			s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
 		}
-		// A listing's caller gets the error. Other callers may be gone, or be jobs.
-		if _, listing := op.(store.Inspect); err != nil && !listing && store.IsLastingRefusal(err) {
+		// A reader gets the error. Other callers may be gone, or be jobs.
+		if err != nil && !isRead(op) && store.IsLastingRefusal(err) {
 			s.handler.Refused(lock, err)
 		}
 		done(result, err)
 	})
+}
+
+func isRead(op store.Op) bool {
+	switch op.(type) {
+	case store.Inspect, store.LookUp:
+		return true
+	default:
+		return false
+	}
 }
 
 // Answer is the outcome of an operation, to come.

@@ -236,7 +236,8 @@ func (m *machine) end(cause error) {
 	// With no reply to the Acquire, it may not even have reached the store yet.
 	m.mayBeInFlight = m.mayBeInFlight || m.phase == Joining
 	m.phase, m.cause = Ended, cause
-	m.effects.watchers, m.effects.lost = m.watchers, m.wasLost()
+	// A grant that ends in the step which brought it never reached the caller.
+	m.effects.watchers, m.effects.lost = m.watchers, m.effects.was == Holding && m.wasLost()
 }
 
 // wasLost reports whether a hold ended by none of the client's doing.

@@ -59,6 +59,9 @@ func (r *Request) Release(wakeAhead int) Releasing {
 // Withdraw ends a request that nobody will use, and takes it out of the lock. A
 // grant that raced with it passes to the next in line.
 func (r *Request) Withdraw() Releasing {
+	// Close withdraws too, and must wait even if this call is the one that sends.
+	r.session.tasks.Begin()
+	defer r.session.tasks.End()
 	r.End(context.Canceled)
 	return r.Release(0)
 }

@@ -42,3 +42,12 @@ func TestAGrantSetsTheTimerForItsDeadline(t *testing.T) {
 		t.Errorf("at its deadline: lost %v, cause %v", fx.lost, fx.cause)
 	}
 }
+
+func TestAGrantThatAnEvictionOvertookIsNoLoss(t *testing.T) {
+	m, now := machine{lock: "k", liveness: 10 * time.Second}, time.Now()
+	m.step(notified{store.Status{State: store.Evicted, Now: 2}}, now)
+	fx := m.step(joined{sent: now, result: &store.Result{Status: store.Status{State: store.Held, Now: 1, Token: 1}}}, now)
+	if fx.lost || !errors.Is(fx.cause, ErrLost) {
+		t.Errorf("lost %v, cause %v: the caller never held the lock, and gets only an error", fx.lost, fx.cause)
+	}
+}

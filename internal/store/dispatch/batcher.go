@@ -15,6 +15,10 @@ import (
 // maxBatch keeps one batch to a few milliseconds of the node's time.
 const maxBatch = 128
 
+// errUnanswered ends the task of a batch that was empty, or whose calls the node has
+// failed. Counted as an answer, it would hide that the node has fallen silent.
+var errUnanswered = errors.New("the batch got no answer")
+
 // batcher sends calls in batches. A call leaves at once if a connection is free,
 // and otherwise with all that gathered while the connections were busy.
 type batcher struct {
@@ -31,7 +35,8 @@ type batcher struct {
 }
 
 func newBatcher(node Node, connections int, timeout time.Duration, silence error, done <-chan struct{}) *batcher {
-	config := bounded.Config{Limit: connections, Timeout: timeout, MaxTimeouts: 1, Done: done}
+	never := func(error) bool { return false }
+	config := bounded.Config{Limit: connections, Timeout: timeout, MaxTimeouts: 1, IsAnswer: never, IsOutage: never, Done: done}
 	return &batcher{node: node, runner: bounded.NewRunner[struct{}](config), silence: silence}
 }
 
@@ -60,10 +65,13 @@ func (b *batcher) schedule() {
 			if len(batch) > 0 {
 				b.node.Apply(batch)
 			}
+			if !slices.ContainsFunc(batch, func(c *Call) bool { return c.answered.Load() }) {
+				return struct{}{}, errUnanswered
+			}
 			return struct{}{}, nil
 		},
 		Finish: func(_ struct{}, err error) {
-			if err != nil {
+			if err != nil && !errors.Is(err, errUnanswered) {
 				b.timedOut(&batch, errors.Is(err, bounded.ErrDropped))
 			}
 		},

@@ -17,6 +17,8 @@ type Call struct {
 	done    func(store.Result, error)
 	verdict func(error) // the breaker's, if it let the call through
 	over    atomic.Bool
+	// answered says that the node replied, even if too late.
+	answered atomic.Bool
 }
 
 // NewCall returns a call that a store can add to a batch of its own accord.
@@ -28,7 +30,10 @@ func NewCall(ctx context.Context, op store.Op, done func(store.Result, error)) *
 func (c *Call) Context() context.Context { return c.ctx }
 
 // Finish ends a call that the node has answered, even if with an error.
-func (c *Call) Finish(result store.Result, err error) { c.end(result, err, nil) }
+func (c *Call) Finish(result store.Result, err error) {
+	c.answered.Store(true)
+	c.end(result, err, nil)
+}
 
 // Fail ends a call that failed as a whole, and counts that against the breaker.
 // A refusal does not count: an open breaker passes for an outage, in which
