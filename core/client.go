@@ -4,6 +4,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
@@ -19,7 +20,9 @@ type Client struct {
 	identity Identity
 	about    string // the identity, encoded
 	session  *session.Session
+	handler  *handler
 	router   *parking.Router
+	signals  ordering.Signals
 }
 
 // New returns a client for the locks in rdb, which may reach one server, a
@@ -56,12 +59,13 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 	}
 	c := &Client{config: cfg, identity: newIdentity(cfg.label)}
 	c.about = c.identity.encode()
-	id, h := c.identity.ID, newHandler(c)
-	c.session, err = session.New(id, cfg.liveness, h, func(l store.Listener) (store.Store, error) { return open(&c.config, id, l) })
+	c.handler = newHandler(c)
+	id := c.identity.ID
+	c.session, err = session.New(id, cfg.liveness, c.handler, func(l store.Listener) (store.Store, error) { return open(&c.config, id, l) })
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
-	c.router = parking.NewRouter(c.session, h)
+	c.router = parking.NewRouter(c.session, c.handler)
 	return c, nil
 }
 
@@ -83,7 +87,7 @@ func (c *Client) Logger() *zap.Logger { return c.config.logger }
 
 // Prefix returns the prefix of the client's keys, for packages that keep keys
 // of their own beside them. The client uses the prefix followed by ":l:",
-// ":t:", ":e:" and ":c:".
+// ":t:", ":o:", ":e:" and ":c:".
 func (c *Client) Prefix() string { return c.config.prefix }
 
 // Done returns a channel that Close closes, so that packages that build on the

@@ -46,6 +46,15 @@ const (
 	// EventWakeFailed: this client could not wake a parked job, as Err says. It
 	// goes on trying, and the job returns at its back-stop at the latest.
 	EventWakeFailed
+	// EventDeferred: an ordered job went back to its queue, to wait for earlier jobs.
+	EventDeferred
+	// EventAcknowledged: an ordered job was delivered after its success, and did not
+	// run again.
+	EventAcknowledged
+	// EventHalted: Job has failed for good, and holds up the later jobs of Name.
+	EventHalted
+	// EventResumed: the halt at Job has ended, because it succeeded or was deleted.
+	EventResumed
 )
 
 var eventNames = [...]string{
@@ -53,6 +62,7 @@ var eventNames = [...]string{
 	EventReleased: "released", EventExpired: "expired", EventLost: "lost", EventDetached: "detached",
 	EventGaveUp: "gave_up", EventParked: "parked", EventWoken: "woken", EventSkipped: "skipped",
 	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker", EventWakeFailed: "wake_failed",
+	EventDeferred: "deferred", EventAcknowledged: "acknowledged", EventHalted: "halted", EventResumed: "resumed",
 }
 
 // String returns the kind's name in lower case, such as "gave_up".
@@ -97,7 +107,7 @@ type Event struct {
 // alarming events are warnings, and are never sampled out.
 func (e *Event) alarming() bool {
 	switch e.Kind {
-	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed:
+	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed, EventAcknowledged, EventHalted, EventResumed:
 		return true
 	default:
 		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrRefused) || errors.Is(e.Err, ErrLost)

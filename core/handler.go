@@ -8,12 +8,13 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
 // handler takes what happens in the background with no call behind it. It
-// implements session.Handler and parking.Reporter.
+// implements session.Handler, parking.Reporter and ordering.Reporter.
 type handler struct {
 	client   *Client
 	refusals rate.Sometimes // spaces their log lines
@@ -27,7 +28,13 @@ func newHandler(c *Client) *handler {
 
 func (h *handler) Wake(lock string, wake store.Wake) { h.client.router.Wake(lock, wake) }
 
-func (h *handler) Relayed(lock string, wake store.Wake) { h.client.router.WakeHere(lock, wake) }
+func (h *handler) Relayed(lock string, wake store.Wake) {
+	if wake.Marker == OrderMarker {
+		h.client.signals.Deliver(wake.Job)
+	} else {
+		h.client.router.WakeHere(lock, wake)
+	}
+}
 
 func (h *handler) Breaker(node, state string) {
 	// Each change waits for the one before, so that the last one heard is true.
@@ -57,6 +64,22 @@ func (h *handler) WakesKeepFailing(p parking.Place, err error) {
 
 func (h *handler) reportWake(kind EventKind, p parking.Place, err error) {
 	h.client.ownTrace().reportLater(Event{Kind: kind, Name: p.Lock, RequestID: p.Marker, Job: Job(p.Job), Err: err})
+}
+
+func (h *handler) Halted(namespace string, job ordering.Job) {
+	h.reportHalt(EventHalted, namespace, job)
+}
+
+func (h *handler) Resumed(namespace string, job ordering.Job) {
+	h.reportHalt(EventResumed, namespace, job)
+}
+
+func (h *handler) SequencerKeepsFailing(namespace string, err error) {
+	h.misconfigured("cannot read or write the order of jobs, which wait until that works", zap.String("namespace", namespace), zap.Error(err))
+}
+
+func (h *handler) reportHalt(kind EventKind, namespace string, job ordering.Job) {
+	h.client.ownTrace().reportLater(Event{Kind: kind, Name: job.Lock, Job: Job{Namespace: namespace, Queue: job.Queue, ID: job.ID}})
 }
 
 // misconfigured logs on a goroutine of its own, since a logger may block.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 )
@@ -32,19 +33,29 @@ const (
 	// PolicyCoalesce skips the job if one of its own type waits ahead of it and
 	// can still run, leaving the work to that one. Otherwise it takes a place in line.
 	PolicyCoalesce = Policy(parking.PolicyCoalesce)
+	// PolicyOrdered starts the job only when all that were enqueued before it under
+	// its lock's name are finished for good. It then takes a place in line.
+	PolicyOrdered = PolicyCoalesce + 1
+	// PolicyLatest is PolicyOrdered, but skips the job at its turn if a later one of
+	// its own type and name has yet to start.
+	PolicyLatest = PolicyCoalesce + 2
 )
 
 // Delivery is one handing of a job to a worker.
 type Delivery struct {
 	// Queue and ID identify the job within the parker's namespace.
 	Queue, ID string
-	// Type is the kind of work. [PolicyCoalesce] leaves a job's work only to
-	// another of the same type.
+	// Type is the kind of work. [PolicyCoalesce] and [PolicyLatest] leave a
+	// job's work only to another of the same type.
 	Type   string
 	Policy Policy
 	// Pinned says that the job cannot be put back. It waits in its worker,
-	// through outages too.
+	// through outages too. It does not wait there for earlier jobs, and so gets a
+	// [PutBack] with [OrderMarker] all the same.
 	Pinned bool
+	// HaltOnFailure has an ordered job that fails for good hold up the later ones,
+	// until it is retried with success or deleted.
+	HaltOnFailure bool
 }
 
 // PutBack is the error with which [Parker.Do] asks for a job to be returned to
@@ -68,7 +79,14 @@ func (p *PutBack) Error() string {
 	if p.Cause != nil {
 		return fmt.Sprintf("qlock: put back as %s: %v", p.Marker, p.Cause)
 	}
+	if p.Marker == OrderMarker {
+		return "qlock: deferred behind earlier jobs"
+	}
 	return "qlock: parked as " + p.Marker
+}
+
+func newPutBack(name string, back *parking.PutBackError) *PutBack {
+	return &PutBack{Marker: back.Marker, Lock: name, Delay: back.Delay, Cause: back.Cause}
 }
 
 // Parker runs the jobs of one job system under locks, and parks those whose
@@ -76,14 +94,18 @@ func (p *PutBack) Error() string {
 // queue, and is woken shortly before its turn. To support a job system, write
 // its [Waker], and a middleware that calls [Parker.Do] and honours a [PutBack].
 type Parker struct {
-	client   *Client
-	parker   *parking.Parker
-	slotsSet bool // WithWaitSlots was given
+	client    *Client
+	namespace string
+	system    jobSystem
+	parker    *parking.Parker
+	orderer   *ordering.Orderer // nil unless the waker is a Sequencer
+	slotsSet  bool              // WithWaitSlots was given
 }
 
 // NewParker returns a parker for the jobs of the installation namespace. Until
 // the client is closed, it wakes that namespace's jobs and tends their locks, so
-// that they move on even if every process that parked them is gone.
+// that they move on even if every process that parked them is gone. If waker
+// is a [Sequencer], it tends the sequences too.
 func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*Parker, error) {
 	settings, err := newParkSettings(opts)
 	switch {
@@ -94,7 +116,15 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 	case waker == nil:
 		return nil, invalid("the waker is nil")
 	}
-	return &Parker{client: c, parker: c.router.NewParker(namespace, jobSystem{c, waker}, settings.timing), slotsSet: settings.slotsSet}, nil
+	p := &Parker{client: c, namespace: namespace, system: jobSystem{c, waker}, slotsSet: settings.slotsSet}
+	p.parker = c.router.NewParker(namespace, p.system, settings.timing)
+	if sequencer, ok := waker.(Sequencer); ok {
+		p.orderer = ordering.New(ordering.Config{
+			Session: c.session, Parker: p.parker, Signals: &c.signals, Sequencer: sequences{c, sequencer}, Reporter: c.handler,
+			Namespace: namespace, Lead: settings.timing.Lead,
+		})
+	}
+	return p, nil
 }
 
 // SetWaitSlots replaces the default of [WithWaitSlots], for a middleware that
@@ -111,6 +141,8 @@ func (p *Parker) SetWaitSlots(n int) {
 //     unavailable or refuses it, the line is full or the client is closed, the
 //     error is a [*PutBack].
 //   - If the job is skipped by its policy, Do returns nil.
+//   - If an ordered job is not first, the error is a [*PutBack]. If its success is
+//     already on record, the error is [ErrSucceeded].
 //   - If fn returns nil, so does Do, even if the lease ended first. Running the
 //     job again would only repeat its work.
 //   - [WithWait] bounds the job's whole time in line, parked time included.
@@ -123,12 +155,20 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		return invalid("the function to run is nil")
 	case d.ID == "":
 		return invalid("the job's id is empty")
-	case d.Policy < PolicyWait || d.Policy > PolicyCoalesce:
+	case d.Policy < PolicyWait || d.Policy > PolicyLatest:
 		return invalid("unknown policy %d", d.Policy)
+	case d.Policy >= PolicyOrdered:
+		return p.doInOrder(ctx, name, d, fn, &o)
+	default:
+		return p.do(ctx, name, d, fn, &o)
 	}
+}
+
+// do runs a job under its lock, by a policy that is about the lock alone.
+func (p *Parker) do(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) error {
 	wait := p.parker.NewJobWait(parking.Delivery{Queue: d.Queue, ID: d.ID, Type: d.Type, Policy: parking.Policy(d.Policy), Pinned: d.Pinned})
 	for {
-		lease, err := p.client.newCall(ctx, &o, wait).leaseForDo(name)
+		lease, err := p.client.newCall(ctx, o, wait).leaseForDo(name)
 		switch {
 		case err == nil:
 			return runJob(ctx, wait, lease, fn)
@@ -137,7 +177,7 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		}
 		err = wait.Recover(ctx, err)
 		if back, ok := errors.AsType[*parking.PutBackError](err); ok {
-			return &PutBack{Marker: back.Marker, Lock: name, Delay: back.Delay, Cause: back.Cause}
+			return newPutBack(name, back)
 		}
 		if err != nil {
 			return err

@@ -67,17 +67,10 @@ func parkedJob(p parking.Place) ParkedJob {
 	return ParkedJob{Job: Job(p.Job), Marker: p.Marker, Lock: p.Lock, Since: p.Since, Bulk: p.Bulk}
 }
 
-func (s jobSystem) Wake(ctx context.Context, places []parking.Place) (results []parking.WakeResult, _ error) {
+func (s jobSystem) Wake(ctx context.Context, places []parking.Place) ([]parking.WakeResult, error) {
 	defer s.client.recoverAndLog("a waker")
-	jobs := make([]ParkedJob, len(places))
-	for i, place := range places {
-		jobs[i] = parkedJob(place)
-	}
-	answers, err := s.waker.Wake(ctx, jobs)
-	for _, answer := range answers {
-		results = append(results, parking.WakeResult(answer))
-	}
-	return results, err
+	answers, err := s.waker.Wake(ctx, convert(places, parkedJob))
+	return convert(answers, func(r WakeResult) parking.WakeResult { return parking.WakeResult(r) }), err
 }
 
 func (s jobSystem) WillRun(ctx context.Context, place parking.Place) bool {

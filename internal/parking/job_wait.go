@@ -132,7 +132,7 @@ func (j *JobWait) noteIfNew(p session.Progress) {
 func (j *JobWait) freeSlot() {
 	if j.hasSlot {
 		j.hasSlot = false
-		j.parker.slots.free()
+		j.parker.slots.Free()
 	}
 }
 
@@ -155,7 +155,7 @@ func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progre
 		return 0, nil
 	}
 	// A job that was woken early was counted against the slots then.
-	j.hasSlot = j.hasSlot || j.parker.slots.take(status.WokenEarly)
+	j.hasSlot = j.hasSlot || j.parker.slots.Take(status.WokenEarly)
 	j.atTurn = status.WokenEarly || !j.hasSlot
 	if !j.hasSlot {
 		return 0, nil
@@ -202,7 +202,6 @@ func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progr
 // Recover decides what follows when the job did not start because of err. It
 // returns nil if the caller should try for the lock again, and else the outcome.
 func (j *JobWait) Recover(ctx context.Context, err error) error {
-	s := j.parker.session
 	switch {
 	case ctx.Err() != nil:
 		return err
@@ -211,9 +210,18 @@ func (j *JobWait) Recover(ctx context.Context, err error) error {
 		return nil
 	case !isTransient(err):
 		return err
-	case !j.delivery.Pinned:
-		return putBack(s.NewID(), err)
-	case ctx.Done() == nil && s.Closed():
+	default:
+		return j.parker.Postpone(ctx, j.delivery.Pinned, err)
+	}
+}
+
+// Postpone is for a job that could not start because of err, by no fault of its own.
+// It returns a [*PutBackError] or, after a pause, nil if a pinned job should try again.
+func (p *Parker) Postpone(ctx context.Context, pinned bool, err error) error {
+	switch {
+	case !pinned:
+		return putBack(p.session.NewID(), err)
+	case ctx.Done() == nil && p.session.Closed():
 		return err // nothing else would ever end the wait
 	}
 	select {

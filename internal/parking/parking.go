@@ -76,14 +76,14 @@ type Parker struct {
 	namespace string
 	settings  Settings
 	system    JobSystem
-	slots     slots
+	slots     Slots
 	wakes     wakeQueue
 }
 
 // NewParker returns a parker, which tends its namespace's locks until the session
 // is closed.
 func (r *Router) NewParker(namespace string, system JobSystem, settings Settings) *Parker {
-	p := &Parker{session: r.session, namespace: namespace, settings: settings, system: system, slots: slots{total: settings.Slots}}
+	p := &Parker{session: r.session, namespace: namespace, settings: settings, system: system, slots: Slots{total: settings.Slots}}
 	p.wakes = wakeQueue{parker: p, reporter: r.reporter, complaints: rate.Sometimes{Interval: time.Minute}}
 	r.add(p)
 	r.session.Store().Listen(url.QueryEscape(namespace))
@@ -93,6 +93,12 @@ func (r *Router) NewParker(namespace string, system JobSystem, settings Settings
 
 // SetSlots changes how many jobs may wait in their workers.
 func (p *Parker) SetSlots(n int) { p.slots.resize(n) }
+
+// Slots returns the parker's wait slots.
+func (p *Parker) Slots() *Slots { return &p.slots }
+
+// Wake has a job woken, in the background and after those that came before it.
+func (p *Parker) Wake(place Place) { p.wakes.push(pendingWake{place: place, first: time.Now()}) }
 
 // Forget drops a job's place, if that still has its marker.
 func (p *Parker) Forget(place Place) {

@@ -62,7 +62,7 @@ func (r *Router) WakeHere(lock string, wake store.Wake) bool {
 	p := r.parkers[place.Job.Namespace]
 	r.mu.Unlock()
 	if p != nil {
-		p.wakes.push(pendingWake{place: place, first: time.Now()})
+		p.Wake(place)
 	}
 	return p != nil
 }

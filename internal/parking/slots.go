@@ -11,9 +11,9 @@ import (
 // waiting for a worker.
 const backlogSpan = 300 * time.Millisecond
 
-// slots counts the jobs that wait for locks in their workers. There are about half
+// Slots counts the jobs that wait for locks in their workers. There are about half
 // as many slots as workers, so that the rest stay free for jobs that can run.
-type slots struct {
+type Slots struct {
 	mu      sync.Mutex
 	total   int
 	taken   int
@@ -21,14 +21,14 @@ type slots struct {
 	lastNew time.Time // when a job last came that had no place in line
 }
 
-func (s *slots) resize(n int) {
+func (s *Slots) resize(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.total = n
 }
 
-// take takes a slot if one is free, or in any case with force.
-func (s *slots) take(force bool) bool {
+// Take takes a slot if one is free, or in any case with force.
+func (s *Slots) Take(force bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !force && s.taken >= s.total {
@@ -38,27 +38,29 @@ func (s *slots) take(force bool) bool {
 	return true
 }
 
-func (s *slots) free() {
+// Free undoes a Take.
+func (s *Slots) Free() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken--
 }
 
-func (s *slots) addHot(n int) {
+// AddHot changes the count of running jobs that have sleeping ones behind them.
+func (s *Slots) AddHot(n int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.hot += n
 }
 
-func (s *slots) noteNewJob() {
+func (s *Slots) noteNewJob() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastNew = time.Now()
 }
 
-// wakeAhead says how many jobs should be awake behind a lock whose turns come
+// WakeAhead says how many jobs should be awake behind a lock whose turns come
 // every pace: enough to cover the lead, within this lock's share of the slots.
-func (s *slots) wakeAhead(lead, pace time.Duration) int {
+func (s *Slots) WakeAhead(lead, pace time.Duration) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	hot := max(s.hot, 1)

@@ -21,11 +21,11 @@ type Turn struct {
 func (j *JobWait) BeginTurn(r *session.Request) *Turn {
 	p, status := j.parker, r.View().Status
 	t := &Turn{wait: j, start: time.Now(), usualHold: status.Hold, hot: min(status.Asleep, 1)}
-	p.slots.addHot(t.hot)
+	p.slots.AddHot(t.hot)
 	// After a long hold, a wake at the release would leave the lock idle for a delivery.
 	if lead := p.settings.Lead; status.Hold > lead && lead > 0 {
 		t.cancelTimer = p.session.Tasks().After(status.Hold-lead, func() {
-			if n := p.slots.wakeAhead(lead, lead); n > 0 && r.View().Phase == session.Holding {
+			if n := p.slots.WakeAhead(lead, lead); n > 0 && r.View().Phase == session.Holding {
 				p.session.Send(store.Tend{Lock: r.Lock(), WakeAhead: n})
 			}
 		})
@@ -36,7 +36,7 @@ func (j *JobWait) BeginTurn(r *session.Request) *Turn {
 // WakeAhead says how much of the line the job's release should wake.
 func (t *Turn) WakeAhead() int {
 	p := t.wait.parker
-	return p.slots.wakeAhead(p.settings.Lead, t.wait.pace(cmp.Or(t.usualHold, time.Since(t.start))))
+	return p.slots.WakeAhead(p.settings.Lead, t.wait.pace(cmp.Or(t.usualHold, time.Since(t.start))))
 }
 
 // End is called after the release.
@@ -44,5 +44,5 @@ func (t *Turn) End() {
 	if t.cancelTimer != nil {
 		t.cancelTimer()
 	}
-	t.wait.parker.slots.addHot(-t.hot)
+	t.wait.parker.slots.AddHot(-t.hot)
 }

@@ -33,7 +33,7 @@ func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Resul
 
 func isRead(op store.Op) bool {
 	switch op.(type) {
-	case store.Inspect, store.LookUp:
+	case store.Inspect, store.LookUp, store.ListSummaries:
 		return true
 	default:
 		return false

@@ -2,7 +2,7 @@ package store
 
 import "time"
 
-// Op is one operation: a value of one of the types in this file. A lock's name is
+// Op is one operation: a value of one of the types in this file or in summary.go. A lock's name is
 // any bytes. Every other text is printable ASCII without spaces.
 type Op interface{ isOp() }
 

@@ -68,6 +68,8 @@ type Result struct {
 	Eviction Eviction // for Evict
 	Heard    bool     // for Relay: someone was listening
 	Due      []string // for TakeDue
+
+	Summaries []Summary // for PutSummaries and ListSummaries
 }
 
 // Census sums up a lock.

@@ -18,11 +18,13 @@ import (
 
 // Middleware runs asynq tasks under locks. It is safe for concurrent use.
 type Middleware struct {
-	guard  *joblock.Guard[*asynq.Task]
-	parker *core.Parker
-	tasks  tasks
-	setup  *setup
-	log    *zap.Logger
+	guard     *joblock.Guard[*asynq.Task]
+	parker    *core.Parker
+	sequencer *sequencer // nil unless the policy is an ordered one
+	closed    <-chan struct{}
+	tasks     tasks
+	setup     *setup
+	log       *zap.Logger
 }
 
 // New returns a middleware that locks each task under the name that key gives.
@@ -52,9 +54,15 @@ func build(locks *core.Client, rdb redis.UniversalClient, key KeyFunc, opts []Op
 		return nil, err
 	}
 	_, bare := rdb.(*redis.Client)
-	m := &Middleware{guard: guard, tasks: tasks{rdb}, log: locks.Logger()}
+	m := &Middleware{guard: guard, tasks: tasks{rdb}, log: locks.Logger(), closed: locks.Done()}
 	m.setup = &setup{tasks: m.tasks, log: m.log, guessedDatabase: s.Namespace == "" && !bare}
-	m.parker, err = locks.NewParker(cmp.Or(s.Namespace, defaultNamespace(rdb)), &waker{tasks: m.tasks, setup: m.setup}, s.Parking...)
+	plain := &waker{tasks: m.tasks, setup: m.setup}
+	var system core.Waker = plain
+	if s.Ordered() {
+		m.sequencer = &sequencer{waker: plain}
+		system = m.sequencer
+	}
+	m.parker, err = locks.NewParker(cmp.Or(s.Namespace, defaultNamespace(rdb)), system, s.Parking...)
 	return m, err
 }
 
@@ -75,22 +83,34 @@ func defaultNamespace(rdb redis.UniversalClient) string {
 // Middleware further out must return that error, or one that wraps it.
 func (m *Middleware) Wrap(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		d, stored := m.delivery(ctx, task)
+		for {
+			if err := m.process(ctx, task, next); err != errNotSaved { //nolint:errorlint // it is never wrapped
+				return err
+			}
+		}
+	})
+}
+
+func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.Handler) error {
+	d, stored := m.delivery(ctx, task)
+	out := m.guard.Run(ctx, m.parker, task, d, stored.note.place, func(ctx context.Context) error {
 		if stored.skipped { // an operator is running it again
 			m.writeResult(task, nil)
 		}
-		out := m.guard.Run(ctx, m.parker, task, d, stored.note.place, func(ctx context.Context) error {
-			return next.ProcessTask(ctx, task)
-		})
-		switch {
-		case out.PutBack != nil:
-			return note{place: out.Place, lastErr: stored.note.lastErr}.wrap(out.PutBack)
-		case out.Skipped():
-			result, _ := json.Marshal(skipResult{Lock: joblock.Name(out.Place.Lock)}) // a Name always encodes
-			m.writeResult(task, result)
-		}
-		return out.Err
+		return next.ProcessTask(ctx, task)
 	})
+	switch {
+	case out.PutBack != nil:
+		err := note{place: out.Place, lastErr: stored.note.lastErr}.wrap(out.PutBack)
+		if out.Deferred() && d.Pinned {
+			return m.revoke(ctx, d, err)
+		}
+		return err
+	case out.Skipped():
+		result, _ := json.Marshal(skipResult{Lock: joblock.Name(out.Place.Lock)}) // a Name always encodes
+		m.writeResult(task, result)
+	}
+	return out.Err
 }
 
 // delivery describes the task that ctx belongs to, and reads what earlier
@@ -98,7 +118,9 @@ func (m *Middleware) Wrap(next asynq.Handler) asynq.Handler {
 func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Delivery, storedTask) {
 	id, served := asynq.GetTaskID(ctx)
 	if !served { // called directly, as in a unit test
-		return core.Delivery{Queue: "default", ID: rand.Text(), Type: task.Type(), Pinned: true}, storedTask{}
+		d := joblock.Unordered(m.guard.Delivery("default", rand.Text(), task.Type()))
+		d.Pinned = true
+		return d, storedTask{}
 	}
 	queue, _ := asynq.GetQueueName(ctx)
 	canPark := isConfigured(ctx)
@@ -110,8 +132,10 @@ func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Deliv
 	}
 	retried, _ := asynq.GetRetryCount(ctx)
 	maxRetry, _ := asynq.GetMaxRetry(ctx)
+	d := m.guard.Delivery(queue, id, task.Type())
 	// asynq archives a task with no retry left before it asks IsFailure.
-	return core.Delivery{Queue: queue, ID: id, Type: task.Type(), Pinned: retried >= maxRetry || !canPark}, stored
+	d.Pinned = retried >= maxRetry || !canPark
+	return d, stored
 }
 
 // writeResult only logs a failure, since that is no reason to retry the task.

@@ -36,6 +36,13 @@ func WithPolicy(policy core.Policy) Option {
 	return func(s *settings) { s.Policy = policy }
 }
 
+// WithHaltOnFailure has a task that is archived hold up the later tasks of its
+// name, until it is retried with success or deleted. It needs [core.PolicyOrdered] or
+// [core.PolicyLatest]. By default the next task goes on.
+func WithHaltOnFailure() Option {
+	return func(s *settings) { s.HaltOnFailure = true }
+}
+
 // WithNamespace names this asynq installation among all that use the same
 // locks. Every process of one installation must give the same name.
 //

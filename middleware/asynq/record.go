@@ -49,6 +49,7 @@ const skipPrefix = `{"qlock_skipped":`
 
 // putBackPrefix starts the error text of a put-back. That text is the only
 // thing that a handler can have asynq store with a task that is to run again.
+// lua/message.lua repeats it.
 const putBackPrefix = "asynqlock["
 
 func putBackTag(marker string) string { return putBackPrefix + marker + "]" }

@@ -1,6 +1,7 @@
 package asynqlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -28,6 +29,8 @@ type setup struct {
 	found      atomic.Bool // this Redis is known to be the server's
 	missed     atomic.Bool // the last task that was delivered is not in this Redis
 
+	misses atomic.Int32 // of tasks that were just enqueued
+
 	askDatabase              sync.Once
 	wrongRedis, unconfigured joblock.Warning
 	wrongNamespace           joblock.Warning
@@ -48,6 +51,25 @@ func (s *setup) canPark(ctx context.Context, queue string, exists bool) bool {
 		s.askDatabase.Do(func() { s.checkDatabase(ctx) })
 	}
 	return exists && isConfigured(ctx)
+}
+
+// checkEnqueued fails if a task that was just enqueued went to another Redis. exists
+// says whether this one has it. A quick worker may have finished it already, so one
+// miss proves nothing if the queue is here.
+func (s *setup) checkEnqueued(ctx context.Context, queue string, exists bool) error {
+	if exists {
+		s.found.Store(true)
+	}
+	if s.found.Load() {
+		return nil
+	}
+	if here, err := s.tasks.hasQueue(ctx, queue); err != nil || !here {
+		return cmp.Or(err, errWrongRedis)
+	}
+	if s.misses.Add(1) >= 10 {
+		s.reportWrongRedis(queue)
+	}
+	return nil
 }
 
 // checkDatabase warns if the default namespace has the wrong number. The

@@ -3,7 +3,7 @@ package asynqlock
 import (
 	"cmp"
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
 
 	"github.com/redis/go-redis/v9"
@@ -12,25 +12,38 @@ import (
 )
 
 // asynq has no call that runs a task only if it is still parked, and none that
-// shows a handler its task's last error. So this file and its scripts work on
-// asynq's keys. Nothing else in the package knows them.
+// shows a handler its task's last error. So this file, sequences.go and their scripts
+// work on asynq's keys. Nothing else in the package knows them.
+
+//go:embed lua
+var luaFiles embed.FS
 
 var (
-	//go:embed message.lua
-	messageSource string
-	//go:embed read.lua
-	readSource string
-	//go:embed wake.lua
-	wakeSource string
-
-	readScript = redis.NewScript(messageSource + readSource)
-	wakeScript = redis.NewScript(messageSource + wakeSource)
+	readScript = newScript("message", "read")
+	wakeScript = newScript("message", "wake")
 )
+
+func newScript(names ...string) *redis.Script { return redis.NewScript(source(names...)) }
+
+// source joins files of the lua directory.
+func source(names ...string) string {
+	var joined []byte
+	for _, name := range names {
+		part, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		joined = append(joined, part...)
+	}
+	return string(joined)
+}
 
 // tasks is asynq's data in Redis.
 type tasks struct{ rdb redis.UniversalClient }
 
 func queuePrefix(queue string) string { return "asynq:{" + queue + "}:" }
+
+func taskKey(queue, id string) string { return queuePrefix(queue) + "t:" + id }
 
 // storedTask is what Redis has of a task.
 type storedTask struct {
@@ -41,7 +54,7 @@ type storedTask struct {
 }
 
 func (t tasks) read(ctx context.Context, queue, id string) (storedTask, error) {
-	reply, err := readScript.Run(ctx, t.rdb, []string{queuePrefix(queue) + "t:" + id}, skipPrefix).StringSlice()
+	reply, err := readScript.Run(ctx, t.rdb, []string{taskKey(queue, id)}, skipPrefix).StringSlice()
 	if err != nil {
 		return storedTask{}, fmt.Errorf("asynqlock: read task %q of queue %q: %w", id, queue, err)
 	}
@@ -55,10 +68,10 @@ func (t tasks) read(ctx context.Context, queue, id string) (storedTask, error) {
 // wake runs wake.lua on tasks of one queue, and returns its verdicts.
 func (t tasks) wake(ctx context.Context, queue string, jobs []core.ParkedJob) ([]string, error) {
 	prefix := queuePrefix(queue)
-	keys := []string{prefix + "retry", prefix + "pending"}
-	args := []any{prefix + "t:", putBackPrefix}
+	keys := []string{prefix + "retry", prefix + "scheduled", prefix + "pending"}
+	args := []any{prefix + "t:"}
 	for _, job := range jobs {
-		keys = append(keys, prefix+"t:"+job.ID)
+		keys = append(keys, taskKey(queue, job.ID))
 		args = append(args, job.ID, putBackTag(job.Marker), job.Lock, job.Bulk)
 	}
 	return wakeScript.Run(ctx, t.rdb, keys, args...).StringSlice()

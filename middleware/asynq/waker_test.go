@@ -239,7 +239,7 @@ func TestWakeDoesNotLowerTheQueuesLatency(t *testing.T) {
 func TestDeniedCommandNeitherLosesNorDoublesATask(t *testing.T) {
 	f := newFixture(t)
 	commands := map[string]bool{}
-	for _, match := range regexp.MustCompile(`redis\.call\('(\w+)'`).FindAllStringSubmatch(messageSource+wakeSource, -1) {
+	for _, match := range regexp.MustCompile(`redis\.call\('(\w+)'`).FindAllStringSubmatch(source("message", "wake"), -1) {
 		commands[match[1]] = true
 	}
 	f.server.Do(t, "acl", "setuser", "waker", "on", ">secret", "~*", "+@all")

@@ -26,7 +26,8 @@ const (
 )
 
 // Middleware runs River jobs under locks. Put it in [river.Config.Middleware]
-// for all jobs, or return it from one worker's Middleware method.
+// for all jobs, or return it from one worker's Middleware method. Under an
+// ordered policy, every client that inserts the jobs needs it in its Config too.
 type Middleware struct {
 	guard  *joblock.Guard[*rivertype.JobRow]
 	table  *table
@@ -34,6 +35,10 @@ type Middleware struct {
 	log    *zap.Logger
 	ready  chan struct{} // closed once parker is set
 	parker *core.Parker
+
+	statements    *statements
+	sequencer     *sequencer // nil unless the policy is an ordered one
+	haltOnFailure bool
 }
 
 var _ rivertype.WorkerMiddleware = (*Middleware)(nil)
@@ -56,6 +61,9 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	if err := joblock.Apply(&s, opts); err != nil {
 		return nil, err
 	}
+	if s.Ordered() && key != nil {
+		key = indexable(key)
+	}
 	guard, err := joblock.NewGuard("riverlock", locks, key, s.Settings)
 	if err != nil {
 		return nil, err
@@ -66,9 +74,15 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	}
 	m := &Middleware{guard: guard, table: jobs, log: locks.Logger(), ready: make(chan struct{})}
 	m.setup = &setup{table: jobs, log: m.log, clientSchema: clientSchema[TTx], right: map[string]bool{}}
+	m.statements, m.haltOnFailure = newStatements(jobs, m.log), s.HaltOnFailure
 	waker := &waker{table: jobs, setup: m.setup}
+	var system core.Waker = waker
+	if s.Ordered() {
+		m.sequencer = &sequencer{waker: waker, sql: m.statements}
+		system = m.sequencer
+	}
 	start := func(namespace string) (err error) {
-		if m.parker, err = locks.NewParker(namespace, waker, s.Parking...); err == nil {
+		if m.parker, err = locks.NewParker(namespace, system, s.Parking...); err == nil {
 			close(m.ready)
 		}
 		return err
@@ -111,7 +125,10 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		return err
 	}
 
-	d := core.Delivery{Queue: job.Queue, ID: strconv.FormatInt(job.ID, 10), Type: job.Kind}
+	d, ok := m.delivery(ctx, job)
+	if !ok {
+		return river.JobSnooze(startupWait)
+	}
 	out := m.guard.Run(ctx, m.parker, job, d, notes.Wait.place(), doInner)
 	switch {
 	case out.PutBack != nil:
@@ -120,8 +137,25 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		// This fails only if Work was called directly, with no row to mark.
 		_ = river.MetadataSet(ctx, skippedKey, joblock.Name(out.Place.Lock))
 		passSteps(ctx, notes)
+	case out.Acknowledged:
+		passSteps(ctx, notes)
 	}
 	return out.Err
+}
+
+// delivery describes a job. It reports false for an ordered job that is not known to
+// be in the middleware's table, where its id could be another installation's job.
+func (m *Middleware) delivery(ctx context.Context, job *rivertype.JobRow) (core.Delivery, bool) {
+	d := m.guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
+	if _, served := m.setup.clientSchema(ctx); m.sequencer == nil || !served {
+		return joblock.Unordered(d), true
+	}
+	if !m.setup.hasJob(ctx, job) {
+		name, _ := m.guard.Name(ctx, job)
+		return d, name == ""
+	}
+	m.statements.warnIfUnindexed(ctx)
+	return d, true
 }
 
 // clearNotes is needed because River merges metadata. An old mark would make the
@@ -158,6 +192,11 @@ func (m *Middleware) snooze(ctx context.Context, job *rivertype.JobRow, out jobl
 		return annotate(err)
 	}
 	m.write(ctx, job, "could not refund a parked job's attempt ahead of its snooze", m.table.refund)
+	if out.Deferred() {
+		m.write(ctx, job, "could not defer the jobs behind a deferred one", func(ctx context.Context, job *rivertype.JobRow) error {
+			return m.sequencer.deferNext(ctx, place.Lock, job)
+		})
+	}
 	return river.JobSnooze(max(out.PutBack.Delay, 0))
 }
 

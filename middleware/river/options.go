@@ -43,6 +43,13 @@ func WithPolicy(policy core.Policy) Option {
 	return func(s *settings) { s.Policy = policy }
 }
 
+// WithHaltOnFailure has a job that is discarded hold up the later jobs of its
+// name, until it is retried with success or deleted. It needs [core.PolicyOrdered] or
+// [core.PolicyLatest]. By default the next job goes on.
+func WithHaltOnFailure() Option {
+	return func(s *settings) { s.HaltOnFailure = true }
+}
+
 // WithNamespace names this River installation among all that use the same
 // locks. Every process of one installation must give the same name.
 //

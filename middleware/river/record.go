@@ -13,8 +13,8 @@ import (
 
 // Record is what the middleware has noted on a job.
 type Record struct {
-	// Parked says that the job is snoozed to wait for its lock, and not by its
-	// worker or after a failure.
+	// Parked says that the job is snoozed to wait for its lock or for earlier jobs,
+	// and not by its worker or after a failure.
 	Parked bool
 	// Skipped says that the job was completed unrun, by its policy.
 	Skipped bool
@@ -49,6 +49,7 @@ type notes struct {
 	Mark    string       `json:"qlock_park"`
 	Wait    waitNote     `json:"qlock_wait"`
 	Skipped joblock.Name `json:"qlock_skipped"`
+	Success *int         `json:"qlock_success"`
 
 	// These are River's.
 	CancelledAt json.RawMessage            `json:"cancel_attempted_at"`

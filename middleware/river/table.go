@@ -15,7 +15,7 @@ import (
 )
 
 // River has no call that runs a job only if it is still parked, so this file
-// writes to its table. Nothing else in the package knows the table.
+// writes to its table. Besides it, only the order_*.go files know the table.
 
 const insertTopic = "river_insert"
 
@@ -33,6 +33,7 @@ type dialect struct {
 	identify   string // takes the schema or ""; gives the database and schema
 	schemas    string // gives the schemas that have River's table, as one text
 	timeLayout string
+	order      func(prefix string, indexed bool) orderSQL
 }
 
 var dialects = map[string]dialect{
@@ -58,6 +59,7 @@ var dialects = map[string]dialect{
 			SELECT coalesce(string_agg(schemaname, ', ' ORDER BY schemaname), '')
 			FROM pg_catalog.pg_tables WHERE tablename = 'river_job'`,
 		timeLayout: time.RFC3339Nano,
+		order:      postgresOrder,
 	},
 	sqlite: {
 		wake: `
@@ -75,6 +77,7 @@ var dialects = map[string]dialect{
 		identify:   `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
 		schemas:    `SELECT coalesce(group_concat(schema, ', '), '') FROM pragma_table_list WHERE name = 'river_job'`,
 		timeLayout: "2006-01-02 15:04:05.000", // SQLite compares times as text
+		order:      sqliteOrder,
 	},
 }
 
@@ -86,6 +89,7 @@ type table struct {
 	exec     riverdriver.Executor
 	dialect  dialect
 	schema   string
+	prefix   string        // for a name in the schema
 	tick     time.Duration // the least difference between two times in the database
 	notifies func() bool   // the driver learns this when it connects
 }
@@ -98,18 +102,18 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 	if !ok {
 		return nil, joblock.Invalid("unsupported database %q", driver.DatabaseName())
 	}
-	name := "river_job"
+	prefix := ""
 	if schema != "" {
 		if !schemaName.MatchString(schema) {
 			return nil, joblock.Invalid("schema %q is not a plain identifier", schema)
 		}
-		name = `"` + schema + `".` + name
+		prefix = `"` + schema + `".`
 	}
 	for _, query := range []*string{&d.wake, &d.restore, &d.refund} {
-		*query = strings.ReplaceAll(*query, "{table}", name)
+		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
 	return &table{
-		exec: driver.GetExecutor(), dialect: d, schema: schema,
+		exec: driver.GetExecutor(), dialect: d, schema: schema, prefix: prefix,
 		tick: driver.TimePrecision(), notifies: driver.SupportsListenNotify,
 	}, nil
 }

@@ -76,7 +76,7 @@ func (w *waker) read(ctx context.Context, jobs ...core.ParkedJob) ([]*rivertype.
 	}
 	ids := make([]int64, len(jobs))
 	for i, job := range jobs {
-		ids[i], _ = strconv.ParseInt(job.ID, 10, 64) // no job has the id 0
+		ids[i] = parseID(job.ID)
 	}
 	byID, err := w.table.read(ctx, ids...)
 	if err != nil {
@@ -87,6 +87,12 @@ func (w *waker) read(ctx context.Context, jobs ...core.ParkedJob) ([]*rivertype.
 		rows[i] = byID[id]
 	}
 	return rows, nil
+}
+
+// parseID returns 0, which no job has, for a text that is no id.
+func parseID(text string) int64 {
+	id, _ := strconv.ParseInt(text, 10, 64)
+	return id
 }
 
 func verdict(row *rivertype.JobRow) core.WakeResult {

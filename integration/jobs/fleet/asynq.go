@@ -30,16 +30,28 @@ func openAsynq(addr string) *asynqSystem {
 }
 
 func (a *asynqSystem) Enqueue(ctx context.Context, jobs ...Job) error {
+	return a.enqueue(ctx, a.client.EnqueueContext, jobs)
+}
+
+func (a *asynqSystem) Ordered(_ context.Context, s Server) (Producer, error) {
+	mw := a.middleware(s)
+	send := func(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
+		return mw.Enqueue(ctx, a.client, task, opts...)
+	}
+	return func(ctx context.Context, jobs ...Job) error { return a.enqueue(ctx, send, jobs) }, nil
+}
+
+func (a *asynqSystem) enqueue(ctx context.Context, send func(context.Context, *asynq.Task, ...asynq.Option) (*asynq.TaskInfo, error), jobs []Job) error {
 	for _, job := range jobs {
 		payload, err := json.Marshal(job)
 		if err != nil {
 			return err
 		}
-		task := asynq.NewTask(job.Kind(), payload, asynq.TaskID(job.Name), asynq.MaxRetry(job.Retries), asynq.Retention(time.Hour))
+		task := asynq.NewTask(job.Kind(), payload, asynq.TaskID(job.Name), asynq.MaxRetry(job.Retries), asynq.Retention(time.Hour), asynq.ProcessIn(job.Delay))
 		a.mu.Lock()
 		a.queues[job.Name] = job.Queue
 		a.mu.Unlock()
-		if _, err := a.client.EnqueueContext(ctx, task, asynq.Queue(job.queue())); err != nil {
+		if _, err := send(ctx, task, asynq.Queue(job.queue())); err != nil {
 			return err
 		}
 	}
@@ -62,7 +74,7 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 			if errors.Is(err, ErrPostpone) {
 				return PostponeDelay
 			}
-			return RetryDelay
+			return s.retryDelay()
 		},
 	}
 	for _, queue := range s.Queues {
@@ -76,22 +88,31 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 		return s.Handle(ctx, decode(task.Payload()))
 	})
 	if s.Locks != nil {
-		key := asynqlock.PayloadField("", "key")
-		if s.Key != nil {
-			key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(decode(task.Payload())) }
-		}
-		mw := asynqlock.New(s.Locks, a.rdb, key,
-			asynqlock.WithLock(s.Lock...), asynqlock.WithPolicy(s.Policy), asynqlock.WithParking(s.Parking...),
-			asynqlock.WithLockFunc(func(_ context.Context, task *asynq.Task) ([]core.Option, error) {
-				return s.lockOptions(decode(task.Payload())), nil
-			}))
+		mw := a.middleware(s)
 		cfg, handler = mw.Configure(cfg), mw.Wrap(handler)
 	}
 	server := asynq.NewServerFromRedisClient(a.rdb, cfg)
 	return server.Shutdown, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		s.Delivered(decode(task.Payload()))
-		return handler.ProcessTask(ctx, task)
+		return s.after(decode(task.Payload()), handler.ProcessTask(ctx, task))
 	}))
+}
+
+func (a *asynqSystem) middleware(s Server) *asynqlock.Middleware {
+	key := asynqlock.PayloadField("", "key")
+	if s.Key != nil {
+		key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(decode(task.Payload())) }
+	}
+	opts := []asynqlock.Option{
+		asynqlock.WithLock(s.Lock...), asynqlock.WithPolicy(s.Policy), asynqlock.WithParking(s.Parking...),
+		asynqlock.WithLockFunc(func(_ context.Context, task *asynq.Task) ([]core.Option, error) {
+			return s.lockOptions(decode(task.Payload())), nil
+		}),
+	}
+	if s.Halt {
+		opts = append(opts, asynqlock.WithHaltOnFailure())
+	}
+	return asynqlock.New(s.Locks, a.rdb, key, opts...)
 }
 
 // decode reads what Enqueue wrote.
@@ -124,6 +145,10 @@ func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
 		if record.Parked {
 			status.State = Parked
 		}
+	case asynq.TaskStateScheduled:
+		if time.Until(info.NextProcessAt) > 12*time.Hour { // no test's own delay is as long
+			status.State = Parked
+		}
 	default:
 	}
 	return status, nil
@@ -131,6 +156,10 @@ func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
 
 func (a *asynqSystem) Delete(_ context.Context, name string) error {
 	return a.inspector.DeleteTask(a.queue(name), name)
+}
+
+func (a *asynqSystem) Retry(_ context.Context, name string) error {
+	return a.inspector.RunTask(a.queue(name), name)
 }
 
 func (a *asynqSystem) Cancel(_ context.Context, name string) error {

@@ -25,6 +25,8 @@ type Job struct {
 	Queue string `json:"queue,omitempty"`
 	// Other gives the job a second type, which has the same handler.
 	Other bool `json:"other,omitempty"`
+	// Delay is how long after its enqueuing it is due.
+	Delay time.Duration `json:"delay,omitempty"`
 }
 
 // DefaultQueue is the queue of a job or a server that names none.
@@ -86,7 +88,12 @@ type Server struct {
 	Lock     []core.Option
 	LockFunc func(Job) []core.Option
 	Policy   core.Policy
+	Halt     bool // on failure
 	Parking  []core.ParkOption
+	// After, if set, is middleware further out: it gets the outcome, and returns its own.
+	After func(Job, error) error
+	// RetryDelay replaces the constant.
+	RetryDelay time.Duration
 }
 
 func (s Server) lockOptions(job Job) []core.Option {
@@ -95,6 +102,18 @@ func (s Server) lockOptions(job Job) []core.Option {
 	}
 	return s.LockFunc(job)
 }
+
+func (s Server) retryDelay() time.Duration { return cmp.Or(s.RetryDelay, RetryDelay) }
+
+func (s Server) after(job Job, err error) error {
+	if s.After == nil {
+		return err
+	}
+	return s.After(job, err)
+}
+
+// Producer adds jobs to a system, in order.
+type Producer func(ctx context.Context, jobs ...Job) error
 
 // State is where a job is.
 type State string
@@ -125,10 +144,15 @@ type Status struct {
 type System interface {
 	// Enqueue adds jobs in order.
 	Enqueue(ctx context.Context, jobs ...Job) error
+	// Ordered returns a producer that goes through the middleware of s, of which it uses
+	// Locks, Key, Policy and Halt. On River it also makes the indexes.
+	Ordered(ctx context.Context, s Server) (Producer, error)
 	// Serve starts a server. stop shuts it down gracefully.
 	Serve(s Server) (stop func(), err error)
 	Status(ctx context.Context, name string) (Status, error)
 	Delete(ctx context.Context, name string) error
+	// Retry has a job run now, as an operator would, whatever became of it.
+	Retry(ctx context.Context, name string) error
 	// Cancel archives a task or cancels a job.
 	Cancel(ctx context.Context, name string) error
 	// Pause stops the delivery of a queue's jobs, and Resume starts it again.

@@ -74,11 +74,45 @@ func openRiver[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], clo
 }
 
 func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
+	return r.insert(ctx, r.client, jobs)
+}
+
+func (r *riverSystem[TTx]) Ordered(ctx context.Context, s Server) (Producer, error) {
+	mw := r.middleware(s)
+	client, err := river.NewClient(r.driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown, Middleware: []rivertype.Middleware{mw}})
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context, jobs ...Job) error { return r.insert(ctx, client, jobs) }, mw.CreateOrderIndexes(ctx)
+}
+
+func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
+	key := riverlock.ArgsField("", "key")
+	if s.Key != nil {
+		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
+	}
+	opts := []riverlock.Option{
+		riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy),
+		riverlock.WithParking(core.WithWaitSlots(s.Workers / 2)), riverlock.WithParking(s.Parking...),
+		riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
+			return s.lockOptions(decode(job.EncodedArgs)), nil
+		}),
+	}
+	if s.Halt {
+		opts = append(opts, riverlock.WithHaltOnFailure())
+	}
+	return riverlock.New(s.Locks, r.driver, key, opts...)
+}
+
+func (r *riverSystem[TTx]) insert(ctx context.Context, client *river.Client[TTx], jobs []Job) error {
 	params := make([]river.InsertManyParams, len(jobs))
 	for i, job := range jobs {
 		params[i] = river.InsertManyParams{Args: job, InsertOpts: &river.InsertOpts{MaxAttempts: job.Retries + 1, Queue: job.queue()}}
+		if job.Delay > 0 {
+			params[i].InsertOpts.ScheduledAt = time.Now().Add(job.Delay)
+		}
 	}
-	results, err := r.client.InsertMany(ctx, params)
+	results, err := client.InsertMany(ctx, params)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, result := range results {
@@ -93,21 +127,21 @@ func (r *riverSystem[TTx]) id(name string) int64 {
 	return r.ids[name]
 }
 
-type fixedRetry struct{}
+type fixedRetry time.Duration
 
-func (fixedRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(RetryDelay) }
+func (d fixedRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(time.Duration(d)) }
 
 func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 	cfg := &river.Config{
 		Logger:        silent,
 		FetchCooldown: fetchCooldown,
-		RetryPolicy:   fixedRetry{},
+		RetryPolicy:   fixedRetry(s.retryDelay()),
 		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: s.Workers}},
 		Workers:       river.NewWorkers(),
 		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(
 			func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
 				s.Delivered(decode(job.EncodedArgs))
-				return doInner(ctx)
+				return s.after(decode(job.EncodedArgs), doInner(ctx))
 			})},
 	}
 	for _, queue := range s.Queues {
@@ -124,16 +158,7 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 		return err
 	}))
 	if s.Locks != nil {
-		key := riverlock.ArgsField("", "key")
-		if s.Key != nil {
-			key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
-		}
-		cfg.Middleware = append(cfg.Middleware, riverlock.New(s.Locks, r.driver, key,
-			riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy),
-			riverlock.WithParking(core.WithWaitSlots(s.Workers/2)), riverlock.WithParking(s.Parking...),
-			riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
-				return s.lockOptions(decode(job.EncodedArgs)), nil
-			})))
+		cfg.Middleware = append(cfg.Middleware, r.middleware(s))
 	}
 	client, err := river.NewClient(r.driver, cfg)
 	if err != nil {
@@ -179,6 +204,11 @@ func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, err
 
 func (r *riverSystem[TTx]) Delete(ctx context.Context, name string) error {
 	_, err := r.client.JobDelete(ctx, r.id(name))
+	return err
+}
+
+func (r *riverSystem[TTx]) Retry(ctx context.Context, name string) error {
+	_, err := r.client.JobRetry(ctx, r.id(name))
 	return err
 }
 

@@ -22,6 +22,8 @@ type Backend struct {
 	locks   map[string]*lock
 	indexes map[string]index
 	clients map[string]*Store
+
+	summaries summaries
 }
 
 // New returns an empty backend. A nil clock means the process's own.
@@ -87,6 +89,10 @@ func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) 
 		b.index(op.Namespace).delist(op)
 	case store.TakeDue:
 		result.Due = b.index(op.Namespace).takeDue(op, now)
+	case store.PutSummaries:
+		result.Summaries = b.summaries.put(op, now)
+	case store.ListSummaries:
+		result.Summaries = b.summaries.list(op)
 	}
 	return result, deliveries
 }

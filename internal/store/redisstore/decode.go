@@ -108,6 +108,8 @@ func (f *fields) extra(r *store.Result) {
 		r.Heard = true
 	case 'L':
 		r.Due = append(r.Due, f.escaped())
+	case 'U':
+		r.Summaries = append(r.Summaries, store.Summary{Lock: f.escaped(), Namespace: f.escaped(), At: f.time(), Text: f.text()})
 	default:
 		f.bad = true
 	}

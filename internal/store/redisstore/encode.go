@@ -57,6 +57,14 @@ func encode(op store.Op) (verb, id, params string) {
 		return "take_due", "", w.micros(op.Every).end()
 	case store.Delist:
 		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).end()
+	case store.PutSummaries:
+		for _, s := range op.Summaries {
+			w = w.escaped(s.Lock).escaped(s.Namespace).text(s.Text)
+			w[len(w)-1] = '\n'
+		}
+		return "put_summaries", strconv.FormatInt(store.SummaryLife.Milliseconds(), 10), string(w)
+	case store.ListSummaries:
+		return "list_summaries", url.QueryEscape(op.Prefix), w.int(op.Count).escaped(op.After.Lock).escaped(op.After.Namespace).end()
 	case store.Echo:
 		return "echo", op.Client, ""
 	default:
@@ -70,6 +78,8 @@ type words []byte
 func (w words) end() string { return string(w[:len(w)-1]) }
 
 func (w words) text(s string) words { return append(append(w, s...), ' ') }
+
+func (w words) escaped(s string) words { return w.text(url.QueryEscape(s)) }
 
 func (w words) int64(n int64) words { return append(strconv.AppendInt(w, n, 10), ' ') }
 

@@ -14,6 +14,8 @@ func (k keyspace) lock(name string) string { return string(k) + ":l:" + name }
 
 func (k keyspace) index(namespace string) string { return string(k) + ":t:" + namespace }
 
+func (k keyspace) summaries() string { return string(k) + ":o:" }
+
 func (k keyspace) epoch(replicationID string) string { return string(k) + ":e:" + replicationID }
 
 func (k keyspace) channel(client string) string { return string(k) + ":c:" + client }
@@ -31,6 +33,8 @@ func (k keyspace) of(op store.Op) string {
 		return k.index(op.Namespace)
 	case store.Delist:
 		return k.index(op.Namespace)
+	case store.PutSummaries, store.ListSummaries:
+		return k.summaries()
 	default:
 		return k.channel("")
 	}

@@ -13,7 +13,7 @@ var (
 	// The rare operations are inside a function, so that other calls need not
 	// pay for defining them.
 	script = lua("prelude") + lua("fastpath") + lua("write") + lua("lock") + lua("queue") + lua("wake") + lua("grant") + lua("status") + lua("ops") +
-		"local function load_rare()\n" + lua("rare_ops") + lua("index") + "end\n" + lua("apply")
+		"local function load_rare()\n" + lua("rare_ops") + lua("index") + lua("summaries") + "end\n" + lua("apply")
 	scriptSHA = fmt.Sprintf("%x", sha1.Sum([]byte(script)))
 )
 

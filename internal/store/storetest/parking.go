@@ -134,4 +134,27 @@ var parkingTests = map[string]func(s script){
 		s.Advance(second)
 		equal(s, "due after a removal", claim(), 0)
 	},
+	"a summary replaces the last of its lock and namespace, and lists by prefix": func(s script) {
+		const odd = "a b\n%"
+		put := func(lock, namespace, text string) []store.Summary {
+			return s.Do(store.PutSummaries{Summaries: []store.Summary{{Lock: lock, Namespace: namespace, Text: text}}}).Summaries
+		}
+		list := func(prefix string) (texts []string) {
+			for op := (store.ListSummaries{Prefix: prefix, Count: 1}); ; {
+				page := s.Do(op).Summaries
+				if len(page) == 0 {
+					return texts
+				}
+				texts, op.After = append(texts, page[0].Text), page[0]
+			}
+		}
+		put(odd, "n", "old")
+		put("a", "n 2", "y")
+		put("a", "n", "x")
+		put("b", "n", "other")
+		equal(s, "replaced", put(odd, "n", "z")[0], store.Summary{Lock: odd, Namespace: "n", Text: "old", At: s.Now()})
+		s.same("by prefix", list("a"), "x y z")
+		equal(s, "removed", put("a", "n", "")[0].Text, "x")
+		s.same("all", list(""), "y z other")
+	},
 }

@@ -13,13 +13,19 @@ import (
 
 // Settings is what a middleware's options set. J is its job type.
 type Settings[J any] struct {
-	Lock      []core.Option
-	LockFuncs []func(context.Context, J) ([]core.Option, error)
-	Policy    core.Policy
-	Namespace string // empty for the middleware's default
-	Parking   []core.ParkOption
+	Lock          []core.Option
+	LockFuncs     []func(context.Context, J) ([]core.Option, error)
+	Policy        core.Policy
+	HaltOnFailure bool
+	Namespace     string // empty for the middleware's default
+	Parking       []core.ParkOption
 
 	err error // from options that were given nonsense
+}
+
+// Ordered reports whether the policy keeps jobs in the order of their enqueuing.
+func (s *Settings[J]) Ordered() bool {
+	return s.Policy == core.PolicyOrdered || s.Policy == core.PolicyLatest
 }
 
 // AddLockFunc adds a source of per-job lock options.
@@ -52,8 +58,10 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 		return nil, Invalid("the lock client is nil")
 	case key == nil:
 		return nil, Invalid("the key function is nil")
-	case !slices.Contains([]core.Policy{core.PolicyWait, core.PolicySkip, core.PolicyCoalesce}, s.Policy):
+	case s.Policy < core.PolicyWait || s.Policy > core.PolicyLatest:
 		return nil, Invalid("unknown policy %d", s.Policy)
+	case s.HaltOnFailure && !s.Ordered():
+		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
 	}
 	if err := errors.Join(s.err, core.Validate(s.Lock...)); err != nil {
 		return nil, err
@@ -65,6 +73,8 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 type Outcome struct {
 	// Started tells whether the handler ran, and so whose error Err is.
 	Started bool
+	// Acknowledged says that it did not, because an earlier delivery has succeeded.
+	Acknowledged bool
 	// PutBack is set if the job must go back to its queue at no cost.
 	PutBack *core.PutBack
 	// Place names the job's lock. After a put-back it must be stored with the job.
@@ -73,7 +83,10 @@ type Outcome struct {
 }
 
 // Skipped reports whether the job's policy ended it unrun.
-func (o Outcome) Skipped() bool { return !o.Started && o.Err == nil }
+func (o Outcome) Skipped() bool { return !o.Started && !o.Acknowledged && o.Err == nil }
+
+// Deferred reports whether the job is put back to wait for earlier jobs.
+func (o Outcome) Deferred() bool { return o.PutBack != nil && o.PutBack.Marker == core.OrderMarker }
 
 // Run calls handler under the job's lock, or unlocked if its key is empty. left
 // is the place that was stored with the job, if any. Run gives it up if the job
@@ -81,6 +94,9 @@ func (o Outcome) Skipped() bool { return !o.Started && o.Err == nil }
 func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
 	name, opts, err := g.terms(ctx, job)
+	if name != "" && g.settings.Ordered() {
+		ctx, err = g.claimOrder(ctx)
+	}
 	moved := left.Lock != name
 	if err != nil || moved && left.Depth == depth {
 		left.forget(parker, d)
@@ -97,8 +113,10 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 	if name == "" {
 		out.Err = start(ctx)
 	} else {
-		d.Policy = g.settings.Policy
 		out.Err = parker.Do(ctx, name, d, start, opts...)
+	}
+	if !out.Started && errors.Is(out.Err, core.ErrSucceeded) {
+		out.Acknowledged, out.Err = true, nil
 	}
 	if putBack, ok := errors.AsType[*core.PutBack](out.Err); ok && !out.Started {
 		out.PutBack, out.Place.Marker = putBack, putBack.Marker
@@ -106,17 +124,54 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
 	}
+	if g.settings.Ordered() && (out.Deferred() || out.Acknowledged || out.Skipped()) {
+		left.forget(parker, d) // it may not have got as far as its place
+	}
 	return out
+}
+
+// Delivery describes a job under the middleware's policy.
+func (g *Guard[J]) Delivery(queue, id, jobType string) core.Delivery {
+	return core.Delivery{Queue: queue, ID: id, Type: jobType, Policy: g.settings.Policy, HaltOnFailure: g.settings.HaltOnFailure}
+}
+
+// Unordered returns d for a job that no job system has, as in a unit test, and that
+// so has no place in any order.
+func Unordered(d core.Delivery) core.Delivery {
+	if d.Policy == core.PolicyOrdered || d.Policy == core.PolicyLatest {
+		d.Policy = core.PolicyWait
+	}
+	return d
+}
+
+type orderKey struct{}
+
+// claimOrder fails inside another ordered middleware. A job has one place in one
+// sequence, which the two would take from each other for ever.
+func (g *Guard[J]) claimOrder(ctx context.Context) (context.Context, error) {
+	if ctx.Value(orderKey{}) != nil {
+		return ctx, fmt.Errorf("%s: %w", g.name, Invalid("a job can pass through only one middleware with an ordered policy"))
+	}
+	return context.WithValue(ctx, orderKey{}, true), nil
+}
+
+// Name returns the name of the job's lock, or "" if it needs none.
+func (g *Guard[J]) Name(ctx context.Context, job J) (string, error) {
+	name, err := g.key(ctx, job)
+	if err == nil && len(name) > core.MaxNameLen {
+		err = Invalid("the lock's name has %d bytes, and at most %d are allowed", len(name), core.MaxNameLen)
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: lock key: %w", g.name, err)
+	}
+	return name, nil
 }
 
 // terms returns the job's lock name and options, or no name if it needs no lock.
 func (g *Guard[J]) terms(ctx context.Context, job J) (string, []core.Option, error) {
-	name, err := g.key(ctx, job)
-	if err != nil {
-		return "", nil, fmt.Errorf("%s: lock key: %w", g.name, err)
-	}
+	name, err := g.Name(ctx, job)
 	if name == "" {
-		return "", nil, nil
+		return "", nil, err
 	}
 	opts, err := g.lockOptions(ctx, job)
 	if err == nil && len(g.settings.LockFuncs) > 0 {

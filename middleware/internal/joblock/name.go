@@ -7,9 +7,12 @@ import "strconv"
 type Name string
 
 // MarshalText implements [encoding.TextMarshaler].
-func (n Name) MarshalText() ([]byte, error) {
+func (n Name) MarshalText() ([]byte, error) { return []byte(n.Escaped()), nil }
+
+// Escaped returns the text that JSON has for the name.
+func (n Name) Escaped() string {
 	quoted := strconv.Quote(string(n))
-	return []byte(quoted[1 : len(quoted)-1]), nil
+	return quoted[1 : len(quoted)-1]
 }
 
 // UnmarshalText implements [encoding.TextUnmarshaler].

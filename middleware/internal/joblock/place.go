@@ -27,7 +27,7 @@ func nest(ctx context.Context) (depth int, inner context.Context) {
 
 // forget gives up the place, unless the job has already taken it again.
 func (p Place) forget(parker *core.Parker, d core.Delivery) {
-	if p.Lock != "" {
+	if p.Lock != "" && p.Marker != core.OrderMarker { // a deferred job has no place in the lock
 		parker.Forget(core.ParkedJob{Job: core.Job{Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
 	}
 }

@@ -2,7 +2,8 @@
 -- script's main loop.
 --
 -- Reads:   KEYS and ARGV; replies and values of fastpath.lua; ops and others;
---          load_rare, which script.go puts around rare_ops.lua and index.lua.
+--          load_rare, which script.go puts around rare_ops.lua, index.lua and
+--          summaries.lua.
 -- Defines: nothing. It returns the script's reply.
 
 -- read returns the string in the key, or false if it holds none.

@@ -5,8 +5,8 @@
 -- It then notes what it writes, and undoes that if a later command fails.
 --
 -- Reads:   ARGV[8]; out_of_memory of fastpath.lua, which it may set.
--- Defines: key, journal, call, NO_MEMBER, begin_writes, write_members, clear_string,
---          undo.
+-- Defines: key, journal, call, NO_MEMBER, begin_writes, zadd, write_members,
+--          clear_string, undo.
 
 -- The key of the current operation.
 local key

@@ -1,17 +1,18 @@
--- Moves parked tasks of one asynq queue from its retry set to the front of its
--- pending list. A task in any other condition is left as it is.
+-- Moves parked and deferred tasks of one asynq queue from its retry set or its
+-- scheduled set to the front of its pending list. A task in any other condition is
+-- left as it is.
 --
--- KEYS   the retry set, the pending list, then each task's hash
--- ARGV   the prefix of task keys, the text that starts every put-back's tag,
---        then for each task: its id, its tag, its lock, and "1" in a bulk wake
+-- KEYS   the retry set, the scheduled set, the pending list, then each task's hash
+-- ARGV   the prefix of task keys, then for each task: its id, its tag, its lock,
+--        and "1" in a bulk wake
 -- Reply  for each task: "done", "later", "gone" or "missing"
 --
 -- asynq dequeues from the right of the pending list, which this file calls the
 -- front. From there the list holds the tasks that were woken for their turn,
 -- those that were woken in bulk, and the backlog.
 
-local retry, pending = KEYS[1], KEYS[2]
-local task_prefix, any_put_back = ARGV[1], ARGV[2]
+local retry, scheduled, pending = KEYS[1], KEYS[2], KEYS[3]
+local task_prefix = ARGV[1]
 
 local TURN, BULK, BACKLOG = 1, 2, 3
 -- Lua can pass only a few thousand arguments to one command.
@@ -19,13 +20,19 @@ local MAX_ARGS = 1000
 -- LINSERT passes about this many entries in the time it takes to move one.
 local MOVE_COST = 16
 
--- Returns the task's verdict, and whether this put-back still holds it.
-local function examine(key, tag)
+-- Returns the task's verdict and, if this put-back still holds it, the set that it is in.
+local function examine(key, id, tag)
   local kind = redis.call('TYPE', key).ok
   if kind == 'none' then return 'missing' end
   if kind ~= 'hash' then return 'done' end
-  local state, msg = unpack(redis.call('HMGET', key, 'state', 'msg'))
+  local state, msg, own_time = unpack(redis.call('HMGET', key, 'state', 'msg', 'qlock_deferred'))
   if state == 'active' then return 'later' end
+  if state == 'scheduled' and own_time and tag == ORDER_TAG then
+    if tonumber(own_time) <= now() then return 'done', scheduled end
+    redis.call('ZADD', scheduled, 'XX', own_time, id) -- asynq delivers it then
+    redis.call('HDEL', key, 'qlock_deferred')
+    return 'done'
+  end
   if state == 'archived' or state == 'completed' or state == 'scheduled' or state == 'aggregating' then
     return 'gone'
   end
@@ -35,10 +42,9 @@ local function examine(key, tag)
   -- that task will not come for its place.
   local verdict = expired and 'gone' or 'done'
   if state ~= 'retry' then return verdict end
-  -- Only the first tag counts: a lock's name or an older error may hold another.
-  local at = string.find(text, any_put_back, 1, true)
-  if not at then return 'gone' end
-  return verdict, string.sub(text, at, at + #tag - 1) == tag
+  local found = put_back_tag(text)
+  if not found then return 'gone' end
+  return verdict, found == tag and retry
 end
 
 -- Returns the class, pending_since and id of the nth task from the front. asynq
@@ -102,9 +108,9 @@ local function move(tasks, class)
     local time = redis.call('TIME')
     since = time[1] .. string.format('%06d', tonumber(time[2])) .. '000'
   end
-  local ids = {}
+  local ids, sets = {}, {}
   for i, task in ipairs(tasks) do
-    ids[#tasks + 1 - i] = task.id
+    ids[#tasks + 1 - i], sets[task.set] = task.id, true
     redis.call('HSET', task.key, 'qlock_lock', task.lock)
   end
   redis.call('ZREM', retry, '') -- no task has this id
@@ -114,7 +120,7 @@ local function move(tasks, class)
     redis.call('HSET', task.key, 'state', 'pending', 'pending_since', since,
       'qlock_woken', since, 'qlock_bulk', class == BULK and since or '')
   end
-  redis.call('ZREM', retry, unpack(ids))
+  for set in pairs(sets) do redis.call('ZREM', set, unpack(ids)) end
 end
 
 local function has_type(key, want)
@@ -124,13 +130,13 @@ end
 
 local known_layout = has_type(retry, 'zset') and has_type(pending, 'list')
 local verdicts, due, seen = {}, {{}, {}}, {}
-for i = 1, #KEYS - 2 do
-  local key, id, tag, lock, bulk = KEYS[i + 2], unpack(ARGV, 4 * i - 1, 4 * i + 2)
-  local verdict, parked = examine(key, tag)
+for i = 1, #KEYS - 3 do
+  local key, id, tag, lock, bulk = KEYS[i + 3], unpack(ARGV, 4 * i - 2, 4 * i + 1)
+  local verdict, set = examine(key, id, tag)
   verdicts[i] = verdict
-  if parked and known_layout and not seen[id] and redis.call('ZSCORE', retry, id) then
+  if set and known_layout and not seen[id] and redis.call('ZSCORE', set, id) then
     seen[id] = true
-    table.insert(due[bulk == '1' and BULK or TURN], {key = key, id = id, lock = lock})
+    table.insert(due[bulk == '1' and BULK or TURN], {key = key, id = id, lock = lock, set = set})
   end
 end
 for class = TURN, BULK do

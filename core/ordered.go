@@ -1,0 +1,104 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/ordering"
+	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Sequence sums up the ordered jobs that one installation has for one lock name.
+type Sequence struct {
+	// Namespace names the installation.
+	Namespace string
+	// First is the job that the others wait for. Its Lock is the name.
+	First OrderedJob
+	// Behind counts the others, up to [MaxBehind]. One that was deleted may count
+	// until its turn.
+	Behind int
+	// Time is when a worker saw this, by the store's clock.
+	Time time.Time
+}
+
+// Sequences yields the sequences that have jobs waiting or are halted, for the lock
+// names that start with prefix. Those of the name that equals it come first.
+//
+// The order of jobs is kept by their job system. This reads the summaries that the
+// middlewares copy to the locks' store, each of which renews about 64 a second. Of
+// First, a summary has Lock, Queue, ID, Type, State, At, HasFailed and Halted.
+func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequence, error] {
+	const pageSize = 100
+	return func(yield func(Sequence, error) bool) {
+		for op := (store.ListSummaries{Prefix: prefix, Count: pageSize}); ; {
+			result, err := c.session.Call(ctx, op)
+			if err != nil {
+				yield(Sequence{}, err)
+				return
+			}
+			for _, op.After = range result.Summaries {
+				head := ordering.DecodeSummary(op.After)
+				if !yield(Sequence{Namespace: op.After.Namespace, First: newOrderedJob(head.First), Behind: head.Behind, Time: op.After.At.Wall()}, nil) {
+					return
+				}
+			}
+			if len(result.Summaries) < pageSize {
+				return
+			}
+		}
+	}
+}
+
+var errNoSequencer = invalid("ordered jobs need a waker that is a Sequencer")
+
+// ReleaseOrdered ends all the sequences of the parker's namespace, and returns how
+// many deferred jobs it woke. Those then run in no order. It is for after
+// [PolicyOrdered] or [PolicyLatest] has been turned off in every process.
+func (p *Parker) ReleaseOrdered(ctx context.Context) (int, error) {
+	if p.orderer == nil {
+		return 0, errNoSequencer
+	}
+	return p.orderer.Release(ctx, p.system)
+}
+
+// doInOrder is [Parker.Do] for an ordered job.
+func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) error {
+	if p.orderer == nil {
+		return errNoSequencer
+	}
+	if err := checkName(name); err != nil {
+		return err
+	}
+	job := ordering.Delivery{
+		Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Latest: d.Policy == PolicyLatest, HaltOnFailure: d.HaltOnFailure, Pinned: d.Pinned,
+	}
+	d.Policy = PolicyWait
+	started := false
+	err := p.orderer.Do(ctx, job,
+		func(work func(context.Context) error) error { return p.do(ctx, name, d, work, o) },
+		func(ctx context.Context) error {
+			started = true
+			return fn(ctx)
+		})
+
+	e := Event{Name: name, Job: Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}}
+	switch back, putBack := errors.AsType[*parking.PutBackError](err); {
+	case started:
+		return err
+	case putBack && back.Cause == nil:
+		e.Kind, err = EventDeferred, newPutBack(name, back)
+	case putBack:
+		e.Kind, e.Err, err = EventGaveUp, back.Cause, newPutBack(name, back)
+	case errors.Is(err, ordering.ErrSuperseded):
+		e.Kind, err = EventSkipped, nil
+	case errors.Is(err, ErrSucceeded):
+		e.Kind = EventAcknowledged
+	default:
+		return err
+	}
+	p.client.newTrace(ctx, o).report(e)
+	return err
+}

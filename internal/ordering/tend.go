@@ -1,0 +1,112 @@
+package ordering
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Nothing announces that an operator has deleted a first job, or that a process died
+// before it woke the next. So each process walks over the names, a page a second.
+// That costs the same however many they are, and a round takes longer instead.
+const (
+	tendEvery = time.Second
+	// Names with jobs waiting matter most. The others can only have a job to clear
+	// away, or a summary that is out of date.
+	waitingPage, otherPage = 64, 16
+)
+
+// cursors say how far the three walks have got.
+type cursors struct {
+	waiting, all string
+	summary      store.Summary
+}
+
+// tend runs until the session is closed.
+func (o *Orderer) tend() {
+	life := o.config.Session.Context()
+	var at cursors
+	for pause := tendEvery / 10; ; {
+		select {
+		case <-time.After(pause):
+		case <-life.Done():
+			return
+		}
+		start, stalled := time.Now(), false
+		_ = o.step(life, func(ctx context.Context) (err error) {
+			stalled, err = o.tendPage(ctx, &at)
+			return err
+		})
+		// A slow page must not keep the job system busy. But where one sequence had
+		// stalled, as after a crash, the next may have too.
+		pause = min(max(tendEvery, 10*time.Since(start)), 5*tendEvery)
+		if stalled && at.waiting != "" {
+			pause = 0
+		}
+	}
+}
+
+// tendPage advances the next sequences and publishes their summaries. It reports
+// whether any had stalled.
+func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
+	waiting, err := o.nextNames(ctx, &at.waiting, waitingPage, true)
+	if err != nil {
+		return false, err
+	}
+	others, err := o.nextNames(ctx, &at.all, otherPage, false)
+	if err != nil {
+		return false, err
+	}
+	names := slices.Compact(slices.Sorted(slices.Values(slices.Concat(waiting, others, o.nextSummarized(ctx, &at.summary)))))
+	if len(names) == 0 {
+		return false, nil
+	}
+	heads, err := o.config.Sequencer.Heads(ctx, names)
+	for _, head := range heads {
+		if first := head.First; err == nil && (first.isOver() || first.beginsHalt() || first.State == Deferred) {
+			stalled = true
+			_, err = o.advance(ctx, first.Lock)
+		}
+	}
+	if stalled && err == nil {
+		heads, err = o.config.Sequencer.Heads(ctx, names)
+	}
+	if err == nil {
+		o.publish(names, heads)
+	}
+	return stalled && err == nil, err
+}
+
+// nextNames returns the page after the cursor, which it moves on or back to the start.
+func (o *Orderer) nextNames(ctx context.Context, cursor *string, n int, waiting bool) ([]string, error) {
+	names, err := o.config.Sequencer.Names(ctx, *cursor, n, waiting)
+	switch {
+	case len(names) == n:
+		*cursor = names[n-1]
+	case err == nil:
+		*cursor = ""
+	}
+	return names, err
+}
+
+// nextSummarized is nextNames for the names that have summaries, which the job system
+// may have forgotten. It removes those that other namespaces have abandoned.
+func (o *Orderer) nextSummarized(ctx context.Context, cursor *store.Summary) (names []string) {
+	ctx, cancel := context.WithTimeout(ctx, tendEvery) // the order does not depend on the store
+	defer cancel()
+	result, _ := o.config.Session.Call(ctx, store.ListSummaries{After: *cursor, Count: otherPage})
+	*cursor = store.Summary{}
+	if len(result.Summaries) == otherPage {
+		*cursor = result.Summaries[otherPage-1]
+	}
+	for _, s := range result.Summaries {
+		if s.Namespace == o.config.Namespace {
+			names = append(names, s.Lock)
+		} else if result.Now.Sub(s.At) > store.SummaryLife {
+			o.config.Session.Send(store.PutSummaries{Summaries: []store.Summary{{Lock: s.Lock, Namespace: s.Namespace}}})
+		}
+	}
+	return names
+}

@@ -1,0 +1,88 @@
+package ordering
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/session"
+)
+
+// A job system stores the outcome of a delivery some time after the middleware has
+// returned. Only then is it known whether a failure was the job's last, and only then
+// can a job that was deferred be woken. So the process watches the sequence until
+// the job no longer shows as running.
+
+// watchTimeout is how long a job is watched. After that, tending takes over.
+const watchTimeout = 5 * time.Second
+
+var watchBackoff = background.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond, Growth: 0.5, For: session.Forever}
+
+// watches has, for each name, the jobs that are watched and since when.
+type watches struct {
+	mu     sync.Mutex
+	byName map[string]map[parking.Job]time.Time
+}
+
+// add reports whether the name was not watched before.
+func (w *watches) add(name string, job parking.Job) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.byName == nil {
+		w.byName = map[string]map[parking.Job]time.Time{}
+	}
+	isNew := w.byName[name] == nil
+	if isNew {
+		w.byName[name] = map[parking.Job]time.Time{}
+	}
+	w.byName[name][job] = time.Now()
+	return isNew
+}
+
+// drop ends the watches for which over is true, and reports whether the name has more.
+func (w *watches) drop(name string, over func(job parking.Job, since time.Time) bool) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	maps.DeleteFunc(w.byName[name], over)
+	if len(w.byName[name]) == 0 {
+		delete(w.byName, name)
+	}
+	return w.byName[name] != nil
+}
+
+func (o *Orderer) watch(name string, job parking.Job) {
+	if o.watches.add(name, job) {
+		o.lookLater(name, time.Now())
+	}
+}
+
+func (o *Orderer) lookLater(name string, start time.Time) {
+	o.config.Session.Tasks().Retry(watchBackoff, start, func() {
+		if o.look(name) {
+			o.lookLater(name, start)
+		}
+	})
+}
+
+// look advances a watched sequence, and reports whether it is still to be watched.
+func (o *Orderer) look(name string) (more bool) {
+	asked := time.Now()
+	var front []Job
+	err := o.step(o.config.Session.Context(), func(ctx context.Context) (err error) {
+		front, err = o.advance(ctx, name)
+		return err
+	})
+	more = o.watches.drop(name, func(watched parking.Job, since time.Time) bool {
+		i := slices.IndexFunc(front, func(job Job) bool { return o.identify(job.Queue, job.ID) == watched })
+		stored := i >= 0 && front[i].State != Running || i < 0 && len(front) < frontSize
+		return err == nil && stored && since.Before(asked) || time.Since(since) > watchTimeout
+	})
+	if !more && len(front) > 1 && front[0].State == Scheduled {
+		o.publishLater(name)
+	}
+	return more
+}

@@ -1,0 +1,35 @@
+-- The summaries of ordered jobs: one sorted set, whose scores are all 0, of
+-- '1 <name> <namespace> <time> <text>'. The first two are the subject.
+--
+-- Reads:   the clock of prelude.lua; call and zadd of write.lua.
+-- Defines: put_summaries and list_summaries in others.
+
+local function summary_lines(members)
+  local lines = { '-' }
+  for i, member in ipairs(members) do lines[i + 1] = 'U' .. sub(member, 2) end
+  return table.concat(lines, '\n')
+end
+
+-- put_summaries: a line of 'name namespace text' for each. The id is the key's life.
+function others.put_summaries(set, life_ms, params)
+  local old, new = {}, {}
+  for subject, text in string.gmatch(params, '(%S+ %S+ )(%S*)\n') do
+    old[#old + 1] = call('ZRANGEBYLEX', set, '[1 ' .. subject, '(1 ' .. subject .. '~')[1]
+    if text ~= '' then new[#new + 1] = '1 ' .. subject .. now_text .. ' ' .. text end
+  end
+  if #old > 0 then call('ZREM', set, unpack(old)) end
+  if #new > 0 then
+    -- If PEXPIRE is denied, it must fail before ZADD makes a key that never expires.
+    call('PEXPIRE', set, life_ms)
+    zadd(new)
+    call('PEXPIRE', set, life_ms)
+  end
+  return summary_lines(old)
+end
+
+-- list_summaries: count, and the subject to go on after, if any. The id is the prefix.
+function others.list_summaries(set, prefix, params)
+  local count, after = match(params, '^(%d+) (.*)$')
+  local from = after == ' ' and '[1 ' .. prefix or '(1 ' .. after .. ' ~'
+  return summary_lines(call('ZRANGEBYLEX', set, from, '(1 ' .. prefix .. '\127', 'LIMIT', '0', count))
+end

@@ -1,0 +1,93 @@
+-- The steps with which a task joins a sequence. In a cluster the task and the
+-- sequence are in different slots, so each step can be a call of its own.
+--
+-- A task's place counts only while the ticket in its hash is that of its entry in
+-- the sequence. Ids are used again, and a ticket is not. So a step that comes late,
+-- or a crash between two, leaves at worst an entry that is found to be gone.
+--
+-- KEYS   for mark and defer: the task's hash, the pending list, the scheduled set;
+--        then for append: the sequence, the set of all names, that of waiting names
+-- ARGV   the step, the name, a ticket, the rest of the entry, the task's id,
+--        "1" to halt on failure, the digest of a producer's task, the back-stop
+-- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
+--        append: "first" or "behind"; all: one of those that is no ticket
+
+local step, name, ticket, entry, id, halt, digest, backstop = unpack(ARGV)
+local task, pending, scheduled = KEYS[1], KEYS[2], KEYS[3]
+local sequence, all_names, waiting_names = unpack(KEYS, #KEYS - 2)
+
+-- Reports whether a success is of the task as asynq now delivers it. If asynq has
+-- completed the task since, this delivery is an operator's retry. Within one second
+-- the time of completion is the same, and only a failure since rules that out.
+local function stands(success)
+  local fields = read_fields(redis.call('HGET', task, 'msg'))
+  local completed, retried = string.match(success, '^(%d+) (%d+)$')
+  return fields[COMPLETED_AT] == 0 or fields[COMPLETED_AT] == tonumber(completed) and fields[RETRIED] ~= tonumber(retried)
+end
+
+local function is_the_producers()
+  local fields = read_fields(redis.call('HGET', task, 'msg'), true)
+  return redis.sha1hex(fields[TYPE] .. fields[PAYLOAD]) == digest
+end
+
+-- Gives the task a ticket for the name, unless it has one.
+local function mark()
+  local state, its_name, its_ticket, success, its_halt =
+    unpack(redis.call('HMGET', task, 'state', 'qlock_order', 'qlock_ticket', 'qlock_success', 'qlock_halt'))
+  if not state then return 'missing' end
+  if digest ~= '' then
+    -- A worker may have got to the task first, and its id may even be another's by now.
+    if success or state == 'archived' or state == 'completed' then return 'over' end
+    if its_ticket and its_name == name then return its_ticket, state end
+    if its_ticket and not is_the_producers() then return 'over' end
+  elseif success then
+    if stands(success) then return 'succeeded' end
+    redis.call('HDEL', task, 'qlock_success')
+  end
+  if its_ticket and its_name == name then
+    ticket, halt = its_ticket, halt == '1' and its_halt == 'halted' and its_halt or halt
+  end
+  redis.call('HSET', task, 'qlock_order', name, 'qlock_ticket', ticket, 'qlock_halt', halt)
+  return ticket, state
+end
+
+-- Adds the entry to the back, unless the sequence has it.
+local function append()
+  local member = '1 ' .. ticket .. ' ' .. entry
+  local last = redis.call('ZRANGE', sequence, '-1', '-1', 'WITHSCORES')
+  if not last[1] then
+    redis.call('ZADD', all_names, '0', name)
+    redis.call('ZADD', sequence, '1', member)
+    return 'first'
+  end
+  if redis.call('ZADD', sequence, 'NX', last[2] + 1, member) == 0 and redis.call('ZRANK', sequence, member) == 0 then
+    return 'first'
+  end
+  redis.call('ZADD', waiting_names, '0', name)
+  return 'behind'
+end
+
+-- Keeps asynq from delivering the task, and notes the time that it had.
+local function defer(state)
+  local own_time = '0'
+  if state == 'scheduled' then
+    own_time = redis.call('HGET', task, 'qlock_deferred') or redis.call('ZSCORE', scheduled, id)
+  elseif state ~= 'pending' or redis.call('LREM', pending, '1', id) == 0 then
+    return
+  end
+  redis.call('ZADD', scheduled, own_time == '0' and backstop or math.max(backstop, own_time), id)
+  redis.call('HSET', task, 'state', 'scheduled', 'qlock_deferred', own_time)
+end
+
+if step == 'append' then return append() end
+if step == 'defer' then
+  local state, its_ticket = unpack(redis.call('HMGET', task, 'state', 'qlock_ticket'))
+  if its_ticket == ticket then defer(state) end
+  return 'behind'
+end
+local marked, state = mark()
+if step == 'mark' or not state then return marked end
+ticket = marked
+local place = append()
+if place == 'behind' then defer(state) end
+return place
