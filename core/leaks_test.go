@@ -12,9 +12,10 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// handful is the most connections that a client may use: its workers, its
-// renewals and its subscription, with one stuck worker replaced.
-const handful = 6
+// handful is the most connections that a client may use: five for its calls, renewals,
+// subscription and layout probe, and as many again. go-redis dials whenever it has no
+// idle connection, and keeps the new one even if another came free first.
+const handful = 10
 
 func TestRacingCancellationsLeaveNoHolderAndNoTraffic(t *testing.T) {
 	t.Parallel()

@@ -43,11 +43,7 @@ func costOfRelease(b *testing.B, backend fleet.Backend, parked int) cost {
 	watch := newStopwatch()
 	defer serve(b, system, lockRedis, qlock, watch)()
 	for _, job := range jobs[parked-servers*workers:] {
-		testserver.Eventually(b, "the line to fill", func() bool {
-			status, err := system.Status(b.Context(), job.Name)
-			harness.Check(b, err)
-			return status.State == fleet.Parked
-		})
+		awaitParked(b, system, job)
 	}
 
 	harness.Check(b, rdb.ConfigResetStat(b.Context()).Err())

@@ -113,7 +113,11 @@ func serve(b *testing.B, system fleet.System, lockRedis *testserver.Redis, s str
 func run(b *testing.B, backend fleet.Backend, s strategy, w workload) harness.Figures {
 	jobs := slices.Concat(w.hot, w.others)
 	system, _ := backend.Start(b)
-	harness.Check(b, system.Enqueue(b.Context(), jobs...))
+	enqueue := system.Enqueue
+	if s.name == ordered.name {
+		enqueue = orderedProducer(b, system)
+	}
+	harness.Check(b, enqueue(b.Context(), jobs...))
 	watch := newStopwatch()
 	defer serve(b, system, testserver.StartRedis(b), s, watch)()
 	deadline := time.Now().Add(timeLimit)
@@ -122,7 +126,7 @@ func run(b *testing.B, backend fleet.Backend, s strategy, w workload) harness.Fi
 	deliveries := 0
 	for _, job := range jobs {
 		deliveries += watch.Deliveries(job.Name)
-		if watch.Peak(job.Key) > 1 {
+		if watch.Peak(job.Key) > 1 && s.name != unlocked.name {
 			b.Fatalf("jobs overlapped on %s", job.Key)
 		}
 	}

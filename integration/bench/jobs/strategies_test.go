@@ -9,6 +9,7 @@ import (
 	"github.com/go-redsync/redsync/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
@@ -24,6 +25,10 @@ var (
 	qlock = strategy{"qlock", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
 		s.Locks = harness.NewLocks(b, rdb)
 	}}
+	ordered = strategy{"ordered", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
+		s.Locks, s.Policy = harness.NewLocks(b, rdb), core.PolicyOrdered
+	}}
+	unlocked = strategy{"no-lock", func(context.Context, *testing.B, *redis.Client, *fleet.Server) {}}
 	blocking = onRedsync("redsync-blocking", math.MaxInt32)
 	trying   = onRedsync("redsync-try", 1)
 )
