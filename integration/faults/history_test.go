@@ -84,8 +84,9 @@ type report struct {
 	Hold   *hold   `json:",omitempty"`
 	Vitals *vitals `json:",omitempty"`
 	// Refused counts an acquire that ended without the lock.
-	Refused bool     `json:",omitempty"`
-	PutBack *putBack `json:",omitempty"`
+	Refused bool        `json:",omitempty"`
+	PutBack *putBack    `json:",omitempty"`
+	Order   *orderEvent `json:",omitempty"`
 	// Violation is one that the worker saw by itself.
 	Violation string `json:",omitempty"`
 }

@@ -144,13 +144,20 @@ func (s *riverSystem) noteKill(client string) {
 	s.killed = append(s.killed, client)
 }
 
+// rescueError is the error that rescue records.
+const rescueError = "rescued"
+
 // rescue frees the jobs of killed workers at the cost of an attempt, as River's
 // rescuer would after an hour.
 func (s *riverSystem) rescue(t *testing.T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tag, err := s.pool.Exec(t.Context(), `UPDATE river_job SET state = 'available'
-		WHERE state = 'running' AND attempted_by[cardinality(attempted_by)] = ANY ($1)`, s.killed)
+	tag, err := s.pool.Exec(t.Context(), `UPDATE river_job SET
+			state = CASE WHEN metadata ? 'cancel_attempted_at' THEN 'cancelled'
+				WHEN attempt >= max_attempts THEN 'discarded' ELSE 'available' END::river_job_state,
+			finalized_at = CASE WHEN metadata ? 'cancel_attempted_at' OR attempt >= max_attempts THEN now() END,
+			errors = array_append(errors, jsonb_build_object('at', now(), 'attempt', attempt, 'error', $2::text))
+		WHERE state = 'running' AND attempted_by[cardinality(attempted_by)] = ANY ($1)`, s.killed, rescueError)
 	if err != nil {
 		t.Error(err)
 	}

@@ -105,13 +105,10 @@ func (r *run) start(p *post) {
 	r.reading.Go(func() {
 		heard := sync.OnceFunc(func() { close(working) })
 		defer heard()
-		for line := range child.Lines {
+		readReports(child, func(rep report) {
 			heard()
-			var rep report
-			if json.Unmarshal([]byte(line), &rep) == nil { // SIGKILL can cut a line short
-				r.record(p.number, rep)
-			}
-		}
+			r.record(p.number, rep)
+		})
 	})
 }
 

@@ -17,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	testserver.RunRole(testserver.Roles{"worker": work})
+	testserver.RunRole(testserver.Roles{"worker": work, "order": runOrderProcess})
 	// The workers check their own goroutines. Here toxiproxy leaves some behind.
 	goleak.VerifyTestMain(m,
 		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2/toxics.(*ToxicStub).Run"),
@@ -29,6 +29,17 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func chooseSeed(t *testing.T) uint64 {
+	seed := rand.Uint64()
+	if setting := os.Getenv("QLOCK_SEED"); setting != "" {
+		var err error
+		seed, err = strconv.ParseUint(setting, 10, 64)
+		must(t, err)
+	}
+	t.Logf("QLOCK_SEED=%d", seed)
+	return seed
 }
 
 func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0, "") }
@@ -59,13 +70,7 @@ type totals struct{ operations, holds, unseen, excused, faults int }
 // suite shares length among the topologies. Each gets every fault at least once.
 // Unless oldWorker is empty, half of the workers run that binary.
 func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
-	seed := rand.Uint64()
-	if setting := os.Getenv("QLOCK_SEED"); setting != "" {
-		var err error
-		seed, err = strconv.ParseUint(setting, 10, 64)
-		must(t, err)
-	}
-	t.Logf("QLOCK_SEED=%d", seed)
+	seed := chooseSeed(t)
 	testserver.PostgresDatabase(t) // keeps one server running for all the topologies
 	topologies := []struct {
 		name  string

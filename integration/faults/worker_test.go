@@ -1,13 +1,11 @@
 package faults
 
 import (
-	"bufio"
 	"context"
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"net"
-	"os"
 	"os/signal"
 	"runtime"
 	"sync"
@@ -45,13 +43,11 @@ var breaker = core.WithBreaker(core.Breaker{Timeout: liveness / 2, Cooldown: liv
 
 type worker struct {
 	orders
+	*reporter
 	locks   *core.Client
 	steady  *redis.Client
 	pulse   pulse
 	dialled atomic.Int64 // the instant of its latest connection
-
-	mu  sync.Mutex
-	out *bufio.Writer
 }
 
 // work is a worker process's main function. It runs until SIGTERM.
@@ -59,7 +55,7 @@ func work(args []string) error {
 	runtime.GOMAXPROCS(1) // so that the pulse stalls whenever a timer does
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	w := &worker{out: bufio.NewWriterSize(os.Stdout, 64<<10), pulse: pulse{last: now()}}
+	w := &worker{reporter: newReporter(), pulse: pulse{last: now()}}
 	if err := json.Unmarshal([]byte(args[0]), &w.orders); err != nil {
 		return err
 	}
@@ -132,18 +128,6 @@ func (w *worker) dial(ctx context.Context, network, addr string) (net.Conn, erro
 		addr = proxy
 	}
 	return new(net.Dialer).DialContext(ctx, network, addr)
-}
-
-func (w *worker) report(r report) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	_ = json.NewEncoder(w.out).Encode(r) // the writer keeps its error for the last flush
-}
-
-func (w *worker) flush() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.out.Flush()
 }
 
 // reportVitals also flushes the output often, so that SIGKILL loses little.

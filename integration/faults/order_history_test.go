@@ -1,0 +1,146 @@
+package faults
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+)
+
+var orderQueues = []string{"first", "second"}
+
+// orderedJob is what a producer is told to enqueue, and also the job's payload.
+type orderedJob struct {
+	Key   string `json:"key"`
+	Lock  string `json:"lock"`
+	Queue string `json:"queue"`
+	Plan  plan   `json:"plan,omitempty"`
+	// Bare jobs are enqueued without the middleware.
+	Bare bool `json:"bare,omitempty"`
+	// OneTry jobs have no retry.
+	OneTry bool `json:"one_try,omitempty"`
+}
+
+// plan is what is to go wrong with a job, if anything.
+type plan string
+
+const (
+	failsOnce   plan = "fails once"
+	snoozesOnce plan = "snoozes once"
+	givesUp     plan = "gives up"
+	// rollsBack is a rejected duplicate on asynq, which has no transactions.
+	rollsBack plan = "rolls back"
+)
+
+// happening is a step in a job's life, or a fault.
+type happening string
+
+// The steps in a job's life.
+const (
+	enqueueBegan    happening = "enqueue began"
+	enqueueReturned happening = "enqueue returned"
+	// jobStored says that the job exists, though its enqueue will not return.
+	jobStored     happening = "stored"
+	jobRolledBack happening = "rolled back"
+	jobDeferred   happening = "deferred"
+	jobRevoked    happening = "revoked"
+	runStarted    happening = "started"
+	runFailed     happening = "failed"
+	runSnoozed    happening = "snoozed"
+	runGaveUp     happening = "failed for good"
+	runSucceeded  happening = "succeeded"
+	// successRecorded is seen from outside the middleware, and so comes a little late.
+	successRecorded happening = "success recorded"
+	jobAcknowledged happening = "acknowledged unrun"
+	// A removal's instant is when the operator began it.
+	jobDeleted   happening = "deleted"
+	jobCancelled happening = "cancelled"
+	// jobCrashed says that a killed worker had the job's last attempt. It has no instant.
+	jobCrashed happening = "last attempt lost"
+)
+
+// orderEvent is an entry in the history. Those that concern no job have no key.
+type orderEvent struct {
+	What happening
+	At   instant
+	Key  string `json:",omitempty"`
+	// ID is the job system's, and comes with enqueueReturned.
+	ID string `json:",omitempty"`
+}
+
+// life is all that is known of one job.
+type life struct {
+	orderedJob
+	id     string
+	events []orderEvent
+}
+
+// when returns the first and the last instant of some kinds of event, or zeros.
+func (l life) when(kinds ...happening) (first, last instant) {
+	for _, e := range l.events {
+		if slices.Contains(kinds, e.What) {
+			if last = max(last, e.At); first == 0 || e.At < first {
+				first = e.At
+			}
+		}
+	}
+	return first, last
+}
+
+func (l life) has(kinds ...happening) bool {
+	return slices.ContainsFunc(l.events, func(e orderEvent) bool { return slices.Contains(kinds, e.What) })
+}
+
+func (l life) String() string {
+	text := fmt.Sprintf("\n  %+v, id %s", l.orderedJob, l.id)
+	for _, e := range l.events {
+		text += fmt.Sprintf("\n    %v %s", e.At, e.What)
+	}
+	return text
+}
+
+// orderHistory gathers the events of one run.
+type orderHistory struct {
+	mu    sync.Mutex
+	jobs  []life
+	byKey map[string]int // indexes into jobs
+	tally map[happening]int
+}
+
+func newOrderHistory() *orderHistory {
+	return &orderHistory{byKey: map[string]int{}, tally: map[happening]int{}}
+}
+
+// add gives a new job its key.
+func (h *orderHistory) add(j orderedJob) orderedJob {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	j.Key = fmt.Sprint("job-", len(h.jobs))
+	h.byKey[j.Key] = len(h.jobs)
+	h.jobs = append(h.jobs, life{orderedJob: j})
+	return j
+}
+
+func (h *orderHistory) record(e orderEvent) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.tally[e.What]++
+	if i, known := h.byKey[e.Key]; known {
+		l := &h.jobs[i]
+		if l.events = append(l.events, e); e.ID != "" {
+			l.id = e.ID
+		}
+	}
+}
+
+func (h *orderHistory) lives() []life {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.jobs)
+}
+
+func (h *orderHistory) counts() map[happening]int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.tally)
+}

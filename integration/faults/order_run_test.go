@@ -1,0 +1,163 @@
+package faults
+
+import (
+	"encoding/json"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+const (
+	orderTick = 25 * time.Millisecond
+	// The test keeps orderBacklog jobs unfinished, on orderLocks names.
+	orderBacklog, orderLocks = 40, 8
+)
+
+func TestOrderHoldsUnderEveryFault(t *testing.T) { orderSuite(t, 12*time.Second, "asynq", "river") }
+
+// On a cluster a task takes its place in several steps, and a producer can die between them.
+func TestSoakOfOrderedJobs(t *testing.T) {
+	length := soakLength(t) / 10
+	t.Run("single", func(t *testing.T) { orderSuite(t, length*2/3, "asynq", "river") })
+	t.Run("cluster", func(t *testing.T) { orderSuite(t, length/3, "asynq on a cluster") })
+}
+
+// orderSuite runs the systems side by side. Each goes on for longer if it has not
+// yet had every fault.
+func orderSuite(t *testing.T, length time.Duration, systems ...string) {
+	seed := chooseSeed(t)
+	for _, system := range systems {
+		t.Run(system, func(t *testing.T) {
+			t.Parallel()
+			r := newOrderRun(t, system, seed)
+			r.play(length)
+			r.drain()
+			r.check()
+		})
+	}
+}
+
+// orderRun is the producers' and workers' time on one job system.
+type orderRun struct {
+	*rand.Rand            // for faults
+	jobs       *rand.Rand // a source of its own, so that timing does not change the jobs
+	t          *testing.T
+	system     orderSystem
+	setup      orderSetup
+	locks      *testserver.Redis
+	steady     *redis.Client
+	deck       []happening
+	history    *orderHistory
+	kills      int
+
+	producers, workers []*orderChild
+}
+
+func newOrderRun(t *testing.T, system string, seed uint64) *orderRun {
+	r := &orderRun{
+		Rand: rand.New(rand.NewPCG(seed, 0)), jobs: rand.New(rand.NewPCG(seed, 1)),
+		t: t, locks: testserver.StartRedis(t), deck: slices.Clone(orderFaults), history: newOrderHistory(),
+	}
+	if system == "asynq on a cluster" { // one node is enough for Redis to keep slots apart
+		r.steady = testserver.StartCluster(t, 1, false).Shards[0].Primary.Client(t)
+	} else {
+		r.steady = testserver.StartRedis(t).Client(t)
+	}
+	r.setup = orderSetup{Locks: r.locks.Addr, Steady: r.steady.Options().Addr}
+	if system == "river" {
+		s := newOrderedRiver(t, r.locks.Client(t))
+		r.system, r.setup.Postgres = s, s.url
+	} else {
+		r.system, r.deck = newOrderedAsynq(t, r.steady), append(r.deck, killAfterRevoke)
+	}
+	for range 2 {
+		r.workers, r.producers = append(r.workers, r.start(false)), append(r.producers, r.start(true))
+	}
+	return r
+}
+
+// feed tops the backlog up.
+func (r *orderRun) feed() {
+	ctx := r.t.Context()
+	plans := append([]plan{failsOnce, snoozesOnce, givesUp, rollsBack}, make([]plan, 16)...)
+	for range orderBacklog - r.system.backlog(r.t) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
+		// Low numbers are busier, so that some sequences are long and others often empty.
+		lock := min(r.jobs.IntN(orderLocks), r.jobs.IntN(orderLocks))
+		text, err := json.Marshal(r.history.add(orderedJob{
+			Lock: "ordered:" + strconv.Itoa(lock), Queue: orderQueues[r.jobs.IntN(len(orderQueues))],
+			Plan: plans[r.jobs.IntN(len(plans))], Bare: r.jobs.IntN(6) == 0, OneTry: r.jobs.IntN(4) == 0,
+		}))
+		must(r.t, err)
+		must(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
+	}
+}
+
+// play deals rounds of faults for the given time, and then on until each has happened.
+func (r *orderRun) play(length time.Duration) {
+	start := time.Now()
+	var hand []happening
+	for next := start.Add(faultEvery); time.Since(start) < length || len(r.missing()) > 0; time.Sleep(orderTick) {
+		if time.Since(start) > length+2*recovery {
+			r.t.Errorf("coverage: these never happened: %q", r.missing())
+			return
+		}
+		r.revive()
+		r.feed()
+		if time.Now().Before(next) {
+			continue
+		}
+		if len(hand) == 0 {
+			hand = slices.Clone(r.deck)
+			r.Shuffle(len(hand), func(a, b int) { hand[a], hand[b] = hand[b], hand[a] })
+		}
+		r.inject(hand[0])
+		hand, next = hand[1:], time.Now().Add(time.Duration(r.Int64N(int64(2*faultEvery))))
+	}
+}
+
+// drain waits for every job to end, and stops the children, which check their own
+// goroutines. The order's back-stop is a day, so a lost wake shows as a stall.
+func (r *orderRun) drain() {
+	for _, fault := range r.deck {
+		must(r.t, r.steady.Del(r.t.Context(), trapKey(fault)).Err())
+	}
+	r.stop(r.producers)
+	r.producers = nil
+	for least, since := math.MaxInt, time.Now(); ; time.Sleep(orderTick) {
+		r.revive()
+		backlog, leftovers := r.system.backlog(r.t), r.system.leftovers(r.t)
+		if backlog == 0 && len(leftovers) == 0 {
+			break
+		}
+		if backlog < least {
+			least, since = backlog, time.Now()
+		}
+		if time.Since(since) > recovery {
+			r.t.Errorf("stall: %d jobs are unfinished after %v, and the sequences have %q", backlog, recovery, leftovers)
+			break
+		}
+	}
+	r.stop(r.workers)
+}
+
+func (r *orderRun) check() {
+	for _, key := range r.system.crashed(r.t) {
+		r.history.record(orderEvent{What: jobCrashed, Key: key})
+	}
+	violations, pairs := judgeOrder(r.history.lives())
+	for _, violation := range violations[:min(len(violations), 3)] {
+		r.t.Error(violation)
+	}
+	counts := r.history.counts()
+	r.t.Logf("%d jobs, %d kills, %d ordered pairs, %d violations: %v", counts[enqueueBegan], r.kills, pairs, len(violations), counts)
+	if pairs == 0 {
+		r.t.Error("coverage: no two jobs had an order to keep")
+	}
+}
