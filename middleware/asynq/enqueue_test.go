@@ -205,6 +205,28 @@ func TestARevokedTaskIsRestoredAfterACrashEvenIfItsIDWasTaken(t *testing.T) {
 	wantRuns(t, p.work(p.mw.Configure(asynq.Config{})), "first", "a", "b", tickets[1])
 }
 
+func TestASavedTaskIsRestoredIfItsWorkerDiesBeforeTheRevocation(t *testing.T) {
+	p := newProducer(t)
+	p.add("first", asynq.ProcessIn(time.Hour))
+	p.add("saved", asynq.MaxRetry(0))
+	p.add("last")
+	ctx, prefix := t.Context(), queuePrefix("default")
+	p.rdb.ZRem(ctx, prefix+"scheduled", "saved")
+	p.rdb.LPush(ctx, prefix+"active", "saved")
+	p.rdb.ZAdd(ctx, prefix+"lease", redis.Z{Member: "saved", Score: 1})
+	p.rdb.HSet(ctx, taskKey("default", "saved"), "state", "active")
+	_, err := p.mw.sequencer.each(ctx, "save", []core.OrderedJob{{Queue: "default", ID: "saved"}})
+	p.must(err)
+
+	ran := p.work(p.mw.Configure(asynq.Config{}))
+	testserver.Eventually(t, "asynq to recover the task", func() bool { return p.state("default", "saved") != asynq.TaskStateActive })
+	p.must(p.inspector.RunTask("default", "first"))
+	wantRuns(t, ran, "first", "saved", "last")
+	if info, err := p.inspector.GetQueueInfo("default"); err != nil || info.Archived != 0 {
+		t.Errorf("the queue is %+v, %v", info, err)
+	}
+}
+
 func TestATaskPastItsDeadlineHoldsNobodyUp(t *testing.T) {
 	p := newProducer(t)
 	p.add("a")
@@ -239,7 +261,8 @@ func TestOrderedMiddlewaresDoNotNest(t *testing.T) {
 
 func TestOrderHoldsOnACluster(t *testing.T) {
 	f := newFixture(t)
-	rdb := testserver.StartCluster(t, 3, false).Client(t)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: testserver.StartCluster(t, 3, false).Addrs()})
+	t.Cleanup(func() { _ = rdb.Close() })
 	p := producer{f, New(f.locks, rdb, TaskType(), WithPolicy(core.PolicyOrdered)), asynq.NewClientFromRedisClient(rdb)}
 	ran := make(chan string, 100)
 	server := asynq.NewServerFromRedisClient(rdb, p.mw.Configure(asynq.Config{Queues: map[string]int{"q0": 1, "q1": 1, "q2": 1}, LogLevel: asynq.FatalLevel}))

@@ -8,6 +8,9 @@
 local verb, prefix, backstop = ARGV[1], ARGV[2], ARGV[3]
 local verbs = {}
 
+-- The text of asynq.ErrLeaseExpired.
+local LEASE_EXPIRED = 'asynq: task lease expired'
+
 local function copy_of(ticket) return prefix .. 'qlock:' .. ticket end
 
 -- save copies a task that is about to be revoked. That is the only way to hand back
@@ -51,12 +54,17 @@ local function examine(key, ticket)
     if restore(key, ticket) then return examine(key, ticket) end
     return 'gone'
   end
-  if saved and state ~= 'active' then -- it was not revoked after all
+  local text, expired, fields = read_message(msg)
+  if not text then error('the message of ' .. key .. ' is in an unknown format') end
+  if saved and state == 'archived' and text == LEASE_EXPIRED and redis.call('EXISTS', copy_of(ticket)) == 1 then
+    -- Its worker died before asynq revoked it, so it was archived without having run.
+    redis.call('ZREM', prefix .. 'archived', fields[ID])
+    redis.call('DEL', key)
+    return examine(key, ticket)
+  elseif saved and state ~= 'active' then -- it was not revoked after all
     redis.call('DEL', copy_of(ticket))
     redis.call('HDEL', key, 'qlock_saved')
   end
-  local text, expired, fields = read_message(msg)
-  if not text then error('the message of ' .. key .. ' is in an unknown format') end
   local tag, at = put_back_tag(text), '0'
   if state == 'completed' then
     return 'gone'
