@@ -20,7 +20,7 @@ const (
 	orderBacklog, orderLocks = 40, 8
 )
 
-func TestOrderHoldsUnderEveryFault(t *testing.T) { orderSuite(t, 12*time.Second, "asynq", "river") }
+func TestOrderHoldsUnderEveryFault(t *testing.T) { orderSuite(t, 10*time.Second, "asynq", "river") }
 
 // On a cluster a task takes its place in several steps, and a producer can die between them.
 func TestSoakOfOrderedJobs(t *testing.T) {

@@ -44,7 +44,7 @@ func (p *orderProcess) deliver(ctx context.Context, j orderedJob, locked func(co
 		if p.note(successRecorded, j.Key); !j.OneTry { // which would not be delivered again
 			p.pass(killAfterRecord, j.Key)
 		}
-	case d.deferred && !j.OneTry:
+	case d.deferred:
 		p.pass(killAfterDeferral, j.Key)
 	}
 	return err
