@@ -2,9 +2,11 @@ package report
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -17,6 +19,8 @@ type Detail struct {
 	Summary []string  `json:"summary"`
 	Holders []Request `json:"holders"`
 	Line    []Request `json:"line"`
+	// SequencesError is the refusal that kept Sequences from being read, if any.
+	SequencesError string `json:"sequences_error,omitempty"`
 }
 
 // Describe reads the lock name, with at most limit holders and as many waiters.
@@ -36,7 +40,15 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 	}
 	reconcile(&info, holders, line, limit)
 	d := Detail{Lock: NewLock(info), Holders: newRequests(holders), Line: newRequests(line)}
-	d.Summary = append(d.explainHold(), d.explainLine()...)
+	sequences, err := sequencesOf(ctx, locks, name)
+	switch {
+	case errors.Is(err, core.ErrRefused):
+		d.SequencesError = strings.TrimPrefix(err.Error(), "qlock: ")
+	case err != nil:
+		return Detail{}, err
+	}
+	d.attach(sequences, info.Time)
+	d.Summary = slices.Concat(d.explainHold(), d.explainLine(), d.explainSequences())
 	return d, nil
 }
 
@@ -120,6 +132,8 @@ func (d *Detail) explainHold() []string {
 	switch d.Status {
 	case Free:
 		return []string{"Nobody holds this lock or waits for it. A job that is not running has not reached it: look in the job's queue, and check the lock's name."}
+	case Waiting, Halted:
+		return nil // the sequences say it all
 	case Reserved:
 		left := Duration(time.Duration(d.Reserved) * time.Millisecond)
 		return []string{"Nobody holds it. It is kept for " + left + " more for a woken job, which has not come back yet."}
@@ -153,13 +167,23 @@ func (d *Detail) explainHolders() []string {
 	}
 }
 
+func (d *Detail) explainSequences() (said []string) {
+	for _, s := range d.Sequences {
+		said = append(said, s.explain(len(d.Sequences) > 1)...)
+	}
+	if d.SequencesError != "" {
+		said = append(said, "Whether ordered jobs wait is unknown: "+Message(d.SequencesError))
+	}
+	return said
+}
+
 // absenceCauses names every cause, since the lock does not record which applies.
 const absenceCauses = "A job does not come back if its queue is paused, if the workers are stopped or all busy, " +
 	"or if waking it failed, which the workers log."
 
 func (d *Detail) explainLine() []string {
 	if len(d.Line) == 0 {
-		if d.Status == Free {
+		if d.Status == Free || d.Status == Waiting || d.Status == Halted {
 			return nil
 		}
 		return []string{"Nobody is in line."}

@@ -5,13 +5,27 @@ import (
 	"slices"
 )
 
-// List is the locks with the longest lines, and the totals of all that were seen.
+// List is the halted names and the locks with the longest lines, and the totals of
+// all that were seen.
 type List struct {
 	Locks   []Lock `json:"locks"`
 	Total   int    `json:"total"`
 	Holding int    `json:"holding"`
 	Waiting int    `json:"waiting"`
 	Parked  int    `json:"parked"`
+	// Halted counts names, and Behind the ordered jobs that wait for earlier ones.
+	Halted int `json:"halted"`
+	Behind int `json:"behind"`
+}
+
+// count adds lock to the totals n times.
+func (l *List) count(lock Lock, n int) {
+	l.Total += n
+	l.Holding += n * lock.Holding
+	l.Waiting += n * lock.Waiting
+	l.Parked += n * lock.Parked
+	l.Behind += n * lock.Behind()
+	l.Halted += n * halts(lock)
 }
 
 // Ranking builds a [List] in memory that is bounded by Max.
@@ -26,10 +40,7 @@ type Ranking struct {
 // Add counts lock, and keeps it if it may be among the first.
 func (r *Ranking) Add(lock Lock) {
 	l := &r.list
-	l.Total++
-	l.Holding += lock.Holding
-	l.Waiting += lock.Waiting
-	l.Parked += lock.Parked
+	l.count(lock, 1)
 	if r.last != nil && rank(lock, *r.last) > 0 {
 		return
 	}
@@ -38,7 +49,8 @@ func (r *Ranking) Add(lock Lock) {
 	}
 }
 
-// List returns what has been added so far, the longest line first.
+// List returns what has been added so far: halted names first, and then those with
+// the most in line or behind an ordered job.
 func (r *Ranking) List() List {
 	r.trim()
 	list := r.list
@@ -52,10 +64,7 @@ func (r *Ranking) trim() {
 	l.Locks = slices.DeleteFunc(l.Locks, func(lock Lock) bool {
 		repeat := seen[lock.Name] // a scan can give a name twice
 		if seen[lock.Name] = true; repeat {
-			l.Total--
-			l.Holding -= lock.Holding
-			l.Waiting -= lock.Waiting
-			l.Parked -= lock.Parked
+			l.count(lock, -1)
 		}
 		return repeat
 	})
@@ -67,5 +76,12 @@ func (r *Ranking) trim() {
 }
 
 func rank(a, b Lock) int {
-	return cmp.Or(cmp.Compare(b.InLine(), a.InLine()), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(halts(b), halts(a)), cmp.Compare(b.InLine()+b.Behind(), a.InLine()+a.Behind()), cmp.Compare(a.Name, b.Name))
+}
+
+func halts(lock Lock) int {
+	if lock.IsHalted() {
+		return 1
+	}
+	return 0
 }

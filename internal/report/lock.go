@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
+	"time"
 	"unicode/utf8"
 
 	"github.com/queuedlock/qlock/core"
@@ -20,9 +22,11 @@ const (
 	Reserved   Status = "reserved"   // it is kept for a woken job
 	Unclaimed  Status = "unclaimed"  // it has a line, but no holder
 	Unreadable Status = "unreadable" // see Lock.Error
+	Waiting    Status = "waiting"    // it has no holder or line, but ordered jobs wait for an earlier one
+	Halted     Status = "halted"     // the same, and that one has failed for good
 )
 
-// Lock is a [core.LockInfo].
+// Lock is a [core.LockInfo], and the ordered jobs of its name.
 type Lock struct {
 	Name string `json:"name"`
 	// RawName is set if the name is not UTF-8, which a JSON string cannot carry.
@@ -34,6 +38,8 @@ type Lock struct {
 	Holder   *Request `json:"holder,omitempty"`
 	Reserved int64    `json:"reserved_ms,omitempty"`
 	Error    string   `json:"error,omitempty"`
+	// Sequences has one for each namespace whose ordered jobs wait or are halted.
+	Sequences []Sequence `json:"sequences,omitempty"`
 	// Counted selects the holders and waiters counted here, and no later ones.
 	Counted core.Selection `json:"-"`
 }
@@ -68,6 +74,35 @@ func NewUnreadable(name string, err error) Lock {
 	l := NewLock(core.LockInfo{Name: name})
 	l.Status, l.Error = Unreadable, err.Error()
 	return l
+}
+
+// attach adds the name's sequences. now is the store's time, or zero if unknown.
+func (l *Lock) attach(sequences []core.Sequence, now time.Time) {
+	if now.IsZero() {
+		now = time.Now()
+	}
+	for _, s := range sequences {
+		l.Sequences = append(l.Sequences, newSequence(s, now))
+	}
+	if l.Status == Free && len(sequences) > 0 {
+		if l.Status = Waiting; l.IsHalted() {
+			l.Status = Halted
+		}
+	}
+}
+
+// IsHalted reports whether a failed job holds up the name's ordered jobs. The lock
+// may be in use all the same, and then Status is about that.
+func (l Lock) IsHalted() bool {
+	return slices.ContainsFunc(l.Sequences, func(s Sequence) bool { return s.Halted })
+}
+
+// Behind counts the ordered jobs that wait for earlier ones. They are not in line.
+func (l Lock) Behind() (n int) {
+	for _, s := range l.Sequences {
+		n += s.Behind
+	}
+	return n
 }
 
 // InLine counts the waiters, parked jobs included.
