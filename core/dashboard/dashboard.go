@@ -76,15 +76,16 @@ func (h *handler) listPage(ctx context.Context, search string) *page {
 	p.Search = search
 	// A scan cannot tell a hung Redis from one with many other keys, so each view
 	// asks about one name. That also finds a lock by its whole name at once.
-	info, err := h.locks.Inspect(ctx, cmp.Or(search, "dashboard"))
+	exact, err := report.Read(ctx, h.locks, cmp.Or(search, "dashboard"))
 	if err != nil && statusOf(err) != http.StatusInternalServerError {
 		return p.failed(err)
 	}
+	found := err == nil && search != "" && exact.Status != report.Free
 	list, err := h.scanner.list(ctx, search)
 	if err != nil {
 		return p.failed(err)
 	}
-	if exact := report.NewLock(info); search != "" && exact.Status != report.Free {
+	if found {
 		list.lead(exact)
 	}
 	p.List = &list

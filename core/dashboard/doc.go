@@ -1,6 +1,7 @@
 // Package dashboard serves a live web page of the locks in use: a searchable
 // list with the longest lines first, and for each lock its holders, its line and
-// what that line is waiting for.
+// what that line is waiting for. A name whose ordered jobs wait for an earlier one
+// is listed even while nobody holds its lock, and halted names come first.
 //
 //	mux.Handle("/admin/locks", requireAdmin(dashboard.New(locks)))
 //

@@ -132,7 +132,7 @@ func (s *scanner) pass(ctx context.Context) (failure error) {
 		}
 		search.begin()
 	})
-	for lock, err := range report.Scan(ctx, s.locks, "") {
+	for lock, err := range report.Survey(ctx, s.locks, "") {
 		if failure = err; err != nil {
 			break
 		}

@@ -23,7 +23,13 @@ func (l *listing) lead(lock report.Lock) {
 	l.Locks = append([]report.Lock{lock}, others[:min(len(others), maxRows-1)]...)
 	l.Total = max(l.Total, len(l.Locks))
 	l.Holding, l.Waiting, l.Parked = max(l.Holding, lock.Holding), max(l.Waiting, lock.Waiting), max(l.Parked, lock.Parked)
+	if l.Behind = max(l.Behind, lock.Behind()); lock.IsHalted() {
+		l.Halted = max(l.Halted, 1)
+	}
 }
+
+// HasOrdered reports whether the list has ordered jobs to show.
+func (l *listing) HasOrdered() bool { return l.Halted > 0 || l.Behind > 0 }
 
 // Longest is the length of the longest line, to scale the bars by.
 func (l *listing) Longest() int {
