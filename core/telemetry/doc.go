@@ -16,6 +16,9 @@
 //	qlock.wake.failures        wakes of parked jobs that failed, by queue
 //	qlock.breaker.open         1 from a breaker's opening until it closes, by node
 //	qlock.parked               parked jobs in Redis; see [Observer.ObserveParked]
+//	qlock.halts                halts of ordered jobs that began, by queue
+//	qlock.halted               names that are halted; see [Observer.ObserveOrdered]
+//	qlock.deferred             ordered jobs behind an earlier one; the same
 //	qlock.cache.gets           by cache and result
 //	qlock.cache.load.duration  by cache and outcome
 //
@@ -24,7 +27,7 @@
 //
 // Under [core.WithSampling] the metrics cover the sampled requests alone, except
 // that qlock.events also counts every expiry, loss, outage, refusal and forced
-// unlock, and that no failed wake is left out.
+// unlock, and that no failed wake or halt is left out.
 //
 // # Spans
 //

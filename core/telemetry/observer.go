@@ -74,6 +74,10 @@ func (o *Observer) Observe(ctx context.Context, e core.Event) {
 		o.wakeFailures.Add(ctx, 1, labels(group, queueKey.String(valid(e.Job.Queue))))
 		return
 	}
+	if e.Kind == core.EventHalted {
+		o.halts.Add(ctx, 1, labels(group, queueKey.String(valid(e.Job.Queue))))
+		return
+	}
 	// Such an event ends what was never seen to begin. It would drive the gauges
 	// below zero, and skew the rest towards failure.
 	if !e.Sampled {
@@ -89,7 +93,7 @@ func (o *Observer) Observe(ctx context.Context, e core.Event) {
 		o.holders.Add(ctx, -1, labels(group))
 		o.holdTime.Record(ctx, e.Held.Seconds(), labels(group, outcome))
 		o.span(ctx, "qlock.hold", e.Held, &e, outcome, e.Kind == core.EventExpired || e.Kind == core.EventLost)
-	default:
+	default: // EventDeferred and EventAcknowledged, too, end no wait and no hold
 	}
 }
 
