@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 )
 
@@ -18,7 +20,18 @@ const (
 )
 
 // completeName offers the names of the locks in use as the first argument.
-func (a *app) completeName(cmd *cobra.Command, args []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+func (a *app) completeName(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return a.complete(cmd, args, typed, report.Scan)
+}
+
+// completeAnyName also offers the names that have only ordered jobs.
+func (a *app) completeAnyName(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return a.complete(cmd, args, typed, report.Survey)
+}
+
+type lister func(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[report.Lock, error]
+
+func (a *app) complete(cmd *cobra.Command, args []string, typed string, list lister) (names []cobra.Completion, _ cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
@@ -29,7 +42,7 @@ func (a *app) completeName(cmd *cobra.Command, args []string, typed string) (nam
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	defer disconnect()
-	for lock, err := range report.Scan(ctx, locks, typed) {
+	for lock, err := range list(ctx, locks, typed) {
 		if err != nil || len(names) == maxCompletions {
 			break
 		}

@@ -28,6 +28,8 @@ type connection struct {
 	cluster           bool
 	timeout           time.Duration
 	options           []core.ClientOption
+	// otherTLS says that the TLS flags serve another Redis, so this one may be plain.
+	otherTLS bool
 
 	passwords []string
 }
@@ -40,22 +42,23 @@ func (c *connection) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.cert, "cert", "", "PEM `file` of a client certificate for TLS")
 	flags.StringVar(&c.key, "key", "", "PEM `file` of that certificate's key")
 	flags.BoolVar(&c.cluster, "cluster", false, "treat the server as a cluster node without asking it")
-	flags.DurationVar(&c.timeout, "timeout", 5*time.Second, "how long Redis may take to answer")
+	flags.DurationVar(&c.timeout, "timeout", 5*time.Second, "how long Redis or a database may take to answer")
 }
 
-// connect returns a client of a Redis that has answered.
-func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnect func(), err error) {
+// dial returns a client of a Redis that has answered, and its address.
+func (c *connection) dial(ctx context.Context) (_ redis.UniversalClient, address string, _ error) {
 	if c.timeout <= 0 {
-		return nil, nil, usage("--timeout must be positive")
+		return nil, "", usage("--timeout must be positive")
 	}
 	u, err := c.parseURL()
 	if err != nil {
-		return nil, nil, err
+		return nil, "", err
 	}
 	rdb, err := c.open(u, c.cluster)
 	if err != nil {
-		return nil, nil, err
+		return nil, "", err
 	}
+	address = cmp.Or(u.Host, u.Path)
 	clustered, err := c.greet(ctx, rdb)
 	if err != nil {
 		_ = rdb.Close()
@@ -63,14 +66,23 @@ func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnec
 		if redisx.Classify(err) == redisx.Refusal {
 			kind = core.ErrRefused
 		}
-		return nil, nil, fmt.Errorf("%w at %s: %w", kind, cmp.Or(u.Host, u.Path), err)
+		return nil, "", fmt.Errorf("%w at %s: %w", kind, address, err)
 	}
 	// As a lone server, a cluster node would show only its share of the locks.
 	if _, lone := rdb.(*redis.Client); lone && clustered {
 		_ = rdb.Close()
 		if rdb, err = c.open(u, true); err != nil {
-			return nil, nil, err
+			return nil, "", err
 		}
+	}
+	return rdb, address, nil
+}
+
+// connect returns the locks of a Redis that has answered.
+func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnect func(), err error) {
+	rdb, _, err := c.dial(ctx)
+	if err != nil {
+		return nil, nil, err
 	}
 	options := append([]core.ClientOption{
 		core.WithLabel("qlock"), core.WithBreaker(core.Breaker{Timeout: c.timeout}),
@@ -101,11 +113,8 @@ func (c *connection) parseURL() (*url.URL, error) {
 	if !known {
 		return nil, usage("the Redis URL must start with redis://, rediss://, valkey://, valkeys:// or unix://")
 	}
-	// A raw / ? or # in a password would turn its start into the address.
-	end := strings.IndexAny(rest, "/?#")
-	cutShort := end >= 0 && strings.ContainsAny(rest[end:], "@#")
 	u, err := url.Parse(scheme + "://" + rest)
-	if err != nil || cutShort {
+	if err != nil || isCutShort(raw) {
 		return nil, usage("the Redis URL is malformed: check its port, and percent-encode any @ / ? # %% or space in a password")
 	}
 	if scheme != "unix" && u.Hostname() == "" {
@@ -114,6 +123,14 @@ func (c *connection) parseURL() (*url.URL, error) {
 	password, _ := u.User.Password()
 	c.passwords = append([]string{password}, u.Query()["password"]...)
 	return u, nil
+}
+
+// isCutShort reports whether a URL's password seems to have a raw / ? or #, which
+// would turn its start into the address.
+func isCutShort(raw string) bool {
+	_, rest, _ := strings.Cut(raw, "://")
+	end := strings.IndexAny(rest, "/?#")
+	return end >= 0 && strings.ContainsAny(rest[end:], "@#")
 }
 
 // redact hides the passwords, which a server can echo in an error.
@@ -177,6 +194,9 @@ func badOption(u *url.URL, err error) error {
 // tune applies the flags to the settings that every kind of client has.
 func (c *connection) tune(config *tls.Config, readTimeout *time.Duration, obeyContext *bool) error {
 	*readTimeout, *obeyContext = cmp.Or(*readTimeout, c.timeout), true
+	if config == nil && c.otherTLS {
+		return nil
+	}
 	if config == nil && c.caCert+c.cert+c.key != "" {
 		return usage("--cacert, --cert and --key need a rediss:// URL")
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -14,9 +15,9 @@ import (
 func (a *app) ls() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "ls [START]",
-		Short:   "List the locks in use, the longest lines first",
+		Short:   "List the locks in use: halted names, then the longest lines",
 		Example: "  qlock ls\n  qlock ls account:",
-		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
+		Args:    cobra.MaximumNArgs(1), ValidArgsFunction: a.completeAnyName,
 	}
 	limit := a.maxFlag(cmd, 50)
 	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
@@ -42,7 +43,7 @@ func (a *app) maxFlag(cmd *cobra.Command, rows uint16) func() int {
 
 func listLocks(ctx context.Context, locks *core.Client, start string, limit int) (report.List, error) {
 	ranking := report.Ranking{Max: limit}
-	for lock, err := range report.Scan(ctx, locks, start) {
+	for lock, err := range report.Survey(ctx, locks, start) {
 		if err != nil {
 			return report.List{}, err
 		}
@@ -66,9 +67,28 @@ func printList(w io.Writer, list report.List) {
 			who += " and " + report.Number(l.Holding-1) + " more"
 		}
 		rows = append(rows, []string{
-			report.Text(l.Name), string(l.Status), report.Number(l.Waiting), report.Number(l.Parked), age, left, who, report.Message(l.Error),
+			report.Text(l.Name), status(l), report.Number(l.Waiting), report.Number(l.Parked), age, left, who, ordered(l), report.Message(l.Error),
 		})
 	}
-	table(w, []string{"LOCK", "STATUS", "WAITING", "PARKED", "HELD", "LEFT", "HOLDER", "ERROR"}, rows)
+	table(w, []string{"LOCK", "STATUS", "WAITING", "PARKED", "HELD", "LEFT", "HOLDER", "ORDERED JOBS", "ERROR"}, rows)
 	printRest(w, list.Total, len(rows))
+	if list.Halted > 0 {
+		fmt.Fprintf(w, "Halted: %s. qlock show NAME says how to go on.\n", report.Count(list.Halted, "name"))
+	}
+}
+
+// status also names a halt while the lock is in use.
+func status(l report.Lock) string {
+	if l.IsHalted() && l.Status != report.Halted {
+		return string(l.Status + ", " + report.Halted)
+	}
+	return string(l.Status)
+}
+
+func ordered(l report.Lock) string {
+	briefs := make([]string, len(l.Sequences))
+	for i, s := range l.Sequences {
+		briefs[i] = s.Brief()
+	}
+	return strings.Join(briefs, "; ")
 }

@@ -35,7 +35,7 @@ Exit codes:
   0    success
   1    failure, a declined question, or a danger that doctor found
   64   wrong usage
-  69   Redis is unavailable, or refuses this user
+  69   Redis or a database is unavailable, or refuses this user
   75   the lock is busy
   76   the lease ended while the command ran
 Otherwise, run exits as its command did.`
@@ -64,7 +64,7 @@ func (a *app) root() *cobra.Command {
 	}
 	a.addFlags(root.PersistentFlags())
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON for scripts")
-	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.doctor(), a.dashboard(), a.run())
+	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.releaseOrdered(), a.doctor(), a.dashboard(), a.run())
 	addWarden(root)
 	return root
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
@@ -176,21 +175,7 @@ func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 	if e.yes {
 		return nil
 	}
-	fmt.Fprint(os.Stderr, "Go ahead? [y/N] ")
-	answers := make(chan string, 1)
-	go func() {
-		line, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-answers:
-		if answer != "y" && answer != "yes" {
-			return errors.New("nothing was changed: answer y, or pass --yes")
-		}
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	return askToGoAhead(ctx)
 }
 
 func apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total removed, _ error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,8 @@ const maxNotes = 100
 type shown struct {
 	report.Detail
 	Job *report.Request `json:"job,omitempty"`
+	// JobIsFirst says that it is the first job of one of the sequences.
+	JobIsFirst bool `json:"job_is_first,omitempty"`
 }
 
 func (a *app) show() *cobra.Command {
@@ -27,7 +30,7 @@ func (a *app) show() *cobra.Command {
 		Use:     "show NAME",
 		Short:   "Say who holds a lock, who is in line, and what they wait for",
 		Example: "  qlock show account:7\n  qlock show account:7 --job 4211",
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeName,
+		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeAnyName,
 	}
 	limit := a.maxFlag(cmd, 20)
 	job := cmd.Flags().String("job", "", "also say where the job with this `id` stands")
@@ -40,14 +43,30 @@ func (a *app) show() *cobra.Command {
 			if s.Job, err = report.FindJob(ctx, locks, args[0], *job); err != nil {
 				return err
 			}
-			s.Summary = append(s.Summary, "Job "+report.Text(*job)+" "+standing(s.Job))
+			s.JobIsFirst = slices.ContainsFunc(s.Sequences, func(q report.Sequence) bool { return q.First.ID == *job })
+			s.Summary = append(s.Summary, "Job "+report.Text(*job)+" "+s.standing())
 		}
 		return output(a, s, func(w io.Writer, s shown) { printDetail(w, s.Detail) })
 	})
 	return cmd
 }
 
-func standing(job *report.Request) string {
+// standing continues a sentence about the job that was asked about.
+func (s *shown) standing() string {
+	const first = "is the first of the ordered jobs, and "
+	switch {
+	case s.JobIsFirst && s.Job == nil:
+		return first + "any others wait for it."
+	case s.JobIsFirst:
+		return first + standingInLock(s.Job)
+	case s.Job == nil && s.Behind() > 0:
+		return standingInLock(nil) + " It may be among the ordered jobs behind the first, which only their job system lists."
+	default:
+		return standingInLock(s.Job)
+	}
+}
+
+func standingInLock(job *report.Request) string {
 	switch {
 	case job == nil:
 		return "neither holds this lock nor is in its line."
@@ -59,7 +78,7 @@ func standing(job *report.Request) string {
 }
 
 func printDetail(w io.Writer, d report.Detail) {
-	fmt.Fprintf(w, "%s is %s\n", report.Text(d.Name), d.Status)
+	fmt.Fprintf(w, "%s is %s\n", report.Text(d.Name), status(d.Lock))
 	for _, sentence := range d.Summary {
 		fmt.Fprintln(w, " ", sentence)
 	}

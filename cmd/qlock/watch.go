@@ -35,7 +35,7 @@ func (a *app) watch() *cobra.Command {
 
 On a terminal it redraws. In a pipe, or with --json, it prints when something
 has changed. It polls, so it misses what comes and goes within one interval.`,
-		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
+		Args: cobra.MaximumNArgs(1), ValidArgsFunction: a.completeAnyName,
 	}
 	limit := a.maxFlag(cmd, 15)
 	start := cmd.Flags().String("starting", "", "list only the locks whose names start with `text`")
@@ -92,10 +92,15 @@ func (a *app) follow(ctx context.Context, interval time.Duration, look func() (f
 // state sums up all that can change in f other than by the passing of time.
 func (f frame) state() string {
 	var b strings.Builder
-	describe := func(l report.Lock) { fmt.Fprintln(&b, l.Name, l.Status, l.Holding, l.Waiting, l.Parked, l.Token()) }
+	describe := func(l report.Lock) {
+		fmt.Fprintln(&b, l.Name, l.Status, l.Holding, l.Waiting, l.Parked, l.Token())
+		for _, s := range l.Sequences {
+			fmt.Fprintln(&b, s.First, s.State, s.At, s.Halted, s.Behind)
+		}
+	}
 	switch {
 	case f.List != nil:
-		fmt.Fprintln(&b, f.List.Total)
+		fmt.Fprintln(&b, f.List.Total, f.List.Halted)
 		for _, l := range f.List.Locks {
 			describe(l)
 		}
