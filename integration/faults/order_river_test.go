@@ -21,10 +21,11 @@ import (
 
 func (orderedJob) Kind() string { return "ordered" }
 
-// quickRetry is so short that River needs no scheduler, and so no leader, for it.
+// quickRetry is so short that River needs no scheduler, and so no leader, for it. Yet
+// it outlasts the 250 ms that River may take to store a failure, so others see it.
 type quickRetry struct{}
 
-func (quickRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(retryDelay) }
+func (quickRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(liveness / 2) }
 
 func (p *orderProcess) runRiver(ctx context.Context) error {
 	pool, err := pgxpool.New(context.Background(), p.Postgres)

@@ -16,8 +16,8 @@ import (
 
 const (
 	orderTick = 25 * time.Millisecond
-	// The test keeps orderBacklog jobs unfinished, on orderLocks names.
-	orderBacklog, orderLocks = 40, 8
+	// orderBacklog is how many jobs the test keeps unfinished.
+	orderBacklog = 40
 )
 
 func TestOrderHoldsUnderEveryFault(t *testing.T) { orderSuite(t, 10*time.Second, "asynq", "river") }
@@ -55,7 +55,7 @@ type orderRun struct {
 	steady     *redis.Client
 	deck       []happening
 	history    *orderHistory
-	kills      int
+	fed, kills int
 
 	producers, workers []*orderChild
 }
@@ -83,15 +83,23 @@ func newOrderRun(t *testing.T, system string, seed uint64) *orderRun {
 	return r
 }
 
+// nextLock gives a quarter of the jobs to two lasting names, and the rest to names
+// that soon get no more. A new job can restart a sequence that a fault has stalled,
+// so only those show that the middleware does it unprompted.
+func (r *orderRun) nextLock() string {
+	if r.fed++; r.jobs.IntN(4) == 0 {
+		return "lasting:" + strconv.Itoa(r.jobs.IntN(2))
+	}
+	return "brief:" + strconv.Itoa(r.fed/12+r.jobs.IntN(2))
+}
+
 // feed tops the backlog up.
 func (r *orderRun) feed() {
 	ctx := r.t.Context()
 	plans := append([]plan{failsOnce, snoozesOnce, givesUp, rollsBack}, make([]plan, 16)...)
 	for range orderBacklog - r.system.backlog(r.t) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
-		// Low numbers are busier, so that some sequences are long and others often empty.
-		lock := min(r.jobs.IntN(orderLocks), r.jobs.IntN(orderLocks))
 		text, err := json.Marshal(r.history.add(orderedJob{
-			Lock: "ordered:" + strconv.Itoa(lock), Queue: orderQueues[r.jobs.IntN(len(orderQueues))],
+			Lock: r.nextLock(), Queue: orderQueues[r.jobs.IntN(len(orderQueues))],
 			Plan: plans[r.jobs.IntN(len(plans))], Bare: r.jobs.IntN(6) == 0, OneTry: r.jobs.IntN(4) == 0,
 		}))
 		must(r.t, err)
