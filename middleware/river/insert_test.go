@@ -104,7 +104,9 @@ func TestInsertCallsTheKeyFunctionOnlyUnderAnOrderedPolicy(t *testing.T) {
 		return err
 	}
 	failing := func(context.Context, *rivertype.JobRow) (string, error) { return "", errKey }
-	unprintable := func(context.Context, *rivertype.JobRow) (string, error) { return strings.Repeat("\xff", core.MaxNameLen), nil }
+	unprintable := func(context.Context, *rivertype.JobRow) (string, error) {
+		return strings.Repeat("\xff", core.MaxNameLen), nil
+	}
 	f.must(insert(failing, core.PolicyWait))
 	if err := insert(failing, core.PolicyLatest); !errors.Is(err, errKey) {
 		t.Errorf("a key's error gave %v", err)

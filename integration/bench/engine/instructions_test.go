@@ -1,0 +1,123 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/bench/harness"
+)
+
+// BenchmarkInstructions counts what one step of each kind costs Redis, with every
+// operation in a call of its own.
+func BenchmarkInstructions(b *testing.B) {
+	const steps = 400
+	for _, w := range []struct {
+		name    string
+		prepare func(*testing.B, *counted) (step func())
+	}{{"uncontended-pair", uncontendedPair}, {"refused-try", refusedTry}, {"contended-turn", contendedTurn}, {"parked-turn", parkedTurn}} {
+		b.Run(w.name, func(b *testing.B) {
+			server := harness.StartCountedRedis(b)
+			c := &counted{queued: make(chan struct{}, 64)}
+			// Under callgrind a step takes so long that renewals would be a large share.
+			c.locks = harness.NewLocks(b, server.Client(b), core.WithLivenessTimeout(time.Hour), core.WithObserver(c))
+			step := w.prepare(b, c)
+			repeat := func() {
+				for range steps {
+					step()
+				}
+			}
+			repeat()
+			b.ReportMetric(server.Count(b, repeat)/steps, "instructions")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
+
+type counted struct {
+	locks  *core.Client
+	queued chan struct{}
+}
+
+func (c *counted) Observe(_ context.Context, e core.Event) {
+	if e.Kind == core.EventQueued {
+		c.queued <- struct{}{}
+	}
+}
+
+func (c *counted) hold(b *testing.B) *core.Lease {
+	lease, err := c.locks.Acquire(b.Context(), "one")
+	harness.Check(b, err)
+	return lease
+}
+
+func uncontendedPair(b *testing.B, c *counted) func() {
+	return func() { harness.Check(b, c.hold(b).Release(b.Context())) }
+}
+
+func refusedTry(b *testing.B, c *counted) func() {
+	c.hold(b)
+	return func() {
+		if _, err := c.locks.TryAcquire(b.Context(), "one"); !errors.Is(err, core.ErrBusy) {
+			b.Fatal(err)
+		}
+	}
+}
+
+// contendedTurn is a join behind 31 waiters, and a release that hands the lock on.
+func contendedTurn(b *testing.B, c *counted) func() {
+	holder, granted := c.hold(b), make(chan *core.Lease, 64)
+	join := func() {
+		go func() {
+			lease, _ := c.locks.Acquire(b.Context(), "one")
+			granted <- lease
+		}()
+		<-c.queued
+	}
+	for range 31 {
+		join()
+	}
+	return func() {
+		join()
+		harness.Check(b, holder.Release(b.Context()))
+		holder = <-granted
+	}
+}
+
+// wokenJobs is a job system that only passes on the ids of the jobs that are woken.
+type wokenJobs chan string
+
+func (w wokenJobs) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+	for _, job := range jobs {
+		w <- job.ID
+	}
+	return make([]core.WakeResult, len(jobs)), nil
+}
+
+// parkedTurn is a job that is parked behind 31 others, and one that comes back at its
+// turn, runs, and has the next woken.
+func parkedTurn(b *testing.B, c *counted) func() {
+	woken, n := make(wokenJobs, 64), 0
+	parker, err := c.locks.NewParker("jobs", woken, core.WithWaitSlots(0), core.WithGrace(time.Minute))
+	harness.Check(b, err)
+	deliver := func(id string) error {
+		return parker.Do(b.Context(), "one", core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil })
+	}
+	park := func() {
+		if n++; !errors.As(deliver(fmt.Sprint(n)), new(*core.PutBack)) {
+			b.Fatal("the job was not parked")
+		}
+	}
+	holder := c.hold(b)
+	for range 31 {
+		park()
+	}
+	harness.Check(b, holder.Release(b.Context()))
+	return func() {
+		park()
+		harness.Check(b, deliver(<-woken))
+	}
+}
