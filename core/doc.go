@@ -38,5 +38,12 @@
 // A [Parker] lets a queued job keep its place in line without keeping a
 // worker. The asynq and River middlewares are built on it.
 //
+// Jobs do not reach their lock in the order in which they were enqueued.
+// [PolicyOrdered] and [PolicyLatest] keep that order, through retries and
+// crashes. It is stored in the job system, behind a [Sequencer], and
+// [Client.Sequences] shows which job each name waits for.
+//
+// # Testing
+//
 // [NewInMemory] gives the same client without Redis, for unit tests.
 package core

@@ -1,7 +1,8 @@
 // Package asynqlock makes asynq tasks take turns on a queued lock.
 //
 // A key function names each task's lock. Tasks with one name run one at a
-// time, in the order in which they reached the lock, on any number of servers:
+// time on any number of servers, by default in the order in which they reached
+// the lock:
 //
 //	mw := asynqlock.New(locks, rdb, asynqlock.PayloadField("account:", "account_id"))
 //	srv := asynq.NewServerFromRedisClient(rdb, mw.Configure(asynq.Config{Concurrency: 10}))
@@ -18,6 +19,18 @@
 // Parking needs [Middleware.Configure]. Without it a task waits in its worker,
 // as does a task on its last attempt, which asynq would archive if it were put
 // back.
+//
+// # Enqueue order
+//
+// Workers race to the lock, and a retry goes to the back of its line. With
+// [core.PolicyOrdered], a task instead starts only when the earlier tasks of its
+// name have succeeded, or are archived or deleted. Producers then call
+// [Middleware.Enqueue], on a middleware with the same key and options as the
+// workers'. [core.PolicyLatest] also skips a task if a later one of its type
+// waits, and [WithHaltOnFailure] has an archived task hold up the later ones.
+//
+// An ordered task's success is recorded when the wrapped handler returns nil, so
+// put Wrap outside any middleware that can fail after the handler.
 //
 // # Running
 //

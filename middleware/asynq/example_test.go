@@ -161,3 +161,22 @@ func ExampleRecordOf() {
 		}
 	}
 }
+
+// A document is indexed once, 30 seconds after the last of a burst of edits.
+func ExampleMiddleware_Enqueue_debounce() {
+	ctx := context.Background()
+	rdb, disconnect := connect()
+	defer disconnect()
+	locks := core.NewInMemory()
+	defer locks.Close()
+	client := asynq.NewClientFromRedisClient(rdb)
+
+	mw := asynqlock.New(locks, rdb, asynqlock.PayloadField("document:", "id"),
+		asynqlock.WithPolicy(core.PolicyLatest))
+
+	task := asynq.NewTask("reindex", []byte(`{"id": 7}`))
+	_, err := mw.Enqueue(ctx, client, task, asynq.ProcessIn(30*time.Second))
+	if err != nil {
+		panic(err)
+	}
+}

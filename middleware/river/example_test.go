@@ -124,3 +124,31 @@ func ExampleWithLockFunc() {
 	fmt.Println("expired:", errors.Is(err, core.ErrExpired))
 	// Output: expired: true
 }
+
+// An account's transfers run in the order in which they were inserted. This client
+// only inserts. One that works the jobs has Queues and Workers too.
+func Example_ordered() {
+	ctx := context.Background()
+	db := must(sql.Open("sqlite", ":memory:"))
+	defer db.Close()
+	db.SetMaxOpenConns(1)
+	driver := riversqlite.New(db)
+	must(must(rivermigrate.New(driver, nil)).Migrate(ctx, rivermigrate.DirectionUp, nil))
+	locks := core.NewInMemory()
+	defer locks.Close()
+
+	mw := riverlock.New(locks, driver, riverlock.Args(TransferArgs.LockName),
+		riverlock.WithPolicy(core.PolicyOrdered))
+	if err := mw.CreateOrderIndexes(ctx); err != nil {
+		panic(err)
+	}
+
+	client, err := river.NewClient(driver, &river.Config{Middleware: []rivertype.Middleware{mw}})
+	if err != nil {
+		panic(err)
+	}
+	_, err = client.Insert(ctx, TransferArgs{AccountID: 7}, nil)
+	if err != nil {
+		panic(err)
+	}
+}
