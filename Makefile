@@ -2,6 +2,8 @@
 
 # With one build mode, these share their compiled packages.
 test lint vet compat baseline: export GOFLAGS := $(shell go env GOFLAGS) -race
+# Otherwise every test process sleeps for a second before it exits.
+test compat: export GORACE := atexit_sleep_ms=0
 
 # The tests start servers of their own, so few packages run at a time. Most
 # of them wait more than they work.
