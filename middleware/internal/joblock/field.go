@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/queuedlock/qlock/core"
 )
@@ -73,18 +74,34 @@ func lookUp(objects assignments, path string) (assignments, error) {
 // tagName matches the names that encoding/json accepts in a struct tag.
 var tagName = regexp.MustCompile(`^[\pL\p{Nd}!#$%&()*+\-./:;<=>?@\[\]^_{|}~ ]+$`)
 
+// structTypes caches structWith. Names come from the program, so they are few.
+var structTypes sync.Map
+
+// structWith returns a struct type whose only field has the JSON name given, or nil if
+// no tag can spell that.
+func structWith(name string) reflect.Type {
+	cached, ok := structTypes.Load(name)
+	if !ok && tagName.MatchString(name) {
+		cached = reflect.StructOf([]reflect.StructField{{
+			Name: "Field", Type: reflect.TypeFor[assignments](),
+			Tag: reflect.StructTag(`json:"` + name + `,"`), // without the comma, "-" would omit the field
+		}})
+		structTypes.Store(name, cached)
+	}
+	structType, _ := cached.(reflect.Type)
+	return structType
+}
+
 // decodeField decodes each of objects into one struct, whose only field has the
 // JSON name given. A name that no tag can spell is read as a map would read it.
 func decodeField(objects assignments, name string) (assignments, error) {
-	if !tagName.MatchString(name) {
+	structType := structWith(name)
+	if structType == nil {
 		var fields map[string]assignments
 		err := decodeEach(objects, &fields)
 		return fields[name], err
 	}
-	target := reflect.New(reflect.StructOf([]reflect.StructField{{
-		Name: "Field", Type: reflect.TypeFor[assignments](),
-		Tag: reflect.StructTag(`json:"` + name + `,"`), // without the comma, "-" would omit the field
-	}}))
+	target := reflect.New(structType)
 	err := decodeEach(objects, target.Interface())
 	values, _ := reflect.TypeAssert[assignments](target.Elem().Field(0))
 	return values, err
