@@ -25,6 +25,8 @@ type setup struct {
 
 	mu    sync.Mutex
 	right map[string]bool // by client's schema: whether its jobs are in the table
+	// missed says that a job was not in the table. It may only have been deleted.
+	missed bool
 }
 
 func clientSchema[TTx any](ctx context.Context) (string, bool) {
@@ -59,7 +61,7 @@ func (s *setup) checkSchema(ctx context.Context, job *rivertype.JobRow) {
 
 // hasJob reports whether the table is known to hold a job that is being worked.
 // Nothing may be written otherwise: its id could be another installation's job.
-// The database is asked until it has answered once for the job's client.
+// The database is asked until it has had a row with the id of one of that client's jobs.
 func (s *setup) hasJob(ctx context.Context, job *rivertype.JobRow) bool {
 	schema, ok := s.clientSchema(ctx)
 	s.mu.Lock()
@@ -81,20 +83,23 @@ func (s *setup) hasJob(ctx context.Context, job *rivertype.JobRow) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.right[schema] = right
+	if s.missed = row == nil; !s.missed {
+		s.right[schema] = right
+	}
 	return right
 }
 
-// isWrongTable reports whether jobs were looked for in the table, and none found.
-func (s *setup) isWrongTable() bool {
+// doubts reports whether the table is known to be another installation's, and whether
+// it may be, since jobs were looked for in it and none found.
+func (s *setup) doubts() (wrong, suspect bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, right := range s.right {
 		if right {
-			return false
+			return false, false
 		}
 	}
-	return len(s.right) > 0
+	return len(s.right) > 0, s.missed
 }
 
 func (s *setup) report(fields ...zap.Field) {

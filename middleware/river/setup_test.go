@@ -1,9 +1,13 @@
 package riverlock
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"testing"
+	"time"
 
+	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
@@ -42,6 +46,68 @@ func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
 	w := &waker{table: mw.table, setup: mw.setup}
 	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("b")}); !errors.Is(err, errWrongTable) {
 		t.Errorf("Wake = %v, %v; want an error, which drops no place", results, err)
+	}
+}
+
+// serveDeleting is [fixture.record], but the job "deleted" loses its row between
+// River's fetch and the middleware.
+func (f *fixture) serveDeleting(mw *Middleware) (ran <-chan string, handled <-chan error) {
+	names, outcomes := make(chan string, 10), make(chan error, 1)
+	id := f.ids["deleted"]
+	deleting := river.WorkerMiddlewareFunc(func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
+		if job.ID != id {
+			return doInner(ctx)
+		}
+		err := mw.table.exec.Exec(ctx, fmt.Sprintf("DELETE FROM %sriver_job WHERE id = %d", mw.table.prefix, id))
+		defer func() { outcomes <- err }()
+		return doInner(ctx)
+	})
+	f.serve(&river.Config{Middleware: []rivertype.Middleware{deleting, mw}}, 1, func(_ context.Context, job *river.Job[syncArgs]) error {
+		names <- job.Args.Name
+		return nil
+	})
+	return names, outcomes
+}
+
+func TestAFirstJobDeletedDuringItsDeliveryHoldsUpNoLaterJob(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		mw := f.ordered()
+		f.insert("deleted", nil)
+		ran, handled := f.serveDeleting(mw)
+		f.must(testserver.Receive(f, handled))
+		f.insert("next", nil)
+		f.wantRuns(ran, "next")
+	})
+}
+
+func TestAFirstJobDeletedDuringItsDeliveryStopsNoWake(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		mw := f.ordered()
+		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
+		f.insert("deferred", nil)
+		f.must(mw.sequencer.deferNext(f.Context(), "sync", f.job("first")))
+		f.insert("deleted", nil)
+		ran, handled := f.serveDeleting(mw)
+		f.must(testserver.Receive(f, handled))
+		_, err := f.admin.JobDelete(f.Context(), f.ids["first"])
+		f.must(err)
+		f.wantRuns(ran, "deferred")
+	})
+}
+
+func TestAnEmptyTableOfAnotherInstallationDropsNoPlace(t *testing.T) {
+	t.Parallel()
+	driver := connect(t, testserver.PostgresDatabase(t), "ours")
+	newFixture(t, driver, "")
+	f := newFixture(t, driver, "ours")
+	f.hold("sync")
+	mw := f.middleware(JobKind(), alwaysPark, WithSchema(""))
+	f.serve(with(mw), 1, succeed)
+	f.insert("job", nil)
+	f.await("job", rivertype.JobStateScheduled)
+	w := &waker{table: mw.table, setup: mw.setup}
+	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("job")}); !errors.Is(err, errWrongTable) || f.schemaWarnings() != 1 {
+		t.Errorf("Wake = %v, %v, and logged %v; want an error and a warning", results, err, f.logs.All())
 	}
 }
 

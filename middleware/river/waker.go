@@ -71,7 +71,8 @@ func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
 
 // read returns each job's row, or nil for a job that no longer exists.
 func (w *waker) read(ctx context.Context, jobs ...core.ParkedJob) ([]*rivertype.JobRow, error) {
-	if w.setup.isWrongTable() { // where every job would look deleted
+	wrong, suspect := w.setup.doubts()
+	if wrong {
 		return nil, errWrongTable
 	}
 	ids := make([]int64, len(jobs))
@@ -84,7 +85,9 @@ func (w *waker) read(ctx context.Context, jobs ...core.ParkedJob) ([]*rivertype.
 	}
 	rows := make([]*rivertype.JobRow, len(jobs))
 	for i, id := range ids {
-		rows[i] = byID[id]
+		if rows[i] = byID[id]; rows[i] == nil && suspect {
+			return nil, errWrongTable // where every job would look deleted
+		}
 	}
 	return rows, nil
 }
