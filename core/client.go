@@ -61,7 +61,8 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 	c.about = c.identity.encode()
 	c.handler = newHandler(c)
 	id := c.identity.ID
-	c.session, err = session.New(id, cfg.liveness, c.handler, func(l store.Listener) (store.Store, error) { return open(&c.config, id, l) })
+	c.session, err = session.New(session.Config{Client: id, Liveness: cfg.liveness, MaxWaiters: cfg.waiterLimit, Handler: c.handler},
+		func(l store.Listener) (store.Store, error) { return open(&c.config, id, l) })
 	if err != nil {
 		return nil, invalid("%v", err)
 	}

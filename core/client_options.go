@@ -13,15 +13,17 @@ import (
 type ClientOption func(*config)
 
 type config struct {
-	prefix, label string
-	liveness      time.Duration
-	logger        *zap.Logger
-	logs          bool // the logger is the user's, and so takes events
-	observers     []Observer
-	sampling      float64
-	breaker       Breaker
-	replicas      int
-	quarantine    bool
+	prefix, label  string
+	liveness       time.Duration
+	logger         *zap.Logger
+	logs           bool // the logger is the user's, and so takes events
+	observers      []Observer
+	sampling       float64
+	breaker        Breaker
+	replicas       int
+	waiterLimit    int
+	waiterLimitSet bool
+	quarantine     bool
 }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,
@@ -34,6 +36,14 @@ func WithLogger(logger *zap.Logger) ClientOption { return func(c *config) { c.lo
 // third of d, and gives a lease up when nine tenths pass without a renewal. The
 // default is 10 s, and the least is 100 ms.
 func WithLivenessTimeout(d time.Duration) ClientOption { return func(c *config) { c.liveness = d } }
+
+// WithWaiterLimit lets at most n of the client's callers wait for locks at a time.
+// Further callers that would have to wait fail at once with [ErrQueueFull]. Each waiter
+// has to be renewed, so the default is 3,000 for each second of the liveness timeout,
+// and at least 1,000. Parked jobs do not count.
+func WithWaiterLimit(n int) ClientOption {
+	return func(c *config) { c.waiterLimit, c.waiterLimitSet = n, true }
+}
 
 // WithPrefix starts every key and channel with prefix and a colon. Clients with
 // different prefixes share no locks. The default is "qlock".
@@ -113,10 +123,13 @@ func newConfig(opts []ClientOption) (config, error) {
 		return c, invalid("WithSampling(%v): the share is from 0 to 1", c.sampling)
 	case b.Timeout < 0 || b.Failures < 0 || b.Cooldown < 0:
 		return c, invalid("WithBreaker(%+v): no setting can be negative", *b)
+	case c.waiterLimitSet && c.waiterLimit < 1:
+		return c, invalid("WithWaiterLimit(%d): the limit is at least 1", c.waiterLimit)
 	case c.replicas < 0:
 		return c, invalid("WithReplicas(%d): the number cannot be negative", c.replicas)
 	}
 	b.Timeout, b.Failures, b.Cooldown = cmp.Or(b.Timeout, 3*time.Second), cmp.Or(b.Failures, 3), cmp.Or(b.Cooldown, 2*time.Second)
+	c.waiterLimit = cmp.Or(c.waiterLimit, max(3*int(c.liveness.Milliseconds()), 1000))
 	c.logs = c.logger != nil
 	if !c.logs {
 		c.logger = logging.Fallback()

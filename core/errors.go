@@ -16,8 +16,8 @@ var (
 	// ErrBusy means that the lock was not obtained because others came first.
 	// The error is a [*BusyError].
 	ErrBusy = session.ErrBusy
-	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows.
-	// It also matches ErrBusy.
+	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows, or
+	// that the client has as many waiters as [WithWaiterLimit] allows. It also matches ErrBusy.
 	ErrQueueFull = session.ErrQueueFull
 	// ErrExpired means that a timed lease reached its TTL.
 	ErrExpired = session.ErrExpired
@@ -60,11 +60,12 @@ type BusyError struct {
 	Ahead int
 
 	full  bool
+	limit int // of the client's waiters, if it has reached that
 	cause error
 }
 
 func newBusyError(name string, busy *session.BusyError) *BusyError {
-	err := &BusyError{Name: name, Ahead: busy.Ahead, full: busy.Full, cause: busy.Cause}
+	err := &BusyError{Name: name, Ahead: busy.Ahead, full: busy.Full, limit: busy.Limit, cause: busy.Cause}
 	if busy.Holder.Entry != nil {
 		err.Holder = new(newRequest(busy.Holder.Entry, busy.Holder.Now))
 	}
@@ -83,7 +84,9 @@ func (e *BusyError) Error() string {
 		b.WriteString(", ")
 	}
 	fmt.Fprintf(&b, "%d waiting ahead", e.Ahead)
-	if e.full {
+	if e.limit > 0 {
+		fmt.Fprintf(&b, ", and this client has its limit of %d waiters", e.limit)
+	} else if e.full {
 		b.WriteString(", and the line is full")
 	}
 	if e.cause != nil {

@@ -83,18 +83,14 @@ func TestAThousandWaitersSendOnlyRenewalsOverAHandfulOfConnections(t *testing.T)
 	}
 	awaitWaiters(t, other, "k", waiters)
 
-	calls, writes := scriptCalls(t, rdb), stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=")
+	writes := stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=")
 	start := time.Now()
 	outlast(t, other, period)
-	// Each waiter is renewed three times a period, and once more if the
-	// subscription came up after it joined.
-	rounds := int(time.Since(start)/(period/3)) + 2
-	if n := stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") - writes; n < 2*waiters || n > rounds*waiters+10 {
+	// Each waiter is renewed three times a period, many to an operation.
+	if n := stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") - writes; n < 2 || n > waiters/4 {
 		t.Errorf("%d operations in %v", n, time.Since(start))
 	}
-	if n := scriptCalls(t, rdb) - calls; n > waiters/2 {
-		t.Errorf("%d commands in %v", n, time.Since(start))
-	}
+	equal(t, "waiters", inspect(t, other, "k").Waiting, waiters)
 	if n := own.PoolStats().TotalConns + 1; n > handful {
 		t.Errorf("%d connections", n)
 	}

@@ -148,7 +148,7 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 	for _, h := range holds {
 		var release session.Releasing
 		if h.own {
-			release = h.request.Release(wakeAhead)
+			release = h.request.Release(wakeAhead, len(holds) == 1)
 		}
 		releases = append(releases, release)
 	}

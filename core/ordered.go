@@ -39,9 +39,10 @@ func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequenc
 				yield(Sequence{}, err)
 				return
 			}
-			for _, op.After = range result.Summaries {
-				head := ordering.DecodeSummary(op.After)
-				if !yield(Sequence{Namespace: op.After.Namespace, First: newOrderedJob(head.First), Behind: head.Behind, Time: op.After.At.Wall()}, nil) {
+			op.After = result.Cursor
+			for _, s := range result.Summaries {
+				head := ordering.DecodeSummary(s)
+				if !yield(Sequence{Namespace: s.Namespace, First: newOrderedJob(head.First), Behind: head.Behind, Time: s.At.Wall()}, nil) {
 					return
 				}
 			}

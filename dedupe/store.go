@@ -34,6 +34,7 @@ type store struct {
 	clustered    bool
 	nodes        *redisx.Nodes[node]
 	reads        *relay[reply]
+	direct       *redisx.Direct
 }
 
 // command is one round trip. Its context ends at the timeout.
@@ -48,11 +49,15 @@ func newStore(target redisx.Target, timeout time.Duration, log *logger, closed <
 	return &store{
 		rdb: target.Client, replicaReads: target.Cluster != nil && target.Cluster.Options().ReadOnly,
 		clustered: target.Cluster != nil, log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
+		direct: redisx.NewDirect(target, closed),
 	}
 }
 
 // read returns key's entry as of some moment after read was called.
 func (s *store) read(ctx context.Context, key string) (entry, error) {
+	if r, ok := s.readHere(ctx, key); ok {
+		return s.decode(key, r)
+	}
 	c := s.reads.join(key, func(finish func(reply)) {
 		if n, _ := s.nodes.Of(key); n.down.Load() {
 			finish(reply{err: bounded.ErrDropped})
@@ -61,6 +66,22 @@ func (s *store) read(ctx context.Context, key string) (entry, error) {
 		s.send(key, &task{Values: ctx, Run: s.get(key)}, finish)
 	})
 	return s.decode(key, awaitReply(ctx, c))
+}
+
+// readHere reads on the caller's goroutine if it can, which saves two switches between
+// goroutines. It leaves every failure to the usual way, which knows what to make of it.
+func (s *store) readHere(ctx context.Context, key string) (reply, bool) {
+	if s.nodes.First.down.Load() {
+		return reply{}, false
+	}
+	conn := s.direct.Take(ctx)
+	if conn == nil {
+		return reply{}, false
+	}
+	cmd := redis.NewStringCmd(ctx, "get", key)
+	err := conn.Process(ctx, cmd)
+	raw, _ := cmd.Bytes()
+	return reply{raw, err}, err == nil || errors.Is(err, redis.Nil)
 }
 
 func (s *store) get(key string) command {

@@ -397,3 +397,79 @@ func TestTendingReachesEveryName(t *testing.T) {
 		o.ranOnce(seconds...)
 	})
 }
+
+func TestLatestWithADelayIsADebounce(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest}, func(o *orderedRig) {
+		jobs := named("a", "b", "c")
+		jobs[1].Delay, jobs[2].Delay = time.Second, time.Hour
+		o.add(jobs...)
+		o.start()
+		for _, job := range jobs[:2] {
+			if status := o.await(fleet.Done, job); !status.Skipped {
+				o.Errorf("%s ended as %+v, want it skipped", job.Name, status)
+			}
+		}
+		o.awaitEvent(core.EventSkipped, "k")
+		o.started("")
+		o.must(o.system.Retry(o.Context(), "c"))
+		o.ranOnce(jobs[2])
+	})
+}
+
+func TestLatestLetsARunningJobFinishAndThenRunsTheNewest(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest}, func(o *orderedRig) {
+		handle, open := gate("k")
+		o.server.Handle = handle
+		jobs := named("a", "b", "c")
+		o.add(jobs[0])
+		o.start()
+		o.awaitStart(jobs[0])
+		o.add(jobs[1:]...)
+		o.await(fleet.Parked, jobs[1:]...)
+		open()
+		o.tookTurns(jobs[0], jobs[2])
+		o.started("a c")
+	})
+}
+
+func TestLatestPassesAHaltOnlyWhenItsJobIsRetried(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest, Halt: true}, func(o *orderedRig) {
+		jobs := named("a", "b")
+		jobs[0].Retries = 0
+		o.failing.Store("a", true)
+		o.add(jobs[0])
+		o.start()
+		o.awaitEvent(core.EventHalted, "k")
+		o.add(jobs[1])
+		o.await(fleet.Parked, jobs[1])
+		o.awaitSequence("k", core.JobFailed, 1)
+		o.must(o.system.Retry(o.Context(), "a"))
+		o.ranOnce(jobs[1])
+		o.awaitEvent(core.EventResumed, "k")
+		o.started("a b")
+	})
+}
+
+func TestAHaltHoldsNoLockAndSurvivesTheLossOfTheLocks(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Halt: true}, func(o *orderedRig) {
+		jobs := named("a", "b")
+		jobs[0].Retries = 0
+		o.failing.Store("a", true)
+		o.add(jobs[0])
+		stop := o.start()
+		o.awaitEvent(core.EventHalted, "k")
+		o.hold("k")()
+		stop()
+		o.lockRedis.Do(o, "flushall")
+
+		o.start()
+		other := fleet.Job{Name: "other", Key: "other"}
+		o.add(jobs[1], other)
+		o.ranOnce(other)
+		o.await(fleet.Parked, jobs[1])
+		if s := o.awaitSequence("k", core.JobFailed, 1); !s.First.Halted {
+			o.Errorf("operators see %+v, want a halt", s)
+		}
+		o.started("a other")
+	})
+}

@@ -3,6 +3,7 @@
 package background
 
 import (
+	"math"
 	"sync"
 	"time"
 )
@@ -108,18 +109,24 @@ func (g *Group) Stop() {
 	g.timers, g.stopped = nil, true
 }
 
-// Wait returns once no work is under way, or after timeout.
+// Wait returns once no work is under way, or when there is no less of it after a
+// further timeout.
 func (g *Group) Wait(timeout time.Duration) {
-	g.mu.Lock()
-	if g.count > 0 && g.idle == nil {
-		g.idle = make(chan struct{})
-	}
-	idle := g.idle
-	g.mu.Unlock()
-	if idle != nil {
+	for before := math.MaxInt; ; {
+		g.mu.Lock()
+		if g.count > 0 && g.idle == nil {
+			g.idle = make(chan struct{})
+		}
+		idle, count := g.idle, g.count
+		g.mu.Unlock()
+		if idle == nil || count >= before {
+			return
+		}
 		select {
 		case <-idle:
+			return
 		case <-time.After(timeout):
+			before = count
 		}
 	}
 }

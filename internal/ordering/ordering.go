@@ -13,6 +13,7 @@ package ordering
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/parking"
@@ -117,6 +118,8 @@ type Orderer struct {
 	paces    paces
 	watches  watches
 	failures failures
+	// tending is held for a page, whose summaries would otherwise outlast a Release.
+	tending sync.Mutex
 }
 
 // New returns an orderer, which tends its sequences until the session is closed.

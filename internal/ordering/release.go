@@ -10,9 +10,11 @@ import (
 // Release ends every sequence, and returns how many deferred jobs it woke. It wakes
 // jobs before it removes them, so that a call which fails can be repeated.
 func (o *Orderer) Release(ctx context.Context, system parking.JobSystem) (woken int, _ error) {
-	for cursor := ""; ; {
+	o.tending.Lock()
+	defer o.tending.Unlock()
+	for cursor, more := "", true; more; more = cursor != "" {
 		names, err := o.nextNames(ctx, &cursor, waitingPage, false)
-		if err != nil || len(names) == 0 {
+		if err != nil {
 			return woken, err
 		}
 		for _, name := range names {
@@ -21,9 +23,28 @@ func (o *Orderer) Release(ctx context.Context, system parking.JobSystem) (woken 
 				return woken, err
 			}
 		}
-		if o.publish(names, nil); cursor == "" {
-			return woken, nil
+	}
+	return woken, o.removeSummaries(ctx)
+}
+
+// removeSummaries goes by the store, since a summary can outlast its sequence, and
+// no process is left that would tend it.
+func (o *Orderer) removeSummaries(ctx context.Context) error {
+	for op := (store.ListSummaries{Count: store.Batch}); ; {
+		page, err := o.config.Session.Call(ctx, op)
+		if err != nil || len(page.Summaries) == 0 {
+			return err
 		}
+		var names []string
+		for _, s := range page.Summaries {
+			if s.Namespace == o.config.Namespace {
+				names = append(names, s.Lock)
+			}
+		}
+		if err := o.publish(ctx, names, nil); err != nil {
+			return err
+		}
+		op.After = page.Cursor
 	}
 }
 

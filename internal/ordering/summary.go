@@ -15,7 +15,7 @@ func (o *Orderer) publishLater(name string) {
 		_ = o.step(o.config.Session.Context(), func(ctx context.Context) error {
 			heads, err := o.config.Sequencer.Heads(ctx, []string{name})
 			if err == nil {
-				o.publish([]string{name}, heads)
+				_ = o.publish(ctx, []string{name}, heads) // tending makes up for a failure
 			}
 			return err
 		})
@@ -25,7 +25,7 @@ func (o *Orderer) publishLater(name string) {
 // publish gives a summary to each of the names that has jobs waiting or is halted,
 // and removes the others'. The store returns what they replace, so of all the
 // processes one learns that a halt has begun or ended, even if its job was deleted.
-func (o *Orderer) publish(names []string, heads []Head) {
+func (o *Orderer) publish(ctx context.Context, names []string, heads []Head) error {
 	namespace := o.config.Namespace
 	current := make(map[string]Head, len(heads))
 	for _, head := range heads {
@@ -41,11 +41,20 @@ func (o *Orderer) publish(names []string, heads []Head) {
 		}
 		op.Summaries = append(op.Summaries, summary)
 	}
+	// The outcome counts even if it comes after ctx has ended.
+	done := make(chan error, 1)
 	o.config.Session.Persist(op, 0, func(result store.Result, err error) {
 		if err == nil {
 			o.reportHalts(current, result)
 		}
+		done <- err
 	})
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (o *Orderer) reportHalts(current map[string]Head, result store.Result) {

@@ -20,8 +20,7 @@ const (
 
 // cursors say how far the three walks have got.
 type cursors struct {
-	waiting, all string
-	summary      store.Summary
+	waiting, all, summary string
 }
 
 // tend runs until the session is closed.
@@ -51,6 +50,8 @@ func (o *Orderer) tend() {
 // tendPage advances the next sequences and publishes their summaries. It reports
 // whether any had stalled.
 func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
+	o.tending.Lock()
+	defer o.tending.Unlock()
 	waiting, err := o.nextNames(ctx, &at.waiting, waitingPage, true)
 	if err != nil {
 		return false, err
@@ -74,7 +75,9 @@ func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ er
 		heads, err = o.config.Sequencer.Heads(ctx, names)
 	}
 	if err == nil {
-		o.publish(names, heads)
+		storeCtx, cancel := context.WithTimeout(ctx, tendEvery)
+		defer cancel()
+		_ = o.publish(storeCtx, names, heads) // the order does not depend on the store
 	}
 	return stalled && err == nil, err
 }
@@ -93,13 +96,13 @@ func (o *Orderer) nextNames(ctx context.Context, cursor *string, n int, waiting 
 
 // nextSummarized is nextNames for the names that have summaries, which the job system
 // may have forgotten. It removes those that other namespaces have abandoned.
-func (o *Orderer) nextSummarized(ctx context.Context, cursor *store.Summary) (names []string) {
+func (o *Orderer) nextSummarized(ctx context.Context, cursor *string) (names []string) {
 	ctx, cancel := context.WithTimeout(ctx, tendEvery) // the order does not depend on the store
 	defer cancel()
 	result, _ := o.config.Session.Call(ctx, store.ListSummaries{After: *cursor, Count: otherPage})
-	*cursor = store.Summary{}
+	*cursor = ""
 	if len(result.Summaries) == otherPage {
-		*cursor = result.Summaries[otherPage-1]
+		*cursor = result.Cursor
 	}
 	for _, s := range result.Summaries {
 		if s.Namespace == o.config.Namespace {

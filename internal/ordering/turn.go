@@ -40,6 +40,8 @@ type turn struct {
 	// finished is the job once its success is recorded, and took how long it ran.
 	finished *Job
 	took     time.Duration
+	// next is the key of the job that was second when this one started.
+	next string
 }
 
 // Do calls fn under lock once the job is first, and records its success.
@@ -185,6 +187,9 @@ func (t *turn) run(ctx context.Context, work func() error) error {
 	}
 	t.took = time.Since(start)
 	t.succeed(ctx, front[0])
+	if len(front) > 1 {
+		t.next = o.identify(front[1].Queue, front[1].ID).Key()
+	}
 	return nil
 }
 
@@ -204,5 +209,7 @@ func (t *turn) followUp() {
 		o.watch(d.Lock, o.identify(d.Queue, d.ID))
 		return
 	}
+	// It is most likely first now, and need not wait for the read that shows so.
+	o.config.Signals.Deliver(t.next)
 	o.config.Session.Tasks().Go(func() { o.handOver(*t.finished, t.took) })
 }

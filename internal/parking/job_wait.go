@@ -189,7 +189,7 @@ func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progr
 
 	switch parked, err := r.Leave(ctx, op, store.Parked); {
 	case parked:
-		j.parker.enlist(ctx, op.Lock, op.Keep)
+		j.parker.enlist(ctx, op.Lock, op.Keep, p.Status.Asleep)
 		return &PutBackError{Marker: op.ID, Delay: delay}
 	case err != nil && ctx.Err() == nil:
 		r.Withdraw()

@@ -78,6 +78,7 @@ type Parker struct {
 	system    JobSystem
 	slots     Slots
 	wakes     wakeQueue
+	touched   touched
 }
 
 // NewParker returns a parker, which tends its namespace's locks until the session

@@ -62,6 +62,7 @@ func (r *Router) WakeHere(lock string, wake store.Wake) bool {
 	p := r.parkers[place.Job.Namespace]
 	r.mu.Unlock()
 	if p != nil {
+		p.touched.add(lock, maxRest) // it may be resting, and the job may stay away
 		p.Wake(place)
 	}
 	return p != nil

@@ -66,11 +66,14 @@ func (s *Slots) WakeAhead(lead, pace time.Duration) int {
 	hot := max(s.hot, 1)
 	// Rounded up, since some of those awake are still on their way to a worker.
 	share := (s.total + hot - 1) / hot
-	if s.taken >= s.total || time.Since(s.lastNew) < backlogSpan {
-		// Woken jobs go first, so a backlog would starve if they took the last
-		// worker. A busy job system delivers at once, and needs no lead.
-		workers := 2 * s.total
-		share = min(share, max(workers-1-hot, 0)/hot)
+	// Woken jobs go first, so a backlog would starve if they took the last worker. It
+	// would then not even show, since none of its jobs would come.
+	spare := max(2*s.total-1-hot, 0)
+	switch {
+	case s.taken >= s.total || time.Since(s.lastNew) < backlogSpan:
+		share = min(share, spare/hot) // a busy job system delivers at once, and needs no lead
+	case s.taken >= spare && hot > 1:
+		share = 0
 	}
 	return int(min(lead/max(pace, time.Microsecond), time.Duration(share), store.Batch))
 }

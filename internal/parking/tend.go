@@ -2,6 +2,7 @@ package parking
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -11,19 +12,68 @@ import (
 // died, or that a woken job stays away. So each namespace keeps an index of such
 // locks, and its parkers take turns to tend them: to send an operation that does
 // nothing but sweep, grant and wake.
+//
+// While the locks are few, each is tended every second. Once they are many, one that is
+// held is left alone until something in it can lapse, or until a parker wakes one of
+// its jobs. A holder that dies just after its release so costs no more than one that
+// dies just before.
 
-// tendEvery is how often each such lock is tended, by one parker or another.
+// maxRest bounds the time for which a lock is left alone.
+const maxRest = time.Minute
+
+// tendEvery is how often a lock is tended unless it rests, by one parker or another.
 func (p *Parker) tendEvery() time.Duration { return min(p.settings.Grace/2, time.Second) }
 
-// enlist adds a lock to the index. It waits for the first try, so that a crash
-// cannot come between a job's put-back and the entry that has its lock tended.
-func (p *Parker) enlist(ctx context.Context, lock string, keep time.Duration) {
+// touched has the locks for which this parker has parked or woken a job in this round
+// of tending. It enlists each once at the round's end, however many jobs there were.
+type touched struct {
+	mu sync.Mutex
+	// keep is how long each lock's entry must last. It is zero if that is already seen to.
+	keep map[string]time.Duration
+}
+
+// add reports whether the lock had been touched in this round.
+func (t *touched) add(lock string, keep time.Duration) (again bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.keep == nil {
+		t.keep = map[string]time.Duration{}
+	}
+	longest, again := t.keep[lock]
+	t.keep[lock] = max(longest, keep)
+	return again
+}
+
+func (t *touched) take() map[string]time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	keep := t.keep
+	t.keep = nil
+	return keep
+}
+
+// enlist adds a lock to the index, for a job that has been parked behind so many
+// sleeping ones. Unless it is surely there, it waits for the first try, so that a crash
+// cannot come between the job's put-back and the entry that has its lock tended.
+func (p *Parker) enlist(ctx context.Context, lock string, keep time.Duration, asleep int) {
+	if p.touched.add(lock, 0) && asleep > 0 {
+		p.touched.add(lock, keep)
+		return
+	}
 	tried := make(chan struct{})
 	op := store.Enlist{Namespace: p.namespace, Lock: lock, Every: p.tendEvery(), Keep: keep}
 	p.session.Persist(op, keep, func(store.Result, error) { close(tried) })
 	select {
 	case <-tried:
 	case <-ctx.Done():
+	}
+}
+
+func (p *Parker) enlistTouched() {
+	for lock, keep := range p.touched.take() {
+		if keep > 0 {
+			p.session.Send(store.Enlist{Namespace: p.namespace, Lock: lock, Every: p.tendEvery() / 2, Keep: keep})
+		}
 	}
 }
 
@@ -34,10 +84,12 @@ func (p *Parker) tend() {
 	for {
 		select {
 		case <-ticker.C:
+			p.enlistTouched()
 			for more := true; more; {
 				more = p.tendBatch()
 			}
 		case <-p.session.Context().Done():
+			p.enlistTouched()
 			return
 		}
 	}
@@ -51,13 +103,13 @@ func (p *Parker) tendBatch() bool {
 	}
 	// Nothing waits for these, so that one primary's outage stalls no other's locks.
 	for _, lock := range result.Due {
-		p.tendLock(lock, result.Now.Add(p.tendEvery()))
+		p.tendLock(lock, result.Now.Add(p.tendEvery()), result.Crowded)
 	}
 	return len(result.Due) == store.Batch
 }
 
 // tendLock tends a lock that the index has as next due at the time due.
-func (p *Parker) tendLock(lock string, due store.Time) {
+func (p *Parker) tendLock(lock string, due store.Time, mayRest bool) {
 	s := p.session
 	s.Submit(s.Context(), store.Tend{Lock: lock}, func(result store.Result, err error) {
 		reserved := result.Census.Reserved
@@ -67,7 +119,9 @@ func (p *Parker) tendLock(lock string, due store.Time) {
 			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due})
 		case reserved > result.Now && reserved < due.Add(p.tendEvery()/2):
 			// The grace ends before the next round, and the lock must not idle past it.
-			s.Tasks().After(reserved.Sub(result.Now)+time.Millisecond, func() { p.tendLock(lock, due) })
+			s.Tasks().After(reserved.Sub(result.Now)+time.Millisecond, func() { p.tendLock(lock, due, mayRest) })
+		case mayRest && result.Quiet > due:
+			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due, Until: min(result.Quiet, result.Now.Add(spread(maxRest/2, 1)))})
 		}
 	})
 }

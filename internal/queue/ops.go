@@ -84,13 +84,19 @@ func (t *txn) followsItself(r Record) bool {
 	return r.Job != "" && first.Job == r.Job && first.ID != r.ID
 }
 
-// turnAway removes the waiter r and says what stood in its way.
-func (t *txn) turnAway(r Record, state store.State) {
+// explain says what stands in the way of the waiter r.
+func (t *txn) explain(r Record, state store.State) {
 	t.result.State, t.result.Ahead = state, t.ahead(r)
 	if holder, ok := t.earliest(store.Held); ok {
 		t.result.Blocker = new(holder.Entry)
 	}
-	t.leave(r)
+}
+
+// turnAway takes back the arrival of r, so that a refusal leaves no trace.
+func (t *txn) turnAway(r Record, state store.State) {
+	t.explain(r, state)
+	t.remove(r)
+	t.Arrivals--
 	t.settle(0)
 }
 
@@ -113,13 +119,27 @@ func (t *txn) shuffle(r Record, random uint32) {
 	t.settle(0)
 }
 
-func (t *txn) renew() {
-	if r, found := t.find(t.requester); found && !r.isTombstone() {
+func (t *txn) restartLiveness(id string) {
+	if r, found := t.find(id); found && !r.isTombstone() {
 		next := r
 		next.Renewed = t.Now
 		t.replace(r, next)
 	}
+}
+
+func (t *txn) renew() {
+	t.restartLiveness(t.requester)
 	t.answer()
+}
+
+func (t *txn) renewWaiters(op store.RenewWaiters) {
+	for _, id := range op.IDs {
+		t.restartLiveness(id)
+	}
+	t.settle(0)
+	for _, id := range op.IDs {
+		t.result.Statuses = append(t.result.Statuses, t.status(id))
+	}
 }
 
 func (t *txn) release(op store.Release) {
@@ -136,7 +156,9 @@ func (t *txn) release(op store.Release) {
 		held := max(t.Now.Sub(r.Grant.At), time.Microsecond)
 		t.Hold = ((3*cmp.Or(t.Hold, held) + held) / 4).Truncate(time.Microsecond)
 	default:
-		t.turnAway(r, store.Released)
+		t.explain(r, store.Released)
+		t.leave(r)
+		t.settle(0)
 	}
 	if op.MayBeInFlight && !r.isTombstone() {
 		t.insert(t.tombstone(op.ID, store.Released))
@@ -222,5 +244,8 @@ func (t *txn) yield(op store.Yield) {
 func (t *txn) tend(op store.Tend) {
 	t.settle(op.WakeAhead)
 	t.result.Swept = t.swept
+	if t.Held > 0 && t.Woken+t.Passed == 0 && t.Reserved == 0 && !t.result.More {
+		t.result.Quiet = t.check()
+	}
 	t.census()
 }

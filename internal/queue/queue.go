@@ -80,6 +80,9 @@ func (t *txn) change(op store.LockOp) {
 	case store.Renew:
 		t.begin(op.ID)
 		t.renew()
+	case store.RenewWaiters:
+		t.begin("")
+		t.renewWaiters(op)
 	case store.Release:
 		t.begin(op.ID)
 		t.release(op)

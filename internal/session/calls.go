@@ -11,24 +11,29 @@ import (
 
 // Submit sends op, and sees to the work that any result may leave for its caller.
 // It calls done with the outcome, as [store.Store.Submit] does.
-func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
-	s.store.Submit(ctx, op, func(result store.Result, err error) {
-		var lock string
-		if op, ok := op.(store.LockOp); ok {
-			lock = op.LockName()
-		}
-		for _, wake := range result.Wakes {
-			s.handler.Wake(lock, wake)
-		}
-		if result.More {
-			s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
-		}
-		// A reader gets the error. Other callers may be gone, or be jobs.
-		if err != nil && !isRead(op) && store.IsLastingRefusal(err) {
-			s.handler.Refused(lock, err)
-		}
+func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	return s.store.Submit(ctx, op, func(result store.Result, err error) {
+		s.followUp(op, &result, err)
 		done(result, err)
 	})
+}
+
+// followUp sees to the work that a result leaves.
+func (s *Session) followUp(op store.Op, result *store.Result, err error) {
+	var lock string
+	if op, ok := op.(store.LockOp); ok {
+		lock = op.LockName()
+	}
+	for _, wake := range result.Wakes {
+		s.handler.Wake(lock, wake)
+	}
+	if result.More {
+		s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
+	}
+	// A reader gets the error. Other callers may be gone, or be jobs.
+	if err != nil && !isRead(op) && store.IsLastingRefusal(err) {
+		s.handler.Refused(lock, err)
+	}
 }
 
 func isRead(op store.Op) bool {
@@ -96,10 +101,15 @@ func (s *Session) persist(op store.Op, start time.Time, matters time.Duration, f
 			first(result, err)
 		}
 		if err != nil {
-			backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
-			s.tasks.Retry(backoff, start, func() { s.persist(op, start, matters, nil) })
+			s.retry(op, start, matters)
 		}
 	})
+}
+
+// retry has op, which has failed, applied again while it still matters.
+func (s *Session) retry(op store.Op, start time.Time, matters time.Duration) {
+	backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
+	s.tasks.Retry(backoff, start, func() { s.persist(op, start, matters, nil) })
 }
 
 // Listed is a request as the store had it at the time Now.

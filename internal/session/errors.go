@@ -26,6 +26,7 @@ type BusyError struct {
 	Holder Listed // its Entry is nil if no holder is known
 	Ahead  int
 	Full   bool
+	Limit  int   // the client's on its waiters, if that is what is full
 	Cause  error // the context's error, if that ended the wait
 }
 

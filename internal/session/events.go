@@ -94,12 +94,13 @@ type effects struct {
 
 	alarm    time.Time // when the timer should next fire, if that has changed
 	renew    bool      // a renewal is to be sent
+	urgent   bool      // a waiter's renewal may bring its grant
 	watchers []Watcher // to be told the cause
 	lost     bool      // a hold has ended by none of the client's doing
 
 	// For releasing: whether to send the release, and what it must allow for.
-	release, again, mayBeInFlight bool
-	matters                       time.Duration
+	release, again, mayBeInFlight, withdrawal bool
+	matters                                   time.Duration
 	// For releaseAnswered.
 	released Released
 	// For extending, reentered and detaching.

@@ -171,8 +171,10 @@ func (m *machine) onNotification(status store.Status) {
 			m.early = new(status)
 		}
 	case m.phase == Waiting && status.State == store.Waiting:
+		m.status.First = m.status.First || status.First
 		m.checkIn(status.Check.Sub(status.Now))
 	case status.State == store.Waiting, m.phase == Waiting && status.State == store.Held && status.Now < m.renewal.stamp:
+		m.effects.urgent = true
 		m.renewal.wanted = true // it contradicts what may be newer, and only a reply can settle that
 	default:
 		m.accept(status, false)
@@ -254,6 +256,7 @@ func (m *machine) startRelease() {
 	}
 	fx := &m.effects
 	fx.release, fx.again, fx.mayBeInFlight, fx.matters = true, m.release == releaseUnconfirmed, m.mayBeInFlight, m.liveness
+	fx.withdrawal = m.hold.granted.IsZero()
 	if m.hold.secret != "" { // it may be detached, and then only its TTL would end it
 		fx.matters += max(m.hold.wantTTL, m.status.TTL) - m.now.Sub(m.hold.granted)
 	}

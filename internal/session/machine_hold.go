@@ -38,7 +38,7 @@ func (m *machine) acceptGrant(status store.Status, fresh bool) {
 	case fresh && overdue:
 		m.end(errLapsed)
 	default:
-		m.renewal.wanted = true // the grant may be good, and only its last renewal old
+		m.renewal.wanted, m.effects.urgent = true, true // the grant may be good, and only its last renewal old
 	}
 }
 

@@ -38,7 +38,7 @@ func (r *renewal) confirm(sent time.Time, result *store.Result, liveness time.Du
 func (m *machine) startRenewal() {
 	// Without an answer by the second tick, it is sent again.
 	m.renewal.wanted, m.renewal.due = false, m.now.Add(tick(m.liveness)*3/2)
-	m.effects.renew = true
+	m.effects.renew, m.effects.urgent = true, m.effects.urgent || m.status.First
 }
 
 // onRenewalFailed has the renewal tried again at the next tick. A waiter rides out

@@ -42,18 +42,29 @@ type Released struct {
 }
 
 // Release sends the release of a request that has ended, unless one is confirmed
-// or still awaited. It has the first wakeAhead of the line woken.
-func (r *Request) Release(wakeAhead int) Releasing {
+// or still awaited. It has the first wakeAhead of the line woken. With here, the caller
+// says that it will only wait for the answer.
+func (r *Request) Release(wakeAhead int, here bool) Releasing {
 	fx := r.handle(releasing{})
 	if !fx.release {
 		return Releasing{}
 	}
-	answer := make(chan receipt, 1)
-	op := store.Release{Lock: r.lock, ID: r.id, WakeAhead: wakeAhead, MayBeInFlight: fx.mayBeInFlight}
-	r.session.Persist(op, fx.matters, func(result store.Result, err error) {
+	s, answer, sent, matters := r.session, make(chan receipt, 1), time.Now(), fx.matters
+	var op store.Op = store.Release{Lock: r.lock, ID: r.id, WakeAhead: wakeAhead, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
+	done := func(result store.Result, err error) {
+		defer s.tasks.End()
+		s.followUp(op, &result, err)
 		answer <- receipt{state: result.State, now: result.Now, ahead: result.Ahead, blocker: result.Blocker, err: err}
-	})
-	return Releasing{request: r, answer: answer, sent: time.Now(), again: fx.again}
+		if err != nil {
+			s.retry(op, sent, matters)
+		}
+	}
+	if s.tasks.Begin(); here {
+		s.store.SubmitHere(context.Background(), op, done)
+	} else {
+		s.store.Submit(context.Background(), op, done)
+	}
+	return Releasing{request: r, answer: answer, sent: sent, again: fx.again}
 }
 
 // Withdraw ends a request that nobody will use, and takes it out of the lock. A
@@ -63,7 +74,7 @@ func (r *Request) Withdraw() Releasing {
 	r.session.tasks.Begin()
 	defer r.session.tasks.End()
 	r.End(context.Canceled)
-	return r.Release(0)
+	return r.Release(0, false)
 }
 
 // Await waits for the store's answer until ctx ends, but at least until

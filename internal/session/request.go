@@ -3,6 +3,7 @@ package session
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -31,11 +32,15 @@ type Request struct {
 	// changed tells the goroutine that waits for the grant of a new phase.
 	changed chan struct{}
 
+	// awaitsRenewal says that the session's renewer has it, whose mutex guards this.
+	awaitsRenewal bool
+	// renewal is its latest as a holder.
+	renewal atomic.Pointer[store.Pending]
+
 	// Only handle and View take the mutex.
-	mu          sync.Mutex
-	machine     machine
-	timer       *time.Timer
-	dropRenewal context.CancelFunc // keeps its last renewal from being sent, if it has not been
+	mu      sync.Mutex
+	machine machine
+	timer   *time.Timer
 }
 
 func (s *Session) newRequest(lock, id string, weight, limit int, observer Observer) *Request {
@@ -62,13 +67,6 @@ func (r *Request) handle(e event) effects {
 	default:
 		r.timer.Reset(fx.alarm.Sub(now))
 	}
-	if (justEnded || fx.renew) && r.dropRenewal != nil {
-		r.dropRenewal()
-	}
-	var renewing context.Context
-	if fx.renew {
-		renewing, r.dropRenewal = context.WithCancel(context.Background())
-	}
 	r.mu.Unlock()
 
 	for _, w := range fx.watchers {
@@ -76,6 +74,9 @@ func (r *Request) handle(e event) effects {
 	}
 	if justEnded {
 		r.session.unregister(r)
+		if renewal := r.renewal.Load(); renewal != nil {
+			(*renewal).Retract()
+		}
 	}
 	if fx.phase != fx.was && fx.was != Holding {
 		select {
@@ -86,20 +87,33 @@ func (r *Request) handle(e event) effects {
 	if fx.lost {
 		r.observer.Lost(r, fx.cause)
 	}
-	if fx.renew {
-		r.sendRenewal(renewing, now)
+	switch {
+	case !fx.renew:
+	case fx.phase == Holding:
+		r.renewHold(now)
+	default:
+		r.session.renewer.add(r, fx.urgent)
 	}
 	return fx
 }
 
-func (r *Request) sendRenewal(ctx context.Context, sent time.Time) {
-	r.session.Submit(ctx, store.Renew{Lock: r.lock, ID: r.id}, func(result store.Result, err error) {
-		if err == nil {
-			r.handle(replied{sent, &result})
-		} else if ctx.Err() == nil {
-			r.handle(renewalFailed{sent, err})
-		}
-	})
+// renewHold sends a holder's renewal, unless the last one is still in the queue. A new
+// one would start at the back, and under load might never get to the front.
+func (r *Request) renewHold(sent time.Time) {
+	if last := r.renewal.Load(); last != nil && (*last).IsQueued() {
+		return
+	}
+	r.renewal.Store(new(r.session.Submit(context.Background(), store.Renew{Lock: r.lock, ID: r.id}, func(result store.Result, err error) {
+		r.renewed(sent, &result, err)
+	})))
+}
+
+func (r *Request) renewed(sent time.Time, result *store.Result, err error) {
+	if err == nil {
+		r.handle(replied{sent, result})
+	} else {
+		r.handle(renewalFailed{sent, err})
+	}
 }
 
 // View is a request's state at one moment.

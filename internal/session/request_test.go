@@ -12,7 +12,7 @@ import (
 
 func TestAnOlderReplyDoesNotCancelANotificationToCheck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := New("me", 10*time.Second, nil, func(l store.Listener) (store.Store, error) { return memstore.New(nil).Open("me", l), nil })
+		s, err := New(Config{Client: "me", Liveness: 10 * time.Second}, func(l store.Listener) (store.Store, error) { return memstore.New(nil).Open("me", l), nil })
 		if err != nil {
 			t.Fatal(err)
 		}

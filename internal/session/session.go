@@ -20,7 +20,7 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// closeTimeout is how long Close waits for withdrawals and wakes under way.
+// closeTimeout is how long Close waits for withdrawals and wakes that make no progress.
 const closeTimeout = time.Second
 
 // Handler takes what a session learns that is about none of its requests. Its
@@ -48,14 +48,28 @@ type Session struct {
 	stop  context.CancelFunc
 	tasks background.Group
 
+	renewer   renewer
+	admission admission
+
 	mu       sync.Mutex
 	requests map[string]*Request // those that have not ended, by key
 	ticker   *time.Timer         // runs while there are any
 }
 
+// Config sets up a [Session].
+type Config struct {
+	Client   string
+	Liveness time.Duration
+	// MaxWaiters bounds the callers that wait for locks.
+	MaxWaiters int
+	Handler    Handler
+}
+
 // New returns the session of a client, on the store that open returns.
-func New(client string, liveness time.Duration, handler Handler, open func(store.Listener) (store.Store, error)) (*Session, error) {
-	s := &Session{client: client, liveness: liveness, handler: handler, requests: map[string]*Request{}}
+func New(config Config, open func(store.Listener) (store.Store, error)) (*Session, error) {
+	s := &Session{client: config.Client, liveness: config.Liveness, handler: config.Handler, requests: map[string]*Request{}}
+	s.renewer = renewer{session: s, locks: map[string]*renewals{}}
+	s.admission = admission{session: s, limit: config.MaxWaiters, lines: map[lineKey]*line{}}
 	var err error
 	if s.store, err = open(listener{s}); err != nil {
 		return nil, err
@@ -153,9 +167,15 @@ func (s *Session) renewDue() {
 		s.ticker.Reset(tick(s.liveness))
 	}
 	s.mu.Unlock()
-	for _, r := range s.snapshot() {
-		r.handle(ticked{})
-	}
+	s.tellAll(ticked{})
+}
+
+func (s *Session) tellAll(e event) {
+	s.renewer.gather(func() {
+		for _, r := range s.snapshot() {
+			r.handle(e)
+		}
+	})
 }
 
 // listener is the session as its store sees it.
@@ -170,11 +190,7 @@ func (l listener) Notify(id string, status store.Status) {
 	}
 }
 
-func (l listener) Resync() {
-	for _, r := range l.session.snapshot() {
-		r.Recheck()
-	}
-}
+func (l listener) Resync() { l.session.tellAll(rechecked{}) }
 
 func (l listener) Relayed(lock string, wake store.Wake) { l.session.handler.Relayed(lock, wake) }
 

@@ -58,15 +58,48 @@ type Progress struct {
 func (s *Session) Obtain(ctx context.Context, wait Wait) (*Request, Progress, error) {
 	wait.Terms.Client, wait.Terms.Liveness, wait.Terms.Try = s.client, s.liveness, wait.Limit == 0
 	w := waiter{session: s, wait: wait}
+	r, err := w.obtain(ctx)
+	if wait.Limit != 0 {
+		var full *BusyError
+		if busy, ok := errors.AsType[*BusyError](err); ok && busy.Full && busy.Limit == 0 && wait.Exit == nil && w.seen.RequestID != "" {
+			full = busy
+		}
+		s.admission.leave(w.line, w.lineKey(), r != nil, full)
+	}
+	return r, w.progress(), err
+}
+
+func (w *waiter) obtain(ctx context.Context) (_ *Request, err error) {
+	if w.wait.Limit != 0 && ctx.Err() == nil { // a try never waits
+		if w.line, err = w.session.admission.enter(ctx, w.lineKey(), w.wait.Start, w.deadline(ctx)); err != nil {
+			return nil, err
+		}
+	}
 	for {
 		r, err := w.attempt(ctx)
-		if w.inLine && wait.Exit == nil && errors.Is(err, store.ErrUnavailable) {
+		if w.inLine && w.wait.Exit == nil && errors.Is(err, store.ErrUnavailable) {
 			err = w.pause(ctx)
 		}
 		if !errors.Is(err, errLapsed) {
-			return r, w.progress(), err
+			return r, err
 		}
 	}
+}
+
+func (w *waiter) lineKey() lineKey {
+	return lineKey{w.wait.Lock, w.wait.Terms.Priority, w.wait.Terms.Room}
+}
+
+// deadline is when the caller gives up, or zero if it never does or has an exit.
+func (w *waiter) deadline(ctx context.Context) time.Time {
+	if w.wait.Exit != nil {
+		return time.Time{}
+	}
+	deadline, bounded := ctx.Deadline()
+	if w.wait.Limit != Forever && (!bounded || w.wait.Limit < deadline.Sub(w.wait.Start)) {
+		return w.wait.Start.Add(w.wait.Limit)
+	}
+	return deadline
 }
 
 // waiter is the state of one Obtain.
@@ -74,6 +107,8 @@ type waiter struct {
 	session *Session
 	wait    Wait
 	seen    Progress
+	line    *line            // nil until the client is known to have one for the lock
+	joining store.Pending    // the Acquire of its latest request
 	inLine  bool             // it has had a place
 	timeout <-chan time.Time // fires when it must give up or leave
 }
@@ -102,6 +137,7 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 		case <-r.changed:
 			silence = nil
 		case <-silence:
+			w.joining.Retract()
 			r.Withdraw()
 			return nil, fmt.Errorf("%w: no answer within the wait for %q", store.ErrUnavailable, r.lock)
 		case <-ctx.Done():
@@ -115,7 +151,10 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 		case v.Phase == Holding:
 			w.see(v.Status)
 			return r, nil
+		case v.Phase == Ended && ctx.Err() != nil && errors.Is(v.Cause, ctx.Err()):
+			return nil, w.giveUp(r, ContextError(ctx)) // the store dropped it for that reason
 		case v.Phase == Ended:
+			w.joining.Retract()
 			r.Withdraw()
 			return nil, v.Cause
 		case v.Phase == Waiting && !stayed:
@@ -140,7 +179,9 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 		w.timeout = nil // it was the last request's time to leave
 	}
 	sent := time.Now()
-	s.Submit(ctx, store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms}, func(result store.Result, err error) {
+	var op store.Op = store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms, Contended: w.line != nil}
+	w.joining = s.store.SubmitHere(ctx, op, func(result store.Result, err error) {
+		s.followUp(op, &result, err)
 		r.handle(joined{sent, &result, err})
 	})
 	return r, nil
@@ -166,9 +207,13 @@ func (w *waiter) see(status store.Status) {
 func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) error {
 	w.see(status)
 	w.inLine = true
+	var err error
+	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), status.Ahead); err != nil {
+		r.Withdraw()
+		return err
+	}
 	stay := Forever
 	if w.wait.Exit != nil {
-		var err error
 		if stay, err = w.wait.Exit.Stay(ctx, r, w.progress()); err != nil {
 			return err
 		}
@@ -215,6 +260,7 @@ func (w *waiter) pause(ctx context.Context) error {
 func (w *waiter) giveUp(r *Request, cause error) error {
 	result := store.Result{Status: w.seen.Status}
 	if r != nil {
+		w.joining.Retract() // if it has not been sent, it needs no withdrawal
 		was := r.End(context.Canceled)
 		withdrawal := r.Withdraw()
 		if was == Waiting || was == Holding {

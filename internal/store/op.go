@@ -17,6 +17,9 @@ type LockOp interface {
 type Acquire struct {
 	Lock, ID string
 	Terms
+	// Contended says that the client has others waiting for the lock. Such a request
+	// may be sent after those for other locks.
+	Contended bool
 }
 
 // Terms say what a request asks for.
@@ -42,6 +45,13 @@ type Terms struct {
 // Renew restarts the liveness timeout of request ID, and reports its state.
 type Renew struct{ Lock, ID string }
 
+// RenewWaiters is a [Renew] for each of up to [MaxRenewals] requests, which were
+// waiting when it was sent.
+type RenewWaiters struct {
+	Lock string
+	IDs  []string
+}
+
 // Release removes request ID, holding or waiting.
 type Release struct {
 	Lock, ID string
@@ -50,6 +60,9 @@ type Release struct {
 	// MayBeInFlight leaves a tombstone, which bars an Acquire of ID that is
 	// still on its way.
 	MayBeInFlight bool
+	// Withdrawal says that the request never held the lock, as far as its client
+	// knows. It may be sent after the releases of holders.
+	Withdrawal bool
 }
 
 // Amend changes holder ID. Its numbers are totals since the grant, which a replay
@@ -146,6 +159,8 @@ type TakeDue struct {
 type Delist struct {
 	Namespace, Lock string
 	Due             Time
+	// Until, if it is not zero, keeps the lock in the index, and due only then.
+	Until Time
 }
 
 // LockName implements [LockOp].
@@ -153,6 +168,9 @@ func (o Acquire) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
 func (o Renew) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o RenewWaiters) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
 func (o Release) LockName() string { return o.Lock }
@@ -184,20 +202,21 @@ func (o Inspect) LockName() string { return o.Lock }
 // LockName implements [LockOp].
 func (o LookUp) LockName() string { return o.Lock }
 
-func (Acquire) isOp() {}
-func (Renew) isOp()   {}
-func (Release) isOp() {}
-func (Amend) isOp()   {}
-func (Resume) isOp()  {}
-func (Park) isOp()    {}
-func (Drop) isOp()    {}
-func (Yield) isOp()   {}
-func (Tend) isOp()    {}
-func (Evict) isOp()   {}
-func (Inspect) isOp() {}
-func (LookUp) isOp()  {}
-func (Relay) isOp()   {}
-func (Echo) isOp()    {}
-func (Enlist) isOp()  {}
-func (TakeDue) isOp() {}
-func (Delist) isOp()  {}
+func (Acquire) isOp()      {}
+func (Renew) isOp()        {}
+func (RenewWaiters) isOp() {}
+func (Release) isOp()      {}
+func (Amend) isOp()        {}
+func (Resume) isOp()       {}
+func (Park) isOp()         {}
+func (Drop) isOp()         {}
+func (Yield) isOp()        {}
+func (Tend) isOp()         {}
+func (Evict) isOp()        {}
+func (Inspect) isOp()      {}
+func (LookUp) isOp()       {}
+func (Relay) isOp()        {}
+func (Echo) isOp()         {}
+func (Enlist) isOp()       {}
+func (TakeDue) isOp()      {}
+func (Delist) isOp()       {}

@@ -22,7 +22,7 @@ const (
 // Status describes one request at the time Now.
 type Status struct {
 	State State
-	Now   Time
+	Now   Time // it may be zero for a holder that was released
 	Since Time // when it first joined the line
 
 	// For a holder.
@@ -62,6 +62,13 @@ type Result struct {
 	// ErrRefused it says that the op may have been applied all the same.
 	Replayed bool
 
+	Statuses []Status // for RenewWaiters
+	// Quiet is for Tend. If the lock is held and no job is expected back, it is the next
+	// time at which something in it can lapse.
+	Quiet Time
+	// Crowded is for TakeDue: the index has more than [IndexCrowd] locks.
+	Crowded bool
+
 	Entries  []Entry  // for Inspect and LookUp
 	Census   Census   // for those two and Tend
 	Swept    Removed  // for Tend
@@ -70,6 +77,7 @@ type Result struct {
 	Due      []string // for TakeDue
 
 	Summaries []Summary // for PutSummaries and ListSummaries
+	Cursor    string    // for ListSummaries: where its page ends
 }
 
 // Census sums up a lock.

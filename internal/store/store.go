@@ -23,7 +23,10 @@ type Store interface {
 	// Submit applies op and calls done once with the outcome, perhaps before
 	// it returns. It never waits for I/O, and done must not either. The op may
 	// be dropped unsent once ctx has ended.
-	Submit(ctx context.Context, op Op, done func(Result, error))
+	Submit(ctx context.Context, op Op, done func(Result, error)) Pending
+	// SubmitHere is Submit for a caller that will only wait for the outcome, and so can
+	// lend its goroutine. It may wait for I/O until ctx ends, and up to 100 ms.
+	SubmitHere(ctx context.Context, op Op, done func(Result, error)) Pending
 	// Names yields, in batches, the names that start with prefix of locks that
 	// may be in use. A name can appear twice.
 	Names(ctx context.Context, prefix string) iter.Seq2[[]string, error]
@@ -35,6 +38,23 @@ type Store interface {
 	// a lease can still be released.
 	Close()
 }
+
+// Pending is an operation that was submitted.
+type Pending interface {
+	// Retract ends the operation with [ErrNotSent] if it has not been sent.
+	Retract()
+	// IsQueued reports whether it has yet to be sent.
+	IsQueued() bool
+}
+
+// Sent is a [Pending] that it is too late to retract.
+type Sent struct{}
+
+// Retract does nothing.
+func (Sent) Retract() {}
+
+// IsQueued reports false.
+func (Sent) IsQueued() bool { return false }
 
 // Listener hears what a store learns outside the reply to an operation. Its
 // methods must not block.
@@ -86,6 +106,10 @@ const (
 	// Batch bounds the requests that one step of an operation sweeps, grants or
 	// wakes, so that no operation blocks the backend for long.
 	Batch = 64
+	// MaxRenewals bounds the waiters of one [RenewWaiters].
+	MaxRenewals = 128
+	// IndexCrowd is how many locks an index can have before it counts as crowded.
+	IndexCrowd = 32
 	// Overtime is how long a timed lock stays held past its TTL, so that the
 	// holder's timer fires first even on a busy machine.
 	Overtime = 50 * time.Millisecond

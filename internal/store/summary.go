@@ -19,12 +19,13 @@ type Summary struct {
 // the ones that it replaced. An empty Text only removes.
 type PutSummaries struct{ Summaries []Summary }
 
-// ListSummaries lists Count summaries past After, of the locks whose names start
-// with Prefix. Those of the lock that is named Prefix come first.
+// ListSummaries lists Count summaries of the locks whose names start with Prefix.
+// Those of the lock that is named Prefix come first.
 type ListSummaries struct {
 	Prefix string
-	After  Summary
-	Count  int
+	// After is empty, or the [Result.Cursor] of the page before.
+	After string
+	Count int
 }
 
 func (PutSummaries) isOp()  {}

@@ -14,7 +14,7 @@ import (
 // BenchmarkInstructions counts what one step of each kind costs Redis, with every
 // operation in a call of its own.
 func BenchmarkInstructions(b *testing.B) {
-	const steps = 400
+	const steps = 200
 	for _, w := range []struct {
 		name    string
 		prepare func(*testing.B, *counted) (step func())

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"strconv"
@@ -17,7 +16,7 @@ import (
 const pairsPerSecond = "pairs/s"
 
 // Each goroutine acquires and releases a name of its own, as fast as it can.
-// With QLOCK_CHART set to a file name, the loopback figures are drawn there.
+// With QLOCK_CHARTS set to a directory, the loopback figures are drawn there.
 func BenchmarkUncontended(b *testing.B) {
 	var panels []panel
 	for _, goroutines := range []int{64, 1} {
@@ -34,9 +33,7 @@ func BenchmarkUncontended(b *testing.B) {
 			})
 		})
 	}
-	if file := os.Getenv("QLOCK_CHART"); file != "" {
-		harness.Check(b, os.WriteFile(file, []byte(chart(panels, pairsPerSecond)), 0o644))
-	}
+	saveChart(b, "throughput.svg", chart(panels, pairsPerSecond))
 }
 
 func uncontended(s *session, srv server, lock lockFunc, goroutines int, length time.Duration) harness.Figures {

@@ -2,6 +2,9 @@ package jobs
 
 import (
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
@@ -49,6 +52,40 @@ func costOfRelease(b *testing.B, backend fleet.Backend, parked int) cost {
 	harness.Check(b, rdb.ConfigResetStat(b.Context()).Err())
 	harness.Check(b, lease.Release(b.Context()))
 	testserver.Eventually(b, "the line to move", func() bool { return watch.count() >= releases })
+	commands, micros := harness.RedisCommands(b, rdb)
+	n := float64(watch.count())
+	return cost{commands / n, micros / n}
+}
+
+// BenchmarkWakesByNames compares what a turn costs asynq's Redis when 2,500 parked
+// tasks have 50 names, and when they have one.
+func BenchmarkWakesByNames(b *testing.B) {
+	harness.Loop(b, func() harness.Figures {
+		one, many := costOfWakes(b, 1), costOfWakes(b, 50)
+		return harness.Figures{"commands/turn": many.commands, "commands-many/one": many.commands / one.commands, "µs-many/one": many.micros / one.micros}
+	}).ReportMeans(b)
+}
+
+func costOfWakes(b *testing.B, names int) cost {
+	const parked = 2_500
+	system, addr := fleet.Asynq.Start(b)
+	lockRedis, rdb := testserver.StartRedis(b), redis.NewClient(&redis.Options{Addr: addr})
+	defer rdb.Close()
+	jobs, keys := spread(parked, names, time.Millisecond), make([]string, names)
+	for i := range keys {
+		keys[i] = jobs[i].Key
+	}
+	lease, err := harness.NewLocks(b, lockRedis.Client(b)).AcquireAll(b.Context(), keys)
+	harness.Check(b, err)
+	harness.Check(b, system.Enqueue(b.Context(), jobs...))
+	watch := newStopwatch()
+	defer serve(b, system, lockRedis, qlock, watch)()
+	for _, job := range jobs[parked-servers*workers:] {
+		awaitParked(b, system, job)
+	}
+	harness.Check(b, rdb.ConfigResetStat(b.Context()).Err())
+	harness.Check(b, lease.Release(b.Context()))
+	testserver.Eventually(b, "the lines to move", func() bool { return watch.count() >= parked/2 })
 	commands, micros := harness.RedisCommands(b, rdb)
 	n := float64(watch.count())
 	return cost{commands / n, micros / n}

@@ -49,3 +49,7 @@ func BenchmarkFiveHotAccounts(b *testing.B) {
 func BenchmarkTwentyHotAccounts(b *testing.B) {
 	compare(b, workload{hot: hotAccounts(20, 100, work)}, qlock, blocking)
 }
+
+func BenchmarkTwentyHotAccountsOfLongerJobs(b *testing.B) {
+	compare(b, workload{hot: hotAccounts(20, 40, 100*time.Millisecond)}, qlock, blocking)
+}

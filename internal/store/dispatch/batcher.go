@@ -3,17 +3,17 @@ package dispatch
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// maxBatch keeps one batch to a few milliseconds of the node's time.
-const maxBatch = 128
+// quickBatch is the longest that a batch may take for the node to count as quick.
+const quickBatch = 10 * time.Millisecond
 
 // errUnanswered ends the task of a batch that was empty, or whose calls the node has
 // failed. Counted as an answer, it would hide that the node has fallen silent.
@@ -28,8 +28,12 @@ type batcher struct {
 	// failed, and only their connection is left behind.
 	silence error
 
+	inFlight atomic.Int32
+	// idle says that the last batch had one call, went alone and was answered quickly.
+	idle atomic.Bool
+
 	mu    sync.Mutex
-	queue []*Call
+	queue queue
 	// scheduled says that the runner has a task that will take from the queue.
 	scheduled bool
 }
@@ -42,10 +46,14 @@ func newBatcher(node Node, connections int, timeout time.Duration, silence error
 
 func (b *batcher) push(c *Call) {
 	b.mu.Lock()
-	b.queue = append(b.queue, c)
-	scheduled := b.scheduled
+	queued, scheduled := b.queue.push(c), b.scheduled
 	b.scheduled = true
 	b.mu.Unlock()
+	if !queued {
+		c.taken.Store(true)
+		c.end(store.Result{Status: store.Status{State: store.Full}, Replayed: c.Replayed}, nil, store.ErrNotSent)
+		return
+	}
 	if !scheduled {
 		b.schedule()
 	}
@@ -58,14 +66,16 @@ func (b *batcher) schedule() {
 	b.runner.Submit(&bounded.Task[struct{}]{
 		Values: context.Background(),
 		Run: func(context.Context) (struct{}, error) {
-			abandoned := b.take(&batch)
-			for _, c := range abandoned {
-				c.Fail(store.Result{}, fmt.Errorf("%w (%w)", c.ctx.Err(), store.ErrNotSent))
+			b.take(&batch)
+			if len(batch) == 0 {
+				return struct{}{}, errUnanswered
 			}
-			if len(batch) > 0 {
-				b.node.Apply(batch)
-			}
-			if !slices.ContainsFunc(batch, func(c *Call) bool { return c.answered.Load() }) {
+			start, alone := time.Now(), b.inFlight.Add(1) == 1 && len(batch) == 1
+			b.idle.Store(false)
+			b.node.Apply(batch)
+			answered := slices.ContainsFunc(batch, func(c *Call) bool { return c.answered.Load() })
+			b.idle.Store(b.inFlight.Add(-1) == 0 && alone && answered && time.Since(start) < quickBatch)
+			if !answered {
 				return struct{}{}, errUnanswered
 			}
 			return struct{}{}, nil
@@ -78,29 +88,20 @@ func (b *batcher) schedule() {
 	})
 }
 
-// take moves calls from the queue to batch. It returns those that nobody waits for
-// any more, which take no room in it, so that an outage leaves no backlog.
-func (b *batcher) take(batch *[]*Call) (abandoned []*Call) {
+// take moves calls from the queue to batch, and ends those that nobody waits for.
+func (b *batcher) take(batch *[]*Call) {
 	b.mu.Lock()
-	// The live calls move to the front of the queue's own array.
-	live, n := b.queue[:0], 0
-	for ; n < len(b.queue) && len(live) < maxBatch; n++ {
-		if c := b.queue[n]; c.ctx.Err() == nil {
-			live = append(live, c)
-		} else {
-			abandoned = append(abandoned, c)
-		}
-	}
-	*batch, b.queue = slices.Clip(live), b.queue[n:]
-	more := len(b.queue) > 0
-	if !more {
-		b.queue, b.scheduled = nil, false // nil lets go of the calls that were sent
-	}
+	var abandoned []*Call
+	*batch, abandoned = b.queue.take()
+	more := !b.queue.isEmpty()
+	b.scheduled = more
 	b.mu.Unlock()
 	if more {
 		b.schedule()
 	}
-	return abandoned
+	for _, c := range abandoned {
+		c.abandon()
+	}
 }
 
 // timedOut deals with a batch that got no answer or, if it was dropped, never left
@@ -116,7 +117,7 @@ func (b *batcher) timedOut(batch *[]*Call, dropped bool) {
 	b.mu.Lock()
 	calls := *batch
 	if dropped {
-		calls, b.queue, b.scheduled = b.queue, nil, false
+		calls, b.scheduled = b.queue.takeAll(), false
 	}
 	b.mu.Unlock()
 	b.node.Suspect()

@@ -1,8 +1,10 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -12,22 +14,55 @@ import (
 // come after its time-out.
 type Call struct {
 	Op store.Op
+	// Replayed says that the store has sent it once already, by another way.
+	Replayed bool
 
 	ctx     context.Context
 	done    func(store.Result, error)
 	verdict func(error) // the breaker's, if it let the call through
+	taken   atomic.Bool // for a batch, or by Retract
+	judged  atomic.Bool
 	over    atomic.Bool
 	// answered says that the node replied, even if too late.
 	answered atomic.Bool
 }
 
-// NewCall returns a call that a store can add to a batch of its own accord.
+// NewCall returns a call. It may be dropped unsent once ctx has ended.
 func NewCall(ctx context.Context, op store.Op, done func(store.Result, error)) *Call {
 	return &Call{Op: op, ctx: ctx, done: done}
 }
 
 // Context returns the context with which the operation was submitted.
 func (c *Call) Context() context.Context { return c.ctx }
+
+// Retract implements [store.Pending]. The breaker hears of the call only when the queue
+// gets to it: if the node has fallen silent by then, that is an outage even if every
+// caller has been too impatient to see it.
+func (c *Call) Retract() {
+	if !c.taken.Swap(true) {
+		c.reportAbandoned()
+	}
+}
+
+// IsQueued implements [store.Pending].
+func (c *Call) IsQueued() bool { return !c.taken.Load() && !c.over.Load() }
+
+// abandon ends a call that nobody waits for, and that was never in a batch.
+func (c *Call) abandon() {
+	c.judge(store.ErrNotSent)
+	c.reportAbandoned()
+}
+
+func (c *Call) reportAbandoned() {
+	if c.over.Load() {
+		return
+	}
+	err := cmp.Or(c.ctx.Err(), context.Canceled)
+	if !c.Replayed {
+		err = fmt.Errorf("%w (%w)", err, store.ErrNotSent)
+	}
+	c.report(store.Result{Replayed: c.Replayed}, err)
+}
 
 // Finish ends a call that the node has answered, even if with an error.
 func (c *Call) Finish(result store.Result, err error) {
@@ -47,11 +82,19 @@ func (c *Call) Fail(result store.Result, err error) {
 }
 
 func (c *Call) end(result store.Result, err, outage error) {
-	if c.over.Swap(true) {
-		return
-	}
-	if c.verdict != nil {
+	c.judge(outage)
+	c.report(result, err)
+}
+
+// judge tells the breaker, once, what the call shows of the node.
+func (c *Call) judge(outage error) {
+	if c.verdict != nil && !c.judged.Swap(true) {
 		c.verdict(outage)
 	}
-	c.done(result, err)
+}
+
+func (c *Call) report(result store.Result, err error) {
+	if !c.over.Swap(true) {
+		c.done(result, err)
+	}
 }

@@ -4,15 +4,18 @@
 package dispatch
 
 import (
-	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"github.com/sony/gobreaker/v2"
 
 	"github.com/queuedlock/qlock/internal/store"
 )
+
+// connections is how many batches can be on their way to a node, renewals aside.
+const connections = 2
 
 // Node is the store's side of a [Dispatcher].
 type Node interface {
@@ -44,6 +47,7 @@ type Dispatcher struct {
 	name    string
 	node    Node
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
+	open    atomic.Bool // the breaker is not closed
 	// Renewals have a batcher of their own, so that stuck calls cannot cost a lease.
 	calls, renewals *batcher
 }
@@ -51,38 +55,50 @@ type Dispatcher struct {
 // New returns a dispatcher for node. The name is for people.
 func New(name string, node Node, config Config) *Dispatcher {
 	silence := fmt.Errorf("%w: no answer from %s in %v", store.ErrUnavailable, name, config.Timeout)
-	return &Dispatcher{
+	d := &Dispatcher{
 		name: name, node: node,
-		calls: newBatcher(node, 2, config.Timeout, silence, config.Done),
+		calls: newBatcher(node, connections, config.Timeout, silence, config.Done),
 		// A late renewal is still worth having, so none is failed. The timeout only
 		// keeps the next one from waiting behind it.
 		renewals: newBatcher(node, 1, max(config.Liveness/8, 50*time.Millisecond), nil, config.Done),
-		breaker: gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
-			Timeout:       config.Cooldown,
-			ReadyToTrip:   func(c gobreaker.Counts) bool { return int64(c.ConsecutiveFailures) >= int64(config.Failures) },
-			IsExcluded:    func(err error) bool { return errors.Is(err, store.ErrNotSent) },
-			OnStateChange: func(_ string, _, to gobreaker.State) { config.Listener.Breaker(name, to.String()) },
-		}),
 	}
+	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
+		Timeout:     config.Cooldown,
+		ReadyToTrip: func(c gobreaker.Counts) bool { return int64(c.ConsecutiveFailures) >= int64(config.Failures) },
+		IsExcluded:  func(err error) bool { return errors.Is(err, store.ErrNotSent) },
+		OnStateChange: func(_ string, _, to gobreaker.State) {
+			d.open.Store(to != gobreaker.StateClosed)
+			config.Listener.Breaker(name, to.String())
+		},
+	})
+	return d
 }
 
 // Submit is [store.Store.Submit] for this node. An open breaker stops only new
 // requests, since the other operations keep or free what the client already has.
-func (d *Dispatcher) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
-	c := NewCall(ctx, op, done)
-	switch op.(type) {
-	case store.Renew:
+func (d *Dispatcher) Submit(c *Call) store.Pending {
+	switch c.Op.(type) {
+	case store.Renew, store.RenewWaiters:
 		d.renewals.push(c)
 	case store.Acquire:
 		verdict, err := d.breaker.Allow()
 		if err != nil {
 			d.node.Suspect() // no traffic is left that would notice a failover
-			c.Fail(store.Result{}, fmt.Errorf("%w: the circuit breaker of %s is open (%w)", store.ErrUnavailable, d.name, store.ErrNotSent))
-			return
+			err = fmt.Errorf("%w: the circuit breaker of %s is open", store.ErrUnavailable, d.name)
+			if !c.Replayed {
+				err = fmt.Errorf("%w (%w)", err, store.ErrNotSent)
+			}
+			c.Fail(store.Result{Replayed: c.Replayed}, err)
+			return store.Sent{}
 		}
 		c.verdict = verdict
 		d.calls.push(c)
 	default:
 		d.calls.push(c)
 	}
+	return c
 }
+
+// IsIdle reports whether the node is quick, and calls come one at a time. A store may
+// then apply one without the dispatcher, which would add nothing to it.
+func (d *Dispatcher) IsIdle() bool { return d.calls.idle.Load() && !d.open.Load() }

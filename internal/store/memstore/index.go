@@ -27,8 +27,12 @@ func (ix index) enlist(op store.Enlist, now store.Time) {
 }
 
 func (ix index) delist(op store.Delist) {
-	if ix[op.Lock] == op.Due {
+	switch {
+	case ix[op.Lock] != op.Due:
+	case op.Until == 0:
 		delete(ix, op.Lock)
+	default:
+		ix[op.Lock] = op.Until
 	}
 }
 

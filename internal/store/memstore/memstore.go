@@ -62,12 +62,18 @@ func (b *Backend) Open(client string, listener store.Listener) *Store {
 }
 
 // Submit implements [store.Store].
-func (s *Store) Submit(_ context.Context, op store.Op, done func(store.Result, error)) {
+func (s *Store) Submit(_ context.Context, op store.Op, done func(store.Result, error)) store.Pending {
 	result, deliveries := s.backend.apply(op)
 	for _, deliver := range deliveries {
 		deliver()
 	}
 	done(result, nil)
+	return store.Sent{}
+}
+
+// SubmitHere implements [store.Store].
+func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	return s.Submit(ctx, op, done)
 }
 
 // apply runs op. It returns the deliveries to listeners apart, since a listener
@@ -88,11 +94,12 @@ func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) 
 	case store.Delist:
 		b.index(op.Namespace).delist(op)
 	case store.TakeDue:
-		result.Due = b.index(op.Namespace).takeDue(op, now)
+		ix := b.index(op.Namespace)
+		result.Due, result.Crowded = ix.takeDue(op, now), len(ix) > store.IndexCrowd
 	case store.PutSummaries:
 		result.Summaries = b.summaries.put(op, now)
 	case store.ListSummaries:
-		result.Summaries = b.summaries.list(op)
+		result.Summaries, result.Cursor = b.summaries.list(op)
 	}
 	return result, deliveries
 }

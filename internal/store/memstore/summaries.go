@@ -2,6 +2,7 @@ package memstore
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -29,11 +30,14 @@ func (all *summaries) put(op store.PutSummaries, now store.Time) (replaced []sto
 	return replaced
 }
 
-func (all summaries) list(op store.ListSummaries) (page []store.Summary) {
+func (all summaries) list(op store.ListSummaries) (page []store.Summary, cursor string) {
+	const subject = "%q %q"
+	var after store.Summary
+	_, _ = fmt.Sscanf(op.After, subject, &after.Lock, &after.Namespace) // the first page has none
 	for _, s := range all {
-		if len(page) < op.Count && strings.HasPrefix(s.Lock, op.Prefix) && bySubject(s, op.After) > 0 {
-			page = append(page, s)
+		if len(page) < op.Count && strings.HasPrefix(s.Lock, op.Prefix) && bySubject(s, after) > 0 {
+			page, cursor = append(page, s), fmt.Sprintf(subject, s.Lock, s.Namespace)
 		}
 	}
-	return page
+	return page, cursor
 }

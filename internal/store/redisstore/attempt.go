@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -12,6 +13,9 @@ import (
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
+
+// separator is between the texts of a reply.
+const separator = "\x00"
 
 // retryDelays are the pauses before a batch is sent again. The first two are
 // for what one more try cures, such as a missing script or a stale connection.
@@ -92,7 +96,7 @@ func (a *batchAttempt) try() (err error) {
 	if a.split {
 		groups = singly(a.calls)
 	}
-	cmds := make([]*redis.StringSliceCmd, len(groups))
+	cmds := make([]*redis.StringCmd, len(groups))
 	for i, group := range groups {
 		cmds[i] = a.command(group)
 	}
@@ -102,12 +106,12 @@ func (a *batchAttempt) try() (err error) {
 
 // collect finishes the groups that were answered, and follows the redirects. It
 // keeps the other calls, and returns the error that matters most among theirs.
-func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringSliceCmd, unconfirmed error) (err error) {
+func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfirmed error) (err error) {
 	a.calls = nil
 	var redirected map[redirect][]call
 	for i, group := range groups {
 		replies, failure := cmds[i].Result()
-		if failure == nil && len(replies) != len(group)+1 {
+		if failure == nil && strings.Count(replies, separator) != len(group) {
 			failure = errors.New("the connection ended without a reply")
 		}
 		if failure == nil {
@@ -137,23 +141,30 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringSliceCmd, un
 }
 
 // deliver finishes calls with their replies, after which comes the server's time.
-func (a *batchAttempt) deliver(calls []call, replies []string, unconfirmed error) {
+func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) {
 	mustPoll := a.node.subscriber.noteReply()
-	last := fields{rest: replies[len(calls)]}
-	now := last.time()
-	for i, c := range calls {
-		result, err := decodeReply(c.Op, now, replies[i])
+	var now store.Time
+	if last := (fields{rest: replies[strings.LastIndex(replies, separator)+1:]}); last.rest != "" {
+		now = last.time()
+	} else if clock := a.node.store.config.Clock; clock != nil {
+		now = clock.Now()
+	}
+	for _, c := range calls {
+		var reply string
+		reply, replies, _ = strings.Cut(replies, separator)
+		result, err := decodeReply(c.Op, now, reply)
 		_, isRelease := c.Op.(store.Release)
+		replayed := a.replayed || c.Replayed
 		switch {
 		case err != nil:
-		case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting):
+		case unconfirmed != nil && (result.State == store.Held || result.State == store.Waiting || len(result.Statuses) > 0):
 			c.Fail(store.Result{Wakes: result.Wakes, Replayed: true}, unconfirmed)
 			continue
-		case a.replayed && isRelease && result.State == store.Absent:
+		case replayed && isRelease && result.State == store.Absent:
 			// An eviction would have left a tombstone, so the first copy removed it.
 			result.State = store.Released
 		}
-		result.Replayed, result.MustPoll = a.replayed, mustPoll
+		result.Replayed, result.MustPoll = replayed, mustPoll
 		c.Finish(result, err)
 	}
 }
@@ -164,7 +175,7 @@ func (a *batchAttempt) fail(calls []call, cause error) {
 		err = failure(redisx.Refusal, cause.Error()+": the server is part of a cluster, which needs a redis.ClusterClient")
 	}
 	for _, c := range calls {
-		c.Fail(store.Result{Replayed: a.replayed}, err)
+		c.Fail(store.Result{Replayed: a.replayed || c.Replayed}, err)
 	}
 }
 

@@ -108,6 +108,16 @@ func (f *fields) extra(r *store.Result) {
 		r.Heard = true
 	case 'L':
 		r.Due = append(r.Due, f.escaped())
+	case 'T':
+		status := f.status()
+		status.Now = r.Now
+		r.Statuses = append(r.Statuses, status)
+	case 'Q':
+		r.Quiet = f.time()
+	case 'Z':
+		r.Crowded = true
+	case 'V':
+		r.Cursor = f.rest
 	case 'U':
 		r.Summaries = append(r.Summaries, store.Summary{Lock: f.escaped(), Namespace: f.escaped(), At: f.time(), Text: f.text()})
 	default:

@@ -25,17 +25,26 @@ import (
 // evictions and quarantines. The scripts must answer and notify exactly as memstore does,
 // and both must keep the limits. Some operations are first tried with a command
 // denied, and must then either work or leave no trace.
+//
+// The script has short paths for plain mutexes, some of which a quarantine turns off.
+// So one leg has mostly such requests, and no quarantine.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
+	t.Run("any request", func(t *testing.T) { agree(t, false) })
+	t.Run("plain mutexes", func(t *testing.T) { agree(t, true) })
+}
+
+func agree(t *testing.T, plain bool) {
+	t.Parallel()
 	server := testserver.StartRedis(t)
 	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
-	onRedis := storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = true }))
+	onRedis := storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = !plain }))
 	inMemory := storetest.NewRig(t, func(_ testing.TB, clock store.Clock, l store.Listener) store.Store {
 		return memstore.New(clock).Open(storetest.Client, l)
 	})
 	runs := 0
 	rapid.Check(t, func(t *rapid.T) {
 		runs++
-		m := &model{t: t, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
+		m := &model{t: t, plain: plain, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
 		m.apply(m.acquire())
 		for range rapid.IntRange(1, 120).Draw(t, "steps") {
 			m.step()
@@ -47,6 +56,7 @@ type model struct {
 	t             *rapid.T
 	redis, memory *storetest.Rig
 	name          string
+	plain         bool
 	admin         *redis.Client
 	wakeCursor    string // the latest
 	user          string
@@ -67,6 +77,9 @@ func (m *model) acquire() store.Acquire {
 		Room: pick(m, "room", 0, 0, 0, 1, 4), Try: pick(m, "try", false, false, false, false, true),
 		Shuffle: pick[uint32](m, "shuffle", 0, 0, 1, 2, 7, math.MaxInt32),
 	}}
+	if m.plain && rapid.IntRange(0, 15).Draw(m.t, "plain") != 7 {
+		op.Limit, op.Shuffle = 1, 0
+	}
 	if op.Limit > 1 {
 		op.Weight = rapid.IntRange(1, op.Limit).Draw(m.t, "weight")
 	}
@@ -87,9 +100,18 @@ func (m *model) target() store.Acquire {
 func (m *model) step() {
 	flag := func(label string) bool { return pick(m, label, false, false, true) }
 	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine")
+		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters")
+	if m.plain {
+		action = pick(m, "plain action", action, "park a new one", "hand off", "return", "acquire")
+	}
 	of := m.target()
 	switch action {
+	case "hand off":
+		for _, holder := range m.memory.Do(store.Inspect{Lock: m.name, Count: 1}).Entries {
+			m.apply(store.Release{Lock: m.name, ID: holder.ID, WakeAhead: pick(m, "ahead", 0, 1, 2, 3)})
+		}
+	case "renew waiters":
+		m.apply(store.RenewWaiters{Lock: m.name, IDs: []string{of.ID, m.target().ID, "unknown"}})
 	case "acquire":
 		m.apply(m.acquire())
 	case "crowd":
@@ -135,8 +157,10 @@ func (m *model) step() {
 		m.apply(pick(m, "earlier", m.history...))
 	case "quarantine":
 		d := pick(m, "quarantine", 0, 0, time.Second, 3*time.Second)
-		m.redis.Quarantine(d)
-		m.memory.Quarantine(d)
+		if !m.plain {
+			m.redis.Quarantine(d)
+			m.memory.Quarantine(d)
+		}
 	case "wait":
 		d := pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second)
 		m.redis.Advance(d)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -17,9 +18,12 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.Acquire:
 		w = w.micros(op.Liveness).micros(op.TTL).int(op.Weight).int(op.Limit).text(op.Client).text(op.Job).text(op.About)
 		w[len(w)-1] = '\n' // ends the terms that are stored as they are
-		return "acquire", op.ID, w.int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle)).end()
+		life := (op.Liveness + store.Linger).Milliseconds()
+		return "acquire", op.ID, w.int64(life).int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle)).end()
 	case store.Renew:
 		return "renew", op.ID, ""
+	case store.RenewWaiters:
+		return "renew_waiters", "", strings.Join(op.IDs, " ")
 	case store.Release:
 		if op.MayBeInFlight {
 			return "withdraw", op.ID, strconv.Itoa(op.WakeAhead)
@@ -56,7 +60,7 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.TakeDue:
 		return "take_due", "", w.micros(op.Every).end()
 	case store.Delist:
-		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).end()
+		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).int64(int64(op.Until)).end()
 	case store.PutSummaries:
 		for _, s := range op.Summaries {
 			w = w.escaped(s.Lock).escaped(s.Namespace).text(s.Text)
@@ -64,7 +68,7 @@ func encode(op store.Op) (verb, id, params string) {
 		}
 		return "put_summaries", strconv.FormatInt(store.SummaryLife.Milliseconds(), 10), string(w)
 	case store.ListSummaries:
-		return "list_summaries", url.QueryEscape(op.Prefix), w.int(op.Count).escaped(op.After.Lock).escaped(op.After.Namespace).end()
+		return "list_summaries", url.QueryEscape(op.Prefix), w.int(op.Count).text(op.After).end()
 	case store.Echo:
 		return "echo", op.Client, ""
 	default:

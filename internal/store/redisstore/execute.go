@@ -11,38 +11,41 @@ import (
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
-// command returns the script call for a group. lua/prelude.lua lists its arguments.
-func (a *batchAttempt) command(group []call) *redis.StringSliceCmd {
+// command returns the script call for a group. lua/lone.lua lists its arguments.
+func (a *batchAttempt) command(group []call) *redis.StringCmd {
 	s := a.node.store
 	args := make([]any, 0, 8+4*len(group))
 	if a.withBody {
 		args = append(args, "eval", script, len(group))
 	} else {
-		args = append(args, "evalsha", scriptSHA, len(group))
+		args = append(args, "evalsha", scriptSHAArg, len(group))
 	}
 	for _, c := range group {
 		args = append(args, c.key)
 	}
-	clock := ""
-	if s.config.Clock != nil {
-		clock = strconv.FormatInt(int64(s.config.Clock.Now()), 10)
-	}
-	args = append(args, s.keys.channel(""), a.node.subscriber.shardTag(), clock, a.node.quarantine())
 	for _, c := range group {
 		verb, id, params := encode(c.Op)
 		args = append(args, verb, id, params)
 	}
-	if s.target.Cluster != nil {
-		args = append(args, sameSlotKey(group[0].key))
+	args = append(args, s.channelsArg)
+	if s.target.Cluster != nil || s.config.Clock != nil || s.config.Quarantine {
+		var clock, sameSlot string
+		if s.config.Clock != nil {
+			clock = strconv.FormatInt(int64(s.config.Clock.Now()), 10)
+		}
+		if s.target.Cluster != nil {
+			sameSlot = sameSlotKey(group[0].key)
+		}
+		args = append(args, a.node.subscriber.shardTag(), clock, a.node.quarantine(), sameSlot)
 	}
-	cmd := redis.NewStringSliceCmd(context.Background(), args...)
+	cmd := redis.NewStringCmd(context.Background(), args...)
 	cmd.SetFirstKeyPos(3)
 	return cmd
 }
 
 // execute runs cmds, which keep their own errors. It returns an error if too
 // few replicas confirmed them.
-func (a *batchAttempt) execute(cmds []*redis.StringSliceCmd) (unconfirmed error) {
+func (a *batchAttempt) execute(cmds []*redis.StringCmd) (unconfirmed error) {
 	n := a.node
 	client, pool := n.store.target.Client, n.pool()
 	if n.pinned() {
@@ -69,7 +72,7 @@ func (a *batchAttempt) execute(cmds []*redis.StringSliceCmd) (unconfirmed error)
 	return a.executeOn(context.Background(), spare, cmds)
 }
 
-func (a *batchAttempt) executeOn(ctx context.Context, client redis.UniversalClient, cmds []*redis.StringSliceCmd) (unconfirmed error) {
+func (a *batchAttempt) executeOn(ctx context.Context, client redis.UniversalClient, cmds []*redis.StringCmd) (unconfirmed error) {
 	config := &a.node.store.config
 	if len(cmds) == 1 && config.Replicas == 0 && !a.asking {
 		if err := client.Process(ctx, redisx.Once(cmds[0])); err != nil {

@@ -79,7 +79,7 @@ func (n *node) forward(calls []call) ([]call, error) {
 		if owner == n {
 			return calls[i:], errors.New("no primary serves the key")
 		}
-		owner.dispatcher.Submit(c.Context(), c.Op, c.Finish)
+		owner.dispatcher.Submit(dispatch.NewCall(c.Context(), c.Op, c.Finish))
 	}
 	return nil, nil
 }

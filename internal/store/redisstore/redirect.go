@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 // maxHops allows for a MOVED, and then an ASK.
@@ -45,7 +47,7 @@ func (a *batchAttempt) redirectOf(err error) (redirect, bool) {
 func (a *batchAttempt) follow(to redirect, calls []call) {
 	s := a.node.store
 	s.reloadSlots()
-	options := ownOptions(a.node.primary.Load())
+	options := redisx.OwnOptions(a.node.primary.Load())
 	options.Addr = to.addr
 	client := s.target.Cluster.Options().NewClient(options)
 	defer client.Close()

@@ -36,12 +36,14 @@ type Config struct {
 
 // Store implements [store.Store] on a Redis server, Sentinel group or cluster.
 type Store struct {
-	config   Config
-	listener store.Listener
-	keys     keyspace
-	target   redisx.Target
-	nodes    *redisx.Nodes[node]
-	endpoint endpoint
+	config      Config
+	listener    store.Listener
+	keys        keyspace
+	channelsArg any // the channels' prefix, boxed once
+	target      redisx.Target
+	direct      *redisx.Direct
+	nodes       *redisx.Nodes[node]
+	endpoint    endpoint
 
 	life        context.Context // ends with Close
 	stop        context.CancelFunc
@@ -59,14 +61,15 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 	}
 	s := &Store{config: config, listener: config.Dispatch.Listener, keys: keyspace(config.Prefix), target: target}
 	s.life, s.stop = context.WithCancel(context.Background())
+	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target, s.life.Done())
 	s.config.Dispatch.Done = s.life.Done()
 	s.nodes = redisx.NewNodes(target.Cluster, s.newNode)
 	return s, nil
 }
 
 // Submit implements [store.Store].
-func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) {
-	s.route(op).dispatcher.Submit(ctx, op, done)
+func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	return s.route(op).dispatcher.Submit(dispatch.NewCall(ctx, op, done))
 }
 
 // route returns the node that serves op.

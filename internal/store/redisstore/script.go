@@ -10,17 +10,32 @@ import (
 var luaFiles embed.FS
 
 var (
-	// The rare operations are inside a function, so that other calls need not
-	// pay for defining them.
-	script = lua("prelude") + lua("fastpath") + lua("write") + lua("lock") + lua("queue") + lua("wake") + lua("grant") + lua("status") + lua("ops") +
-		"local function load_rare()\n" + lua("rare_ops") + lua("index") + lua("summaries") + "end\n" + lua("apply")
-	scriptSHA = fmt.Sprintf("%x", sha1.Sum([]byte(script)))
+	// Redis defines a script's functions anew on every call. So each way to apply an
+	// operation is inside a function, which runs only if that way is needed.
+	script = lua("lone", "prelude", "fastpath", "common") +
+		loader("load_mutex", lua("mutex"), "apply") +
+		loader("load_others", lua("index", "summaries"), "others") +
+		loader("load_general", lua("write", "lock", "queue", "wake", "grant", "status", "ops")+
+			loader("load_rare", lua("rare_ops"), "")+lua("general"), "apply") +
+		lua("apply")
+		// The script's hash is boxed once, and not for each command.
+	scriptSHAArg any = fmt.Sprintf("%x", sha1.Sum([]byte(script)))
 )
 
-func lua(name string) string {
-	source, err := luaFiles.ReadFile("lua/" + name + ".lua")
-	if err != nil {
-		panic(err)
+// loader returns a Lua function that runs body, and returns the local named result.
+func loader(name, body, result string) string {
+	return "local function " + name + "()\n" + body + "return " + result + "\nend\n"
+}
+
+// lua joins files of the lua directory.
+func lua(names ...string) string {
+	var joined []byte
+	for _, name := range names {
+		source, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		joined = append(joined, source...)
 	}
-	return string(source)
+	return string(joined)
 }

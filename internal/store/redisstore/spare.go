@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/redisx"
 )
 
 // Commands go through the user's client, with its hooks, its limits and its
@@ -44,17 +46,9 @@ func whilePoolHasRoom(client *redis.Client) (context.Context, context.CancelFunc
 }
 
 // noConnection reports whether a command failed for want of a free connection.
-func noConnection(cmd *redis.StringSliceCmd) bool {
+func noConnection(cmd *redis.StringCmd) bool {
 	err := cmd.Err()
 	return errors.Is(err, context.Canceled) || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted)
-}
-
-// ownOptions returns the options of client, for a short-lived client of the store's.
-func ownOptions(client *redis.Client) *redis.Options {
-	options := *client.Options()
-	options.PoolSize, options.MaxActiveConns, options.MinIdleConns, options.PipelineMinIdleConns = 8, 0, 0, 0
-	options.PushNotificationProcessor, options.ClientSideCache, options.ClientSideCacheConfig = nil, nil, nil
-	return &options
 }
 
 // spare holds a node's spare client, while it has one.
@@ -70,7 +64,7 @@ func (s *spare) borrow(life context.Context, like *redis.Client) (*redis.Client,
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.client == nil {
-		s.client, s.users = redis.NewClient(ownOptions(like)), new(sync.WaitGroup)
+		s.client, s.users = redis.NewClient(redisx.OwnOptions(like)), new(sync.WaitGroup)
 		go s.retire(life, s.client, s.users)
 	}
 	s.users.Add(1)

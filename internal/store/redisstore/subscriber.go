@@ -81,6 +81,13 @@ func (s *subscriber) echoIfDue() *dispatch.Call {
 	})
 }
 
+// isProven reports whether notifications arrive, and no echo is due to test that.
+func (s *subscriber) isProven() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hearing.Load() && time.Now().Before(s.nextEcho)
+}
+
 // echoSoon has the next batch carry an echo, after a sign of trouble.
 func (s *subscriber) echoSoon() {
 	s.mu.Lock()
@@ -197,7 +204,7 @@ func (s *subscriber) receive(ctx context.Context, pubsub *redis.PubSub, tag stri
 			}
 			if !confirmed {
 				confirmed = true
-				n.dispatcher.Submit(context.Background(), store.Echo{Client: n.store.config.Client}, func(store.Result, error) {})
+				n.dispatcher.Submit(dispatch.NewCall(context.Background(), store.Echo{Client: n.store.config.Client}, func(store.Result, error) {}))
 			}
 		}
 	}

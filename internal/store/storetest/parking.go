@@ -141,11 +141,11 @@ var parkingTests = map[string]func(s script){
 		}
 		list := func(prefix string) (texts []string) {
 			for op := (store.ListSummaries{Prefix: prefix, Count: 1}); ; {
-				page := s.Do(op).Summaries
-				if len(page) == 0 {
+				page := s.Do(op)
+				if len(page.Summaries) == 0 {
 					return texts
 				}
-				texts, op.After = append(texts, page[0].Text), page[0]
+				texts, op.After = append(texts, page.Summaries[0].Text), page.Cursor
 			}
 		}
 		put(odd, "n", "old")

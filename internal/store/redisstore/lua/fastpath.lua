@@ -1,19 +1,14 @@
--- The first pass over the batch, for locks without contention. Such a lock is a
--- string: its last token, then its holder if it has one.
+-- The first pass over the batch, for locks without contention.
 --
 -- Redis defines a script's functions anew on every call, and that, a pattern or
 -- a number each cost about as much as a command. So this pass has no functions
 -- and goes by position, and the script ends here if nothing is left over.
 --
--- Reads:   KEYS and ARGV; the clock and quarantine_end of prelude.lua.
--- Defines: replies, values, out_of_memory, STRING_HOLDER.
+-- Reads:   KEYS and ARGV; lone.lua and prelude.lua.
+-- Defines: values, out_of_memory, STRING_HOLDER. It fills in replies.
 
 local STRING_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
--- Tokens and times have 16 digits, so these are fixed.
-local IDLE_LENGTH, ID_START = 18, 54
 
-local replies = pcall_redis('MGET', unpack(KEYS))
-if replies.err then return redis.error_reply(replies.err .. ' (MGET)') end
 -- What each key holds: its text, false for a queue or nothing, nil if unknown.
 local values = {}
 for i = 1, #KEYS do values[KEYS[i]] = replies[i] end
@@ -27,17 +22,17 @@ local out_of_memory
 local params, asked, asked_life
 
 for i = 1, #KEYS do
-  local key, verb, id = KEYS[i], ARGV[3 * i + 2], ARGV[3 * i + 3]
+  local key, verb, id = KEYS[i], ARGV[3 * i - 2], ARGV[3 * i - 1]
   local value, reply, new, life = values[key], false, nil, nil
 
-  local simple = not (left_over and left_over[key]) and (not value or sub(value, 1, 2) == '1 ')
+  local simple = not contended and not (left_over and left_over[key]) and (not value or sub(value, 1, 2) == '1 ')
   if simple and verb == 'acquire' then
     -- The token is the time, if the last one was earlier.
     if not quarantine_end and (not value or #value == IDLE_LENGTH and sub(value, 3) < now_text) then
-      if ARGV[3 * i + 4] ~= params then
-        params = ARGV[3 * i + 4]
-        asked = sub(params, 1, find_text(params, '\n', 1, true) - 1)
-        asked_life = format('%d', match(asked, '^%d+') / 1000 + LINGER_MS)
+      if ARGV[3 * i] ~= params then
+        params = ARGV[3 * i]
+        local cut = find_text(params, '\n', 1, true)
+        asked, asked_life = sub(params, 1, cut - 1), match(params, '^%d+', cut + 1)
       end
       new = '1 ' .. now_text .. ' ' .. now_text .. ' ' .. now_text .. ' ' .. id .. ' ' .. asked
       reply, life = 'g', asked_life
@@ -65,4 +60,4 @@ for i = 1, #KEYS do
     left_over[key], replies[i] = true, false
   end
 end
-if not left_over then return replies end
+if not left_over then return table.concat(replies, '\0') end

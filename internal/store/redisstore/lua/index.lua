@@ -2,8 +2,12 @@
 -- locks that have parked jobs. The index is a sorted set of '1 <name>', scored
 -- by when each is next due to be tended.
 --
--- Reads:   the clock of prelude.lua; call; publish and send of status.lua.
--- Defines: echo, relay, enlist, take_due and delist in others.
+-- Reads:   the clock of prelude.lua; common.lua.
+-- Defines: others, the operations by verb, with echo, relay, enlist, take_due and delist.
+
+local others = {}
+-- As store.IndexCrowd.
+local CROWD = '32'
 
 -- echo lets the client id test the way that its notifications take.
 function others.echo(_, id) send(id, '1') end
@@ -18,11 +22,11 @@ end
 function others.enlist(index, name, params)
   local every, keep = match(params, '^(%d+) (%d+)$')
   local due = call('ZSCORE', index, '1 ' .. name)
-  local life_ms = format('%d', max(call('PTTL', index), keep / 1000 + LINGER_MS))
+  local life_ms = format('%d', math.max(call('PTTL', index), keep / 1000 + LINGER_MS))
   -- If PEXPIRE is denied, it must fail before ZADD makes a key that never expires.
   call('PEXPIRE', index, life_ms)
   -- A delist that is under way names the old time, so moving the entry voids it.
-  call('ZADD', index, format('%d', due and min(now + every, due - 1) or now + every), '1 ' .. name)
+  call('ZADD', index, format('%d', due and math.min(now + every, due - 1) or now + every), '1 ' .. name)
   if not due then call('PEXPIRE', index, life_ms) end
 end
 
@@ -34,11 +38,15 @@ function others.take_due(index, _, every)
     call('ZADD', index, format('%d', now + every), member)
     if sub(member, 1, 2) == '1 ' then lines[#lines + 1] = 'L' .. sub(member, 2) end
   end
+  -- ZRANGE is in the least ACL, and ZCARD is not.
+  if call('ZRANGE', index, CROWD, CROWD)[1] then lines[#lines + 1] = 'Z' end
   return table.concat(lines, '\n')
 end
 
--- delist: due
-function others.delist(index, name, due)
+-- delist: due until
+function others.delist(index, name, params)
+  local due, till = match(params, '^(%d+) (%d+)$')
   local score = call('ZSCORE', index, '1 ' .. name)
-  if score and score + 0 == due + 0 then call('ZREM', index, '1 ' .. name) end
+  if not score or score + 0 ~= due + 0 then return end
+  if till == '0' then call('ZREM', index, '1 ' .. name) else call('ZADD', index, till, '1 ' .. name) end
 end

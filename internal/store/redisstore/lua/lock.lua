@@ -9,12 +9,12 @@
 --   <state><place> <id>    holders (h), waiters (w), and parked jobs that are
 --                          asleep (p), woken (k) or passed over (o)
 --
--- Reads:   the clock of prelude.lua; STRING_HOLDER; key and the writes of write.lua.
+-- Reads:   the clock of prelude.lua; STRING_HOLDER; key; the writes of write.lua.
 -- Defines: L, the open lock; open, expand, save and commit for the whole of it;
 --          new_request, with_terms, hold, load, insert, remove and touch for one
 --          request; in_state, earliest, before, running and limit for its lists.
 
-local BATCH, TOMBSTONE_TTL, NO_LIMIT = 64, 10000000, 9999999999999
+local TOMBSTONE_TTL, NO_LIMIT = 10000000, 9999999999999
 local min, max, floor = math.min, math.max, math.floor
 
 local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'

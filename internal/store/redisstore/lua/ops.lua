@@ -3,11 +3,9 @@
 -- returns the request to report on, or else the first line of its reply.
 --
 -- Reads:   out_of_memory; lock.lua; queue.lua; wake_followers, settle and ahead_of.
--- Defines: the tables ops and others; acquire, renew, release, withdraw and park in
---          ops.
+-- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
--- Operations by verb: those on a lock, and the others.
-local ops, others = {}, {}
+local ops = {}
 -- Defined with the rare operations.
 local discard_if_damaged
 
@@ -31,11 +29,17 @@ end
 -- list adds r to the reply as an entry (E) or as the holder in the way (B).
 local function list(kind, r) say(kind .. ' ' .. sub(encode(r), 2)) end
 
--- turn_away removes the waiter r and says what stood in its way.
-local function turn_away(r, state)
-  local reply = format('%s %d', state, ahead_of(r))
+-- explain says what stands in the way of the waiter r.
+local function explain(r, state)
   if L.h > 0 then list('B', earliest('h')) end
-  leave(r)
+  return format('%s %d', state, ahead_of(r))
+end
+
+-- turn_away takes back the arrival of r, so that a refusal leaves no trace.
+local function turn_away(r, state)
+  local reply = explain(r, state)
+  remove(r)
+  L.arrivals = L.arrivals - 1
   settle()
   return reply
 end
@@ -60,12 +64,13 @@ end
 -- capacity is how many requests like r can hold the lock together.
 local function capacity(r) return floor(limit_of(r) / r.weight) end
 
--- acquire: liveness ttl weight limit client job about, a newline, class try room shuffle
+-- acquire: liveness ttl weight limit client job about, a newline, life class try room
+-- shuffle. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
   local replayed = find(op.id)
   if replayed then return renew(replayed) end
   local r, rest = with_terms(op.id, params)
-  local job, class, try, room, random = r.job, match(rest, '^\n(%d+) (%d) (%d+) (%d+)$')
+  local job, class, try, room, random = r.job, match(rest, '^\n%d+ (%d+) (%d) (%d+) (%d+)$')
   if parked_by_op(job) then -- a copy that arrived after its own park
     settle()
     return 'p'
@@ -108,7 +113,9 @@ function ops.release(params)
     local held = max(now - r.granted, 1)
     L.hold, reply = floor((3 * (L.hold == 0 and held or L.hold) + held) / 4), 'z'
   elseif r then
-    reply = turn_away(r, 'z')
+    reply = explain(r, 'z')
+    leave(r)
+    settle()
   end
   if op.verb == 'withdraw' and not load(op.id) then tombstone(op.id, 'z') end
   settle(params + 0)

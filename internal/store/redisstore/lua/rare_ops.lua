@@ -1,8 +1,8 @@
 -- The other operations on a lock, which follow the rules of ops.lua.
 --
 -- Reads:   all that ops.lua does, and its helpers.
--- Defines: amend, resume, drop, yield, tend, evict, clear and inspect in ops;
---          discard_if_damaged.
+-- Defines: renew_waiters, amend, resume, drop, yield, tend, evict, clear and inspect
+--          in ops; discard_if_damaged.
 
 -- in_line returns the first n waiters, in any state, past the place after.
 local function in_line(after, n)
@@ -17,6 +17,20 @@ end
 
 local function census()
   say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o, L.reserved, L.token) .. L.previous)
+end
+
+-- renew_waiters: their ids
+function ops.renew_waiters(ids)
+  op.listed = {}
+  for id in string.gmatch(ids, '%S+') do
+    local r = find(id)
+    if r and not is_tombstone(r) then
+      r.renewed = now
+      touch(r)
+    end
+    op.listed[#op.listed + 1] = r or false
+  end
+  settle()
 end
 
 -- amend: ttl reentries lead client secret
@@ -48,6 +62,7 @@ end
 -- drop: job
 function ops.drop(job)
   local r = parked_by_op(job)
+  op.id = '' -- it was the marker, and a request with that id must still be notified
   if r then leave(r) end
   settle()
   if r then wake_followers(r.place, 2) end
@@ -69,6 +84,7 @@ function ops.tend(params)
   ahead, op.wake_cursor = match(params, '^(%d+) (%d*)$')
   settle(ahead + 0)
   say(format('S %d %d', op.holders, op.waiters))
+  op.quiet = L.h > 0 and L.k + L.o == 0 and L.reserved == 0 and not op.more
   census()
 end
 

@@ -1,8 +1,7 @@
 -- What clients are told of their requests.
 --
--- Reads:   ARGV[1] and ARGV[2]; quarantine_end; lock.lua's L and lists; op and
---          notify.
--- Defines: ahead_of, status, remind_first_waiter, publish, send.
+-- Reads:   quarantine_end; lock.lua's L and lists; op and notify.
+-- Defines: ahead_of, status, remind_first_waiter.
 
 local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
 
@@ -35,15 +34,4 @@ local function remind_first_waiter()
   -- No deadline is past the horizon, which mostly spares reading the waiter.
   local r = op.check_moved and L.w > 0 and (check() - now) * 2 < L.horizon - now and earliest('w')
   if r and r.id ~= op.id and (check() - r.renewed) * 2 < r.liveness then notify(r) end
-end
-
--- publish reports whether anyone heard. An ACL may forbid it, and waiters then poll.
-local function publish(command, channel, message)
-  local listeners = pcall_redis(command, ARGV[1] .. channel, message)
-  return type(listeners) == 'number' and listeners > 0
-end
-
--- send prefers the shard channel, since a PUBLISH travels to every node.
-local function send(client, message)
-  return ARGV[2] ~= '' and publish('SPUBLISH', client .. ARGV[2], message) or publish('PUBLISH', client, message)
 end

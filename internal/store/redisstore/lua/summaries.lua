@@ -1,7 +1,7 @@
 -- The summaries of ordered jobs: one sorted set, whose scores are all 0, of
 -- '1 <name> <namespace> <time> <text>'. The first two are the subject.
 --
--- Reads:   the clock of prelude.lua; call and zadd of write.lua.
+-- Reads:   the clock of prelude.lua; common.lua.
 -- Defines: put_summaries and list_summaries in others.
 
 local function summary_lines(members)
@@ -30,6 +30,7 @@ end
 -- list_summaries: count, and the subject to go on after, if any. The id is the prefix.
 function others.list_summaries(set, prefix, params)
   local count, after = match(params, '^(%d+) (.*)$')
-  local from = after == ' ' and '[1 ' .. prefix or '(1 ' .. after .. ' ~'
-  return summary_lines(call('ZRANGEBYLEX', set, from, '(1 ' .. prefix .. '\127', 'LIMIT', '0', count))
+  local from = after == '' and '[1 ' .. prefix or '(1 ' .. after .. ' ~'
+  local page = call('ZRANGEBYLEX', set, from, '(1 ' .. prefix .. '\127', 'LIMIT', '0', count)
+  return summary_lines(page) .. '\nV ' .. (match(page[#page] or '', '^1 (%S+ %S+)') or '')
 end

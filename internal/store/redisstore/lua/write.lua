@@ -4,27 +4,14 @@
 -- operation first tries, to no effect, the commands that would undo its writes.
 -- It then notes what it writes, and undoes that if a later command fails.
 --
--- Reads:   ARGV[8]; out_of_memory of fastpath.lua, which it may set.
--- Defines: key, journal, call, NO_MEMBER, begin_writes, zadd, write_members,
---          clear_string, undo.
+-- Reads:   same_slot_key; common.lua; out_of_memory of fastpath.lua, which it may set.
+-- Defines: journal, begin_writes, write_members, clear_string, undo.
 
--- The key of the current operation.
-local key
 -- What undo needs. It is nil until the first write. Then it has the text and
 -- the life of a key that was a string, or else lists the members that came and went.
 local journal
 
 local function failed(reply) return type(reply) == 'table' and reply.err end
-
--- call runs a command. Its error names the command, as Redis's own may not.
-local function call(command, ...)
-  local reply = pcall_redis(command, ...)
-  if type(reply) == 'table' and reply.err then error(reply.err .. ' (' .. command .. ')', 0) end
-  return reply
-end
-
--- A member that no lock has.
-local NO_MEMBER = '~'
 
 -- begin_writes comes before the first write to a sorted set. ZREM needs no
 -- memory, so it also lets the writes that follow it through at maxmemory.
@@ -32,12 +19,6 @@ local function begin_writes()
   if journal then return end
   call('ZREM', key, NO_MEMBER)
   journal = {}
-end
-
-local function zadd(members)
-  local args = {}
-  for i, member in ipairs(members) do args[2 * i - 1], args[2 * i] = '0', member end
-  call('ZADD', key, unpack(args))
 end
 
 -- write_members adds members that are absent, and removes some that are present.
@@ -67,7 +48,7 @@ local function clear_string(text, life)
   if err and not find_text(err, 'OOM', 1, true) then error(err .. ' (SET)', 0) end
   out_of_memory = out_of_memory or err
 
-  local same_slot = #KEYS == 1 and ARGV[8]
+  local same_slot = #KEYS == 1 and same_slot_key ~= '' and same_slot_key
   local moving = same_slot and find_text(failed(pcall_redis('MGET', same_slot)) or '', 'non local key', 1, true)
   if not moving then
     call('DEL', key)

@@ -1,0 +1,83 @@
+package core_test
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+// useAlone takes and frees a lock until the client has a connection of its own for that.
+func useAlone(t *testing.T, c *core.Client, rdb *redis.Client) {
+	t.Helper()
+	pooled := func() uint32 { return rdb.PoolStats().Hits + rdb.PoolStats().Misses }
+	testserver.Eventually(t, "a call bypasses the pool", func() bool {
+		before := pooled()
+		ok(t, c.Do(t.Context(), "alone", nothing))
+		return pooled() == before
+	})
+}
+
+func TestALoneCallReturnsAtItsDeadlineAndLeavesNothingHeld(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	proxy := testserver.NewProxy(t, server.Addr)
+	rdb := proxy.Client(t)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
+	proxy.HoldReplies()
+	returnsAtDeadline(t, "Do", func(ctx context.Context) error { return c.Do(ctx, "k", nothing) })
+	proxy.Resume()
+	ok(t, connect(t, server.Client(t)).Do(timeout(t, time.Minute), "k", nothing))
+}
+
+func TestALoneCallWhoseReplyIsLostIsRepeated(t *testing.T) {
+	t.Parallel()
+	proxy := testserver.NewProxy(t, testserver.StartRedis(t).Addr)
+	rdb := proxy.Client(t)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
+	proxy.CutAfter("acquire")
+	lease := hold(t, c, "k")
+	equal(t, "the cut is still to come", proxy.CutPending(), false)
+	equal(t, "holders", inspect(t, c, "k").Holders, 1)
+	ok(t, lease.Release(t.Context()))
+}
+
+// releaseCounter is a hook that counts the commands with a release.
+type releaseCounter struct{ atomic.Int64 }
+
+func (*releaseCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h *releaseCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if strings.Contains(cmd.String(), " release ") {
+			h.Add(1)
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func (*releaseCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func TestAHookThatIsAddedLaterSeesEveryCall(t *testing.T) {
+	t.Parallel()
+	const calls = 200
+	rdb := testserver.StartRedis(t).Client(t)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
+	var hook releaseCounter
+	rdb.AddHook(&hook)
+	for range calls {
+		ok(t, c.Do(t.Context(), "k", nothing))
+	}
+	equal(t, "releases seen", hook.Load(), calls)
+}

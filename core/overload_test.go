@@ -1,0 +1,141 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+func TestWaitersPastTheClientsLimitAreRefusedAtOnce(t *testing.T) {
+	onBothStores(t, func(t *testing.T, open opener) {
+		c := open(core.WithWaiterLimit(2))
+		a := hold(t, c, "a")
+		hold(t, c, "b")
+		first := enqueue(t, c, "a")
+		enqueue(t, c, "a")
+		for _, name := range []string{"a", "b"} {
+			err := c.Do(t.Context(), name, nothing)
+			is(t, err, core.ErrQueueFull)
+			equal(t, "names the limit", strings.Contains(err.Error(), "limit of 2 waiters"), true)
+		}
+		ok(t, c.Do(t.Context(), "free", nothing))
+		awaitWaiters(t, c, "b", 0)
+
+		ok(t, a.Release(t.Context()))
+		first.granted(t)
+		enqueue(t, c, "b")
+	})
+}
+
+// It runs alone, since it takes most of the machine.
+func TestAFloodOfWaitersCostsNoLease(t *testing.T) {
+	const waiters = 12_000
+	rdb := testserver.StartRedis(t).Client(t)
+	c, other := connect(t, rdb, short), connect(t, rdb)
+	hold(t, other, "hot")
+	leases := make([]*core.Lease, 200)
+	for i := range leases {
+		leases[i] = hold(t, c, fmt.Sprint("lease", i))
+	}
+	var refused atomic.Int64
+	var callers sync.WaitGroup
+	for range waiters {
+		callers.Go(func() {
+			if errors.Is(c.Do(t.Context(), "hot", nothing), core.ErrQueueFull) {
+				refused.Add(1)
+			}
+		})
+	}
+	outlast(t, other, 2*shortLiveness)
+	for _, lease := range leases {
+		ok(t, context.Cause(lease.Context()))
+	}
+	testserver.Eventually(t, "those past the default limit are refused", func() bool { return refused.Load() >= waiters/2 })
+	ok(t, c.Close())
+	callers.Wait()
+}
+
+func TestCloseWithdrawsEveryWaiter(t *testing.T) {
+	const waiters = 10_000
+	rdb := testserver.StartRedis(t).Client(t)
+	c, other := connect(t, rdb), connect(t, rdb)
+	hold(t, other, "k")
+	var callers sync.WaitGroup
+	for range waiters {
+		callers.Go(func() { _ = c.Do(t.Context(), "k", nothing) })
+	}
+	awaitWaiters(t, other, "k", waiters)
+	ok(t, c.Close())
+	equal(t, "waiters left", inspect(t, other, "k").Waiting, 0)
+	callers.Wait()
+}
+
+// Time is simulated, so the counts do not depend on the machine.
+func TestALineThatCallersJoinFasterThanItMovesKeepsItsPace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const work, patience, arrivals = 10 * time.Millisecond, 2 * time.Second, 10_000
+		var joined, turns atomic.Int64
+		c := core.NewInMemory(core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+			if e.Kind == core.EventQueued {
+				joined.Add(1)
+			}
+		})))
+		var callers sync.WaitGroup
+		for range arrivals {
+			time.Sleep(work / 10)
+			callers.Go(func() {
+				ctx, cancel := context.WithTimeout(t.Context(), patience)
+				defer cancel()
+				err := c.Do(ctx, "k", func(ctx context.Context) error {
+					time.Sleep(work)
+					return ctx.Err()
+				})
+				if err == nil {
+					turns.Add(1)
+				} else if !errors.Is(err, context.DeadlineExceeded) {
+					t.Error(err)
+				}
+			})
+		}
+		callers.Wait()
+		if turns.Load() < arrivals/10*9/10 || joined.Load() > arrivals/5 {
+			t.Errorf("%d callers finished in time and %d joined the line, where there was time for %d", turns.Load(), joined.Load(), arrivals/10)
+		}
+		ok(t, c.Close())
+		time.Sleep(time.Minute) // lets the lock expire
+	})
+}
+
+func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanLapse(t *testing.T) {
+	t.Parallel()
+	const names, grace, span = 100, 100 * time.Millisecond, 3 * time.Second
+	rdb := testserver.StartRedis(t).Client(t)
+	c, holder := connect(t, rdb), connect(t, rdb)
+	s := newSystem(t, c, nil, core.WithGrace(grace))
+	park := func(name string) {
+		err := s.Do(t.Context(), name, core.Delivery{ID: name}, nothing)
+		equal(t, "parked", errors.As(err, new(*core.PutBack)), true)
+	}
+	for i := range names {
+		hold(t, holder, fmt.Sprint(i))
+		park(fmt.Sprint(i))
+	}
+	tends := func() int { return stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") }
+	before := tends()
+	// Nobody releases this one, so only tending can find that it has run out.
+	hold(t, holder, "timed", core.WithTTL(span))
+	park("timed")
+	equal(t, "woken", testserver.Receive(t, s.woken).Lock, "timed")
+	if n, unrested := tends()-before, names*int(span/grace); n > unrested/4 {
+		t.Errorf("%d operations on %d idle locks in %v", n, names, span)
+	}
+}

@@ -1,0 +1,99 @@
+package asynqlock
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+)
+
+const summariesKey = "qlock:o:"
+
+// summarize stores a summary as a worker would have left it.
+func (f *fixture) summarize(escapedName, namespace string) {
+	f.Helper()
+	member := fmt.Sprintf("1 %s %s %d b=1", escapedName, namespace, time.Now().UnixMicro())
+	f.must(f.rdb.ZAdd(f.Context(), summariesKey, redis.Z{Member: member}).Err())
+}
+
+// summaries returns "namespace/name" for each summary.
+func (f *fixture) summaries() (all []string) {
+	f.Helper()
+	for s, err := range f.locks.Sequences(f.Context(), "") {
+		f.must(err)
+		all = append(all, s.Namespace+"/"+s.First.Lock)
+	}
+	return all
+}
+
+// slowHeads holds back the answers of a real sequencer's Heads until resume is closed.
+type slowHeads struct {
+	*sequencer
+	hasRead func()
+	resume  <-chan struct{}
+}
+
+func (s slowHeads) Heads(ctx context.Context, names []string) ([]core.Sequence, error) {
+	heads, err := s.sequencer.Heads(ctx, names)
+	s.hasRead()
+	<-s.resume
+	return heads, err
+}
+
+func TestReleaseOrderedIsNotUndoneByTendingThatIsUnderWay(t *testing.T) {
+	p := newProducer(t)
+	p.add("first", asynq.ProcessIn(time.Hour))
+	p.add("second")
+	locks, err := core.New(p.rdb)
+	p.must(err)
+	defer locks.Close()
+	read, resume := make(chan bool, 1), make(chan struct{})
+	parker, err := locks.NewParker("slow", slowHeads{p.mw.sequencer, sync.OnceFunc(func() { read <- true }), resume})
+	p.must(err)
+	testserver.Receive(t, read)
+
+	// A release that rightly waits for the tending gives no sign, so that has a limit.
+	released, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+	defer cancel()
+	context.AfterFunc(released, func() { close(resume) })
+	_, err = parker.ReleaseOrdered(t.Context())
+	p.must(err)
+	cancel()
+	// Tending that has read the sequence publishes it at once, if it ever does.
+	for range 50 {
+		if all := p.summaries(); slices.Contains(all, "slow/sync") {
+			t.Fatalf("the summaries are %v after the release", all)
+		}
+	}
+}
+
+func TestReleaseOrderedRemovesEverySummaryOfItsNamespaceAndNoOther(t *testing.T) {
+	f := newFixture(t)
+	for i := range 300 { // none of which has a sequence any more
+		f.summarize(fmt.Sprint("name", i), "ours")
+	}
+	f.summarize("name1", "theirs")
+	_, err := New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyOrdered), WithNamespace("ours")).ReleaseOrdered(t.Context())
+	f.must(err)
+	if all := f.summaries(); !slices.Equal(all, []string{"theirs/name1"}) {
+		t.Errorf("%d summaries are left, want only the other namespace's", len(all))
+	}
+}
+
+func TestTendingGetsPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
+	f := newFixture(t)
+	for i := range 20 { // more than one page
+		f.summarize(fmt.Sprint("a%2f", i), "theirs")
+	}
+	f.summarize("stale", "ours")
+	New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyOrdered), WithNamespace("ours"))
+	testserver.Eventually(t, "the stale summary to go", func() bool { return !slices.Contains(f.summaries(), "ours/stale") })
+}
