@@ -1,7 +1,8 @@
 .PHONY: test lint vet compat baseline bench soak servers
 
-# With one build mode, these share their compiled packages.
-test lint vet compat baseline: export GOFLAGS := $(shell go env GOFLAGS) -race
+# With one build mode, these share their compiled packages. SQLite's engine keeps its
+# data outside Go's heap, so instrumenting it would find nothing, and starve the tests.
+test lint vet compat baseline: export GOFLAGS := $(shell go env GOFLAGS) -race -gcflags=modernc.org/sqlite/lib=-race=false
 # Otherwise every test process sleeps for a second before it exits.
 test compat: export GORACE := atexit_sleep_ms=0
 

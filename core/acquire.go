@@ -41,7 +41,15 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 // TryAcquire takes the lock name if it is free and nobody waits for it, and
 // otherwise fails with [ErrBusy].
 func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
-	return c.acquire(ctx, []string{name}, append(slices.Clip(opts), WithWait(0)))
+	return c.acquire(ctx, []string{name}, append(slices.Clip(opts), tryOnce))
+}
+
+// tryOnce is WithWait(0) for all of a call's locks.
+func tryOnce(o *options) {
+	o.wait, o.waitBounded = 0, true
+	for i := range o.also {
+		o.also[i].given = append(slices.Clip(o.also[i].given), WithWait(0))
+	}
 }
 
 // AcquireAll takes all of the named locks as one lease, or none of them. It
@@ -67,7 +75,7 @@ func (c *Client) acquireWith(ctx context.Context, names []string, o *options) (*
 	if o.failOpen {
 		return nil, invalid("FailOpen works only with Do, since a lease cannot stand for no lock")
 	}
-	lease := newLease(ctx, len(names) > 1)
+	lease := newLease(ctx, len(names)+len(o.also) > 1)
 	if err := c.newCall(ctx, o, nil).take(lease, names); err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (k *call) leaseForDo(name string) (*Lease, error) {
 	switch {
 	case err == nil:
 		return lease, nil
-	case k.options.failOpen && isOutage(err) && ctx.Err() == nil:
+	case k.options.failsOpen() && isOutage(err) && ctx.Err() == nil:
 		k.trace.report(Event{Kind: EventUnlocked, Name: name, RequestID: k.lastRequest, Err: err})
 		return nil, nil
 	default:
@@ -53,9 +53,11 @@ func (k *call) take(l *Lease, names []string) error {
 	if err == nil {
 		return nil
 	}
-	if cause := context.Cause(l.ctx); cause != nil {
-		err = cause // an earlier lock was lost during the wait for a later one
+	// A job that is parked has a place to come back to, whatever became of its other locks.
+	if _, parked := errors.AsType[*parking.PutBackError](err); !parked && l.ctx.Err() != nil {
+		err = context.Cause(l.ctx) // an earlier lock was lost during the wait for a later one
 	}
+	l.unused = true
 	_, _ = l.release(k.trace.ctx)
 	return err
 }
@@ -66,33 +68,53 @@ func (k *call) takeEach(l *Lease, names []string) error {
 			return err
 		}
 	}
-	ctx, o, start := k.trace.ctx, k.options, time.Now()
-	if len(names) > 1 {
+	if l.main = names[0]; len(k.options.also) > 0 {
+		k.trace.main = names[0]
+	}
+	ctx, locks := k.trace.ctx, k.options.locks(make([]wanted, 0, 1), names)
+	if len(locks) > 1 {
 		ctx = l.work // losing one lock ends the wait for the next
 	}
-	for i, name := range names {
-		reentered, err := l.reenter(ctx, &k.trace, name, o)
-		if err != nil {
+	waits, start := make([]session.Wait, 0, 1), time.Now()
+	for _, lock := range locks {
+		if reentered, err := l.reenter(ctx, &k.trace, lock.name, lock.options); err != nil {
 			return err
+		} else if !reentered {
+			waits = append(waits, k.wait(lock, start))
 		}
-		if reentered {
-			continue
+	}
+	if k.job != nil {
+		k.job.Begin(waits)
+	}
+	return k.obtainAll(ctx, l, waits)
+}
+
+// obtainAll takes the locks in turn. The work starts only after the last, so the times
+// under rates and the TTLs of the others must count from then.
+func (k *call) obtainAll(ctx context.Context, l *Lease, waits []session.Wait) error {
+	requests, stale := make([]*session.Request, 0, 1), 0
+	for i, wait := range waits {
+		if len(waits) > 1 {
+			wait.Terms.TTL = 0
 		}
-		wait := k.wait(name, start)
-		if i == len(names)-1 {
-			wait.Terms.TTL = o.ttl // the others must not run out during this wait
-		}
-		request, err := k.obtain(ctx, wait)
+		asked := time.Now()
+		request, waited, err := k.obtain(ctx, wait)
 		if err != nil {
 			return err
 		}
 		if err := l.add(hold{request: request, trace: &k.trace, own: true}); err != nil {
 			return err
 		}
+		if requests = append(requests, request); waited || len(waits) > 1 && time.Since(asked) > store.CatchUp/4 {
+			stale = i
+		}
 	}
-	for _, h := range l.holds() {
-		if o.timed && h.own && len(names) > 1 {
-			if err := h.request.StartTTL(ctx, o.ttl); err != nil {
+	if err := awaitNewTimes(ctx, requests, waits, stale); err != nil {
+		return err
+	}
+	for i, request := range requests {
+		if ttl := waits[i].Terms.TTL; ttl != 0 && len(waits) > 1 {
+			if err := request.StartTTL(ctx, ttl); err != nil {
 				return err
 			}
 		}
@@ -100,11 +122,44 @@ func (k *call) takeEach(l *Lease, names []string) error {
 	return nil
 }
 
-// wait returns the untimed wait for name that the options describe.
-func (k *call) wait(name string, start time.Time) session.Wait {
-	o := k.options
-	wait := session.Wait{Lock: name, Start: start, Limit: session.Forever, Observer: &k.trace, Terms: store.Terms{
+// awaitNewTimes takes new times under the rates of the first stale holders, and waits for
+// them. If that takes any time, the times of all the holders have to move there.
+func awaitNewTimes(ctx context.Context, holders []*session.Request, waits []session.Wait, stale int) error {
+	if stale == 0 {
+		return nil
+	}
+	var start time.Time
+	for _, n := range []int{stale, len(holders)} {
+		for i, holder := range holders[:n] {
+			if waits[i].Terms.Rate.Interval == 0 {
+				continue
+			}
+			in, err := holder.Reschedule(ctx, max(time.Until(start), 0))
+			if err != nil {
+				return err
+			}
+			if in > 0 {
+				start = time.Now().Add(in)
+			}
+		}
+		if start.IsZero() {
+			return nil
+		}
+	}
+	select {
+	case <-time.After(time.Until(start)):
+		return nil
+	case <-ctx.Done():
+		return session.ContextError(ctx)
+	}
+}
+
+// wait returns the wait that a lock's options describe.
+func (k *call) wait(lock wanted, start time.Time) session.Wait {
+	o := lock.options
+	wait := session.Wait{Lock: lock.name, Start: start, Limit: session.Forever, Observer: &k.trace, Terms: store.Terms{
 		About: k.trace.client.encodeAbout(o.metadata), Weight: o.weight, Limit: o.limit, Priority: o.priority,
+		TTL: o.ttl, Rate: o.rate.terms(),
 	}}
 	if o.waitBounded {
 		wait.Limit = o.wait
@@ -118,8 +173,9 @@ func (k *call) wait(name string, start time.Time) session.Wait {
 	return wait
 }
 
-// obtain waits for one lock, and raises the event that ends the wait.
-func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.Request, err error) {
+// obtain waits for one lock, and raises the event that ends the wait. It reports
+// whether the lock was not granted at once.
+func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.Request, waited bool, err error) {
 	var p session.Progress
 	if k.job != nil {
 		request, p, err = k.job.Obtain(ctx, wait)
@@ -127,11 +183,15 @@ func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.
 		request, p, err = k.trace.client.session.Obtain(ctx, wait)
 	}
 	k.lastRequest = p.RequestID
+	var reason WaitReason
+	if p.InLine {
+		reason = k.trace.reason(wait.Lock, p.Joined.Paused, p.Joined.UntilTurn())
+	}
 	if busy, ok := errors.AsType[*session.BusyError](err); ok {
-		err = newBusyError(wait.Lock, busy)
+		reason, err = k.trace.reason(wait.Lock, busy.Paused, busy.RetryAfter), newBusyError(wait.Lock, busy)
 	}
 
-	e := Event{Kind: EventGaveUp, Name: wait.Lock, RequestID: p.RequestID, Waited: p.Waited, Queued: p.Queued, Err: err}
+	e := Event{Kind: EventGaveUp, Name: wait.Lock, RequestID: p.RequestID, Waited: p.Waited, Queued: p.Queued, Reason: reason, Err: err}
 	switch back, putBack := errors.AsType[*parking.PutBackError](err); {
 	case request != nil:
 		e.Kind, e.Token = EventAcquired, p.Status.Token
@@ -143,5 +203,5 @@ func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.
 		e.Kind = EventSkipped
 	}
 	k.trace.report(e)
-	return request, err
+	return request, p.InLine, err
 }

@@ -55,6 +55,7 @@ func (c *Client) Resume(ctx context.Context, name, id string) (*Lease, error) {
 		return nil, err
 	}
 	lease := newLease(ctx, false)
+	lease.main = name
 	if err := lease.add(hold{request: request, trace: &t, own: true}); err != nil {
 		return nil, err
 	}

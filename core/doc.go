@@ -27,6 +27,9 @@
 // ([WithPriority]), several names at once ([Client.AcquireAll]), leases that
 // outlive their process ([Lease.Detach]) and leaders ([Client.Campaign]).
 //
+// [WithRate] spaces the grants of any kind, [Client.Pause] stops them for a time, and
+// [WithAlso] adds a lock with options of its own.
+//
 // # Seeing and managing
 //
 // [Client.Inspect], [Client.Locks] and [Client.Clients] show who holds and who

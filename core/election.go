@@ -48,6 +48,9 @@ func (c *Client) Campaign(ctx context.Context, name string, opts ...Option) (*Te
 	if o.limit != 1 || o.reentry > ReentryWait {
 		return nil, invalid("an election has one leader, so Shared, WithLimit and passing through do not apply")
 	}
+	if len(o.also) > 0 {
+		return nil, invalid("an election is one lock, so WithAlso does not apply")
+	}
 	if !o.guardSet {
 		o.guard = c.config.liveness
 	}

@@ -13,7 +13,8 @@ import (
 
 // The errors of this package, for [errors.Is].
 var (
-	// ErrBusy means that the lock was not obtained because others came first.
+	// ErrBusy means that the lock was not obtained because others came first, or
+	// because of its rate or a pause.
 	// The error is a [*BusyError].
 	ErrBusy = session.ErrBusy
 	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows, or
@@ -54,10 +55,15 @@ type BusyError struct {
 	// Name is the lock's name.
 	Name string
 	// Holder is one of the lock's holders. It is nil if the lock was being kept
-	// for a parked job, or if Redis did not say in time.
+	// for a parked job or had no holder, or if Redis did not say in time.
 	Holder *Request
 	// Ahead is how many requests waited ahead of this one.
 	Ahead int
+	// RetryAfter is the least time until the lock's rate or a pause would let the request
+	// through, or 0 if neither stood in its way.
+	RetryAfter time.Duration
+	// Paused says that the lock was paused.
+	Paused bool
 
 	full  bool
 	limit int // of the client's waiters, if it has reached that
@@ -65,7 +71,7 @@ type BusyError struct {
 }
 
 func newBusyError(name string, busy *session.BusyError) *BusyError {
-	err := &BusyError{Name: name, Ahead: busy.Ahead, full: busy.Full, limit: busy.Limit, cause: busy.Cause}
+	err := &BusyError{Name: name, Ahead: busy.Ahead, RetryAfter: busy.RetryAfter, Paused: busy.Paused, full: busy.Full, limit: busy.Limit, cause: busy.Cause}
 	if busy.Holder.Entry != nil {
 		err.Holder = new(newRequest(busy.Holder.Entry, busy.Holder.Now))
 	}
@@ -82,6 +88,11 @@ func (e *BusyError) Error() string {
 			fmt.Fprintf(&b, " for up to %v more", h.TimeLeft.Round(time.Millisecond))
 		}
 		b.WriteString(", ")
+	}
+	if after := e.RetryAfter.Round(time.Millisecond); e.Paused {
+		fmt.Fprintf(&b, "paused, with no turn for %v, ", after)
+	} else if e.RetryAfter > 0 {
+		fmt.Fprintf(&b, "its rate allows no turn for %v, ", after)
 	}
 	fmt.Fprintf(&b, "%d waiting ahead", e.Ahead)
 	if e.limit > 0 {

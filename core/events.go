@@ -55,6 +55,8 @@ const (
 	EventHalted
 	// EventResumed: the halt at Job has ended, because it succeeded or was deleted.
 	EventResumed
+	// EventPaused: this client paused the lock for Pause or, if that is 0, lifted a pause.
+	EventPaused
 )
 
 var eventNames = [...]string{
@@ -63,6 +65,7 @@ var eventNames = [...]string{
 	EventGaveUp: "gave_up", EventParked: "parked", EventWoken: "woken", EventSkipped: "skipped",
 	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker", EventWakeFailed: "wake_failed",
 	EventDeferred: "deferred", EventAcknowledged: "acknowledged", EventHalted: "halted", EventResumed: "resumed",
+	EventPaused: "paused",
 }
 
 // String returns the kind's name in lower case, such as "gave_up".
@@ -72,6 +75,21 @@ func (k EventKind) String() string {
 	}
 	return eventNames[k]
 }
+
+// WaitReason says why a request was not granted at once.
+type WaitReason string
+
+// The reasons for a wait. If several apply, the first of these is given.
+const (
+	// ReasonPause: the lock is paused.
+	ReasonPause WaitReason = "pause"
+	// ReasonRate: its rate does not allow the grant yet.
+	ReasonRate WaitReason = "rate"
+	// ReasonOtherLock: the lock is busy, and is one that the call has by [WithAlso].
+	ReasonOtherLock WaitReason = "other_lock"
+	// ReasonBusy: others hold the lock, or came first.
+	ReasonBusy WaitReason = "busy"
+)
 
 // Event is one step in the life of a request, or a change in a breaker. Fields
 // that do not apply to its kind are zero.
@@ -93,6 +111,11 @@ type Event struct {
 	Held time.Duration
 	// Queued is set on the event that ends a wait which EventQueued began.
 	Queued bool
+	// Reason is set on EventQueued, and on the event that ends a request which was
+	// not granted at once.
+	Reason WaitReason
+	// Pause is the length of an EventPaused.
+	Pause time.Duration
 	// Err is why a request gave up or ran unlocked, why a lease ended, or why a
 	// wake failed.
 	Err error
@@ -107,7 +130,7 @@ type Event struct {
 // alarming events are warnings, and are never sampled out.
 func (e *Event) alarming() bool {
 	switch e.Kind {
-	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed, EventAcknowledged, EventHalted, EventResumed:
+	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed, EventAcknowledged, EventHalted, EventResumed, EventPaused:
 		return true
 	default:
 		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrRefused) || errors.Is(e.Err, ErrLost)

@@ -28,6 +28,10 @@ func newHandler(c *Client) *handler {
 
 func (h *handler) Wake(lock string, wake store.Wake) { h.client.router.Wake(lock, wake) }
 
+func (h *handler) Upcoming(lock string, next store.Upcoming, now store.Time) {
+	h.client.router.Upcoming(lock, next, now)
+}
+
 func (h *handler) Relayed(lock string, wake store.Wake) {
 	if wake.Marker == OrderMarker {
 		h.client.signals.Deliver(wake.Job)

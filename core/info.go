@@ -21,6 +21,10 @@ type LockInfo struct {
 	// Reserved is how much longer the lock is kept for a parked job that was
 	// woken and has not come back yet.
 	Reserved time.Duration
+	// Paused is how much longer a pause lasts.
+	Paused time.Duration
+	// NextGrant is how much longer its rate holds back the first in line.
+	NextGrant time.Duration
 	// LastToken is the fencing token of the latest grant, and Time is the moment,
 	// by the clock of Redis. In a [Selection] they pick the requests counted here.
 	LastToken int64
@@ -46,11 +50,14 @@ const (
 	// StatePassedOver: it is a woken job that did not come back in time. It
 	// keeps its rank, but holds nobody up.
 	StatePassedOver State = "passed over"
+	// StateStandingBy: it is a job that waits for another of its locks. It keeps its
+	// rank, but holds nobody up.
+	StateStandingBy State = "standing by"
 )
 
 var states = map[store.State]State{
 	store.Held: StateHeld, store.Waiting: StateWaiting, store.Parked: StateParked,
-	store.Woken: StateWoken, store.Passed: StatePassedOver,
+	store.Woken: StateWoken, store.Passed: StatePassedOver, store.Elsewhere: StateStandingBy,
 }
 
 // Request describes a holder or a waiter.
@@ -64,6 +71,13 @@ type Request struct {
 	Job      Job
 	// Weight and Limit are what it asked for. A reader's Limit is 0.
 	Weight, Limit int
+	// Interval is the time between grants under its rate, or 0 without one.
+	Interval time.Duration
+	// Burst is that of its rate.
+	Burst int
+	// WaitsFor names another of its job's locks, if the job waits for that one. If it is
+	// parked here all the same, it has missed a turn before, and holds the line up.
+	WaitsFor string
 	// Since is when a holder was granted, or a waiter joined the line, by the
 	// clock of Redis.
 	Since time.Time
@@ -88,6 +102,10 @@ func newRequest(e *store.Entry, now store.Time) Request {
 	r := Request{State: states[e.State], Weight: e.Weight, Limit: e.Limit, Since: e.Since.Wall(), Priority: e.Priority()}
 	r.Client, r.Metadata = decodeAbout(e.About)
 	r.Job, r.Zombie = Job(parking.ParseKey(e.Job)), e.IsZombie(now)
+	r.Interval, r.Burst = e.Rate.Interval, e.Rate.Burst
+	if e.Job != "" {
+		_, r.WaitsFor = parking.OtherLocks(e.About)
+	}
 	if e.State == store.Held || e.State == store.Waiting {
 		r.ID = e.ID
 	}

@@ -29,6 +29,7 @@ func newLockInfo(name string, result *store.Result) LockInfo {
 	info := LockInfo{
 		Name: name, Holders: n.Holders, Waiting: n.Waiting, Parked: n.Parked,
 		Reserved: max(n.Reserved.Sub(result.Now), 0), LastToken: n.Token, Time: result.Now.Wall(),
+		Paused: max(n.PauseEnd.Sub(result.Now), 0), NextGrant: max(n.NextGrant.Sub(result.Now), 0),
 	}
 	live := slices.IndexFunc(result.Entries, func(e store.Entry) bool { return e.Deadline() > result.Now })
 	info.Locked = live >= 0 || n.Holders > len(result.Entries)
@@ -81,7 +82,7 @@ func (c *Client) firstHolders(ctx context.Context, name string, n int) (store.Re
 	return c.session.Call(ctx, store.Inspect{Lock: name, Count: n})
 }
 
-// Locks yields every lock in use whose name starts with prefix, which is plain
+// Locks yields every lock in use or paused whose name starts with prefix, which is plain
 // text. It scans each primary in batches, in constant memory and in no order.
 // As with SCAN, a lock can appear twice if Redis resizes its table meanwhile.
 //
@@ -101,7 +102,7 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 			for i, answer := range answers {
 				result, err := c.session.Await(ctx, answer)
 				info := newLockInfo(names[i], &result)
-				if err == nil && info.Holders == 0 && !info.Queued() {
+				if err == nil && info.Holders == 0 && !info.Queued() && info.Paused == 0 {
 					continue
 				}
 				if !yield(info, err) || err != nil && !store.IsLastingRefusal(err) {

@@ -11,7 +11,7 @@ import (
 	"github.com/queuedlock/qlock/internal/session"
 )
 
-// Lease is a hold on a lock, or on several after [Client.AcquireAll]. Its
+// Lease is a hold on a lock, or on several after [Client.AcquireAll] or [WithAlso]. Its
 // methods are safe for concurrent use.
 type Lease struct {
 	ctx  context.Context // the lease's lifetime
@@ -20,7 +20,9 @@ type Lease struct {
 	work     context.Context
 	stopWork context.CancelCauseFunc
 	// outer is the lease that the caller's context already carried.
-	outer *Lease
+	outer  *Lease
+	main   string // the name of the lock whose token is the lease's
+	unused bool   // the call failed before it had all its locks
 	// turn, for a job, says how much of the line its release should wake.
 	turn *parking.Turn
 
@@ -78,7 +80,7 @@ func (l *Lease) Context() context.Context { return l.ctx }
 
 // Token returns the fencing token, which is greater than that of every earlier
 // grant of the lock. After AcquireAll it is that of the first name in sorted order.
-func (l *Lease) Token() int64 { return l.holds()[0].token() }
+func (l *Lease) Token() int64 { return l.TokenFor(l.main) }
 
 // TokenFor returns the fencing token of the lock name, or 0 if the lease does
 // not cover it.
@@ -139,16 +141,13 @@ func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err er
 func (l *Lease) release(ctx context.Context) (cause, err error) {
 	l.noticeEnd()
 	l.end(context.Canceled)
-	holds, wakeAhead := l.holds(), 0
-	if l.turn != nil {
-		wakeAhead = l.turn.WakeAhead()
-	}
+	holds := l.holds()
 	// All are sent before any is awaited, so that they can share a batch.
 	releases := make([]session.Releasing, 0, 1)
 	for _, h := range holds {
 		var release session.Releasing
 		if h.own {
-			release = h.request.Release(wakeAhead, len(holds) == 1)
+			release = h.request.Release(session.ReleaseOptions{WakeAhead: l.turn.WakeAhead(h.request), Unused: l.unused, Here: len(holds) == 1})
 		}
 		releases = append(releases, release)
 	}

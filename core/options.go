@@ -27,6 +27,8 @@ type options struct {
 	limit, weight, priority, maxQueue int
 	metadata                          map[string]string
 	reentry                           Reentry
+	rate                              rateOption
+	also                              []alsoOption
 
 	timed, waitBounded, queueBounded, guardSet bool
 	shared, random, failOpen, alwaysSample     bool
@@ -134,7 +136,10 @@ func (o *options) apply(opts []Option) error {
 	if o.shared {
 		o.limit = 0
 	}
-	return nil
+	if err := o.rate.check(); err != nil {
+		return err
+	}
+	return o.applyAlso()
 }
 
 func checkName(name string) error {

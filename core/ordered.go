@@ -76,10 +76,17 @@ func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func
 	job := ordering.Delivery{
 		Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Latest: d.Policy == PolicyLatest, HaltOnFailure: d.HaltOnFailure, Pinned: d.Pinned,
 	}
-	d.Policy = PolicyWait
+	// A job that commits late becomes first while another runs, so only an exclusive
+	// lock keeps the two apart.
+	d.Policy, o.limit, o.weight = PolicyWait, 1, 1
 	started := false
 	err := p.orderer.Do(ctx, job,
-		func(work func(context.Context) error) error { return p.do(ctx, name, d, work, o) },
+		func(work func(context.Context) error) error {
+			return p.do(ctx, name, d, func(ctx context.Context) error {
+				started = false // a pinned job that has paused comes here again
+				return work(ctx)
+			}, o)
+		},
 		func(ctx context.Context) error {
 			started = true
 			return fn(ctx)

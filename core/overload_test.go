@@ -40,7 +40,13 @@ func TestWaitersPastTheClientsLimitAreRefusedAtOnce(t *testing.T) {
 func TestAFloodOfWaitersCostsNoLease(t *testing.T) {
 	const waiters = 12_000
 	rdb := testserver.StartRedis(t).Client(t)
-	c, other := connect(t, rdb, short), connect(t, rdb)
+	answered := make(chan struct{}, waiters)
+	queued := core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventQueued || e.Kind == core.EventGaveUp && !e.Queued {
+			answered <- struct{}{}
+		}
+	}))
+	c, other := connect(t, rdb, short, queued), connect(t, rdb)
 	hold(t, other, "hot")
 	leases := make([]*core.Lease, 200)
 	for i := range leases {
@@ -48,7 +54,11 @@ func TestAFloodOfWaitersCostsNoLease(t *testing.T) {
 	}
 	var refused atomic.Int64
 	var callers sync.WaitGroup
-	for range waiters {
+	for i := range waiters {
+		// Under the race detector, so many new goroutines would keep every other from running.
+		if i >= 100 {
+			testserver.Receive(t, answered)
+		}
 		callers.Go(func() {
 			if errors.Is(c.Do(t.Context(), "hot", nothing), core.ErrQueueFull) {
 				refused.Add(1)
@@ -138,4 +148,15 @@ func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanLapse(t *testin
 	if n, unrested := tends()-before, names*int(span/grace); n > unrested/4 {
 		t.Errorf("%d operations on %d idle locks in %v", n, names, span)
 	}
+}
+
+func TestAJobThatOnlyTriesFromItsPlaceIsNotCountedAsAWaiterForEver(t *testing.T) {
+	c := core.NewInMemory(core.WithWaiterLimit(1))
+	defer c.Close()
+	s := newSystem(t, c, nil)
+	hold(t, c, "k")
+	s.putBack("1", nil)
+	_, err := s.deliver("1", core.PolicyWait, core.WithWait(0))
+	is(t, err, core.ErrBusy)
+	s.putBack("2", nil)
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,12 +60,13 @@ type Delivery struct {
 }
 
 // PutBack is the error with which [Parker.Do] asks for a job to be returned to
-// its queue, at no cost in attempts. The job's function has not run.
+// its queue, at no cost in attempts. The job's function has not run, or has returned
+// [PauseFor].
 type PutBack struct { //nolint:errname // it is an instruction more than a failure
 	// Marker must be stored with the job, for the [Waker] to compare. It is
 	// short, and has only digits, lower-case letters and dots.
 	Marker string
-	// Lock is the name of the job's lock. Stored with the job, it lets a later
+	// Lock is the name of the lock that the job waits for. Stored with the job, it lets a later
 	// delivery that wants another lock call [Parker.Forget].
 	Lock string
 	// Delay is when to deliver the job again if nothing wakes it.
@@ -86,7 +88,7 @@ func (p *PutBack) Error() string {
 }
 
 func newPutBack(name string, back *parking.PutBackError) *PutBack {
-	return &PutBack{Marker: back.Marker, Lock: name, Delay: back.Delay, Cause: back.Cause}
+	return &PutBack{Marker: back.Marker, Lock: cmp.Or(back.Lock, name), Delay: back.Delay, Cause: back.Cause}
 }
 
 // Parker runs the jobs of one job system under locks, and parks those whose
@@ -145,6 +147,9 @@ func (p *Parker) SetWaitSlots(n int) {
 //     already on record, the error is [ErrSucceeded].
 //   - If fn returns nil, so does Do, even if the lease ended first. Running the
 //     job again would only repeat its work.
+//   - If fn returns [PauseFor], the error is a [*PutBack].
+//   - With [WithAlso], a parked job holds none of its locks, and keeps its rank in each.
+//     That works with [PolicyWait] and the ordered policies, whose order is by name alone.
 //   - [WithWait] bounds the job's whole time in line, parked time included.
 func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx context.Context) error, opts ...Option) error {
 	var o options
@@ -157,6 +162,8 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		return invalid("the job's id is empty")
 	case d.Policy < PolicyWait || d.Policy > PolicyLatest:
 		return invalid("unknown policy %d", d.Policy)
+	case len(o.also) > 0 && (d.Policy == PolicySkip || d.Policy == PolicyCoalesce):
+		return invalid("WithAlso does not go with PolicySkip or PolicyCoalesce: a job in the way at a further lock does other work")
 	case d.Policy >= PolicyOrdered:
 		return p.doInOrder(ctx, name, d, fn, &o)
 	default:
@@ -168,40 +175,69 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 func (p *Parker) do(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) error {
 	wait := p.parker.NewJobWait(parking.Delivery{Queue: d.Queue, ID: d.ID, Type: d.Type, Policy: parking.Policy(d.Policy), Pinned: d.Pinned})
 	for {
-		lease, err := p.client.newCall(ctx, o, wait).leaseForDo(name)
+		call := p.client.newCall(ctx, o, wait)
+		lease, err := call.leaseForDo(name)
+		var back *parking.PutBackError
 		switch {
 		case err == nil:
-			return runJob(ctx, wait, lease, fn)
+			if back, err = call.runJob(name, lease, fn); back == nil {
+				return err
+			}
+			err = afterPause(ctx, back, d.Pinned)
 		case wait.Skipped():
 			return nil
+		default:
+			err = wait.Recover(ctx, err)
 		}
-		err = wait.Recover(ctx, err)
 		if back, ok := errors.AsType[*parking.PutBackError](err); ok {
 			return newPutBack(name, back)
 		}
 		if err != nil {
+			wait.Abandon()
 			return err
 		}
 	}
 }
 
-// runJob runs fn under lease, or unlocked if that is nil.
-func runJob(ctx context.Context, wait *parking.JobWait, lease *Lease, fn func(context.Context) error) error {
-	if lease == nil {
-		return fn(ctx)
-	}
-	lease.turn = wait.BeginTurn(lease.holds()[0].request)
-	defer lease.turn.End()
-	succeeded := false
-	err := lease.run(ctx, func(ctx context.Context) error {
-		err := fn(ctx)
-		succeeded = err == nil
+// runJob runs fn under lease, or unlocked if that is nil. If fn has one of the job's
+// locks paused, it returns the put-back for that.
+func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error) (back *parking.PutBackError, err error) {
+	work := func(ctx context.Context) error {
+		err = fn(ctx)
+		if pause, ok := errors.AsType[*pauseError](err); ok && k.job.Has(cmp.Or(pause.name, name)) {
+			if back = k.job.Pause(ctx, cmp.Or(pause.name, name), pause.length); back.Cause == nil {
+				k.trace.report(Event{Kind: EventPaused, Name: back.Lock, RequestID: back.Marker, Pause: pause.length})
+			}
+		}
 		return err
-	})
-	if succeeded {
+	}
+	if lease == nil {
+		_ = work(k.trace.ctx)
+		return back, err
+	}
+	lease.turn = k.job.BeginTurn()
+	defer lease.turn.End()
+	if withCause := lease.run(k.trace.ctx, work); err != nil {
+		err = withCause
+	}
+	return back, err
+}
+
+// afterPause returns back or, for a job that cannot be put back, nil once that should
+// ask for its locks again.
+func afterPause(ctx context.Context, back *parking.PutBackError, pinned bool) error {
+	switch {
+	case !pinned:
+		return back
+	case back.Cause == nil:
 		return nil
 	}
-	return err
+	select {
+	case <-time.After(back.Delay):
+		return nil
+	case <-ctx.Done():
+		return errors.Join(back.Cause, session.ContextError(ctx))
+	}
 }
 
 // Forget gives up the place of a job that was parked, but came back wanting

@@ -109,7 +109,7 @@ var errSequencerPanicked = errors.New("qlock: the sequencer panicked")
 // guard calls f, and turns a panic into an error.
 func (s sequences) guard(f func() error) (err error) {
 	defer s.client.recoverAndLog("a sequencer")
-	err = errSequencerPanicked //nolint:ineffassign,wastedassign // it stands if f panics
+	err = errSequencerPanicked //nolint:wastedassign // it stands if f panics
 	return f()
 }
 

@@ -19,6 +19,7 @@ type trace struct {
 	ctx      context.Context // observers get the caller's
 	metadata map[string]string
 	job      Job
+	main     string // the call's own lock, if it has others by WithAlso
 	sampled  bool
 }
 
@@ -84,7 +85,22 @@ func (c *Client) recoverAndLog(what string) {
 }
 
 func (t trace) Queued(r *session.Request) {
-	t.report(Event{Kind: EventQueued, Name: r.Lock(), RequestID: r.ID()})
+	status := r.View().Status
+	t.report(Event{Kind: EventQueued, Name: r.Lock(), RequestID: r.ID(), Reason: t.reason(r.Lock(), status.Paused, status.UntilTurn())})
+}
+
+// reason says why a request for lock was not granted at once.
+func (t trace) reason(lock string, paused bool, untilTurn time.Duration) WaitReason {
+	switch {
+	case paused:
+		return ReasonPause
+	case untilTurn > 0:
+		return ReasonRate
+	case t.main != "" && t.main != lock:
+		return ReasonOtherLock
+	default:
+		return ReasonBusy
+	}
 }
 
 func (t trace) Lost(r *session.Request, cause error) { t.reportLater(lossEvent(r, cause)) }
@@ -130,6 +146,12 @@ func (e *Event) fields() []zap.Field {
 	}
 	if e.Waited != 0 {
 		fields = append(fields, zap.Duration("waited", e.Waited))
+	}
+	if e.Reason != "" {
+		fields = append(fields, zap.String("reason", string(e.Reason)))
+	}
+	if e.Kind == EventPaused {
+		fields = append(fields, zap.Duration("pause", e.Pause))
 	}
 	if e.Held != 0 {
 		fields = append(fields, zap.Duration("held", e.Held))

@@ -77,12 +77,16 @@ func printList(w io.Writer, list report.List) {
 	}
 }
 
-// status also names a halt while the lock is in use.
+// status also names a halt or a pause while the lock is in use.
 func status(l report.Lock) string {
+	all := l.Status
 	if l.IsHalted() && l.Status != report.Halted {
-		return string(l.Status + ", " + report.Halted)
+		all += ", " + report.Halted
 	}
-	return string(l.Status)
+	if l.Paused > 0 && l.Status != report.Paused {
+		all += ", " + report.Paused
+	}
+	return string(all)
 }
 
 func ordered(l report.Lock) string {

@@ -85,7 +85,8 @@ func (r *releasing) run(ctx context.Context, a *app, locks *core.Client) error {
 		return err
 	}
 	defer jobs.close()
-	defer locks.Close() // first, since the middleware uses jobs until then
+	// This runs first, since the middleware uses jobs until then.
+	defer locks.Close()
 	fmt.Fprintf(os.Stderr, "This wakes every job that waits for earlier ones, and ends every halt, for %s.\n"+
 		"They then run in no order. Turn the ordered policy off in every process first.\n", a.explain(jobs.name))
 	if !r.yes {

@@ -26,11 +26,12 @@ and SIGKILL after --kill-after. Outside Linux that covers its process group only
 
 // runner is one use of run.
 type runner struct {
-	ttl, wait, killAfter time.Duration
-	liveness             time.Duration
-	limit, replicas      int
-	shared, quarantine   bool
-	givesUp              bool // --wait was given
+	ttl, wait, killAfter   time.Duration
+	liveness               time.Duration
+	limit, replicas, burst int
+	rate                   rateFlag
+	shared, quarantine     bool
+	givesUp                bool // --wait was given
 }
 
 func (a *app) run() *cobra.Command {
@@ -56,6 +57,8 @@ func (a *app) run() *cobra.Command {
 	flags.DurationVar(&r.wait, "wait", 0, "give up after this long in line; 0 tries once (default no limit)")
 	flags.IntVar(&r.limit, "limit", 1, "let `n` commands hold the lock at once")
 	flags.BoolVar(&r.shared, "shared", false, "hold the lock as a reader")
+	flags.Var(&r.rate, "rate", "start at most `n/span` commands, such as 10/s or 1/30s")
+	flags.IntVar(&r.burst, "burst", 1, "with --rate, let `n` commands start at once after an idle time")
 	flags.DurationVar(&r.killAfter, "kill-after", time.Second, "the time between SIGTERM and SIGKILL")
 	flags.DurationVar(&r.liveness, "liveness", 10*time.Second, "how long a crash of this machine holds others up")
 	flags.IntVar(&r.replicas, "replicas", 0, "trust a grant only once `n` replicas have it")
@@ -85,6 +88,12 @@ func (r *runner) options(flags *pflag.FlagSet) []core.Option {
 	}
 	if r.givesUp {
 		options = append(options, core.WithWait(r.wait))
+	}
+	if flags.Changed("rate") {
+		options = append(options, core.WithRate(r.rate.n, r.rate.per))
+	}
+	if flags.Changed("burst") {
+		options = append(options, core.WithBurst(r.burst))
 	}
 	if r.shared {
 		options = append(options, core.Shared())

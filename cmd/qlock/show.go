@@ -72,6 +72,8 @@ func standingInLock(job *report.Request) string {
 		return "neither holds this lock nor is in its line."
 	case job.State == core.StateHeld:
 		return fmt.Sprintf("has held the lock for %s.", job.Age())
+	case job.WaitsFor != "":
+		return fmt.Sprintf("is number %s in line, and waits for another of its locks, %s.", report.Number(job.Position), report.Text(job.WaitsFor))
 	default:
 		return fmt.Sprintf("is number %s in line (%s), there for %s.", report.Number(job.Position), job.State, job.Age())
 	}

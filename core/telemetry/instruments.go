@@ -12,7 +12,7 @@ var buckets = []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.
 
 type instruments struct {
 	requests, events, cacheGets  metric.Int64Counter
-	wakeFailures, halts          metric.Int64Counter
+	wakeFailures, halts, waits   metric.Int64Counter
 	waiters, holders             metric.Int64UpDownCounter
 	waitTime, holdTime, loadTime metric.Float64Histogram
 	breakerOpen                  metric.Int64Gauge
@@ -24,7 +24,7 @@ func (i *instruments) create(meter metric.Meter) error {
 	seconds := func(name, description string) (metric.Float64Histogram, error) {
 		return meter.Float64Histogram(name, about(description), unit("s"), metric.WithExplicitBucketBoundaries(buckets...))
 	}
-	var errs [14]error
+	var errs [15]error
 	i.requests, errs[0] = meter.Int64Counter("qlock.requests", about("Requests for a lock that have ended."), unit("{request}"))
 	i.events, errs[1] = meter.Int64Counter("qlock.events", about("Events of every kind."), unit("{event}"))
 	i.cacheGets, errs[2] = meter.Int64Counter("qlock.cache.gets", about("Reads of a cache."), unit("{get}"))
@@ -39,5 +39,6 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.halts, errs[11] = meter.Int64Counter("qlock.halts", about("Times that a failed job has halted the ordered jobs of its name."), unit("{halt}"))
 	i.halted, errs[12] = meter.Int64ObservableGauge("qlock.halted", about("Names whose ordered jobs are halted, of all processes."), unit("{name}"))
 	i.deferred, errs[13] = meter.Int64ObservableGauge("qlock.deferred", about("Ordered jobs behind an earlier one, of all processes."), unit("{job}"))
+	i.waits, errs[14] = meter.Int64Counter("qlock.waits", about("Requests that were not granted at once, by the reason."), unit("{request}"))
 	return errors.Join(errs[:]...)
 }

@@ -21,6 +21,7 @@ const scope = "github.com/queuedlock/qlock/core/telemetry"
 const (
 	groupKey   = attribute.Key("qlock.group")
 	outcomeKey = attribute.Key("qlock.outcome")
+	reasonKey  = attribute.Key("qlock.reason")
 	eventKey   = attribute.Key("qlock.event")
 	nodeKey    = attribute.Key("qlock.node")
 	queueKey   = attribute.Key("qlock.job.queue")
@@ -102,6 +103,9 @@ func (o *Observer) observeWait(ctx context.Context, e *core.Event, group string)
 	outcome := outcomeKey.String(name)
 	both := labels(group, outcome)
 	o.requests.Add(ctx, 1, both)
+	if e.Reason != "" {
+		o.waits.Add(ctx, 1, labels(group, reasonKey.String(string(e.Reason))))
+	}
 	if e.Queued {
 		o.waiters.Add(ctx, -1, labels(group))
 	}

@@ -27,6 +27,9 @@ func (o *Observer) span(ctx context.Context, name string, took time.Duration, e 
 
 func describe(e *core.Event) []attribute.KeyValue {
 	attrs := []attribute.KeyValue{attribute.String("qlock.name", valid(e.Name)), attribute.String("qlock.request", e.RequestID)}
+	if e.Reason != "" {
+		attrs = append(attrs, reasonKey.String(string(e.Reason)))
+	}
 	if e.Token != 0 {
 		attrs = append(attrs, attribute.Int64("qlock.token", e.Token))
 	}

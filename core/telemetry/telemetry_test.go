@@ -240,3 +240,13 @@ func TestARefusalIsAnOutcomeOfItsOwn(t *testing.T) {
 	}
 	r.expect("requests[refused] 1")
 }
+
+func TestWaitsAreCountedByTheirReason(t *testing.T) {
+	r := newRig(t)
+	locks := r.client()
+	r.must(locks.Pause(t.Context(), "paused", time.Hour))
+	for _, name := range []string{"paused", "rated", "rated", "rated"} {
+		_, _ = locks.TryAcquire(t.Context(), name, core.Shared(), core.WithRate(1, time.Hour))
+	}
+	r.expect("waits[pause] 1", "waits[rate] 2")
+}

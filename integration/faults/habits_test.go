@@ -22,6 +22,7 @@ var habits = []struct {
 	{2, (*caller).semaphore},
 	{2, (*caller).readOrWrite},
 	{3, (*caller).passBy},
+	{1, (*caller).keepToRate},
 	{2, (*caller).overstay},
 	{1, (*caller).writeFenced},
 	{tenures, (*caller).cling},

@@ -61,7 +61,7 @@ func capacity(lock string) int {
 	switch family(lock) {
 	case "semaphore":
 		return permits
-	case "readers":
+	case "readers", family(ratedLock):
 		return readers
 	default:
 		return 1

@@ -46,7 +46,8 @@ func (p *orderProcess) runAsynq(ctx context.Context) error {
 	asynqs, ours := p.dialSteady(), p.dialSteady()
 	defer asynqs.Close()
 	defer ours.Close()
-	defer p.locks.Close() // its wakes need the client
+	// This runs first, since its wakes need the client.
+	defer p.locks.Close()
 	ours.AddHook(commandHook(p.interruptEnqueue))
 	lockOf := func(_ context.Context, task *asynq.Task) (string, error) { return jobOf(task).Lock, nil }
 	mw := asynqlock.New(p.locks, ours, lockOf, asynqlock.WithPolicy(core.PolicyOrdered), asynqlock.WithParking(orderParking...))

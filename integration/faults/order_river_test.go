@@ -33,7 +33,8 @@ func (p *orderProcess) runRiver(ctx context.Context) error {
 		return err
 	}
 	defer pool.Close()
-	defer p.locks.Close() // its wakes need the pool
+	// This runs first, since its wakes need the pool.
+	defer p.locks.Close()
 	driver := riverpgxv5.New(pool)
 	mw := riverlock.New(p.locks, driver, riverlock.ArgsField("", "lock"),
 		riverlock.WithPolicy(core.PolicyOrdered), riverlock.WithParking(orderParking...))

@@ -47,7 +47,7 @@ func (a orderedAsynq) replace(t *testing.T, serial int, start func() *orderChild
 	must(t, a.rdb.Ping(ctx).Err()) // by its reply Redis has run the worker's last commands
 	for _, queue := range orderQueues {
 		key := asynqKey(queue, "lease")
-		for _, id := range a.rdb.ZRangeByScore(ctx, key, &redis.ZRangeBy{Min: signed, Max: signed}).Val() {
+		for _, id := range a.rdb.ZRangeArgs(ctx, redis.ZRangeArgs{Key: key, Start: signed, Stop: signed, ByScore: true}).Val() {
 			must(t, a.rdb.ZAddXX(ctx, key, redis.Z{Member: id, Score: 1}).Err())
 		}
 	}

@@ -87,6 +87,7 @@ func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
 			firstFault := r.play(r.lasting(length, len(topologies)))
 			r.finish()
 			r.checkHistories(&sum)
+			r.checkRate()
 			r.checkHandOffs(firstFault)
 			r.checkVitals()
 			r.checkCoalescing()

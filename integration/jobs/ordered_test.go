@@ -71,7 +71,8 @@ func (o *orderedRig) add(jobs ...fleet.Job) {
 	}
 }
 
-func (o *orderedRig) awaitEvent(kind core.EventKind, name string) {
+func (o *orderedRig) awaitEvent(kind core.EventKind) {
+	const name = "k"
 	o.Helper()
 	testserver.Eventually(o, fmt.Sprint("the event ", kind), func() bool {
 		o.mu.Lock()
@@ -82,7 +83,8 @@ func (o *orderedRig) awaitEvent(kind core.EventKind, name string) {
 
 // awaitSequence waits until operators see the name's first job in a state, with so
 // many behind it.
-func (o *orderedRig) awaitSequence(name string, state core.JobState, behind int) (seen core.Sequence) {
+func (o *orderedRig) awaitSequence(state core.JobState, behind int) (seen core.Sequence) {
+	const name = "k"
 	o.Helper()
 	o.awaitSequences(fmt.Sprint(name, " to wait for a job that is ", state), func(all []core.Sequence) bool {
 		i := slices.IndexFunc(all, func(s core.Sequence) bool { return s.First.Lock == name })
@@ -150,7 +152,7 @@ func TestAJobThatWillBeRetriedHoldsUpItsNameButNotItsLock(t *testing.T) {
 		o.failing.Store("a", true)
 		o.add(jobs...)
 		o.start()
-		s := o.awaitSequence("k", core.JobScheduled, 2)
+		s := o.awaitSequence(core.JobScheduled, 2)
 		if first := s.First; !first.HasFailed || time.Until(first.At) < 50*time.Minute || first.Type != "job" || s.Namespace == "" {
 			o.Errorf("operators see %+v, want a retry in an hour", s)
 		}
@@ -228,7 +230,7 @@ func TestAnOperatorsRetryOfAPassedJobJoinsAtTheBack(t *testing.T) {
 		o.failing.Clear()
 		for i, name := range []string{"dead", "done"} {
 			o.must(o.system.Retry(o.Context(), name))
-			o.awaitSequence("k", core.JobScheduled, 2+i)
+			o.awaitSequence(core.JobScheduled, 2+i)
 		}
 		o.must(o.system.Retry(o.Context(), "stuck"))
 		testserver.Eventually(o, "every run", func() bool { return len(o.Started()) == 7 })
@@ -245,8 +247,8 @@ func TestAHaltLastsUntilItsJobSucceedsOrIsDeleted(t *testing.T) {
 				o.failing.Store("a", true)
 				o.add(jobs...)
 				o.start()
-				o.awaitEvent(core.EventHalted, "k")
-				if s := o.awaitSequence("k", core.JobFailed, 1); !s.First.Halted {
+				o.awaitEvent(core.EventHalted)
+				if s := o.awaitSequence(core.JobFailed, 1); !s.First.Halted {
 					o.Errorf("operators see %+v, want a halt", s)
 				}
 				o.must(o.system.Retry(o.Context(), "a")) // and it fails again
@@ -261,7 +263,7 @@ func TestAHaltLastsUntilItsJobSucceedsOrIsDeleted(t *testing.T) {
 					o.must(o.system.Delete(o.Context(), "a"))
 				}
 				o.ranOnce(jobs[1])
-				o.awaitEvent(core.EventResumed, "k")
+				o.awaitEvent(core.EventResumed)
 			})
 		})
 	}
@@ -272,9 +274,9 @@ func TestTheEndOfAHaltWithNobodyBehindItIsAnEvent(t *testing.T) {
 		o.failing.Store("a", true)
 		o.add(fleet.Job{Name: "a", Key: "k"})
 		o.start()
-		o.awaitEvent(core.EventHalted, "k")
+		o.awaitEvent(core.EventHalted)
 		o.must(o.system.Delete(o.Context(), "a"))
-		o.awaitEvent(core.EventResumed, "k")
+		o.awaitEvent(core.EventResumed)
 	})
 }
 
@@ -296,7 +298,7 @@ func TestAJobThatIsDeliveredAfterItsSuccessIsAcknowledgedUnrun(t *testing.T) {
 		if status := o.await(fleet.Done, jobs[0]); status.Skipped {
 			o.Error("a job that ran is recorded as skipped")
 		}
-		o.awaitEvent(core.EventAcknowledged, "k")
+		o.awaitEvent(core.EventAcknowledged)
 		o.started("a b")
 	})
 }
@@ -310,7 +312,7 @@ func TestAJobEnqueuedWithoutTheMiddlewareJoinsAtTheBack(t *testing.T) {
 		o.start()
 		for i, job := range jobs[2:4] {
 			o.enqueue(job)
-			o.awaitSequence("k", core.JobScheduled, 2+i)
+			o.awaitSequence(core.JobScheduled, 2+i)
 		}
 		o.add(jobs[4])
 		o.await(fleet.Parked, jobs[1:]...)
@@ -409,7 +411,7 @@ func TestLatestWithADelayIsADebounce(t *testing.T) {
 				o.Errorf("%s ended as %+v, want it skipped", job.Name, status)
 			}
 		}
-		o.awaitEvent(core.EventSkipped, "k")
+		o.awaitEvent(core.EventSkipped)
 		o.started("")
 		o.must(o.system.Retry(o.Context(), "c"))
 		o.ranOnce(jobs[2])
@@ -439,13 +441,13 @@ func TestLatestPassesAHaltOnlyWhenItsJobIsRetried(t *testing.T) {
 		o.failing.Store("a", true)
 		o.add(jobs[0])
 		o.start()
-		o.awaitEvent(core.EventHalted, "k")
+		o.awaitEvent(core.EventHalted)
 		o.add(jobs[1])
 		o.await(fleet.Parked, jobs[1])
-		o.awaitSequence("k", core.JobFailed, 1)
+		o.awaitSequence(core.JobFailed, 1)
 		o.must(o.system.Retry(o.Context(), "a"))
 		o.ranOnce(jobs[1])
-		o.awaitEvent(core.EventResumed, "k")
+		o.awaitEvent(core.EventResumed)
 		o.started("a b")
 	})
 }
@@ -457,7 +459,7 @@ func TestAHaltHoldsNoLockAndSurvivesTheLossOfTheLocks(t *testing.T) {
 		o.failing.Store("a", true)
 		o.add(jobs[0])
 		stop := o.start()
-		o.awaitEvent(core.EventHalted, "k")
+		o.awaitEvent(core.EventHalted)
 		o.hold("k")()
 		stop()
 		o.lockRedis.Do(o, "flushall")
@@ -467,9 +469,26 @@ func TestAHaltHoldsNoLockAndSurvivesTheLossOfTheLocks(t *testing.T) {
 		o.add(jobs[1], other)
 		o.ranOnce(other)
 		o.await(fleet.Parked, jobs[1])
-		if s := o.awaitSequence("k", core.JobFailed, 1); !s.First.Halted {
+		if s := o.awaitSequence(core.JobFailed, 1); !s.First.Halted {
 			o.Errorf("operators see %+v, want a halt", s)
 		}
 		o.started("a other")
+	})
+}
+
+// On River a job that commits late becomes first while another runs, so only the lock
+// keeps the two apart.
+func TestAnOrderedJobTakesAllOfASemaphore(t *testing.T) {
+	eachOrdered(t, servers, fleet.Server{Lock: []core.Option{core.WithLimit(5)}}, func(o *orderedRig) {
+		handle, open := gate("k")
+		defer open()
+		o.server.Handle = handle
+		jobs := named("a")
+		o.add(jobs...)
+		o.start()
+		o.awaitStart(jobs[0])
+		if _, err := o.locks().TryAcquire(o.Context(), "k", core.WithLimit(5)); !errors.Is(err, core.ErrBusy) {
+			o.Errorf("a second share gave %v, want ErrBusy", err)
+		}
 	})
 }

@@ -37,7 +37,7 @@ func workerProcess(args []string) error {
 		return err
 	}
 	_, err = system.Serve(fleet.Server{
-		Workers: 4, Locks: locks, Delivered: func(fleet.Job) {},
+		Workers: 4, Locks: locks, Delivered: func(fleet.Job) {}, Also: transferLocks,
 		Handle: func(ctx context.Context, job fleet.Job) error {
 			rdb.RPush(ctx, journal, "start "+job.Name)
 			defer rdb.RPush(ctx, journal, "end "+job.Name)

@@ -55,7 +55,7 @@ func TestSlotMigration(t *testing.T) {
 		locks := newLocks(t, closing(t, redis.NewClusterClient(options)), patient)
 		holder := acquire(t, locks, "careful")
 		move := beginMove(t, c, key("careful"))
-		if _, err := locks.TryAcquire(t.Context(), "careful"); !errors.Is(err, core.ErrUnavailable) {
+		if _, err := locks.Acquire(t.Context(), "careful"); !errors.Is(err, core.ErrUnavailable) {
 			t.Fatalf("got %v, want ErrUnavailable", err)
 		}
 		move.Finish(t)

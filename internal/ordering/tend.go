@@ -1,7 +1,9 @@
 package ordering
 
 import (
+	"cmp"
 	"context"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -65,13 +67,16 @@ func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ er
 		return false, nil
 	}
 	heads, err := o.config.Sequencer.Heads(ctx, names)
+	if err != nil { // one name may be at fault, and must not keep the rest from moving
+		return false, cmp.Or(o.advanceEach(ctx, names), err)
+	}
+	var due []string
 	for _, head := range heads {
-		if first := head.First; err == nil && (first.isOver() || first.beginsHalt() || first.State == Deferred) {
-			stalled = true
-			_, err = o.advance(ctx, first.Lock)
+		if first := head.First; first.isOver() || first.beginsHalt() || first.State == Deferred {
+			due = append(due, first.Lock)
 		}
 	}
-	if stalled && err == nil {
+	if stalled, err = len(due) > 0, o.advanceEach(ctx, due); stalled && err == nil {
 		heads, err = o.config.Sequencer.Heads(ctx, names)
 	}
 	if err == nil {
@@ -80,6 +85,21 @@ func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ er
 		_ = o.publish(storeCtx, names, heads) // the order does not depend on the store
 	}
 	return stalled && err == nil, err
+}
+
+// advanceEach gives up after a few failures, as in an outage. It goes in a random order,
+// so that names which always fail do not always hide the same others.
+func (o *Orderer) advanceEach(ctx context.Context, names []string) (first error) {
+	const mostFailures = 4
+	failures := 0
+	for _, i := range rand.Perm(len(names)) {
+		if _, err := o.advance(ctx, names[i]); err != nil {
+			if first, failures = cmp.Or(first, err), failures+1; failures == mostFailures {
+				break
+			}
+		}
+	}
+	return first
 }
 
 // nextNames returns the page after the cursor, which it moves on or back to the start.

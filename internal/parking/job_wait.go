@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/session"
@@ -47,6 +48,7 @@ type Delivery struct {
 // PutBackError asks for a job to be returned to its queue. Package core documents
 // its fields, as those of a PutBack.
 type PutBackError struct {
+	Lock   string // empty for the job's main one
 	Marker string
 	Delay  time.Duration
 	Cause  error
@@ -54,14 +56,17 @@ type PutBackError struct {
 
 func (*PutBackError) Error() string { return "qlock: put back" }
 
-// JobWait is one delivery's way to its lock: whether it waits in its worker or is
+// JobWait is one delivery's way to its locks: whether it waits in its worker or is
 // parked, and whom it wakes. It belongs to the delivery's goroutine.
 type JobWait struct {
 	parker   *Parker
 	delivery Delivery
 	job      Job
 	key      string // the job's, in the store
-	terms    store.Terms
+	// locks are in name order, and next is the index of the one that it waits for.
+	locks  []jobLock
+	next   int
+	missed bool // see [store.Result.Missed]
 
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
@@ -80,7 +85,7 @@ func (j *JobWait) Job() Job { return j.job }
 // Skipped reports whether the job is to end unrun, by its policy.
 func (j *JobWait) Skipped() bool { return j.skipped }
 
-// Obtain is [session.Session.Obtain] for the job. If the job is parked, the error
+// Obtain is [session.Session.Obtain] for the job's next lock. If the job is parked, the error
 // is a [*PutBackError].
 func (j *JobWait) Obtain(ctx context.Context, wait session.Wait) (*session.Request, session.Progress, error) {
 	// A hung store must not use up the job's time, which would cost an attempt.
@@ -89,23 +94,28 @@ func (j *JobWait) Obtain(ctx context.Context, wait session.Wait) (*session.Reque
 		ctx, cancel = context.WithTimeoutCause(ctx, time.Until(deadline)/2, errHalfTime)
 		defer cancel()
 	}
-	wait.Terms.Job, wait.Exit = j.key, j
+	lock := &j.locks[j.next]
+	wait.Terms.Job, wait.Terms.About, wait.Exit = j.key, lock.terms.About, j
 	switch j.delivery.Policy {
 	case PolicySkip:
-		wait.Limit = 0
+		wait.Terms.Try = true // a job that has a place was promised its turn, and keeps it
 	case PolicyCoalesce:
 		// It must join the line, however long, to see whom it can give way to.
 		wait.Terms.Room, wait.Terms.About = 0, withType(wait.Terms.About, j.delivery.Type)
 	case PolicyWait:
 	}
-	j.terms = wait.Terms
 	defer j.freeSlot()
 
 	r, progress, err := j.parker.session.Obtain(ctx, wait)
+	if r != nil {
+		j.noteMissed(r)
+		lock.request = r
+		j.next++
+	}
 	if r != nil && !progress.Queued {
 		j.noteIfNew(progress)
 	}
-	if busy, ok := errors.AsType[*session.BusyError](err); ok && j.delivery.Policy == PolicySkip {
+	if busy, ok := errors.AsType[*session.BusyError](err); ok && j.delivery.Policy == PolicySkip && !progress.InLine {
 		j.skipped = j.othersDoTheWork(busy)
 	}
 	return r, progress, err
@@ -116,7 +126,7 @@ func (j *JobWait) othersDoTheWork(busy *session.BusyError) bool {
 	switch holder := busy.Holder.Entry; {
 	case busy.Cause != nil:
 		return false
-	case holder == nil: // the lock is reserved for a parked job, or only in quarantine
+	case holder == nil: // the lock is reserved for a parked job, or only waits for its time
 		return busy.Ahead > 0
 	default: // an earlier attempt of the same job may be dead
 		return holder.Job != j.key
@@ -124,9 +134,14 @@ func (j *JobWait) othersDoTheWork(busy *session.BusyError) bool {
 }
 
 func (j *JobWait) noteIfNew(p session.Progress) {
-	if p.Earlier == 0 {
+	if p.Earlier == 0 && j.next <= 1 {
 		j.parker.slots.noteNewJob()
 	}
+}
+
+func (j *JobWait) noteMissed(r *session.Request) {
+	_, missed := r.Place()
+	j.missed = j.missed || missed
 }
 
 func (j *JobWait) freeSlot() {
@@ -139,44 +154,63 @@ func (j *JobWait) freeSlot() {
 // Stay implements [session.Exit].
 func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progress) (time.Duration, error) {
 	j.noteIfNew(p)
-	status, lead := p.Status, j.parker.settings.Lead
-	if j.delivery.Policy == PolicyCoalesce && status.Ahead > 0 && j.coalesce(ctx, r) {
+	j.noteMissed(r)
+	if j.delivery.Policy == PolicyCoalesce && p.Status.Ahead > 0 && j.coalesce(ctx, r) {
 		j.skipped = true
-		return 0, &session.BusyError{Ahead: status.Ahead, Full: true}
+		return 0, &session.BusyError{Ahead: p.Status.Ahead, Full: true}
 	}
-	if j.delivery.Pinned {
-		return session.Forever, nil
-	}
-	near := status.Ahead == 0
-	if status.Hold > 0 {
-		near = j.expectedWait(status) <= lead
-	}
-	if !near && !status.WokenEarly {
+	stay := j.stay(ctx, p.Status)
+	if stay == 0 {
 		return 0, nil
+	}
+	// After a failure a copy may still arrive, and must not meet a newer place.
+	err := j.standByLater(ctx, r)
+	if err != nil {
+		r.Withdraw()
+	}
+	return stay, err
+}
+
+// stay says how long the job may wait in its worker, and takes a slot for that.
+func (j *JobWait) stay(ctx context.Context, status store.Status) time.Duration {
+	lead := j.parker.settings.Lead
+	if j.delivery.Pinned {
+		return session.Forever
+	}
+	near := j.expectedWait(status) <= lead && (status.Ahead == 0 || status.Hold > 0 || j.locks[j.next].isRated())
+	// A time under a rate is for starting, so a job that has one gives it back at once.
+	if j.atTurn = false; !near && !status.WokenEarly || status.UntilTurn() > 2*lead || slices.ContainsFunc(j.locks[:j.next], jobLock.isRated) {
+		return 0
 	}
 	// A job that was woken early was counted against the slots then.
 	j.hasSlot = j.hasSlot || j.parker.slots.Take(status.WokenEarly)
 	j.atTurn = status.WokenEarly || !j.hasSlot
 	if !j.hasSlot {
-		return 0, nil
+		return 0
 	}
 	stay := max(minStay, 2*lead)
 	if deadline, ok := ctx.Deadline(); ok {
 		stay = min(stay, time.Until(deadline)/2)
 	}
-	return stay, nil
+	return stay
 }
 
-// pace is the time between two turns, if holders like this one take hold each.
-func (j *JobWait) pace(hold time.Duration) time.Duration {
-	if j.terms.Limit == 0 {
+// pace is the time between two turns, if holders like l take hold each. It leaves out
+// the rate, for which the store allows.
+func (l jobLock) pace(hold time.Duration) time.Duration {
+	switch {
+	case l.terms.Limit != 0:
+		return hold / time.Duration(l.terms.Limit/l.terms.Weight)
+	case l.isRated():
+		return 0
+	default:
 		return hold // what a reader waits for is a writer
 	}
-	return hold / time.Duration(j.terms.Limit/j.terms.Weight)
 }
 
 func (j *JobWait) expectedWait(status store.Status) time.Duration {
-	return time.Duration(min(float64(status.Ahead+1)*float64(j.pace(status.Hold)), float64(store.MaxDuration)))
+	byHolds := min(float64(status.Ahead+1)*float64(j.locks[j.next].pace(status.Hold)), float64(store.MaxDuration))
+	return max(time.Duration(byHolds), status.UntilTurn())
 }
 
 // Leave implements [session.Exit]: it parks the job.
@@ -190,7 +224,9 @@ func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progr
 	switch parked, err := r.Leave(ctx, op, store.Parked); {
 	case parked:
 		j.parker.enlist(ctx, op.Lock, op.Keep, p.Status.Asleep)
-		return &PutBackError{Marker: op.ID, Delay: delay}
+		r.Withdraw() // in case a copy of its Acquire is still on the way
+		j.standByOthers(ctx, op, p)
+		return &PutBackError{Lock: op.Lock, Marker: op.ID, Delay: delay}
 	case err != nil && ctx.Err() == nil:
 		r.Withdraw()
 		return putBack(op.ID, err) // with its marker, in case it was parked after all

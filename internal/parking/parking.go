@@ -73,6 +73,7 @@ type Settings struct {
 // Parker parks and wakes the jobs of one namespace.
 type Parker struct {
 	session   *session.Session
+	router    *Router
 	namespace string
 	settings  Settings
 	system    JobSystem
@@ -84,7 +85,7 @@ type Parker struct {
 // NewParker returns a parker, which tends its namespace's locks until the session
 // is closed.
 func (r *Router) NewParker(namespace string, system JobSystem, settings Settings) *Parker {
-	p := &Parker{session: r.session, namespace: namespace, settings: settings, system: system, slots: Slots{total: settings.Slots}}
+	p := &Parker{session: r.session, router: r, namespace: namespace, settings: settings, system: system, slots: Slots{total: settings.Slots}}
 	p.wakes = wakeQueue{parker: p, reporter: r.reporter, complaints: rate.Sometimes{Interval: time.Minute}}
 	r.add(p)
 	r.session.Store().Listen(url.QueryEscape(namespace))
@@ -101,8 +102,17 @@ func (p *Parker) Slots() *Slots { return &p.slots }
 // Wake has a job woken, in the background and after those that came before it.
 func (p *Parker) Wake(place Place) { p.wakes.push(pendingWake{place: place, first: time.Now()}) }
 
-// Forget drops a job's place, if that still has its marker.
+// Forget drops a job's place if that still has its marker, and then its places in its
+// other locks.
 func (p *Parker) Forget(place Place) {
 	place.Job.Namespace = p.namespace
-	p.session.Send(store.Drop{Lock: place.Lock, Job: place.Job.Key(), Marker: place.Marker})
+	op := store.Drop{Lock: place.Lock, Job: place.Job.Key(), Marker: place.Marker}
+	p.session.Persist(op, p.session.Liveness(), func(result store.Result, _ error) {
+		for _, dropped := range result.Entries {
+			others, _ := OtherLocks(dropped.About)
+			for _, lock := range others {
+				p.session.Send(store.Drop{Lock: lock, Job: op.Job, Marker: op.Marker})
+			}
+		}
+	})
 }

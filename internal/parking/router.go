@@ -25,6 +25,7 @@ type Reporter interface {
 type Router struct {
 	session  *session.Session
 	reporter Reporter
+	alarms   alarms
 
 	mu      sync.Mutex
 	parkers map[string]*Parker // by namespace
@@ -44,6 +45,14 @@ func (r *Router) add(p *Parker) {
 	}
 }
 
+// parkerOf returns the parker for the job with a key, or nil.
+func (r *Router) parkerOf(job string) *Parker {
+	namespace := ParseKey(job).Namespace
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.parkers[namespace]
+}
+
 func placeOf(lock string, wake store.Wake) Place {
 	return Place{Job: ParseKey(wake.Job), Marker: wake.Marker, Lock: lock, Since: wake.Since.Wall(), Bulk: wake.Bulk}
 }
@@ -57,13 +66,10 @@ func (r *Router) Wake(lock string, wake store.Wake) {
 
 // WakeHere has a job woken if this client has a parker for it, and reports whether it has.
 func (r *Router) WakeHere(lock string, wake store.Wake) bool {
-	place := placeOf(lock, wake)
-	r.mu.Lock()
-	p := r.parkers[place.Job.Namespace]
-	r.mu.Unlock()
+	p := r.parkerOf(wake.Job)
 	if p != nil {
 		p.touched.add(lock, maxRest) // it may be resting, and the job may stay away
-		p.Wake(place)
+		p.Wake(placeOf(lock, wake))
 	}
 	return p != nil
 }

@@ -84,8 +84,8 @@ func (p *Parker) tend() {
 	for {
 		select {
 		case <-ticker.C:
-			p.enlistTouched()
 			for more := true; more; {
+				p.enlistTouched()
 				more = p.tendBatch()
 			}
 		case <-p.session.Context().Done():
@@ -101,17 +101,35 @@ func (p *Parker) tendBatch() bool {
 	if err != nil {
 		return false
 	}
-	// Nothing waits for these, so that one primary's outage stalls no other's locks.
+	answered := make(chan struct{}, len(result.Due))
 	for _, lock := range result.Due {
-		p.tendLock(lock, result.Now.Add(p.tendEvery()), result.Crowded)
+		p.tendLock(lock, result.Now.Add(p.tendEvery()), result.Crowded, answered)
 	}
-	return len(result.Due) == store.Batch
+	if len(result.Due) < store.Batch {
+		return false
+	}
+	// The next batch waits for this one, so that none pile up. It does so only briefly,
+	// since one primary's outage must not stall the others' locks.
+	limit := time.After(100 * time.Millisecond)
+	for range result.Due {
+		select {
+		case <-answered:
+		case <-limit:
+			return true
+		}
+	}
+	return true
 }
 
-// tendLock tends a lock that the index has as next due at the time due.
-func (p *Parker) tendLock(lock string, due store.Time, mayRest bool) {
+// tendLock tends a lock that the index has as next due at the time due. It signals
+// answered, unless that is nil.
+func (p *Parker) tendLock(lock string, due store.Time, mayRest bool, answered chan<- struct{}) {
 	s := p.session
 	s.Submit(s.Context(), store.Tend{Lock: lock}, func(result store.Result, err error) {
+		if answered != nil {
+			answered <- struct{}{}
+		}
+		p.router.Upcoming(lock, result.Upcoming, result.Now)
 		reserved := result.Census.Reserved
 		switch {
 		case err != nil:
@@ -119,7 +137,7 @@ func (p *Parker) tendLock(lock string, due store.Time, mayRest bool) {
 			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due})
 		case reserved > result.Now && reserved < due.Add(p.tendEvery()/2):
 			// The grace ends before the next round, and the lock must not idle past it.
-			s.Tasks().After(reserved.Sub(result.Now)+time.Millisecond, func() { p.tendLock(lock, due, mayRest) })
+			s.Tasks().After(reserved.Sub(result.Now)+time.Millisecond, func() { p.tendLock(lock, due, mayRest, nil) })
 		case mayRest && result.Quiet > due:
 			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due, Until: min(result.Quiet, result.Now.Add(spread(maxRest/2, 1)))})
 		}

@@ -12,7 +12,9 @@ func (t *txn) settle(wakeAhead int) {
 	if t.result.More {
 		return // the sweep is not done, so the head may be a request that has lapsed
 	}
+	t.heldUntil = 0
 	absent := t.advance()
+	waitsForTime := t.Flow > 0 && (absent != nil || t.heldUntil != 0)
 	if absent == nil && !t.result.More {
 		t.Reserved = 0
 	}
@@ -27,10 +29,13 @@ func (t *txn) settle(wakeAhead int) {
 		t.graceLapsed = false
 	}
 	t.wakePassed()
+	if t.result.Upcoming = (store.Upcoming{}); waitsForTime {
+		t.result.Upcoming = t.upcoming()
+	}
 }
 
-// advance serves the line until its head does not fit, or is a parked job for
-// which the lock is then reserved. It returns that job.
+// advance serves the line until its head does not fit, must wait for its time, or is a
+// parked job for which the lock is then reserved. It returns that job.
 func (t *txn) advance() (absent *Record) {
 	if t.QuarantineEnd != 0 {
 		return nil
@@ -42,6 +47,9 @@ func (t *txn) advance() (absent *Record) {
 			return nil
 		}
 		if head.Job != "" && t.Held > 0 && t.storage.HeldBy(head.Job) {
+			return nil
+		}
+		if t.heldUntil = t.turn(head, 0); t.heldUntil != 0 {
 			return nil
 		}
 		over := t.Reserved != 0 && t.Reserved <= t.Now
@@ -71,6 +79,9 @@ func (t *txn) grant(r Record) {
 	holder := r
 	holder.State, holder.Grant = store.Held, store.Grant{At: t.Now, Token: t.Token}
 	holder.Place = fmt.Sprintf("%013d%016d", r.limit(), t.Token)
+	if r.Rate.Interval != 0 {
+		holder.Grant.Scheduled = t.spend(r.Rate, r.Since)
+	}
 	t.replace(r, holder)
 	t.Reserved, t.checkMoved = 0, true
 	if r.ID != t.requester {

@@ -15,7 +15,7 @@ type lock struct {
 }
 
 // line is every state in which a request waits.
-var line = []store.State{store.Waiting, store.Woken, store.Parked, store.Passed}
+var line = []store.State{store.Waiting, store.Woken, store.Parked, store.Passed, store.Elsewhere}
 
 func (l *lock) insert(r Record) {
 	l.storage.Put(r)
@@ -35,6 +35,9 @@ func (l *lock) replace(old, next Record) {
 
 func (l *lock) account(r *Record, step int) {
 	l.Records += step
+	if r.isFlow() {
+		l.Flow += step
+	}
 	if count := l.counter(r.State); count != nil {
 		*count += step
 	}
@@ -56,13 +59,15 @@ func (l *lock) counter(state store.State) *int {
 		return &l.Woken
 	case store.Passed:
 		return &l.Passed
+	case store.Elsewhere:
+		return &l.Elsewhere
 	default:
 		return nil
 	}
 }
 
 // jobs counts the parked jobs, asleep or not.
-func (l *lock) jobs() int { return l.Parked + l.Woken + l.Passed }
+func (l *lock) jobs() int { return l.Parked + l.Woken + l.Passed + l.Elsewhere }
 
 // list returns the first n records in any of the states past the place after.
 func (l *lock) list(after string, n int, states ...store.State) (list []Record) {
@@ -93,7 +98,8 @@ func (l *lock) before(place string, states ...store.State) (n int) {
 	return n
 }
 
-// ahead counts those that r has to wait for. Jobs that were passed over hold nobody up.
+// ahead counts those that r has to wait for. Jobs that were passed over, or wait
+// elsewhere, hold nobody up.
 func (l *lock) ahead(r Record) int {
 	return l.before(r.Place, store.Waiting, store.Woken, store.Parked)
 }

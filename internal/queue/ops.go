@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -14,10 +13,10 @@ func (t *txn) answer() {
 	t.result.Status = t.status(t.requester)
 }
 
-// parkedAs returns the place of a job if it has the given marker.
-func (t *txn) parkedAs(job, marker string) (Record, bool) {
+// isParkedAs reports whether a job has a place with the given marker.
+func (t *txn) isParkedAs(job, marker string) bool {
 	r, found := t.find(placeID(job))
-	return r, found && r.Parking.Marker == marker
+	return found && r.Parking.Marker == marker
 }
 
 func (t *txn) acquire(op store.Acquire) {
@@ -25,21 +24,29 @@ func (t *txn) acquire(op store.Acquire) {
 		t.renew()
 		return
 	}
-	if _, parked := t.parkedAs(op.Job, op.ID); parked { // a copy that arrived after its own Park
+	if t.isParkedAs(op.Job, op.ID) { // a copy that arrived after its own Park
 		t.settle(0)
 		t.result.State = store.Parked
 		return
 	}
-	r := Record{Entry: store.Entry{
-		ID: op.ID, State: store.Waiting, Client: op.Client, Job: op.Job, About: op.About, Since: t.Now, Renewed: t.Now,
-		Liveness: op.Liveness, TTL: op.TTL, Weight: op.Weight, Limit: op.Limit,
-	}}
-	if place, found := t.find(placeID(op.Job)); found {
+	r := t.newRequest(op.ID, op.Terms)
+	place, found := t.find(placeID(op.Job))
+	if found {
 		t.takePlace(r, place)
-	} else if !t.join(r, op.Terms) {
+	} else if place.Place = store.PlaceOf(op.Terms, t.Arrivals+1); !t.join(r, place.Place, op.Terms) {
 		return
 	}
-	t.result.Status = t.status(op.ID)
+	if t.result.Status = t.status(op.ID); op.Job != "" {
+		t.result.Place, t.result.Missed = place.Place, place.hasMissed()
+	}
+}
+
+// newRequest returns a waiter that has no place yet.
+func (t *txn) newRequest(id string, terms store.Terms) Record {
+	return Record{Entry: store.Entry{
+		ID: id, State: store.Waiting, Client: terms.Client, Job: terms.Job, About: terms.About, Since: t.Now, Renewed: t.Now,
+		Liveness: terms.Liveness, TTL: terms.TTL, Weight: terms.Weight, Limit: terms.Limit, Rate: terms.Rate,
+	}}
 }
 
 // takePlace puts r, a job that has come back, where it was parked.
@@ -54,12 +61,9 @@ func (t *txn) takePlace(r, place Record) {
 }
 
 // join puts r at the back of its priority, and reports false if it is turned away.
-func (t *txn) join(r Record, terms store.Terms) bool {
-	if terms.Try { // behind everyone, it can be granted only if it passes nobody
-		terms.Priority = -store.MaxPriority
-	}
+func (t *txn) join(r Record, place string, terms store.Terms) bool {
 	t.Arrivals++
-	r.Place = fmt.Sprintf("%03d%012d", store.MaxPriority-terms.Priority, t.Arrivals)
+	r.Place = place
 	t.insert(r)
 	t.settle(0)
 
@@ -87,6 +91,7 @@ func (t *txn) followsItself(r Record) bool {
 // explain says what stands in the way of the waiter r.
 func (t *txn) explain(r Record, state store.State) {
 	t.result.State, t.result.Ahead = state, t.ahead(r)
+	t.result.Turn, t.result.Paused = t.turn(r, t.result.Ahead), t.pauseEnd() != 0
 	if holder, ok := t.earliest(store.Held); ok {
 		t.result.Blocker = new(holder.Entry)
 	}
@@ -150,6 +155,10 @@ func (t *txn) release(op store.Release) {
 	case !found:
 	case r.isTombstone():
 		t.result.State = r.State
+	case r.State == store.Held && op.Unused:
+		t.refund(r)
+		t.leave(r)
+		t.result.State = store.Released
 	case r.State == store.Held:
 		t.leave(r)
 		t.result.State = store.Released
@@ -176,6 +185,11 @@ func (t *txn) amend(op store.Amend) {
 		next.Grant.Leads = r.Grant.Leads || op.Lead
 		if op.Secret != "" {
 			next.Secret, next.Grant.Detached = op.Secret, true
+		}
+		if op.Reschedule && r.Rate.Interval != 0 {
+			t.refund(r)
+			next.Grant.Scheduled = t.spend(r.Rate, t.Now.Add(op.After))
+			t.result.Scheduled = next.Grant.Scheduled
 		}
 		t.replace(r, next)
 		t.checkMoved = true
@@ -209,7 +223,7 @@ func (t *txn) park(op store.Park) {
 		place.Parking = store.Parking{Marker: op.ID, Grace: op.Grace}
 		t.insert(place)
 	}
-	if _, parked := t.parkedAs(op.Job, op.ID); !parked {
+	if !t.isParkedAs(op.Job, op.ID) {
 		t.renew() // it was granted, or has gone, in the meantime
 		return
 	}
@@ -218,14 +232,17 @@ func (t *txn) park(op store.Park) {
 }
 
 func (t *txn) drop(op store.Drop) {
-	r, parked := t.parkedAs(op.Job, op.Marker)
-	if !parked {
+	r, found := t.find(placeID(op.Job))
+	if !found || op.Marker != "" && r.Parking.Marker != op.Marker {
 		t.settle(0)
 		return
 	}
 	t.leave(r)
+	t.result.Entries = []store.Entry{r.Entry}
 	t.settle(0)
-	t.wakeFollowers(r.Place, 2)
+	if r.State != store.Elsewhere && t.heldUntil == 0 {
+		t.wakeFollowers(r.Place, 2)
+	}
 }
 
 func (t *txn) yield(op store.Yield) {
@@ -244,7 +261,7 @@ func (t *txn) yield(op store.Yield) {
 func (t *txn) tend(op store.Tend) {
 	t.settle(op.WakeAhead)
 	t.result.Swept = t.swept
-	if t.Held > 0 && t.Woken+t.Passed == 0 && t.Reserved == 0 && !t.result.More {
+	if t.Held > 0 && t.Woken+t.Passed == 0 && t.Reserved == 0 && t.Flow == 0 && !t.result.More {
 		t.result.Quiet = t.check()
 	}
 	t.census()

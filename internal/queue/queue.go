@@ -5,11 +5,13 @@
 // the same names. A property test fails if the two differ.
 //
 // [Apply] is the way in. ops.go and evict.go have one function for each
-// operation, grant.go decides who gets the lock, and wake.go which parked jobs
-// are woken.
+// operation, grant.go decides who gets the lock, flow.go when, and wake.go which
+// parked jobs are woken.
 package queue
 
 import (
+	"time"
+
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -55,7 +57,9 @@ type txn struct {
 	requester string
 	// arriving is set for an Acquire or a Park, and tending for a Tend.
 	arriving, tending bool
-	wakeCursor        string // a Tend's
+	// wakeCursor and lead are a Tend's.
+	wakeCursor string
+	lead       time.Duration
 
 	result        store.Result
 	notifications []Notification
@@ -64,6 +68,8 @@ type txn struct {
 	requesterLapsed bool
 	// checkMoved says that the first waiter may have a new time to check at.
 	checkMoved bool
+	// heldUntil is when the head of the line can be granted, if it only waits for its time.
+	heldUntil store.Time
 	// reserving says that this operation has reserved the lock for a parked job.
 	reserving bool
 	// graceLapsed says that a job has stayed away for a whole reservation.
@@ -99,6 +105,12 @@ func (t *txn) change(op store.LockOp) {
 	case store.Yield:
 		t.begin(op.ID)
 		t.yield(op)
+	case store.StandBy:
+		t.begin("")
+		t.standBy(op)
+	case store.Pause:
+		t.begin("")
+		t.pause(op)
 	case store.Drop:
 		t.begin("")
 		t.drop(op)
@@ -106,7 +118,7 @@ func (t *txn) change(op store.LockOp) {
 		t.begin("")
 		t.evict(op)
 	case store.Tend:
-		t.tending, t.wakeCursor = true, op.WakeCursor
+		t.tending, t.wakeCursor, t.lead = true, op.WakeCursor, op.Lead
 		t.begin("")
 		t.tend(op)
 	}
@@ -154,6 +166,9 @@ func tally(n *store.Removed, r Record) {
 
 // leave removes r for good.
 func (t *txn) leave(r Record) {
+	if r.ID == pauseID || t.wasSlow(r) {
+		t.stopCatchingUp()
+	}
 	t.remove(r)
 	t.checkMoved = true
 	if r.Grant.Leads {

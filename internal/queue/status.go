@@ -22,7 +22,7 @@ func (t *txn) remindFirstWaiter() {
 // check is the next time at which the lock can change with nobody's doing.
 func (t *txn) check() store.Time {
 	next := t.storage.NextDeadline()
-	for _, end := range []store.Time{t.Reserved, t.QuarantineEnd} {
+	for _, end := range []store.Time{t.Reserved, t.QuarantineEnd, t.heldUntil} {
 		if end != 0 {
 			next = min(next, end)
 		}
@@ -42,6 +42,7 @@ func (t *txn) status(id string) store.Status {
 		s.Token, s.Granted, s.TTL, s.Detached = r.Grant.Token, r.Grant.At, r.TTL, r.Grant.Detached
 	case store.Waiting:
 		s.Ahead, s.First = t.ahead(r), t.before(r.Place, store.Waiting) == 0
+		s.Turn, s.Paused = t.turn(r, s.Ahead), t.pauseEnd() != 0
 		s.WokenEarly, s.Check = r.WokenEarly, t.check()
 	default:
 		return s
@@ -71,5 +72,6 @@ func (t *txn) lookUp(op store.LookUp) {
 func (t *txn) census() {
 	t.result.Census = store.Census{
 		Holders: t.Held, Waiting: t.Waiting, Parked: t.jobs(), Reserved: t.Reserved, Token: t.Token, Previous: t.Previous,
+		PauseEnd: t.pauseEnd(), NextGrant: t.nextGrant(),
 	}
 }

@@ -48,7 +48,9 @@ type Header struct {
 	Previous string        // the About of the last leader
 
 	// Records counts all the records, tombstones too, and the rest count by state.
-	Records, Held, Waiting, Parked, Woken, Passed int
+	Records, Held, Waiting, Parked, Woken, Passed, Elsewhere int
+	// Flow counts the records that are due to a rate, a pause or a job with several locks.
+	Flow int
 }
 
 // Record is a holder, a waiter, a parked job's place, or a tombstone. A tombstone
@@ -60,6 +62,7 @@ type Record struct {
 	Shuffled   bool // a waiter that may swap places
 	AtTurn     bool // a parked job that is not to be woken ahead of its turn
 	WokenEarly bool // a job that was
+	Missed     bool // a job that waits elsewhere, and has had to pass up a turn
 
 	// Two kinds of tombstone carry more: that of an Evict has its outcome, and
 	// one that tracks a walk along the line has the place that it has reached.
@@ -76,6 +79,12 @@ func (r *Record) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
 func (r *Record) capacity() int64 { return r.limit() / int64(r.Weight) }
 
 func (r *Record) isTombstone() bool { return r.State == store.Evicted || r.State == store.Released }
+
+func (r *Record) hasMissed() bool { return r.Missed || r.Parking.ClaimEnd != 0 }
+
+func (r *Record) isFlow() bool {
+	return r.Rate.Interval != 0 || r.State == store.Elsewhere || r.Parking.ClaimEnd != 0 || r.ID == rateID || r.ID == pauseID
+}
 
 // placeID is the id of a job's parked place.
 func placeID(job string) string { return "@" + job }

@@ -32,7 +32,8 @@ func (t *txn) wake(r Record, state store.State, bulk bool) {
 }
 
 // wakeNext wakes the parked jobs that would be granted along with the absent
-// head, and then those among the first wakeAhead of the line.
+// head, and then those among the first wakeAhead of the line whose time is near. Under
+// a rate that has fallen behind, the overdue ones come on top of that number.
 func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 	if absent == nil && wakeAhead == 0 {
 		return
@@ -43,10 +44,11 @@ func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 			return
 		}
 		awake := t.before(r.Place, store.Waiting, store.Woken)
-		fits := absent != nil &&
+		turn := t.turn(r, awake)
+		fits := absent != nil && turn == 0 &&
 			t.Weight+int64(awake)*int64(absent.Weight)+int64(r.Weight) <= min(t.limit(), absent.limit(), r.limit())
 		if !fits {
-			if awake >= wakeAhead || r.AtTurn {
+			if wakeAhead == 0 || awake >= wakeAhead+t.overdue(r) || r.AtTurn || turn > t.Now.Add(t.lead) {
 				return
 			}
 			r.WokenEarly = true

@@ -48,7 +48,7 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 		return Detail{}, err
 	}
 	d.attach(sequences, info.Time)
-	d.Summary = slices.Concat(d.explainHold(), d.explainLine(), d.explainSequences())
+	d.Summary = slices.Concat(d.explainHold(), d.explainTime(), d.explainLine(), d.explainSequences())
 	return d, nil
 }
 
@@ -134,10 +134,15 @@ func (d *Detail) explainHold() []string {
 		return []string{"Nobody holds this lock or waits for it. A job that is not running has not reached it: look in the job's queue, and check the lock's name."}
 	case Waiting, Halted:
 		return nil // the sequences say it all
+	case Paused, RateLimited:
+		return []string{"Nobody holds it."}
 	case Reserved:
 		left := Duration(time.Duration(d.Reserved) * time.Millisecond)
 		return []string{"Nobody holds it. It is kept for " + left + " more for a woken job, which has not come back yet."}
 	case Unclaimed:
+		if len(d.Line) > 0 && d.Line[0].WaitsFor != "" {
+			return []string{"Nobody holds it."}
+		}
 		return []string{"Nobody holds it, and nobody in line has come for it."}
 	case Stalled:
 		cause := "has run out of time"
@@ -167,6 +172,16 @@ func (d *Detail) explainHolders() []string {
 	}
 }
 
+func (d *Detail) explainTime() (said []string) {
+	if d.Paused > 0 {
+		said = append(said, "It is paused, and is granted to nobody for "+Duration(time.Duration(d.Paused)*time.Millisecond)+" more. qlock unpause lifts that.")
+	}
+	if d.NextGrant > 0 {
+		said = append(said, "Its rate allows the next grant in "+Duration(time.Duration(d.NextGrant)*time.Millisecond)+".")
+	}
+	return said
+}
+
 func (d *Detail) explainSequences() (said []string) {
 	for _, s := range d.Sequences {
 		said = append(said, s.explain(len(d.Sequences) > 1)...)
@@ -190,7 +205,12 @@ func (d *Detail) explainLine() []string {
 	}
 	head := d.Line[0]
 	said := []string{fmt.Sprintf("%s in line. First is %s, there for %s.", Number(d.InLine()), head.Who(), head.Age())}
-	if head.State == core.StatePassedOver {
+	switch other := "That job waits for another of its locks, " + Text(head.WaitsFor) + ". "; {
+	case head.State == core.StateStandingBy:
+		return append(said, other+"It keeps its rank here, and holds nobody up.")
+	case head.State == core.StateParked && head.WaitsFor != "":
+		return append(said, other+"It has missed a turn before, so this lock is kept for it.")
+	case head.State == core.StatePassedOver:
 		said = append(said, "That job was woken, but did not come back in time. It keeps its rank and holds nobody up.")
 	}
 	if head.State == core.StatePassedOver || d.Status == Unclaimed {

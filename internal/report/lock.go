@@ -16,28 +16,32 @@ type Status string
 
 // The states of a lock.
 const (
-	Free       Status = "free"
-	Held       Status = "held"
-	Stalled    Status = "stalled"    // its holder has stopped renewing, or has run out of time
-	Reserved   Status = "reserved"   // it is kept for a woken job
-	Unclaimed  Status = "unclaimed"  // it has a line, but no holder
-	Unreadable Status = "unreadable" // see Lock.Error
-	Waiting    Status = "waiting"    // it has no holder or line, but ordered jobs wait for an earlier one
-	Halted     Status = "halted"     // the same, and that one has failed for good
+	Free        Status = "free"
+	Held        Status = "held"
+	Stalled     Status = "stalled"      // its holder has stopped renewing, or has run out of time
+	Reserved    Status = "reserved"     // it is kept for a woken job
+	Unclaimed   Status = "unclaimed"    // it has a line, but no holder
+	Paused      Status = "paused"       // it has no holder, and is paused
+	RateLimited Status = "rate-limited" // it has no holder, and its rate holds the line back
+	Unreadable  Status = "unreadable"   // see Lock.Error
+	Waiting     Status = "waiting"      // it has no holder or line, but ordered jobs wait for an earlier one
+	Halted      Status = "halted"       // the same, and that one has failed for good
 )
 
 // Lock is a [core.LockInfo], and the ordered jobs of its name.
 type Lock struct {
 	Name string `json:"name"`
 	// RawName is set if the name is not UTF-8, which a JSON string cannot carry.
-	RawName  []byte   `json:"name_base64,omitempty"`
-	Status   Status   `json:"status"`
-	Holding  int      `json:"holding"`
-	Waiting  int      `json:"waiting"`
-	Parked   int      `json:"parked"`
-	Holder   *Request `json:"holder,omitempty"`
-	Reserved int64    `json:"reserved_ms,omitempty"`
-	Error    string   `json:"error,omitempty"`
+	RawName   []byte   `json:"name_base64,omitempty"`
+	Status    Status   `json:"status"`
+	Holding   int      `json:"holding"`
+	Waiting   int      `json:"waiting"`
+	Parked    int      `json:"parked"`
+	Holder    *Request `json:"holder,omitempty"`
+	Reserved  int64    `json:"reserved_ms,omitempty"`
+	Paused    int64    `json:"paused_ms,omitempty"`
+	NextGrant int64    `json:"next_grant_ms,omitempty"`
+	Error     string   `json:"error,omitempty"`
 	// Sequences has one for each namespace whose ordered jobs wait or are halted.
 	Sequences []Sequence `json:"sequences,omitempty"`
 	// Counted selects the holders and waiters counted here, and no later ones.
@@ -47,6 +51,7 @@ type Lock struct {
 // NewLock describes info.
 func NewLock(info core.LockInfo) Lock {
 	l := Lock{Name: info.Name, Holding: info.Holders, Waiting: info.Waiting, Parked: info.Parked, Reserved: info.Reserved.Milliseconds()}
+	l.Paused, l.NextGrant = millisUp(info.Paused), millisUp(info.NextGrant)
 	l.Counted = core.Selection{LastToken: info.LastToken, JoinedBy: info.Time}
 	if !utf8.ValidString(l.Name) {
 		l.RawName = []byte(l.Name)
@@ -59,6 +64,10 @@ func NewLock(info core.LockInfo) Lock {
 		l.Status = Stalled
 	case l.Holder != nil:
 		l.Status = Held
+	case info.Paused > 0:
+		l.Status = Paused
+	case info.NextGrant > 0:
+		l.Status = RateLimited
 	case info.Reserved > 0:
 		l.Status = Reserved
 	case info.Queued():
@@ -68,6 +77,8 @@ func NewLock(info core.LockInfo) Lock {
 	}
 	return l
 }
+
+func millisUp(d time.Duration) int64 { return (d + time.Millisecond - 1).Milliseconds() }
 
 // NewUnreadable describes a lock that gave err, for which [IsUnreadable] holds.
 func NewUnreadable(name string, err error) Lock {

@@ -54,6 +54,9 @@ type Request struct {
 	Since    time.Time         `json:"since"`
 	Weight   int               `json:"weight"`
 	Limit    int               `json:"limit"`
+	Interval int64             `json:"interval_us,omitempty"`
+	Burst    int               `json:"burst,omitempty"`
+	WaitsFor string            `json:"waits_for,omitempty"`
 	Position int               `json:"position,omitempty"`
 	Priority int               `json:"priority,omitempty"`
 	Token    int64             `json:"token,omitempty"`
@@ -68,6 +71,7 @@ func newRequest(r *core.Request) Request {
 		ID: r.ID, State: r.State, Client: Client(r.Client), Metadata: r.Metadata, Since: r.Since.UTC(),
 		Weight: r.Weight, Limit: r.Limit, Position: r.Position, Priority: r.Priority, Token: r.Token,
 		TTL: r.TTL.Milliseconds(), TimeLeft: r.TimeLeft.Milliseconds(), Zombie: r.Zombie, Detached: r.Detached,
+		Interval: r.Interval.Microseconds(), Burst: r.Burst, WaitsFor: r.WaitsFor,
 	}
 	if r.Job != (core.Job{}) {
 		request.Job = new(Job(r.Job))
@@ -89,6 +93,9 @@ func (r Request) Left() string {
 // Notes lists what sets the request apart from a plain one, and then its metadata.
 func (r Request) Notes() []string {
 	var notes []string
+	if r.WaitsFor != "" {
+		notes = append(notes, "waits for "+Text(r.WaitsFor))
+	}
 	if r.Zombie {
 		notes = append(notes, "not renewing")
 	}
@@ -99,6 +106,12 @@ func (r Request) Notes() []string {
 		notes = append(notes, "shared")
 	} else if r.Limit > 1 {
 		notes = append(notes, fmt.Sprintf("weight %d of %d", r.Weight, r.Limit))
+	}
+	if r.Interval != 0 {
+		notes = append(notes, "one every "+(time.Duration(r.Interval)*time.Microsecond).String())
+	}
+	if r.Burst > 1 {
+		notes = append(notes, fmt.Sprintf("burst %d", r.Burst))
 	}
 	if r.Priority != 0 {
 		notes = append(notes, fmt.Sprintf("priority %d", r.Priority))

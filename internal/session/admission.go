@@ -21,10 +21,11 @@ const (
 	// reviewEvery is how often the callers that are held back are looked at.
 	reviewEvery = 20 * time.Millisecond
 
-	// After floodRefusals with no pause, a full line is asked about once in each probeGap,
+	// After floodRefusals with no floodPause, a full line is asked about once in each probeGap,
 	// and the callers in between are refused here.
 	floodRefusals = 1000
 	probeGap      = time.Millisecond
+	floodPause    = 100 * time.Millisecond
 )
 
 // admission decides which of a client's callers ask the store for a lock.
@@ -54,9 +55,9 @@ type line struct {
 	heldBack  []*heldBack // in order
 	reviewing bool
 
-	refusals  int // since the last pause
-	lastAsked time.Time
-	refusal   *BusyError // nil unless the latest answer was that it is full
+	refusals              int // since the last pause
+	lastAsked, lastCaller time.Time
+	refusal               *BusyError // the latest, or nil once it has shown to be far from full
 }
 
 // heldBack is a caller that waits to be admitted.
@@ -76,9 +77,10 @@ func (a *admission) enter(ctx context.Context, key lineKey, start, deadline time
 		return nil, nil
 	}
 	now := time.Now()
-	if now.Sub(l.lastAsked) > reviewEvery {
+	if now.Sub(l.lastCaller) > floodPause {
 		l.refusals = 0
 	}
+	l.lastCaller = now
 	if err := a.refuse(l, now); err != nil {
 		a.mu.Unlock()
 		return nil, err
@@ -101,8 +103,10 @@ func (a *admission) refuse(l *line, now time.Time) *BusyError {
 	switch {
 	case a.callers >= a.limit:
 		return &BusyError{Ahead: max(l.ahead, l.admitted), Full: true, Limit: a.limit}
-	case l.refusal != nil && l.refusals >= floodRefusals && now.Sub(l.lastAsked) < probeGap:
-		return l.refusal
+	case l.refusal == nil:
+		return nil
+	case l.admitted > l.key.room+leastOwn, l.refusals >= floodRefusals && now.Sub(l.lastAsked) < probeGap:
+		return l.refusal // in the first case, its own requests would overfill the line
 	default:
 		return nil
 	}
@@ -126,7 +130,9 @@ func (a *admission) await(ctx context.Context, l *line, held *heldBack) (*line, 
 	defer a.mu.Unlock()
 	select {
 	case <-held.admit:
-		l.admitted--
+		if l.admitted--; l.admitted == 0 && !l.reviewing {
+			delete(a.lines, l.key)
+		}
 	default:
 		held.left = true
 	}
@@ -178,7 +184,7 @@ func (a *admission) review(l *line) {
 		return true
 	})
 	l.reviewing = false
-	if len(l.heldBack) > 0 || l.refusal != nil && now.Sub(l.lastAsked) < reviewEvery {
+	if len(l.heldBack) > 0 || l.refusal != nil && now.Sub(l.lastCaller) < floodPause {
 		a.reviewLater(l)
 	} else if l.admitted == 0 {
 		delete(a.lines, l.key)
@@ -189,7 +195,7 @@ func (a *admission) review(l *line) {
 func (a *admission) join(key lineKey) *line {
 	l := a.lines[key]
 	if l == nil {
-		l = &line{key: key, since: time.Now(), lastAsked: time.Now()}
+		l = &line{key: key, since: time.Now(), lastAsked: time.Now(), lastCaller: time.Now()}
 		a.lines[key] = l
 	}
 	a.callers, l.admitted = a.callers+1, l.admitted+1
@@ -205,7 +211,10 @@ func (a *admission) queued(l *line, key lineKey, ahead int) (*line, error) {
 	if isNew {
 		l = a.join(key)
 	}
-	l.ahead, l.refusal = ahead, nil
+	// In a flood each turn frees one place, and that must not let every caller through.
+	if l.ahead = ahead; ahead < key.room/2 {
+		l.refusal = nil
+	}
 	if isNew && a.callers > a.limit {
 		return l, &BusyError{Ahead: ahead, Full: true, Limit: a.limit}
 	}
@@ -213,7 +222,7 @@ func (a *admission) queued(l *line, key lineKey, ahead int) (*line, error) {
 }
 
 // leave notes how an admitted caller's wait has ended. full is the store's refusal, if any.
-func (a *admission) leave(l *line, key lineKey, granted bool, full *BusyError) {
+func (a *admission) leave(l *line, key lineKey, granted, waited bool, full *BusyError) {
 	if l == nil && full == nil {
 		return
 	}
@@ -223,7 +232,10 @@ func (a *admission) leave(l *line, key lineKey, granted bool, full *BusyError) {
 		l = a.join(key)
 	}
 	now := time.Now()
-	a.callers, l.admitted, l.refusal = a.callers-1, l.admitted-1, full
+	a.callers, l.admitted = a.callers-1, l.admitted-1
+	if full != nil || !waited {
+		l.refusal = full
+	}
 	switch {
 	case granted:
 		l.grants = append(l.grants[max(len(l.grants)+1-paceGrants, 0):], now)

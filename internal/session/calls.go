@@ -27,6 +27,9 @@ func (s *Session) followUp(op store.Op, result *store.Result, err error) {
 	for _, wake := range result.Wakes {
 		s.handler.Wake(lock, wake)
 	}
+	if _, tends := op.(store.Tend); result.Upcoming.At != 0 && !tends {
+		s.handler.Upcoming(lock, result.Upcoming, result.Now)
+	}
 	if result.More {
 		s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
 	}

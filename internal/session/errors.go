@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -26,14 +27,20 @@ type BusyError struct {
 	Holder Listed // its Entry is nil if no holder is known
 	Ahead  int
 	Full   bool
-	Limit  int   // the client's on its waiters, if that is what is full
-	Cause  error // the context's error, if that ended the wait
+	Limit  int // the client's on its waiters, if that is what is full
+	// RetryAfter is for how long a rate or a pause bars a grant, and Paused says which.
+	RetryAfter time.Duration
+	Paused     bool
+	Cause      error // the context's error, if that ended the wait
 }
 
 func (e *BusyError) Error() string { return ErrBusy.Error() }
 
 func busy(result store.Result, cause error) *BusyError {
-	return &BusyError{Holder: Listed{result.Blocker, result.Now}, Ahead: result.Ahead, Full: result.State == store.Full, Cause: cause}
+	return &BusyError{
+		Holder: Listed{result.Blocker, result.Now}, Ahead: result.Ahead, Full: result.State == store.Full, Cause: cause,
+		RetryAfter: result.UntilTurn(), Paused: result.Paused,
+	}
 }
 
 // Invalid returns an [ErrInvalid] that names its cause.

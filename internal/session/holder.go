@@ -47,6 +47,16 @@ func (r *Request) StartTTL(ctx context.Context, ttl time.Duration) error {
 	return r.amend(ctx, store.Amend{TTL: max(held, 0) + ttl})
 }
 
+// Reschedule takes a new time under the holder's rate, at least after from now, and returns
+// how far off that is.
+func (r *Request) Reschedule(ctx context.Context, after time.Duration) (time.Duration, error) {
+	result, err := r.session.Call(ctx, store.Amend{Lock: r.lock, ID: r.id, Client: r.session.client, Reschedule: true, After: after})
+	if err != nil {
+		return 0, cmp.Or(r.View().Cause, err)
+	}
+	return max(result.Scheduled.Sub(result.Now), 0), r.handle(notified{result.Status}).cause
+}
+
 // CountReentry notes that the holder has passed through its own lock again. The
 // count is only for listings, so it may neither fail nor stall the work.
 func (r *Request) CountReentry(ctx context.Context) {

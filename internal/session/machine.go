@@ -50,6 +50,9 @@ type machine struct {
 	// mayBeInFlight says that a copy of its Acquire may still reach the store.
 	mayBeInFlight bool
 
+	// place and missed are from the reply to its Acquire.
+	place  string
+	missed bool
 	// early is a notification that overtook the first reply.
 	early   *store.Status
 	renewal renewal
@@ -127,7 +130,7 @@ func (m *machine) onJoined(e joined) {
 	result, err := e.result, e.err
 	turnedAway := result.State == store.Busy || result.State == store.Full
 	if err == nil && !turnedAway {
-		m.mayBeInFlight = result.Replayed
+		m.mayBeInFlight, m.place, m.missed = result.Replayed, result.Place, result.Missed
 		m.onReply(e.sent, result)
 		return
 	}

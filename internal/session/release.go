@@ -15,12 +15,13 @@ const releaseTimeout = 150 * time.Millisecond
 // receipt is the part of a release's result that matters. The whole would be a
 // tenth of what a lock and its release allocate.
 type receipt struct {
-	state   store.State
-	again   bool // an earlier release was not confirmed
-	now     store.Time
-	ahead   int
-	blocker *store.Entry
-	err     error
+	state     store.State
+	again     bool // an earlier release was not confirmed
+	paused    bool
+	now, turn store.Time
+	ahead     int
+	blocker   *store.Entry
+	err       error
 }
 
 // Releasing is a release on its way. The zero value means that none was needed.
@@ -41,25 +42,33 @@ type Released struct {
 	Reported bool
 }
 
+// ReleaseOptions are the caller's part of a release.
+type ReleaseOptions struct {
+	// WakeAhead and Unused are those of [store.Release].
+	WakeAhead int
+	Unused    bool
+	// Here says that the caller will only wait for the answer.
+	Here bool
+}
+
 // Release sends the release of a request that has ended, unless one is confirmed
-// or still awaited. It has the first wakeAhead of the line woken. With here, the caller
-// says that it will only wait for the answer.
-func (r *Request) Release(wakeAhead int, here bool) Releasing {
+// or still awaited.
+func (r *Request) Release(how ReleaseOptions) Releasing {
 	fx := r.handle(releasing{})
 	if !fx.release {
 		return Releasing{}
 	}
 	s, answer, sent, matters := r.session, make(chan receipt, 1), time.Now(), fx.matters
-	var op store.Op = store.Release{Lock: r.lock, ID: r.id, WakeAhead: wakeAhead, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
+	var op store.Op = store.Release{Lock: r.lock, ID: r.id, WakeAhead: how.WakeAhead, Unused: how.Unused, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
 	done := func(result store.Result, err error) {
 		defer s.tasks.End()
 		s.followUp(op, &result, err)
-		answer <- receipt{state: result.State, now: result.Now, ahead: result.Ahead, blocker: result.Blocker, err: err}
+		answer <- receipt{state: result.State, now: result.Now, turn: result.Turn, paused: result.Paused, ahead: result.Ahead, blocker: result.Blocker, err: err}
 		if err != nil {
 			s.retry(op, sent, matters)
 		}
 	}
-	if s.tasks.Begin(); here {
+	if s.tasks.Begin(); how.Here {
 		s.store.SubmitHere(context.Background(), op, done)
 	} else {
 		s.store.Submit(context.Background(), op, done)
@@ -74,7 +83,7 @@ func (r *Request) Withdraw() Releasing {
 	r.session.tasks.Begin()
 	defer r.session.tasks.End()
 	r.End(context.Canceled)
-	return r.Release(0, false)
+	return r.Release(ReleaseOptions{})
 }
 
 // Await waits for the store's answer until ctx ends, but at least until

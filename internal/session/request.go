@@ -37,7 +37,7 @@ type Request struct {
 	// renewal is its latest as a holder.
 	renewal atomic.Pointer[store.Pending]
 
-	// Only handle and View take the mutex.
+	// Only handle, View and Place take the mutex.
 	mu      sync.Mutex
 	machine machine
 	timer   *time.Timer
@@ -134,6 +134,13 @@ func (r *Request) View() View {
 	defer r.mu.Unlock()
 	m := &r.machine
 	return View{Phase: m.phase, Status: m.status, Cause: m.cause, Granted: m.hold.granted, Sent: m.renewal.sent, Stamp: m.renewal.stamp}
+}
+
+// Place returns the [store.Result.Place] and Missed of a job's request.
+func (r *Request) Place() (place string, missed bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.machine.place, r.machine.missed
 }
 
 // Lock returns the name of the request's lock.

@@ -28,6 +28,9 @@ const closeTimeout = time.Second
 type Handler interface {
 	// Wake passes on a wake that came with the result of an operation.
 	Wake(lock string, wake store.Wake)
+	// Upcoming passes on the [store.Result.Upcoming] of an operation applied at now,
+	// unless that is a Tend, whose sender sees to it.
+	Upcoming(lock string, next store.Upcoming, now store.Time)
 	// Relayed and Breaker are those of [store.Listener].
 	Relayed(lock string, wake store.Wake)
 	Breaker(node, state string)
@@ -103,6 +106,9 @@ func (s *Session) Context() context.Context { return s.life }
 
 // Closed reports whether Close was called.
 func (s *Session) Closed() bool { return s.life.Err() != nil }
+
+// Client returns the id of the session's client.
+func (s *Session) Client() string { return s.client }
 
 // Liveness returns how long the client's requests outlive their last renewal.
 func (s *Session) Liveness() time.Duration { return s.liveness }

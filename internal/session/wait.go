@@ -31,7 +31,7 @@ type Exit interface {
 // Wait is one call's way to one lock.
 type Wait struct {
 	Lock string
-	// Terms are what to ask for. The session sets Client, Liveness and Try.
+	// Terms are what to ask for. The session sets Client and Liveness.
 	Terms store.Terms
 	// The wait ends Limit after Start. A Limit of zero tries once.
 	Start    time.Time
@@ -51,26 +51,27 @@ type Progress struct {
 	Earlier, Waited, Left time.Duration
 	// Queued says that the observer has heard it begin to wait.
 	Queued bool
+	// InLine says that it has been in line, where its first status was Joined.
+	InLine bool
+	Joined store.Status
 }
 
 // Obtain waits until a request holds the lock, on the caller's goroutine. If the
 // line or the limit stands in its way, the error is a [*BusyError].
 func (s *Session) Obtain(ctx context.Context, wait Wait) (*Request, Progress, error) {
-	wait.Terms.Client, wait.Terms.Liveness, wait.Terms.Try = s.client, s.liveness, wait.Limit == 0
+	wait.Terms.Client, wait.Terms.Liveness, wait.Terms.Try = s.client, s.liveness, wait.Terms.Try || wait.Limit == 0
 	w := waiter{session: s, wait: wait}
 	r, err := w.obtain(ctx)
-	if wait.Limit != 0 {
-		var full *BusyError
-		if busy, ok := errors.AsType[*BusyError](err); ok && busy.Full && busy.Limit == 0 && wait.Exit == nil && w.seen.RequestID != "" {
-			full = busy
-		}
-		s.admission.leave(w.line, w.lineKey(), r != nil, full)
+	var full *BusyError
+	if busy, ok := errors.AsType[*BusyError](err); ok && busy.Full && busy.Limit == 0 && wait.Exit == nil && w.seen.RequestID != "" {
+		full = busy
 	}
+	s.admission.leave(w.line, w.lineKey(), r != nil, w.inLine, full)
 	return r, w.progress(), err
 }
 
 func (w *waiter) obtain(ctx context.Context) (_ *Request, err error) {
-	if w.wait.Limit != 0 && ctx.Err() == nil { // a try never waits
+	if !w.wait.Terms.Try && ctx.Err() == nil { // a try waits only in a place that it has
 		if w.line, err = w.session.admission.enter(ctx, w.lineKey(), w.wait.Start, w.deadline(ctx)); err != nil {
 			return nil, err
 		}
@@ -115,7 +116,7 @@ type waiter struct {
 
 func (w *waiter) progress() Progress {
 	p := w.seen
-	p.Waited, p.Left = p.Earlier+time.Since(w.wait.Start), Forever
+	p.Waited, p.Left, p.InLine = p.Earlier+time.Since(w.wait.Start), Forever, w.inLine
 	if w.wait.Limit != Forever {
 		p.Left = w.wait.Limit - p.Waited
 	}
@@ -205,8 +206,9 @@ func (w *waiter) see(status store.Status) {
 
 // stay starts the wait of a request that has joined the line.
 func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) error {
-	w.see(status)
-	w.inLine = true
+	if w.see(status); !w.inLine {
+		w.inLine, w.seen.Joined = true, status
+	}
 	var err error
 	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), status.Ahead); err != nil {
 		r.Withdraw()
@@ -271,6 +273,7 @@ func (w *waiter) giveUp(r *Request, cause error) error {
 			}
 			if got, _ := withdrawal.within(timeout); got.state == store.Released {
 				result.Now, result.Ahead, result.Blocker = got.now, got.ahead, got.blocker
+				result.Turn, result.Paused = got.turn, got.paused
 			}
 		}
 	}

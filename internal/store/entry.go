@@ -1,6 +1,9 @@
 package store
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Entry is one request as listed.
 type Entry struct {
@@ -16,6 +19,7 @@ type Entry struct {
 	Liveness      time.Duration
 	TTL           time.Duration
 	Weight, Limit int
+	Rate          Rate
 
 	Grant   Grant   // zero unless it holds the lock
 	Parking Parking // zero unless it is a parked job
@@ -27,6 +31,8 @@ type Grant struct {
 	Token                 int64
 	Extensions, Reentries int
 	Detached, Leads       bool
+	// Scheduled is its time under its rate, or zero if it has none.
+	Scheduled Time
 }
 
 // Parking is what only a parked job has.
@@ -35,6 +41,9 @@ type Parking struct {
 	Marker  string
 	Grace   time.Duration
 	WokenAt Time // of its last wake, if any
+	// ClaimEnd is until when the job keeps the lock from those behind it while it waits
+	// for another, or zero.
+	ClaimEnd Time
 }
 
 // Deadline is when the request lapses.
@@ -67,4 +76,12 @@ func (e *Entry) Priority() int {
 		class = class*10 + int(digit-'0')
 	}
 	return MaxPriority - class
+}
+
+// PlaceOf returns the place of the nth request to join a line.
+func PlaceOf(terms Terms, n int64) string {
+	if terms.Try { // behind everyone, it can be granted only if it passes nobody
+		terms.Priority = -MaxPriority
+	}
+	return fmt.Sprintf("%03d%012d", MaxPriority-terms.Priority, n)
 }

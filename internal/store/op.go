@@ -39,7 +39,15 @@ type Terms struct {
 	// swap places with a waiter of its priority that also had one.
 	Shuffle uint32
 	// Try refuses the request unless it can be granted without passing anyone.
-	Try bool
+	Try  bool
+	Rate Rate
+}
+
+// Rate spaces the grants of a lock Interval apart, but lets Burst of them come together
+// after an idle time. The zero Rate neither waits for the lock's schedule nor adds to it.
+type Rate struct {
+	Interval time.Duration // whole microseconds
+	Burst    int
 }
 
 // Renew restarts the liveness timeout of request ID, and reports its state.
@@ -63,6 +71,9 @@ type Release struct {
 	// Withdrawal says that the request never held the lock, as far as its client
 	// knows. It may be sent after the releases of holders.
 	Withdrawal bool
+	// Unused says that the holder's work never started. Its time under a rate is given
+	// back, and its hold is left out of the lock's average.
+	Unused bool
 }
 
 // Amend changes holder ID. Its numbers are totals since the grant, which a replay
@@ -74,6 +85,10 @@ type Amend struct {
 	Reentries int
 	Lead      bool   // marks it as an election's leader
 	Secret    string // detaches it, unless empty
+	// Reschedule gives up the holder's time under its rate, and takes the next one that
+	// is at least After away. A replay takes another, which only wastes one.
+	Reschedule bool
+	After      time.Duration
 }
 
 // Resume makes Client the owner of the detached holder ID, given its Secret.
@@ -89,7 +104,31 @@ type Park struct {
 	AtTurn bool
 }
 
-// Drop removes the parked place of Job, if it still has Marker.
+// StandBy gives Job a place under Marker, without its having waited in this lock. If the
+// job had a place, or is the holder ID, it keeps that rank. A holder is not released.
+type StandBy struct {
+	Lock, ID string
+	Terms
+	// Place is the [Result.Place] of the holder, or empty for the back of the line.
+	Place, Marker string
+	Keep, Grace   time.Duration // as in Park
+	// Elsewhere makes a place that holds nobody up and is not woken. Otherwise it is a
+	// parked one, whose turn does not come before Claim has passed.
+	Elsewhere bool
+	Claim     time.Duration
+	// Missed passes on the [Result.Missed] of another of the job's locks.
+	Missed bool
+}
+
+// Pause stops grants for a time, in place of any earlier pause. Zero lifts it.
+type Pause struct {
+	Lock string
+	For  time.Duration
+	// AtLeast keeps an earlier pause that ends later.
+	AtLeast bool
+}
+
+// Drop removes the place of Job, if it still has Marker or that is empty, and lists it.
 type Drop struct{ Lock, Job, Marker string }
 
 // Yield removes waiter ID if the request To still waits ahead of it and has not
@@ -100,6 +139,8 @@ type Yield struct{ Lock, ID, To string }
 type Tend struct {
 	Lock      string
 	WakeAhead int // as in Release
+	// Lead lets it wake jobs ahead that a rate or a pause holds back for so much longer.
+	Lead time.Duration
 	// WakeCursor is the [Result.WakeCursor] with which to go on.
 	WakeCursor string
 }
@@ -185,6 +226,12 @@ func (o Resume) LockName() string { return o.Lock }
 func (o Park) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
+func (o StandBy) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
+func (o Pause) LockName() string { return o.Lock }
+
+// LockName implements [LockOp].
 func (o Drop) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
@@ -209,6 +256,8 @@ func (Release) isOp()      {}
 func (Amend) isOp()        {}
 func (Resume) isOp()       {}
 func (Park) isOp()         {}
+func (StandBy) isOp()      {}
+func (Pause) isOp()        {}
 func (Drop) isOp()         {}
 func (Yield) isOp()        {}
 func (Tend) isOp()         {}

@@ -5,18 +5,19 @@ import "time"
 // State is where a request stands.
 type State byte
 
-// The states. Woken and Passed appear only in an [Entry].
+// The states. Woken, Passed and Elsewhere appear only in an [Entry].
 const (
-	Absent   State = '-' // unknown to the lock: it lapsed, or the data was lost
-	Held     State = 'h'
-	Waiting  State = 'w'
-	Parked   State = 'p' // a job that sleeps in its own queue
-	Woken    State = 'k' // parked, and expected back
-	Passed   State = 'o' // woken in vain: it keeps its rank but holds nobody up
-	Evicted  State = 'x'
-	Released State = 'z'
-	Busy     State = 'b' // refused because of Try
-	Full     State = 'f' // refused because of Room
+	Absent    State = '-' // unknown to the lock: it lapsed, or the data was lost
+	Held      State = 'h'
+	Waiting   State = 'w'
+	Parked    State = 'p' // a job that sleeps in its own queue
+	Woken     State = 'k' // parked, and expected back
+	Passed    State = 'o' // woken in vain: it keeps its rank but holds nobody up
+	Elsewhere State = 'e' // a job that waits for another lock: likewise, but it is not woken
+	Evicted   State = 'x'
+	Released  State = 'z'
+	Busy      State = 'b' // refused because of Try
+	Full      State = 'f' // refused because of Room
 )
 
 // Status describes one request at the time Now.
@@ -31,8 +32,10 @@ type Status struct {
 	TTL      time.Duration
 	Detached bool // it stands without renewals
 
-	// For a waiter. Ahead is also set when one is refused or released.
+	// For a waiter. The first three are also set when one is refused or released.
 	Ahead      int
+	Turn       Time // before which its rate or a pause bars its grant, or zero
+	Paused     bool
 	First      bool // only parked jobs are ahead of it
 	WokenEarly bool // it is a job that was woken ahead of its turn
 	Check      Time // the next time at which something in the lock lapses
@@ -41,6 +44,9 @@ type Status struct {
 	Hold   time.Duration // the lock's recent hold time, or zero
 	Asleep int           // parked jobs that have not been woken
 }
+
+// UntilTurn is how far off a waiter's Turn is, or zero.
+func (s Status) UntilTurn() time.Duration { return max(s.Turn.Sub(s.Now), 0) }
 
 // Result is the outcome of an [Op].
 type Result struct {
@@ -51,6 +57,9 @@ type Result struct {
 
 	// Wakes are jobs that the caller must wake or relay.
 	Wakes []Wake
+	// Upcoming is the next job to wake, if it only waits for its time. Nothing happens
+	// in the store at that time, so the caller should send a Tend.
+	Upcoming Upcoming
 	// More says that work is left over, for which the caller must send a Tend
 	// with WakeCursor.
 	More       bool
@@ -62,15 +71,20 @@ type Result struct {
 	// ErrRefused it says that the op may have been applied all the same.
 	Replayed bool
 
-	Statuses []Status // for RenewWaiters
+	// Place is for the Acquire of a job: where it stands, or stood before its grant.
+	Place string
+	// Missed is for the same: the job has had to pass up a turn, for want of another lock.
+	Missed    bool
+	Scheduled Time     // for an Amend with Reschedule: when the holder may start
+	Statuses  []Status // for RenewWaiters
 	// Quiet is for Tend. If the lock is held and no job is expected back, it is the next
 	// time at which something in it can lapse.
 	Quiet Time
 	// Crowded is for TakeDue: the index has more than [IndexCrowd] locks.
 	Crowded bool
 
-	Entries  []Entry  // for Inspect and LookUp
-	Census   Census   // for those two and Tend
+	Entries  []Entry  // for Inspect, LookUp and Drop
+	Census   Census   // for Inspect, LookUp and Tend
 	Swept    Removed  // for Tend
 	Eviction Eviction // for Evict
 	Heard    bool     // for Relay: someone was listening
@@ -86,6 +100,15 @@ type Census struct {
 	Reserved                 Time   // until when the lock waits for a parked job
 	Token                    int64  // of the latest grant
 	Previous                 string // the About of the last leader, if known
+	// These are times to come, or zero: when a pause ends, and when its rate lets the
+	// head of the line be granted.
+	PauseEnd, NextGrant Time
+}
+
+// Upcoming is a sleeping job, and the time at which it can be granted.
+type Upcoming struct {
+	Job string
+	At  Time
 }
 
 // Removed counts requests that were taken out of a lock.

@@ -113,6 +113,9 @@ const (
 	// Overtime is how long a timed lock stays held past its TTL, so that the
 	// holder's timer fires first even on a busy machine.
 	Overtime = 50 * time.Millisecond
+	// CatchUp is how late a grant under a rate can be, and still count as made on time.
+	// Without it every small delay would lower the rate.
+	CatchUp = 200 * time.Millisecond
 	// TombstoneTTL is how long an eviction or a withdrawal is remembered, so that
 	// a late copy of an operation cannot undo or repeat it.
 	TombstoneTTL = 10 * time.Second

@@ -40,3 +40,16 @@ func PayloadField(prefix, field string) KeyFunc {
 		return name, nil
 	}
 }
+
+// Fixed gives every task the lock name, such as a vendor's.
+func Fixed(name string) KeyFunc { return joblock.Fixed[*asynq.Task]("asynqlock", name) }
+
+// ByType uses the key that keys has for exactly the task's type. A task of any other type
+// gets no lock from it, so one middleware can serve them all.
+func ByType(keys map[string]KeyFunc) KeyFunc {
+	return joblock.ByType("asynqlock", (*asynq.Task).Type, keys)
+}
+
+// FirstOf asks each key in turn, until one gives a name or an error. If none
+// does, the task runs unlocked.
+func FirstOf(keys ...KeyFunc) KeyFunc { return joblock.FirstOf[*asynq.Task]("asynqlock", keys) }

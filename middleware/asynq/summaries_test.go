@@ -97,3 +97,39 @@ func TestTendingGetsPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
 	New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyOrdered), WithNamespace("ours"))
 	testserver.Eventually(t, "the stale summary to go", func() bool { return !slices.Contains(f.summaries(), "ours/stale") })
 }
+
+func TestALastTaskThatIsStillDeferredCountsAsWaiting(t *testing.T) {
+	p := newProducer(t)
+	p.must(p.locks.Close())
+	p.add("first")
+	p.add("second")
+	front, err := p.mw.sequencer.List(t.Context(), "sync", nil, 1)
+	p.must(err)
+	p.must(p.mw.sequencer.Succeed(t.Context(), front[0]))
+	if names, err := p.mw.sequencer.Names(t.Context(), "", 9, true); len(names) != 1 {
+		t.Errorf("the waiting names are %v, %v", names, err)
+	}
+}
+
+// failingName is a real sequencer that cannot read the name "broken".
+type failingName struct{ *sequencer }
+
+func (s failingName) Names(ctx context.Context, after string, n int, waiting bool) ([]string, error) {
+	names, err := s.sequencer.Names(ctx, after, n, waiting)
+	return append(names, "broken"), err
+}
+
+func TestOneUnreadableNameDoesNotStopTheTendingOfOthers(t *testing.T) {
+	p := newProducer(t)
+	p.must(p.locks.Close())
+	p.add("first")
+	p.add("second")
+	p.must(asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask("default", "first"))
+	p.must(p.rdb.Set(t.Context(), sequenceKey("broken"), "no sorted set", 0).Err())
+	locks, err := core.New(p.rdb)
+	p.must(err)
+	defer locks.Close()
+	_, err = locks.NewParker("jobs", failingName{p.mw.sequencer})
+	p.must(err)
+	testserver.Eventually(t, "the second task to be woken", func() bool { return p.rdb.LLen(t.Context(), queuePrefix("default")+"pending").Val() == 1 })
+}

@@ -38,7 +38,7 @@ func WithLockFunc(fn func(*http.Request) ([]core.Option, error)) Option {
 // By default every method is exclusive.
 func WithSharedReads() Option { return func(g *guard) { g.sharedReads = true } }
 
-// WithRetryAfter sets the Retry-After of a busy or outage reply, which is rounded
+// WithRetryAfter sets the least Retry-After of a busy or outage reply, which is rounded
 // up to whole seconds. The default is 1 s.
 func WithRetryAfter(d time.Duration) Option {
 	must(d > 0, "WithRetryAfter needs a positive duration")

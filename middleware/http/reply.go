@@ -28,7 +28,11 @@ func (g *guard) refuse(w http.ResponseWriter, r *http.Request, err error) {
 	case errors.Is(err, core.ErrBusy):
 		status = http.StatusTooManyRequests
 	}
-	w.Header().Set("Retry-After", strconv.FormatFloat(math.Ceil(g.retryAfter.Seconds()), 'f', 0, 64))
+	after := g.retryAfter
+	if busy, ok := errors.AsType[*core.BusyError](err); ok {
+		after = max(after, busy.RetryAfter)
+	}
+	w.Header().Set("Retry-After", strconv.FormatFloat(math.Ceil(after.Seconds()), 'f', 0, 64))
 	g.fail(w, r, status, err)
 }
 

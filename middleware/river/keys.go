@@ -79,18 +79,15 @@ func kindsOf[T river.JobArgs]() []string {
 	return kinds
 }
 
+// Fixed gives every job the lock name, such as a vendor's.
+func Fixed(name string) KeyFunc { return joblock.Fixed[*rivertype.JobRow]("riverlock", name) }
+
+// ByType uses the key that keys has for exactly the job's kind. A job of any other kind
+// gets no lock from it, so one middleware can serve them all.
+func ByType(keys map[string]KeyFunc) KeyFunc {
+	return joblock.ByType("riverlock", func(job *rivertype.JobRow) string { return job.Kind }, keys)
+}
+
 // FirstOf asks each key in turn, until one gives a name or an error. If none
 // does, the job runs unlocked.
-func FirstOf(keys ...KeyFunc) KeyFunc {
-	if len(keys) == 0 || slices.ContainsFunc(keys, func(key KeyFunc) bool { return key == nil }) {
-		panic(fmt.Errorf("riverlock: %w", joblock.Invalid("FirstOf needs key functions, none of them nil")))
-	}
-	return func(ctx context.Context, job *rivertype.JobRow) (string, error) {
-		for _, key := range keys {
-			if name, err := key(ctx, job); name != "" || err != nil {
-				return name, err
-			}
-		}
-		return "", nil
-	}
-}
+func FirstOf(keys ...KeyFunc) KeyFunc { return joblock.FirstOf[*rivertype.JobRow]("riverlock", keys) }

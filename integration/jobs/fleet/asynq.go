@@ -109,6 +109,12 @@ func (a *asynqSystem) middleware(s Server) *asynqlock.Middleware {
 			return s.lockOptions(decode(task.Payload())), nil
 		}),
 	}
+	for _, also := range s.Also {
+		key := func(_ context.Context, task *asynq.Task) (string, error) {
+			return also.Key(decode(task.Payload())), nil
+		}
+		opts = append(opts, asynqlock.WithAlso(key, also.Lock...))
+	}
 	if s.Halt {
 		opts = append(opts, asynqlock.WithHaltOnFailure())
 	}

@@ -21,6 +21,8 @@ type Job struct {
 	Key     string        `json:"key"`  // the lock's name
 	Work    time.Duration `json:"work"`
 	Retries int           `json:"retries"` // attempts allowed after the first
+	// Also is for the key of a further lock.
+	Also string `json:"also,omitempty"`
 	// Queue is empty for [DefaultQueue].
 	Queue string `json:"queue,omitempty"`
 	// Other gives the job a second type, which has the same handler.
@@ -87,6 +89,7 @@ type Server struct {
 	Key      func(Job) (string, error)
 	Lock     []core.Option
 	LockFunc func(Job) []core.Option
+	Also     []Also
 	Policy   core.Policy
 	Halt     bool // on failure
 	Parking  []core.ParkOption
@@ -94,6 +97,12 @@ type Server struct {
 	After func(Job, error) error
 	// RetryDelay replaces the constant.
 	RetryDelay time.Duration
+}
+
+// Also is a further lock for each job.
+type Also struct {
+	Key  func(Job) string
+	Lock []core.Option
 }
 
 func (s Server) lockOptions(job Job) []core.Option {

@@ -98,6 +98,12 @@ func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
 			return s.lockOptions(decode(job.EncodedArgs)), nil
 		}),
 	}
+	for _, also := range s.Also {
+		key := func(_ context.Context, job *rivertype.JobRow) (string, error) {
+			return also.Key(decode(job.EncodedArgs)), nil
+		}
+		opts = append(opts, riverlock.WithAlso(key, also.Lock...))
+	}
 	if s.Halt {
 		opts = append(opts, riverlock.WithHaltOnFailure())
 	}

@@ -18,7 +18,11 @@ func decodeReply(op store.Op, now store.Time, text string) (store.Result, error)
 		return decodeResult(now, text)
 	}
 	acquire, _ := op.(store.Acquire)
-	return store.Result{Status: store.Status{
+	var place string
+	if acquire.Job != "" {
+		place = store.PlaceOf(acquire.Terms, 1)
+	}
+	return store.Result{Place: place, Status: store.Status{
 		State: store.Held, Now: now, Since: now, Granted: now, Token: int64(now), TTL: acquire.TTL.Truncate(time.Microsecond),
 	}}, nil
 }
@@ -72,15 +76,25 @@ func (f *fields) status() (s store.Status) {
 	case store.Waiting:
 		s.Since, s.Hold, s.Asleep = f.time(), f.micros(), f.int()
 		s.Ahead, s.First, s.WokenEarly, s.Check = f.int(), f.int() == 1, f.int() == 1, f.time()
+		s.Turn, s.Paused = f.turn()
 	case store.Released, store.Busy, store.Full:
 		if f.rest != "" {
 			s.Ahead = f.int()
+			s.Turn, s.Paused = f.turn()
 		}
 	case store.Absent, store.Parked, store.Evicted:
 	default:
 		f.bad = true
 	}
 	return s
+}
+
+// turn reads the end of a waiter's status, which is left out unless it waits for a time.
+func (f *fields) turn() (_ store.Time, paused bool) {
+	if f.rest == "" {
+		return 0, false
+	}
+	return f.time(), f.flag()
 }
 
 func (f *fields) extra(r *store.Result) {
@@ -93,6 +107,14 @@ func (f *fields) extra(r *store.Result) {
 		r.Entries = append(r.Entries, f.entry())
 	case 'C':
 		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
+	case 'F':
+		r.Census.PauseEnd, r.Census.NextGrant = f.time(), f.time()
+	case 'P':
+		r.Place, r.Missed = f.text(), f.flag()
+	case 'J':
+		r.Upcoming = store.Upcoming{At: f.time(), Job: f.text()}
+	case 'W':
+		r.Scheduled = f.time()
 	case 'B':
 		r.Blocker = new(f.entry())
 	case 'S':
@@ -135,14 +157,18 @@ func (f *fields) entry() store.Entry {
 	e.Client = f.text()
 	secret := f.text()
 	e.Job, e.About = f.text(), f.text()
+	var at store.Time
+	if f.rest != "" { // format 2
+		e.Rate, at = store.Rate{Interval: f.micros(), Burst: f.int()}, f.time()
+	}
 	switch e.State {
 	case store.Held:
 		e.TTL = ttl
-		e.Grant = store.Grant{At: granted, Token: token, Extensions: extensions, Reentries: reentries, Detached: secret != "", Leads: mark == 'l'}
+		e.Grant = store.Grant{At: granted, Token: token, Extensions: extensions, Reentries: reentries, Detached: secret != "", Leads: mark == 'l', Scheduled: at}
 	case store.Waiting:
 		e.TTL = ttl
 	default:
-		e.Parking = store.Parking{Marker: secret, Grace: ttl, WokenAt: granted}
+		e.Parking = store.Parking{Marker: secret, Grace: ttl, WokenAt: granted, ClaimEnd: at}
 	}
 	return e
 }

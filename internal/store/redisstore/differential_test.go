@@ -27,13 +27,15 @@ import (
 // denied, and must then either work or leave no trace.
 //
 // The script has short paths for plain mutexes, some of which a quarantine turns off.
-// So one leg has mostly such requests, and no quarantine.
+// So one leg has mostly such requests, and no quarantine. Another adds rates, pauses
+// and the places of jobs with several locks.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
-	t.Run("any request", func(t *testing.T) { agree(t, false) })
-	t.Run("plain mutexes", func(t *testing.T) { agree(t, true) })
+	t.Run("any request", func(t *testing.T) { agree(t, false, false) })
+	t.Run("plain mutexes", func(t *testing.T) { agree(t, true, false) })
+	t.Run("flow control", func(t *testing.T) { agree(t, false, true) })
 }
 
-func agree(t *testing.T, plain bool) {
+func agree(t *testing.T, plain, flow bool) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
@@ -44,7 +46,7 @@ func agree(t *testing.T, plain bool) {
 	runs := 0
 	rapid.Check(t, func(t *rapid.T) {
 		runs++
-		m := &model{t: t, plain: plain, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
+		m := &model{t: t, plain: plain, flow: flow, places: map[string]string{}, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
 		m.apply(m.acquire())
 		for range rapid.IntRange(1, 120).Draw(t, "steps") {
 			m.step()
@@ -56,7 +58,8 @@ type model struct {
 	t             *rapid.T
 	redis, memory *storetest.Rig
 	name          string
-	plain         bool
+	plain, flow   bool
+	places        map[string]string // by request, until it is used
 	admin         *redis.Client
 	wakeCursor    string // the latest
 	user          string
@@ -79,6 +82,9 @@ func (m *model) acquire() store.Acquire {
 	}}
 	if m.plain && rapid.IntRange(0, 15).Draw(m.t, "plain") != 7 {
 		op.Limit, op.Shuffle = 1, 0
+	}
+	if m.flow {
+		op.Rate = pick(m, "rate", store.Rate{}, store.Rate{Interval: time.Second, Burst: 1}, store.Rate{Interval: time.Second, Burst: 3}, store.Rate{Interval: 20 * time.Millisecond, Burst: 1})
 	}
 	if op.Limit > 1 {
 		op.Weight = rapid.IntRange(1, op.Limit).Draw(m.t, "weight")
@@ -105,6 +111,10 @@ func (m *model) step() {
 		action = pick(m, "plain action", action, "park a new one", "hand off", "return", "acquire")
 	}
 	of := m.target()
+	if m.flow && flag("flow") {
+		m.apply(m.flowOp(of))
+		return
+	}
 	switch action {
 	case "hand off":
 		for _, holder := range m.memory.Do(store.Inspect{Lock: m.name, Count: 1}).Entries {
@@ -129,7 +139,7 @@ func (m *model) step() {
 			m.apply(park(of, pick(m, "keep", time.Hour, 5*time.Second), flag("at turn")))
 		}
 	case "release":
-		m.apply(store.Release{Lock: m.name, ID: of.ID, MayBeInFlight: flag("in flight"), WakeAhead: pick(m, "ahead", 0, 1, 3)})
+		m.apply(store.Release{Lock: m.name, ID: of.ID, MayBeInFlight: flag("in flight"), WakeAhead: pick(m, "ahead", 0, 1, 3), Unused: flag("unused")})
 	case "renew":
 		m.apply(store.Renew{Lock: m.name, ID: of.ID})
 	case "tend":
@@ -166,6 +176,30 @@ func (m *model) step() {
 		m.redis.Advance(d)
 		m.memory.Advance(d)
 	}
+}
+
+func (m *model) flowOp(of store.Acquire) store.Op {
+	flag := func(label string) bool { return pick(m, label, false, true) }
+	switch action := pick(m, "flow action", "stand by", "stand by", "stand by", "pause", "tend", "reschedule", "drop"); {
+	case action == "pause":
+		return store.Pause{Lock: m.name, For: pick(m, "for", 0, 0, 25*time.Millisecond, 3*time.Second), AtLeast: flag("at least")}
+	case action == "tend":
+		return store.Tend{Lock: m.name, WakeAhead: 2, Lead: pick(m, "lead", 80*time.Millisecond, 2*time.Second)}
+	case action == "reschedule" || of.Job == "":
+		return store.Amend{Lock: m.name, ID: of.ID, Client: storetest.Client, Reschedule: true, After: pick(m, "after", 0, time.Second)}
+	case action == "drop":
+		return store.Drop{Lock: m.name, Job: of.Job}
+	}
+	op := store.StandBy{
+		Lock: m.name, ID: pick(m, "holder", of.ID, of.ID, ""), Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Keep: time.Hour, Grace: 2 * time.Second,
+		Elsewhere: flag("elsewhere"), Claim: pick(m, "claim", 0, time.Second), Missed: flag("missed"),
+	}
+	// A client names a place once, and only if it was not drawn at random.
+	if of.Shuffle == 0 && op.ID != "" {
+		op.Place = m.places[of.ID]
+		delete(m.places, of.ID)
+	}
+	return op
 }
 
 func (m *model) evict() store.Evict {
@@ -206,6 +240,9 @@ func (m *model) crowd(op store.Acquire) {
 func (m *model) both(op store.Op) store.Result {
 	want := m.memory.Do(op)
 	m.same(op, want, m.redis.Do(op))
+	if acquire, ok := op.(store.Acquire); ok && want.Place != "" {
+		m.places[acquire.ID] = want.Place
+	}
 	if want.WakeCursor != "" {
 		m.wakeCursor = want.WakeCursor
 	}
@@ -248,6 +285,10 @@ func (m *model) failsCleanly(op store.Op, denied string) bool {
 
 func (m *model) apply(op store.Op) {
 	m.history = append(m.history, op)
+	if standBy, ok := op.(store.StandBy); ok { // by a replay, another request may have the place
+		standBy.Place = ""
+		m.history[len(m.history)-1] = standBy
+	}
 	if denied := pick(m, "denied", commands...); denied == "" || m.failsCleanly(op, denied) {
 		m.both(op)
 	}
@@ -257,6 +298,9 @@ func (m *model) apply(op store.Op) {
 	m.both(store.Inspect{Lock: m.name, Line: true, Count: 20})
 	holders := m.both(store.Inspect{Lock: m.name, Count: 200}).Entries
 
+	if top := m.admin.ZRange(context.Background(), "p1:l:"+m.name, 0, 0).Val(); !m.flow && len(top) > 0 && !strings.HasPrefix(top[0], "#1 ") {
+		m.t.Fatalf("after %#v the lock is not in format 1: %s", op, top[0])
+	}
 	weight, limit := 0, math.MaxInt
 	for _, h := range holders {
 		if weight += h.Weight; h.Limit != 0 {

@@ -16,21 +16,31 @@ func encode(op store.Op) (verb, id, params string) {
 	w := words(buf[:0])
 	switch op := op.(type) {
 	case store.Acquire:
-		w = w.micros(op.Liveness).micros(op.TTL).int(op.Weight).int(op.Limit).text(op.Client).text(op.Job).text(op.About)
-		w[len(w)-1] = '\n' // ends the terms that are stored as they are
 		life := (op.Liveness + store.Linger).Milliseconds()
-		return "acquire", op.ID, w.int64(life).int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle)).end()
+		w = w.terms(op.Terms).int64(life).int(store.MaxPriority - op.Priority).flag(op.Try).int(op.Room).int64(int64(op.Shuffle))
+		if op.Rate.Interval != 0 { // a verb of its own keeps it off the short paths
+			return "acquire_rated", op.ID, w.rate(op.Rate).end()
+		}
+		return "acquire", op.ID, w.end()
+	case store.StandBy:
+		w = w.terms(op.Terms).text(store.PlaceOf(op.Terms, 0)[:3]).int(op.Room).rate(op.Rate).micros(op.Keep).micros(op.Grace).micros(op.Claim)
+		return "stand_by", "", w.flag(op.Elsewhere).flag(op.Missed).text(op.Marker).text(op.ID).text(op.Place).end()
+	case store.Pause:
+		return "pause", "", w.micros(op.For).flag(op.AtLeast).end()
 	case store.Renew:
 		return "renew", op.ID, ""
 	case store.RenewWaiters:
 		return "renew_waiters", "", strings.Join(op.IDs, " ")
 	case store.Release:
+		if op.Unused {
+			return "release_unused", op.ID, w.int(op.WakeAhead).flag(op.MayBeInFlight).end()
+		}
 		if op.MayBeInFlight {
 			return "withdraw", op.ID, strconv.Itoa(op.WakeAhead)
 		}
 		return "release", op.ID, strconv.Itoa(op.WakeAhead)
 	case store.Amend:
-		return "amend", op.ID, w.micros(op.TTL).int(op.Reentries).flag(op.Lead).text(op.Client).text(op.Secret).end()
+		return "amend", op.ID, w.micros(op.TTL).int(op.Reentries).flag(op.Lead).flag(op.Reschedule).micros(op.After).text(op.Client).text(op.Secret).end()
 	case store.Resume:
 		return "resume", op.ID, w.text(op.Client).text(op.Secret).end()
 	case store.Park:
@@ -40,7 +50,7 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.Yield:
 		return "yield", op.ID, op.To
 	case store.Tend:
-		return "tend", "", w.int(op.WakeAhead).text(op.WakeCursor).end()
+		return "tend", "", w.int(op.WakeAhead).micros(op.Lead).text(op.WakeCursor).end()
 	case store.Evict:
 		params = w.int64(op.FirstToken).int64(op.LastToken).int64(int64(op.JoinedBy)).text(op.After).end()
 		if op.Waiters {
@@ -90,6 +100,15 @@ func (w words) int64(n int64) words { return append(strconv.AppendInt(w, n, 10),
 func (w words) int(n int) words { return w.int64(int64(n)) }
 
 func (w words) micros(d time.Duration) words { return w.int64(d.Microseconds()) }
+
+// terms adds those that are stored as they are, and a newline.
+func (w words) terms(t store.Terms) words {
+	w = w.micros(t.Liveness).micros(t.TTL).int(t.Weight).int(t.Limit).text(t.Client).text(t.Job).text(t.About)
+	w[len(w)-1] = '\n'
+	return w
+}
+
+func (w words) rate(r store.Rate) words { return w.micros(r.Interval).int(r.Burst) }
 
 func (w words) flag(set bool) words {
 	if set {

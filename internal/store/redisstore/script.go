@@ -15,8 +15,8 @@ var (
 	script = lua("lone", "prelude", "fastpath", "common") +
 		loader("load_mutex", lua("mutex"), "apply") +
 		loader("load_others", lua("index", "summaries"), "others") +
-		loader("load_general", lua("write", "lock", "queue", "wake", "grant", "status", "ops")+
-			loader("load_rare", lua("rare_ops"), "")+lua("general"), "apply") +
+		loader("load_general", lua("write", "lock", "flow", "queue", "wake", "grant", "status", "ops")+
+			loader("load_rare", lua("rare_ops", "standby"), "")+lua("general"), "apply") +
 		lua("apply")
 		// The script's hash is boxed once, and not for each command.
 	scriptSHAArg any = fmt.Sprintf("%x", sha1.Sum([]byte(script)))

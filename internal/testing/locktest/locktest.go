@@ -62,12 +62,18 @@ func Wait(tb testing.TB, locks *core.Client, name string, opts ...core.Option) <
 // come back.
 func Park(tb testing.TB, locks *core.Client, name string, ids ...string) {
 	tb.Helper()
+	ParkWith(tb, locks, name, nil, ids...)
+}
+
+// ParkWith is [Park] for jobs with lock options.
+func ParkWith(tb testing.TB, locks *core.Client, name string, opts []core.Option, ids ...string) {
+	tb.Helper()
 	parker, err := locks.NewParker("test", noWorkers{}, core.WithWaitSlots(0))
 	if err != nil {
 		tb.Fatal(err)
 	}
 	for _, id := range ids {
-		err := parker.Do(tb.Context(), name, core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil })
+		err := parker.Do(tb.Context(), name, core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil }, opts...)
 		if back, ok := errors.AsType[*core.PutBack](err); !ok || back.Cause != nil {
 			tb.Fatalf("job %s was not parked: %v", id, err)
 		}

@@ -1,6 +1,6 @@
 -- Reads and shortens sequences. Each is a sorted set of '1 <ticket> <queue> <id>',
 -- scored by position. Two more sets list the names that have one, and those whose
--- sequence has more than one entry.
+-- sequence has had more than one entry.
 --
 -- heads   KEYS: sequences. Reply: the first entry, its score and the length of each.
 -- remove  KEYS: a sequence and the two sets. ARGV: the name, then entries.
@@ -16,7 +16,9 @@ if ARGV[1] == 'heads' then
 end
 
 redis.call('ZREM', KEYS[1], unpack(ARGV, 3))
-local length = redis.call('ZCARD', KEYS[1])
-if length <= 1 then redis.call('ZREM', KEYS[3], ARGV[2]) end
-if length == 0 then redis.call('ZREM', KEYS[2], ARGV[2]) end
+-- A last entry may still be deferred, so its name goes on counting as waiting.
+if redis.call('ZCARD', KEYS[1]) == 0 then
+  redis.call('ZREM', KEYS[3], ARGV[2])
+  redis.call('ZREM', KEYS[2], ARGV[2])
+end
 return {}

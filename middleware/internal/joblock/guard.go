@@ -15,12 +15,29 @@ import (
 type Settings[J any] struct {
 	Lock          []core.Option
 	LockFuncs     []func(context.Context, J) ([]core.Option, error)
+	Also          []Also[J]
 	Policy        core.Policy
 	HaltOnFailure bool
 	Namespace     string // empty for the middleware's default
 	Parking       []core.ParkOption
 
 	err error // from options that were given nonsense
+}
+
+// Also is a further lock for each job.
+type Also[J any] struct {
+	Key  func(context.Context, J) (string, error)
+	Lock []core.Option
+}
+
+// AddAlso adds a further lock.
+func (s *Settings[J]) AddAlso(key func(context.Context, J) (string, error), opts []core.Option) {
+	if key == nil {
+		s.err = Invalid("the key function given to WithAlso is nil")
+	} else if err := core.Validate(core.WithAlso("any", opts...)); err != nil {
+		s.err = fmt.Errorf("WithAlso: %w", err)
+	}
+	s.Also = append(s.Also, Also[J]{key, slices.Clone(opts)})
 }
 
 // Ordered reports whether the policy keeps jobs in the order of their enqueuing.
@@ -60,6 +77,8 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 		return nil, Invalid("the key function is nil")
 	case s.Policy < core.PolicyWait || s.Policy > core.PolicyLatest:
 		return nil, Invalid("unknown policy %d", s.Policy)
+	case len(s.Also) > 0 && s.Policy != core.PolicyWait && !s.Ordered():
+		return nil, Invalid("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: a job in the way at a further lock does other work")
 	case s.HaltOnFailure && !s.Ordered():
 		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
 	}
@@ -71,7 +90,7 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 
 // Outcome is how a delivery ended.
 type Outcome struct {
-	// Started tells whether the handler ran, and so whose error Err is.
+	// Started tells whether the handler ran.
 	Started bool
 	// Acknowledged says that it did not, because an earlier delivery has succeeded.
 	Acknowledged bool
@@ -93,11 +112,14 @@ func (o Outcome) Deferred() bool { return o.PutBack != nil && o.PutBack.Marker =
 // no longer asks for that lock, which would otherwise be kept free for it.
 func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
-	name, opts, err := g.terms(ctx, job)
-	if name != "" && g.settings.Ordered() {
+	t, err := g.terms(ctx, job)
+	name := t.name()
+	if !t.hasMain {
+		d = Unordered(d)
+	} else if g.settings.Ordered() {
 		ctx, err = g.claimOrder(ctx)
 	}
-	moved := left.Lock != name
+	moved := !slices.Contains(t.names, left.Lock)
 	if err != nil || moved && left.Depth == depth {
 		left.forget(parker, d)
 	}
@@ -106,20 +128,23 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 	}
 
 	out := Outcome{Place: Place{Lock: name, Depth: depth}}
+	var handlerErr error
 	start := func(ctx context.Context) error {
 		out.Started = true
-		return handler(ctx)
+		handlerErr = handler(ctx)
+		return handlerErr
 	}
 	if name == "" {
 		out.Err = start(ctx)
 	} else {
-		out.Err = parker.Do(ctx, name, d, start, opts...)
+		out.Err = parker.Do(ctx, name, d, start, t.opts...)
 	}
 	if !out.Started && errors.Is(out.Err, core.ErrSucceeded) {
 		out.Acknowledged, out.Err = true, nil
 	}
-	if putBack, ok := errors.AsType[*core.PutBack](out.Err); ok && !out.Started {
-		out.PutBack, out.Place.Marker = putBack, putBack.Marker
+	// One that comes from the handler is that of a middleware further in.
+	if putBack, ok := errors.AsType[*core.PutBack](out.Err); ok && !errors.Is(handlerErr, putBack) {
+		out.PutBack, out.Place.Lock, out.Place.Marker = putBack, putBack.Lock, putBack.Marker
 	} else if moved && left.Depth > depth {
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
@@ -153,44 +178,4 @@ func (g *Guard[J]) claimOrder(ctx context.Context) (context.Context, error) {
 		return ctx, fmt.Errorf("%s: %w", g.name, Invalid("a job can pass through only one middleware with an ordered policy"))
 	}
 	return context.WithValue(ctx, orderKey{}, true), nil
-}
-
-// Name returns the name of the job's lock, or "" if it needs none.
-func (g *Guard[J]) Name(ctx context.Context, job J) (string, error) {
-	name, err := g.key(ctx, job)
-	if err == nil && len(name) > core.MaxNameLen {
-		err = Invalid("the lock's name has %d bytes, and at most %d are allowed", len(name), core.MaxNameLen)
-	}
-	if err != nil {
-		return "", fmt.Errorf("%s: lock key: %w", g.name, err)
-	}
-	return name, nil
-}
-
-// terms returns the job's lock name and options, or no name if it needs no lock.
-func (g *Guard[J]) terms(ctx context.Context, job J) (string, []core.Option, error) {
-	name, err := g.Name(ctx, job)
-	if name == "" {
-		return "", nil, err
-	}
-	opts, err := g.lockOptions(ctx, job)
-	if err == nil && len(g.settings.LockFuncs) > 0 {
-		err = core.Validate(opts...)
-	}
-	if err != nil {
-		return "", nil, fmt.Errorf("%s: lock options: %w", g.name, err)
-	}
-	return name, opts, nil
-}
-
-func (g *Guard[J]) lockOptions(ctx context.Context, job J) ([]core.Option, error) {
-	opts := g.settings.Lock
-	for _, fn := range g.settings.LockFuncs {
-		more, err := fn(ctx, job)
-		if err != nil {
-			return nil, err
-		}
-		opts = slices.Concat(opts, more) // a copy: jobs share settings.Lock
-	}
-	return opts, nil
 }

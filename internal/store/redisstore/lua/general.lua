@@ -1,7 +1,7 @@
 -- The general path, which applies any operation to any lock.
 --
 -- Reads:   values of fastpath.lua; the files from write.lua to ops.lua; load_rare,
---          which script.go puts around rare_ops.lua.
+--          which script.go puts around rare_ops.lua and standby.lua.
 -- Defines: apply.
 
 -- read returns the string in the key, or false if it holds none.
@@ -13,7 +13,7 @@ end
 
 local function change(verb, id, params)
   if not ops[verb] then load_rare() end
-  op = { verb = verb, id = id, lines = { '-' }, told = {}, holders = 0, waiters = 0, check_moved = false }
+  op = { verb = verb, id = id, lines = { '-' }, told = {}, holders = 0, waiters = 0, check_moved = false, held_until = 0 }
   local value = read()
   values[key] = nil -- the operation may change it
   if verb == 'clear' and discard_if_damaged(value) then value = false end
@@ -26,6 +26,7 @@ local function change(verb, id, params)
 
   op.lines[1] = type(reply) == 'string' and reply or status(reply)
   if op.more then say('+') end
+  if op.upcoming then say(op.upcoming) end
   if op.quiet then say(format('Q %d', check())) end
   for i = 1, op.listed and #op.listed or 0 do say('T ' .. status(op.listed[i])) end
   remind_first_waiter()

@@ -1,6 +1,6 @@
 -- Who gets the lock.
 --
--- Reads:   quarantine_end; lock.lua's L and lists; queue.lua; wake.lua.
+-- Reads:   quarantine_end; lock.lua's L and lists; flow.lua; queue.lua; wake.lua.
 -- Defines: settle, which every operation calls once it has made its own change.
 
 local function grant(r)
@@ -13,6 +13,7 @@ local function grant(r)
   L.token = max(L.token + 1, now)
   hold(r, L.token, now)
   insert(r)
+  if r.interval > 0 then spend(r, r.since) end
   L.reserved, op.check_moved = 0, true
   if r.id ~= op.id then notify(r) end
 end
@@ -27,8 +28,8 @@ local function stays_away(head, over)
   return over and L.w > 0 and L.p < BATCH and head.renewed <= L.reserved - head.ttl
 end
 
--- advance serves the line until its head does not fit, or is a parked job for
--- which the lock is then reserved. It returns that job.
+-- advance serves the line until its head does not fit, must wait for its time, or is a
+-- parked job for which the lock is then reserved. It returns that job.
 local function advance()
   if quarantine_end then return end
   for _ = 1, BATCH do
@@ -37,6 +38,8 @@ local function advance()
     -- Nobody passes the head: light requests would starve a heavy one.
     if L.weight + head.weight > min(limit(), limit_of(head)) then return end
     if L.h > 0 and head.job ~= '' and running(head.job) then return end
+    op.held_until = turn(head, 0)
+    if op.held_until ~= 0 then return end
     local over = L.reserved ~= 0 and L.reserved <= now
     if over and L.o > 0 then op.grace_lapsed = true end
     if head.state == 'w' then
@@ -60,14 +63,19 @@ end
 -- jobs that are due, so that the first ahead of the line are awake.
 local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
+  op.held_until = 0
   local absent = advance()
+  local waits_for_time = L.flow > 0 and (absent or op.held_until ~= 0)
   if not absent and not op.more then L.reserved = 0 end
   -- Coming and parking free nothing, and a job that parks must not wake itself.
-  if not op.reserving and (op.verb == 'acquire' or op.verb == 'park') then absent = nil end
+  if op.arriving and not op.reserving then absent = nil end
   wake_next(absent, ahead or 0)
   if not op.more and (op.grace_lapsed or op.verb == 'tend') then
     wake_all()
     op.grace_lapsed = false
   end
   if L.o > 0 then wake_passed() end
+  local r = waits_for_time and earliest('p')
+  local at = r and turn(r, before('w', r.place) + before('k', r.place)) or 0
+  op.upcoming = at ~= 0 and format('J %d ', at) .. r.job
 end

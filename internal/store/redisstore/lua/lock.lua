@@ -2,12 +2,12 @@
 -- between nodes and fails as a whole: a sorted set whose scores are all 0, and
 -- whose members therefore sort as text, in groups by their first byte.
 --
---   #1 <sums>              the header, which sorts first
+--   #1 <sums>              the header, which sorts first; #2 while flow.lua has state
 --   d<deadline><id>        when each request lapses, which sorts second
 --   j<job>                 each job that holds a share of the lock
 --   r<id> <fields>         each request
 --   <state><place> <id>    holders (h), waiters (w), and parked jobs that are
---                          asleep (p), woken (k) or passed over (o)
+--                          asleep (p), woken (k), passed over (o) or elsewhere (e)
 --
 -- Reads:   the clock of prelude.lua; STRING_HOLDER; key; the writes of write.lua.
 -- Defines: L, the open lock; open, expand, save and commit for the whole of it;
@@ -17,7 +17,8 @@
 local TOMBSTONE_TTL, NO_LIMIT = 10000000, 9999999999999
 local min, max, floor = math.min, math.max, math.floor
 
-local HEADER = '^#1 (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
+local RATE, PAUSE = '!rate', '!pause'
+local HEADER = '^#[12] (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.*)'
 local RECORD = '^r(%S+) (.) (%d*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (.) (%S*) (%S*) (%S*) ()'
 
 -- The lock that the current operation works on.
@@ -31,11 +32,17 @@ local function decode(member)
   local id, state, place, renewed, liveness, since, granted, token, ttl, weight, limit,
     extensions, reentries, mark, client, secret, job, rest = match(member, RECORD)
   if not id then error('DAMAGED', 0) end
+  local about, interval, burst, time = sub(member, rest), 0, 0, 0
+  if find_text(about, ' ', 1, true) then
+    about, interval, burst, time = match(about, '^(%S*) (%d+) (%d+) (%d+)$')
+    if not about then error('DAMAGED', 0) end
+  end
   return {
     id = id, state = state, place = place, renewed = renewed + 0, liveness = liveness + 0,
     since = since + 0, granted = granted + 0, token = token + 0, ttl = ttl + 0,
     weight = weight + 0, limit = limit + 0, extensions = extensions + 0, reentries = reentries + 0,
-    mark = mark, client = client, secret = secret, job = job, about = sub(member, rest),
+    mark = mark, client = client, secret = secret, job = job, about = about,
+    interval = interval + 0, burst = burst + 0, time = time + 0,
     member = member, deadline_member = false,
   }
 end
@@ -43,14 +50,15 @@ end
 local function encode(r)
   return format('r%s %s %s %d %d %d %d %d %d %d %d %d %d %s %s %s ', r.id, r.state, r.place,
     r.renewed, r.liveness, r.since, r.granted, r.token, r.ttl, r.weight, r.limit,
-    r.extensions, r.reentries, r.mark, r.client, r.secret) .. r.job .. ' ' .. r.about
+    r.extensions, r.reentries, r.mark, r.client, r.secret) .. r.job .. ' ' .. r.about ..
+    (r.interval + r.time > 0 and format(' %d %d %d', r.interval, r.burst, r.time) or '')
 end
 
 local function new_request(id, state, liveness)
   return {
     id = id, state = state, place = '', renewed = now, liveness = liveness, since = 0, granted = 0,
     token = 0, ttl = 0, weight = 0, limit = 0, extensions = 0, reentries = 0,
-    mark = '-', client = '', secret = '', job = '', about = '',
+    mark = '-', client = '', secret = '', job = '', about = '', interval = 0, burst = 0, time = 0,
   }
 end
 
@@ -109,6 +117,7 @@ end
 local function account(r, present)
   local step = present and 1 or -1
   requests[r.id], changed[r], L.size = present and r, present, L.size + step
+  if r.interval + r.time > 0 or r.state == 'e' or r.id == RATE or r.id == PAUSE then L.flow = L.flow + step end
   if is_tombstone(r) then return end
   stage(r.state .. r.place .. ' ' .. r.id, present)
   stale[r.state], L[r.state] = true, L[r.state] + step
@@ -192,10 +201,15 @@ local function open(value)
   local token, arrivals, weight, least, reserved, recent, horizon, size, h, w, k, p, o, previous =
     match(top[1] or '#1 0 0 0 9999999999999 0 0 0 0 0 0 0 0 0 ', HEADER)
   if not token then unreadable(match(top[1], '^#(%d+) ')) end
+  local e, flow = 0, 0
+  if top[1] and sub(top[1], 2, 2) == '2' then
+    e, flow, previous = match(previous, '^(%d+) (%d+) (.*)')
+    if not e then unreadable('2') end
+  end
   L = {
     token = token + 0, arrivals = arrivals + 0, weight = weight + 0, limit = least + 0,
     reserved = reserved + 0, hold = recent + 0, horizon = horizon + 0, size = size + 0,
-    h = h + 0, w = w + 0, k = k + 0, p = p + 0, o = o + 0, previous = previous,
+    h = h + 0, w = w + 0, k = k + 0, p = p + 0, o = o + 0, e = e + 0, flow = flow + 0, previous = previous,
     header = top[1], stored = top[1] ~= nil, sole = false,
     next = top[2] and (match(top[2], '^d%d') and sub(top[2], 2, 17) + 0 or error('DAMAGED', 0)),
   }
@@ -233,8 +247,9 @@ local function save()
   end
   if L.size == 0 then L.arrivals, L.hold, L.reserved, L.horizon = 0, 0, 0, 0 end
   if L.header then stage(L.header, false) end
-  stage(format('#1 %d %d %d %d %d %d %d %d %d %d %d %d %d ', L.token, L.arrivals, L.weight,
-    L.limit, L.reserved, L.hold, L.horizon, L.size, L.h, L.w, L.k, L.p, L.o) .. L.previous, true)
+  stage(format('#%d %d %d %d %d %d %d %d %d %d %d %d %d %d ', L.flow > 0 and 2 or 1, L.token, L.arrivals, L.weight,
+    L.limit, L.reserved, L.hold, L.horizon, L.size, L.h, L.w, L.k, L.p, L.o) ..
+    (L.flow > 0 and format('%d %d ', L.e, L.flow) or '') .. L.previous, true)
   flush()
 end
 

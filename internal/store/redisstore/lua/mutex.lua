@@ -3,7 +3,7 @@
 -- but keep fields as text and write only the members that change. lock.lua describes
 -- those. Whenever a case is not the plain one they return nil, having changed nothing.
 --
--- They apply only while nothing has lapsed and no job is passed over, and only if the
+-- They apply only in format 1, while nothing has lapsed and no job is passed over, and only if the
 -- lock is held with the weight and limit 1, or reserved for a parked job. Then nothing
 -- can be granted except by a release, or to a request at the very front.
 --
@@ -155,7 +155,7 @@ function paths.acquire(id, params)
   end
   commit()
   if message then send(whom, message) end
-  return reply
+  return job == '' and reply or reply .. '\nP ' .. place
 end
 
 function paths.park(id, params)

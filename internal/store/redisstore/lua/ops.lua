@@ -11,6 +11,8 @@ local discard_if_damaged
 
 local function place_id(job) return '@' .. job end
 
+local function has_missed(place) return place.mark == 'm' or place.time ~= 0 end
+
 -- parked_by_op returns the place of a job if the operation's request parked it.
 local function parked_by_op(job)
   local r = job ~= '' and find(place_id(job))
@@ -32,7 +34,8 @@ local function list(kind, r) say(kind .. ' ' .. sub(encode(r), 2)) end
 -- explain says what stands in the way of the waiter r.
 local function explain(r, state)
   if L.h > 0 then list('B', earliest('h')) end
-  return format('%s %d', state, ahead_of(r))
+  local ahead = ahead_of(r)
+  return format('%s %d', state, ahead) .. turn_text(r, ahead)
 end
 
 -- turn_away takes back the arrival of r, so that a refusal leaves no trace.
@@ -65,12 +68,14 @@ end
 local function capacity(r) return floor(limit_of(r) / r.weight) end
 
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room
--- shuffle. The life is that of a key with this holder alone, in milliseconds.
+-- shuffle, and for acquire_rated: interval burst. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
+  op.arriving = true
   local replayed = find(op.id)
   if replayed then return renew(replayed) end
   local r, rest = with_terms(op.id, params)
-  local job, class, try, room, random = r.job, match(rest, '^\n%d+ (%d+) (%d) (%d+) (%d+)$')
+  local job, class, try, room, random, interval, burst = r.job, match(rest, '^\n%d+ (%d+) (%d) (%d+) (%d+) ?(%d*) ?(%d*)$')
+  if interval ~= '' then r.interval, r.burst = interval + 0, burst + 0 end
   if parked_by_op(job) then -- a copy that arrived after its own park
     settle()
     return 'p'
@@ -91,14 +96,17 @@ function ops.acquire(params)
 
   if r.state == 'w' and not place then
     if try == '1' then return turn_away(r, 'b') end
-    if room ~= '0' and L.w + L.k + L.p + L.o >= room + 0 then
+    if room ~= '0' and L.w + L.k + L.p + L.o + L.e >= room + 0 then
       local first = job ~= '' and earliest('w')
       if not first or first == r or first.job ~= job then return turn_away(r, 'f') end
     end
     if random ~= '0' then shuffle(r, random + 0) end
   end
+  if job ~= '' then say('P ' .. rank .. (place and has_missed(place) and ' 1' or '')) end
   return r
 end
+
+ops.acquire_rated = ops.acquire
 
 function ops.renew() return renew(find(op.id)) end
 
@@ -111,7 +119,8 @@ function ops.release(params)
   elseif r and r.state == 'h' then
     leave(r)
     local held = max(now - r.granted, 1)
-    L.hold, reply = floor((3 * (L.hold == 0 and held or L.hold) + held) / 4), 'z'
+    if not op.unused then L.hold = floor((3 * (L.hold == 0 and held or L.hold) + held) / 4) end
+    reply = 'z'
   elseif r then
     reply = explain(r, 'z')
     leave(r)
@@ -127,6 +136,7 @@ ops.withdraw = ops.release
 
 -- park: keep grace at_turn job
 function ops.park(params)
+  op.arriving = true
   local keep, grace, at_turn, job = match(params, '^(%d+) (%d+) (%d) (%S+)$')
   local r = find(op.id)
   if r and r.state == 'w' then

@@ -1,13 +1,9 @@
--- The current operation, and how requests lapse. From here to rare_ops.lua the
+-- Replies, and how requests lapse. From flow.lua to standby.lua the
 -- files have the rules of internal/queue, under the same names. A property test
 -- holds the two together.
 --
--- Reads:   the clock of prelude.lua; L and the requests of lock.lua.
--- Defines: op, say, notify, tally, leave, find, sweep, tombstone.
-
--- The current operation: its verb and request id, the lines of its reply, the
--- requests whose clients must be told something, and what it swept.
-local op
+-- Reads:   the clock of prelude.lua; L and the requests of lock.lua; flow.lua.
+-- Defines: say, notify, tally, leave, find, sweep, tombstone.
 
 local function say(line) op.lines[#op.lines + 1] = line end
 
@@ -23,6 +19,7 @@ end
 
 -- leave removes r for good.
 local function leave(r)
+  if L.flow > 0 and (r.id == PAUSE or was_slow(r)) then stop_catching_up() end
   remove(r)
   op.check_moved = true
   if r.mark == 'l' then L.previous = r.about end

@@ -1,13 +1,13 @@
 -- The other operations on a lock, which follow the rules of ops.lua.
 --
 -- Reads:   all that ops.lua does, and its helpers.
--- Defines: renew_waiters, amend, resume, drop, yield, tend, evict, clear and inspect
+-- Defines: release_unused, pause, renew_waiters, amend, resume, drop, yield, tend, evict, clear and inspect
 --          in ops; discard_if_damaged.
 
 -- in_line returns the first n waiters, in any state, past the place after.
 local function in_line(after, n)
   local list = {}
-  for _, state in ipairs({ 'w', 'k', 'p', 'o' }) do
+  for _, state in ipairs({ 'w', 'k', 'p', 'o', 'e' }) do
     for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
   end
   table.sort(list, earlier)
@@ -16,7 +16,35 @@ local function in_line(after, n)
 end
 
 local function census()
-  say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o, L.reserved, L.token) .. L.previous)
+  say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o + L.e, L.reserved, L.token) .. L.previous)
+  if L.flow == 0 then return end
+  local head = earliest('w', earliest('k', earliest('p')))
+  local at = head and head.interval > 0 and time_by_rate(head, (schedule()), 0) or 0
+  say(format('F %d %d', pause_end(), at > now and at or 0))
+end
+
+local function refund(r)
+  local due, latest = schedule()
+  local back = r.interval - max(latest - r.time, 0)
+  if r.time ~= 0 and latest ~= 0 and back > 0 then set(RATE, latest, max(due - back, latest) + CATCH_UP) end
+end
+
+-- release_unused: ahead in_flight
+function ops.release_unused(params)
+  local ahead, in_flight = match(params, '^(%d+) (%d)$')
+  local r = find(op.id)
+  if r and r.state == 'h' then refund(r) end
+  op.verb, op.unused = in_flight == '1' and 'withdraw' or 'release', true
+  return ops.release(ahead)
+end
+
+-- pause: for at_least
+function ops.pause(params)
+  local length, at_least = match(params, '^(%d+) (%d)$')
+  local was = pause_end()
+  if at_least == '0' or now + length > was then set(PAUSE, now, now + length) end
+  if was ~= 0 then stop_catching_up() end
+  settle()
 end
 
 -- renew_waiters: their ids
@@ -33,15 +61,20 @@ function ops.renew_waiters(ids)
   settle()
 end
 
--- amend: ttl reentries lead client secret
+-- amend: ttl reentries lead reschedule after client secret
 function ops.amend(params)
-  local ttl, reentries, lead, client, secret = match(params, '^(%d+) (%d+) (%d) (%S*) (%S*)$')
+  local ttl, reentries, lead, reschedule, after, client, secret = match(params, '^(%d+) (%d+) (%d) (%d) (%d+) (%S*) (%S*)$')
   local r = find(op.id)
   if r and r.state == 'h' then
     if r.ttl ~= 0 and ttl + 0 > r.ttl then r.extensions = r.extensions + 1 end
     r.ttl, r.reentries = max(r.ttl, ttl + 0), max(r.reentries, reentries + 0)
     if lead == '1' then r.mark = 'l' end
     if secret ~= '' then r.secret = secret end
+    if reschedule == '1' and r.interval > 0 then
+      refund(r)
+      spend(r, now + after)
+      say(format('W %d', r.time))
+    end
     touch(r)
     op.check_moved = true
     if r.client ~= client then notify(r) end
@@ -61,11 +94,14 @@ end
 
 -- drop: job
 function ops.drop(job)
-  local r = parked_by_op(job)
+  local r = op.id == '' and find(place_id(job)) or parked_by_op(job)
   op.id = '' -- it was the marker, and a request with that id must still be notified
-  if r then leave(r) end
+  if r then
+    list('E', r)
+    leave(r)
+  end
   settle()
-  if r then wake_followers(r.place, 2) end
+  if r and r.state ~= 'e' and op.held_until == 0 then wake_followers(r.place, 2) end
 end
 
 -- yield: to
@@ -78,13 +114,13 @@ function ops.yield(to)
   return 'z'
 end
 
--- tend: ahead after
+-- tend: ahead lead after
 function ops.tend(params)
   local ahead
-  ahead, op.wake_cursor = match(params, '^(%d+) (%d*)$')
+  ahead, op.lead, op.wake_cursor = match(params, '^(%d+) (%d+) (%d*)$')
   settle(ahead + 0)
   say(format('S %d %d', op.holders, op.waiters))
-  op.quiet = L.h > 0 and L.k + L.o == 0 and L.reserved == 0 and not op.more
+  op.quiet = L.h > 0 and L.k + L.o == 0 and L.reserved == 0 and L.flow == 0 and not op.more
   census()
 end
 
@@ -135,7 +171,7 @@ ops.clear = ops.evict
 local function verify(value)
   open(value)
   if not L.stored then return end
-  local counts = { ['#'] = 1, d = L.size, r = L.size, h = L.h, w = L.w, k = L.k, p = L.p, o = L.o }
+  local counts = { ['#'] = 1, d = L.size, r = L.size, h = L.h, w = L.w, k = L.k, p = L.p, o = L.o, e = L.e }
   for first, count in pairs(counts) do
     if call('ZLEXCOUNT', key, '[' .. first, '(' .. string.char(string.byte(first) + 1)) ~= count then error('DAMAGED', 0) end
   end

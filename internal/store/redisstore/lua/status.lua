@@ -1,16 +1,23 @@
 -- What clients are told of their requests.
 --
 -- Reads:   quarantine_end; lock.lua's L and lists; op and notify.
--- Defines: ahead_of, status, remind_first_waiter.
+-- Defines: ahead_of, turn_text, status, remind_first_waiter.
 
 local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
+
+-- turn_text ends the status of a waiter that has so many ahead of it.
+local function turn_text(r, ahead)
+  local at = turn(r, ahead)
+  return at == 0 and '' or format(' %d %d', at, pause_end() ~= 0 and 1 or 0)
+end
 
 -- The functions below read the saved lock, so they run after save.
 
 local function check()
   if not op.check then
     local soonest = sub(call('ZRANGE', key, '1', '1')[1], 2, 17) + 0
-    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, quarantine_end or soonest)
+    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, quarantine_end or soonest,
+      op.held_until ~= 0 and op.held_until or soonest)
   end
   return op.check
 end
@@ -22,8 +29,9 @@ local function status(r)
       (r.secret ~= '' and ' 1' or '')
   elseif r.state == 'w' then
     local live = before('w', r.place)
-    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p,
-      live + before('k', r.place) + before('p', r.place), live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, check())
+    local ahead = live + before('k', r.place) + before('p', r.place)
+    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p, ahead, live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, check()) ..
+      turn_text(r, ahead)
   end
   return r.state
 end

@@ -1,6 +1,6 @@
 -- Which parked jobs are woken. A wake is a line of the reply, for the caller to carry out.
 --
--- Reads:   lock.lua's L and lists; op, find and tombstone of queue.lua.
+-- Reads:   lock.lua's L and lists; flow.lua; find and tombstone of queue.lua.
 -- Defines: wake, wake_next, wake_all, wake_passed, wake_followers, WAKE_ALL.
 
 -- As in queue/wake.go.
@@ -35,7 +35,7 @@ local function someone_held_up()
   if L.w > 0 then return true end
   if L.o <= BATCH then return false end
   local queue = 'r@' .. (match(earliest('o').job, '^.*/') or '')
-  return call('ZLEXCOUNT', key, '[' .. queue, '(' .. queue .. '\127') < L.k + L.p + L.o
+  return call('ZLEXCOUNT', key, '[' .. queue, '(' .. queue .. '\127') < L.k + L.p + L.o + L.e
 end
 
 -- wake_all wakes every sleeping job after one has stayed away, so that all who
@@ -65,17 +65,19 @@ local function wake_all()
 end
 
 -- wake_next wakes the parked jobs that would be granted along with the absent
--- head, then those among the first ahead of the line.
+-- head, then those among the first ahead of the line whose time is near.
 local function wake_next(absent, ahead)
   if not absent and ahead == 0 then return end
   for _ = 1, BATCH do
     local r = earliest('p')
     if not r then return end
     local awake = before('w', r.place) + before('k', r.place)
-    local due = absent and
+    local at = turn(r, awake)
+    local due = absent and at == 0 and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
     if not due then
-      if awake >= ahead or r.mark == 't' then return end
+      local overdue = r.interval > 0 and floor(max(now - schedule(), 0) / r.interval) or 0
+      if ahead == 0 or awake >= ahead + overdue or r.mark == 't' or at > now + (op.lead or 0) then return end
       r.mark = 'i'
     end
     wake(r, 'k')

@@ -1,0 +1,141 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+const milli = time.Millisecond
+
+func rate(interval time.Duration, burst int) term {
+	return func(t *store.Terms) { t.Rate = store.Rate{Interval: interval, Burst: burst} }
+}
+
+// retryAfter returns when a reader with the rate could be granted, which must not be now.
+func (s script) retryAfter(r term) time.Duration {
+	s.t.Helper()
+	return s.acquire("probe", store.Busy, reader, r, try).UntilTurn()
+}
+
+// standBy applies op for the job "j".
+func (s script) standBy(op store.StandBy) store.Result {
+	s.t.Helper()
+	op.Lock, op.Keep, op.Grace = name, time.Hour, grace
+	op.Job, op.Client, op.Weight, op.Limit = "j", Client, 1, 1
+	return s.expect(store.Parked, op)
+}
+
+var flowTests = map[string]func(s script){
+	"a rate allows its burst, then spaces the line in order, and outlives a release": func(s script) {
+		r := rate(second, 2)
+		s.acquire("a", held, reader, r)
+		s.acquire("b", held, reader, r)
+		s.release("a")
+		s.release("b")
+		equal(s, "retry after", s.retryAfter(r), second)
+		equal(s, "check of c", s.acquire("c", waiting, reader, r).Check, s.Now().Add(second))
+		equal(s, "turn of d", s.acquire("d", waiting, reader, r).UntilTurn(), 2*second)
+		s.Advance(second - time.Microsecond)
+		s.renew("c", waiting)
+		s.Advance(time.Microsecond)
+		s.renew("d", waiting)
+		s.holders("c")
+	},
+	"a late grant keeps its time, unless it is very late": func(s script) {
+		r := rate(second, 1)
+		s.acquire("a", held, reader, r)
+		s.acquire("b", waiting, reader, r)
+		s.acquire("c", waiting, reader, r)
+		s.Advance(second + 50*milli)
+		equal(s, "turn of c", s.renew("c", waiting).UntilTurn(), 950*milli)
+		s.Advance(950*milli + store.CatchUp)
+		s.renew("c", held)
+		equal(s, "retry after", s.retryAfter(r), second)
+	},
+	"a newcomer does not use a time that passed before it came": func(s script) {
+		r := rate(10*milli, 1)
+		s.acquire("a", held, reader, r)
+		s.Advance(100 * milli)
+		s.acquire("b", held, reader, r)
+		equal(s, "retry after", s.retryAfter(r), 10*milli)
+	},
+	"the grants that a slow holder has prevented are not made up for": func(s script) {
+		r := rate(10*milli, 1)
+		s.acquire("a", held, r)
+		s.acquire("b", waiting, r)
+		s.acquire("c", waiting, r)
+		s.Advance(100 * milli)
+		s.release("a")
+		s.release("b")
+		equal(s, "turn of c", s.renew("c", waiting).UntilTurn(), 10*milli)
+	},
+	"a job is woken only when its time is near": func(s script) {
+		r := rate(second, 1)
+		s.acquire("a", held, r)
+		s.acquire("j", waiting, r, job("j"))
+		s.expect(store.Parked, store.Park{Lock: name, ID: "j", Job: "j", Keep: time.Hour, Grace: grace})
+		released := s.Do(store.Release{Lock: name, ID: "a", WakeAhead: 3})
+		s.woke(released, "")
+		equal(s, "upcoming", released.Upcoming, store.Upcoming{Job: "j", At: s.Now().Add(second)})
+		s.Advance(900 * milli)
+		s.woke(s.Do(store.Tend{Lock: name, WakeAhead: 3, Lead: 99 * milli}), "")
+		s.woke(s.Do(store.Tend{Lock: name, WakeAhead: 3, Lead: 100 * milli}), "j")
+	},
+	"a pause stops every grant, and lifting it leaves the rate alone": func(s script) {
+		r := rate(3*second, 1)
+		s.acquire("a", held, r)
+		s.Do(store.Pause{Lock: name, For: time.Minute})
+		s.Do(store.Pause{Lock: name, For: second, AtLeast: true})
+		s.renew("a", held)
+		s.release("a")
+		status := s.acquire("b", waiting)
+		equal(s, "paused", status.Paused, true)
+		equal(s, "turn of b", status.UntilTurn(), time.Minute)
+		s.Do(store.Pause{Lock: name})
+		s.told("b:h")
+		s.release("b")
+		equal(s, "retry after", s.retryAfter(r), 3*second)
+	},
+	"a job that stands by keeps its rank and holds nobody up": func(s script) {
+		s.acquire("a", held)
+		place := s.acquire("j1", waiting, job("j")).Place
+		s.acquire("b", waiting)
+		s.acquire("c", waiting)
+		s.release("a")
+		s.standBy(store.StandBy{ID: "j1", Place: place, Marker: "m", Elsewhere: true})
+		s.woke(s.release("j1"), "")
+		s.holders("b")
+		equal(s, "missed", s.acquire("j2", waiting, job("j")).Missed, false)
+		s.line("j2 c")
+	},
+	"a job that passes up its turn frees the lock, and has missed one": func(s script) {
+		s.acquire("a", held)
+		s.park("j")
+		s.acquire("b", waiting)
+		s.woke(s.release("a"), "j")
+		s.standBy(store.StandBy{Marker: "m", Elsewhere: true})
+		s.holders("b")
+		equal(s, "missed", s.acquire("j2", waiting, job("j")).Missed, true)
+	},
+	"a claim holds the line up, and its job is woken when it ends": func(s script) {
+		s.woke(s.standBy(store.StandBy{Marker: "m", Claim: second}), "")
+		s.acquire("b", waiting)
+		s.Advance(second)
+		s.woke(s.tend(), "j")
+		s.woke(s.standBy(store.StandBy{Marker: "m", Claim: second}), "")
+		equal(s, "missed", s.acquire("j2", held, job("j")).Missed, true)
+	},
+	"a refund gives back no more than later grants allow": func(s script) {
+		r := rate(second, 2)
+		s.acquire("j1", held, reader, r, job("j"))
+		s.Advance(100 * milli)
+		s.acquire("b", held, reader, r)
+		equal(s, "retry after", s.retryAfter(r), 900*milli)
+		for range 2 { // the second is a replay
+			s.Do(store.Release{Lock: name, ID: "j1", Unused: true})
+		}
+		s.acquire("c", held, reader, r)
+		equal(s, "retry after", s.retryAfter(r), second)
+	},
+}
