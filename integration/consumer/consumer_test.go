@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -34,17 +35,27 @@ func publish(t *testing.T) {
 	run(t, "../..", "git", "--git-dir", filepath.Join(repo, ".git"), "--work-tree", ".", "add", ".")
 	run(t, repo, "git", "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false", "commit", "-qm", "test")
 
-	// A module cache of its own keeps this version out of the developer's, which
-	// still serves the dependencies. With -race the standard library is already built.
-	downloads := filepath.Join(run(t, ".", "go", "env", "GOMODCACHE"), "cache", "download")
 	for name, value := range map[string]string{
 		"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,
 		"GIT_ALLOW_PROTOCOL": "file", "GOPRIVATE": module, "GOSUMDB": "off",
-		"GOPROXY":    "file://" + downloads + "," + run(t, ".", "go", "env", "GOPROXY"),
-		"GOMODCACHE": t.TempDir(), "GOBIN": t.TempDir(), "GOFLAGS": "-modcacherw -race -buildvcs=false",
+		"GOBIN": t.TempDir(), "GOFLAGS": run(t, ".", "go", "env", "GOFLAGS") + " -buildvcs=false",
 	} {
 		t.Setenv(name, value)
 	}
+}
+
+// fetch adds the module to app, and returns its directory. A module cache of its own keeps
+// this version out of the developer's. Only the module is built from there, since a
+// dependency in another directory would be compiled again.
+func fetch(t *testing.T, app string) string {
+	t.Helper()
+	downloads := filepath.Join(run(t, ".", "go", "env", "GOMODCACHE"), "cache", "download")
+	env := []string{
+		"env", "GOMODCACHE=" + t.TempDir(), "GOFLAGS=-modcacherw",
+		"GOPROXY=file://" + downloads + "," + run(t, ".", "go", "env", "GOPROXY"), "go",
+	}
+	run(t, app, append(env, "get", module+"@main")...)
+	return run(t, app, append(env, "list", "-m", "-f", "{{.Dir}}", module)...)
 }
 
 func TestOutsideTheCheckout(t *testing.T) {
@@ -54,7 +65,8 @@ func TestOutsideTheCheckout(t *testing.T) {
 		t.Fatal(err)
 	}
 	run(t, app, "go", "mod", "init", "example.com/app")
-	run(t, app, "go", "get", module+"@main")
+	fetched := fetch(t, app)
+	run(t, app, "go", "mod", "edit", "-replace", module+"="+fetched)
 	run(t, app, "go", "build", "-mod=mod", "-o", "bin/", "./...")
 
 	t.Run("a program runs a locked asynq job", func(t *testing.T) {
@@ -71,7 +83,10 @@ func TestOutsideTheCheckout(t *testing.T) {
 		}
 	})
 	t.Run("the command installs and runs", func(t *testing.T) {
-		run(t, t.TempDir(), "go", "install", module+"/cmd/qlock@main")
+		if mod := run(t, fetched, "go", "mod", "edit", "-print"); regexp.MustCompile(`(?m)^(replace|exclude) `).MatchString(mod) {
+			t.Errorf("go install refuses a version whose go.mod replaces or excludes:\n%s", mod)
+		}
+		run(t, fetched, "go", "install", "./cmd/qlock")
 		qlock := filepath.Join(os.Getenv("GOBIN"), "qlock")
 		out := run(t, app, qlock, "--redis", redis.URL(), "run", "nightly", "--", qlock, "--redis", redis.URL(), "ls")
 		if !strings.Contains(out, "nightly") {
