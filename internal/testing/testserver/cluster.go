@@ -112,7 +112,7 @@ func (c *Cluster) join(tb testing.TB, shards ...*Shard) {
 	c.Settle(tb)
 }
 
-// Settle waits until every node knows every other's role, and the replicas are in step.
+// Settle waits until every node knows every other's role and slots, and the replicas are in step.
 func (c *Cluster) Settle(tb testing.TB) {
 	tb.Helper()
 	for _, shard := range c.Shards {
@@ -123,9 +123,10 @@ func (c *Cluster) Settle(tb testing.TB) {
 				if shard.Replica != nil && shard.Replica.Info(tb, "role") == "master" {
 					shard.Replica.try("cluster", "replicate", id)
 				}
-				view := node.Do(tb, "cluster", "nodes")
+				// Without full coverage a node is "ok" even before it has heard who has the slots.
+				view, info := node.Do(tb, "cluster", "nodes"), node.Do(tb, "cluster", "info")
 				return strings.Contains(view, id) && (shard.Replica == nil || strings.Contains(view, "slave "+id)) &&
-					infoField(node.Do(tb, "cluster", "info"), "cluster_state") == "ok"
+					infoField(info, "cluster_state") == "ok" && infoField(info, "cluster_slots_assigned") == strconv.Itoa(slots)
 			})
 		}
 		if shard.Replica != nil {
