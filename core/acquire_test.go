@@ -15,7 +15,7 @@ import (
 )
 
 func TestWaitersAreServedInOrderWithGrowingTokens(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		lease := hold(t, open(), "k")
 		var line []ticket
 		for range 5 {
@@ -33,7 +33,7 @@ func TestWaitersAreServedInOrderWithGrowingTokens(t *testing.T) {
 }
 
 func TestReleaseWorksWithACancelledContext(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		ctx, cancel := context.WithCancel(t.Context())
 		lease := begin(ctx, open(), "k").granted(t)
 		next := enqueue(t, open(), "k")
@@ -48,7 +48,7 @@ func TestReleaseWorksWithACancelledContext(t *testing.T) {
 }
 
 func TestDoHoldsUntilItsFunctionReturnsOrPanics(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, failure := open(), errors.New("failure")
 		ctx, cancel := context.WithCancel(t.Context())
 		is(t, c.Do(ctx, "k", func(ctx context.Context) error {
@@ -69,7 +69,7 @@ func TestDoHoldsUntilItsFunctionReturnsOrPanics(t *testing.T) {
 }
 
 func TestAHungHolderIsCancelledAtItsTTLBeforeTheNextStarts(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		is(t, c.Do(t.Context(), "k", func(ctx context.Context) error {
 			next := hold(t, open(), "k")
@@ -102,7 +102,7 @@ func TestTheTTLCountsFromTheGrantAndExtendAddsToIt(t *testing.T) {
 }
 
 func TestABusyErrorSaysWhoHoldsForHowLongAndHowManyWait(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		holder := open(core.WithLabel("billing\x1b"))
 		hold(t, holder, "k", core.WithTTL(time.Hour))
 		enqueue(t, open(), "k")
@@ -124,7 +124,7 @@ func TestABusyErrorSaysWhoHoldsForHowLongAndHowManyWait(t *testing.T) {
 }
 
 func TestAnEndedWaitShowsBusyAndWhichContextCause(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c := open(core.WithObserver(&events))
 		hold(t, c, "k")
@@ -165,7 +165,7 @@ func TestCloseEndsWaitsAndLeasesButFreesNoLock(t *testing.T) {
 }
 
 func TestAnyBytesMakeAName(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		for _, name := range []string{" ", "{}", "a\nb\x00\xff", "%s*", strings.Repeat("é", core.MaxNameLen/2)} {
 			lease := hold(t, c, name)

@@ -10,7 +10,7 @@ import (
 )
 
 func TestFurtherLocksMakeOneLeaseOnTheirOwnTerms(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		lease := hold(t, c, "k", core.WithAlso("a", core.WithLimit(2), core.WithTTL(time.Hour)), core.WithAlso("k", core.Shared()), core.WithAlso("a"))
 		equal(t, "token", lease.Token(), lease.TokenFor("k"))
@@ -47,7 +47,7 @@ func TestCallersThatWaitedForALaterLockStillStartAtTheRate(t *testing.T) {
 }
 
 func TestAParkedJobHoldsNoneOfItsLocksAndSpendsNoRate(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, hourly := open(core.WithObserver(&events)), core.WithRate(1, time.Hour)
 		s := newSystem(t, c, nil)
@@ -66,7 +66,7 @@ func TestAParkedJobHoldsNoneOfItsLocksAndSpendsNoRate(t *testing.T) {
 
 // Each lock is taken whenever the other is free, and each has a younger waiter.
 func TestAJobWithTwoLocksDoesNotStarve(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, also := open(), core.WithAlso("z")
 		s, z := newSystem(t, c, nil), hold(t, c, "z")
 		s.putBack("1", nil, also)
@@ -92,7 +92,7 @@ func TestAJobWithTwoLocksDoesNotStarve(t *testing.T) {
 }
 
 func TestAJobThatIsGoneOrGivesUpLeavesEveryLine(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, also := open(), []core.Option{core.WithAlso("a"), core.WithAlso("z")}
 		s, k := newSystem(t, c, func(core.ParkedJob) core.WakeResult { return core.WakeGone }), hold(t, c, "k")
 		s.putBack("deleted", nil, also...)
@@ -105,7 +105,7 @@ func TestAJobThatIsGoneOrGivesUpLeavesEveryLine(t *testing.T) {
 }
 
 func TestACallThatFailsSpendsNoRate(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, hourly := open(), core.WithRate(1, time.Hour)
 		hold(t, c, "z")
 		_, err := c.TryAcquire(t.Context(), "a", hourly, core.WithAlso("z"))

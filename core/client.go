@@ -31,10 +31,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	return newClient(opts, func(cfg *config, id string, listener store.Listener) (store.Store, error) {
 		return redisstore.New(rdb, redisstore.Config{
 			Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Replicas: cfg.replicas, Quarantine: cfg.quarantine,
-			Dispatch: dispatch.Config{
-				Timeout: cfg.breaker.Timeout, Failures: cfg.breaker.Failures, Cooldown: cfg.breaker.Cooldown,
-				Liveness: cfg.liveness, Listener: listener,
-			},
+			Dispatch: cfg.dispatch(listener),
 		})
 	})
 }
@@ -94,3 +91,7 @@ func (c *Client) Prefix() string { return c.config.prefix }
 // Done returns a channel that Close closes, so that packages that build on the
 // client can end their background work with it.
 func (c *Client) Done() <-chan struct{} { return c.session.Context().Done() }
+
+func (c *config) dispatch(listener store.Listener) dispatch.Config {
+	return dispatch.Config{Timeout: c.breaker.Timeout, Failures: c.breaker.Failures, Cooldown: c.breaker.Cooldown, Liveness: c.liveness, Listener: listener}
+}

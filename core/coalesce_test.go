@@ -31,7 +31,7 @@ func coalescing(t *testing.T, c *core.Client, namespace string, check checker) f
 }
 
 func TestAJobIsCoalescedOnlyIntoOneOfItsTypeThatCanRun(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		check := func(job core.ParkedJob) (bool, error) {
 			if job.ID == "unknown" {
@@ -54,7 +54,7 @@ func TestAJobIsCoalescedOnlyIntoOneOfItsTypeThatCanRun(t *testing.T) {
 }
 
 func TestAJobIsNotCoalescedIntoOneThatStartsMeanwhile(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		lease := hold(t, c, "k")
 		var skipped func(id, jobType string) bool

@@ -11,7 +11,7 @@ import (
 )
 
 func TestADetachedLeaseOutlivesLivenessAndIsResumedByItsID(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		first, ctx := open(short), t.Context()
 		lease := hold(t, first, "k", core.WithTTL(time.Hour))
 		id, err := lease.Detach(ctx)
@@ -51,7 +51,7 @@ func TestADetachedLeaseOutlivesLivenessAndIsResumedByItsID(t *testing.T) {
 }
 
 func TestAResumedLeaseEndsAtItsTTLOrWhenForced(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		resume := func(name string, ttl time.Duration) *core.Lease {
 			id, err := hold(t, open(), name, core.WithTTL(ttl)).Detach(t.Context())
 			ok(t, err)

@@ -1,6 +1,6 @@
-// Package core provides fair, queued distributed locks on Redis.
+// Package core provides fair, queued distributed locks, on Redis or a SQL database.
 //
-// Make one [Client] per process with [New], and run work under a lock with
+// Make one [Client] per process with [New] or [Open], and run work under a lock with
 // [Client.Do]:
 //
 //	err := locks.Do(ctx, "account:7", func(ctx context.Context) error {

@@ -19,7 +19,7 @@ func campaign(t *testing.T, c *core.Client, who string, opts ...core.Option) *co
 }
 
 func TestLeadersFollowEachOtherAndAreWatched(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		next, stop := iter.Pull2(open().WatchLeader(timeout(t, time.Minute), "e"))
 		defer stop()
 		leads := func(want string) {

@@ -12,7 +12,7 @@ import (
 )
 
 func TestEveryStepIsAnEventAndALogLine(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		type key struct{}
 		var events recorder
 		sink, logs := observer.New(zap.DebugLevel)
@@ -56,7 +56,7 @@ func TestEveryStepIsAnEventAndALogLine(t *testing.T) {
 }
 
 func TestObserversThatPanicOrBlockHarmNoLease(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		unblock := make(chan struct{})
 		defer close(unblock)
 		c := open(short,

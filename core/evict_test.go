@@ -18,7 +18,7 @@ func evict(t *testing.T, c *core.Client, which core.Selection) core.Removed {
 }
 
 func TestEvictSparesASuccessor(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		first, next := hold(t, c, "k"), enqueue(t, c, "k")
 		seen := inspect(t, c, "k")
@@ -31,7 +31,7 @@ func TestEvictSparesASuccessor(t *testing.T) {
 }
 
 func TestEvictTakesTheReadersThatWereSeenOrJustOne(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		const readers = 70 // more than one operation handles
 		c := open()
 		var last *core.Lease

@@ -138,7 +138,7 @@ func TestAWaiterOutlivesAHolderThatNeverReleases(t *testing.T) {
 }
 
 func TestLiveWaitersOutlastTheLivenessTimeout(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open(short)
 		lease := hold(t, c, "k")
 		line := []ticket{enqueue(t, open(short), "k"), enqueue(t, open(short), "k")}

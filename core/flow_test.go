@@ -53,7 +53,7 @@ func TestABacklogIsServedAtItsRate(t *testing.T) {
 }
 
 func TestARefusalSaysWhenToComeBack(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, hourly := open(core.WithObserver(&events)), core.WithRate(1, time.Hour)
 		ok(t, hold(t, open(), "k", hourly).Release(t.Context()))
@@ -68,7 +68,7 @@ func TestARefusalSaysWhenToComeBack(t *testing.T) {
 }
 
 func TestAPauseHoldsTheLineUntilItEndsOrIsLifted(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, operator := open(core.WithObserver(&events)), open()
 		ok(t, operator.Pause(t.Context(), "k", time.Hour))
@@ -143,7 +143,7 @@ func TestAJobIsParkedUntilItsTime(t *testing.T) {
 }
 
 func TestAHandlerCanPauseItsLockAndKeepItsPlace(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		s := newSystem(t, c, nil)
 		pause := func(name string) error {
@@ -184,7 +184,7 @@ func TestAPinnedJobWaitsOutItsOwnPause(t *testing.T) {
 }
 
 func TestLeadRunsAgainAfterALoss(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, tokens, done := open(), make(chan int64), make(chan error)
 		finished, terms := errors.New("finished"), 0
 		go func() {

@@ -54,7 +54,7 @@ func (h *handler) Breaker(node, state string) {
 }
 
 func (h *handler) Refused(lock string, err error) {
-	h.refusals.Do(func() { h.misconfigured("Redis refuses lock operations", zap.String("lock", lock), zap.Error(err)) })
+	h.refusals.Do(func() { h.misconfigured("the store refuses lock operations", zap.String("lock", lock), zap.Error(err)) })
 }
 
 func (h *handler) Woken(p parking.Place) { h.reportWake(EventWoken, p, nil) }

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -40,16 +41,22 @@ func connect(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption)
 	return c
 }
 
-// opener returns a client. On Redis each call gives a new one on the same
+// opener returns a client. On Redis and SQLite each call gives a new one on the same
 // locks; in memory, where locks live in their client, all give the first.
 type opener func(opts ...core.ClientOption) *core.Client
 
-func onBothStores(t *testing.T, test func(t *testing.T, open opener)) {
+func onEachStore(t *testing.T, test func(t *testing.T, open opener)) {
 	t.Helper()
 	t.Parallel()
 	t.Run("redis", func(t *testing.T) {
 		rdb := testserver.StartRedis(t).Client(t)
 		test(t, func(opts ...core.ClientOption) *core.Client { return connect(t, rdb, opts...) })
+	})
+	t.Run("sqlite", func(t *testing.T) {
+		db := sqltest.SQLite.Start(t)
+		test(t, func(opts ...core.ClientOption) *core.Client {
+			return db.Client(t, append([]core.ClientOption{long}, opts...)...)
+		})
 	})
 	t.Run("memory", func(t *testing.T) {
 		var c *core.Client

@@ -16,7 +16,7 @@ import (
 )
 
 func TestMixedKindsWithCancellationsNeverOverlap(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		kinds := []struct {
 			weight, limit int64
 			opts          []core.Option
@@ -57,7 +57,7 @@ func TestMixedKindsWithCancellationsNeverOverlap(t *testing.T) {
 }
 
 func TestReadersShareAndDoNotStarveAWriter(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		first, second := hold(t, c, "k", core.Shared()), hold(t, c, "k", core.Shared())
 		writer := enqueue(t, c, "k")
@@ -77,7 +77,7 @@ func TestReadersShareAndDoNotStarveAWriter(t *testing.T) {
 }
 
 func TestPriorityGoesFirstAndAFullLineRefuses(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		lease := hold(t, c, "k")
 		enqueue(t, c, "k", core.WithMaxWaiters(2))
@@ -89,7 +89,7 @@ func TestPriorityGoesFirstAndAFullLineRefuses(t *testing.T) {
 }
 
 func TestRandomOrderIsNotArrivalOrder(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		hold(t, c, "k")
 		for i := range 16 { // one chance in 16! that they stay sorted
@@ -104,7 +104,7 @@ func TestRandomOrderIsNotArrivalOrder(t *testing.T) {
 }
 
 func TestAcquireAllInOppositeOrdersDoesNotDeadlock(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var wg sync.WaitGroup
 		for _, names := range [][]string{{"a", "b", "c"}, {"c", "b", "a", "c"}} {
 			c := open()
@@ -126,7 +126,7 @@ func TestAcquireAllInOppositeOrdersDoesNotDeadlock(t *testing.T) {
 }
 
 func TestAcquireAllIsAllOrNothing(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, ctx, names := open(), t.Context(), []string{"a", "b"}
 		blocker := hold(t, c, "b")
 		_, err := c.AcquireAll(ctx, names, core.WithWait(10*time.Millisecond))
@@ -167,7 +167,7 @@ func TestTheTTLOfAcquireAllCountsFromItsLastGrant(t *testing.T) {
 }
 
 func TestReentryStrategies(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, pass := open(), core.WithReentry(core.ReentryPass)
 		outer := hold(t, c, "k", core.WithTTL(time.Hour))
 		ctx := outer.Context()

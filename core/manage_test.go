@@ -11,7 +11,7 @@ import (
 )
 
 func TestListingsShowHoldersAndTheLineAcrossPages(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		const n = 230
 		c, ctx := open(core.WithLabel("api")), t.Context()
 		metadata := map[string]string{"a b&c=": "<i>\n\xff", "": ""}
@@ -63,7 +63,7 @@ func TestLocksAreListedByScanning(t *testing.T) {
 }
 
 func TestEvictedHoldersAndWaitersAreToldAtOnce(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, operator, ctx := open(), open(), t.Context()
 		lease, spared := hold(t, c, "a:1"), hold(t, c, "b:1")
 		hold(t, c, "a:2")
@@ -107,7 +107,7 @@ func TestSweepRemovesOnlyTheDead(t *testing.T) {
 }
 
 func TestExtendLockReachesAnotherClientsLease(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, operator := open(), open()
 		lease := hold(t, c, "k", core.WithTTL(2*time.Second), core.Shared())
 		hold(t, c, "k", core.Shared())

@@ -16,7 +16,7 @@ import (
 )
 
 func TestWaitersPastTheClientsLimitAreRefusedAtOnce(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open(core.WithWaiterLimit(2))
 		a := hold(t, c, "a")
 		hold(t, c, "b")

@@ -69,7 +69,7 @@ func (s *system) runs(id string) core.ParkedJob {
 }
 
 func TestParkedJobsAreWokenInTurnWhoeverReleases(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		s, web := newSystem(t, open(core.WithObserver(&events)), nil), open()
 		lease := hold(t, web, "k")
@@ -89,7 +89,7 @@ func TestParkedJobsAreWokenInTurnWhoeverReleases(t *testing.T) {
 }
 
 func TestAWakeIsRetriedAndAGoneJobLeavesTheLine(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c, tries := open(), 0
 		s := newSystem(t, c, func(job core.ParkedJob) core.WakeResult {
 			if job.ID == "gone" {
@@ -113,7 +113,7 @@ func TestAWakeIsRetriedAndAGoneJobLeavesTheLine(t *testing.T) {
 }
 
 func TestAnAbsentJobIsPassedOverAfterTheGrace(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		s := newSystem(t, c, nil, core.WithGrace(200*time.Millisecond))
 		lease := hold(t, c, "k")
@@ -159,7 +159,7 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 }
 
 func TestWithWaitCountsAJobsParkedTime(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		const wait = time.Second
 		c := open()
 		s := newSystem(t, c, nil)
@@ -173,7 +173,7 @@ func TestWithWaitCountsAJobsParkedTime(t *testing.T) {
 }
 
 func TestSkipAndCoalesce(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		s := newSystem(t, open(core.WithObserver(&events)), nil)
 		outcome := func(id string, policy core.Policy, want string) {
@@ -198,7 +198,7 @@ func TestSkipAndCoalesce(t *testing.T) {
 }
 
 func TestAJobsOwnResultDecides(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		s, d := newSystem(t, open(), nil), core.Delivery{ID: "1", Policy: core.PolicySkip}
 		outlive := func(err error) error {
 			return s.Do(t.Context(), "k", d, func(ctx context.Context) error { <-ctx.Done(); return err }, core.WithTTL(500*time.Millisecond))
@@ -209,7 +209,7 @@ func TestAJobsOwnResultDecides(t *testing.T) {
 }
 
 func TestAClearedJobComesBack(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		s := newSystem(t, open(), nil)
 		hold(t, open(), "k")
 		s.putBack("1", nil)
@@ -238,7 +238,7 @@ func TestAQuarantineSkipsNoJob(t *testing.T) {
 }
 
 func TestAJobThatWantsAnotherLockGivesUpItsPlace(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		s := newSystem(t, c, nil)
 		lease := hold(t, c, "k")
@@ -258,7 +258,7 @@ func (w brokenWaker) Wake(context.Context, []core.ParkedJob) ([]core.WakeResult,
 }
 
 func TestAFailedWakeIsAnEvent(t *testing.T) {
-	onBothStores(t, func(t *testing.T, open opener) {
+	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, broken := open(core.WithObserver(&events)), errors.New("no such table")
 		p, err := c.NewParker("ns", brokenWaker{broken}, core.WithWaitSlots(0))

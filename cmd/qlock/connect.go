@@ -15,7 +15,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/pflag"
-	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/redisx"
@@ -23,11 +22,13 @@ import (
 
 // connection is how to reach the locks.
 type connection struct {
-	url, prefix       string
-	caCert, cert, key string
-	cluster           bool
-	timeout           time.Duration
-	options           []core.ClientOption
+	store, url, prefix string
+	caCert, cert, key  string
+	cluster            bool
+	timeout            time.Duration
+	options            []core.ClientOption
+	// creates says that a SQLite file may be created.
+	creates bool
 	// otherTLS says that the TLS flags serve another Redis, so this one may be plain.
 	otherTLS bool
 
@@ -36,7 +37,8 @@ type connection struct {
 
 func (c *connection) addFlags(flags *pflag.FlagSet) {
 	// The environment is read later: as a default, the help would print it.
-	flags.StringVar(&c.url, "redis", "", "`URL` of the Redis (default $QLOCK_REDIS)")
+	flags.StringVar(&c.store, "store", "", "`URL` of the locks' store (default $QLOCK_STORE)")
+	flags.StringVar(&c.url, "redis", "", "`URL` of the store, if that is a Redis (default $QLOCK_REDIS)")
 	flags.StringVar(&c.prefix, "prefix", "", "key prefix that the application gave to WithPrefix (default $QLOCK_PREFIX, or qlock)")
 	flags.StringVar(&c.caCert, "cacert", "", "PEM `file` of the authorities to trust for TLS (default the system's)")
 	flags.StringVar(&c.cert, "cert", "", "PEM `file` of a client certificate for TLS")
@@ -78,26 +80,6 @@ func (c *connection) dial(ctx context.Context) (_ redis.UniversalClient, address
 	return rdb, address, nil
 }
 
-// connect returns the locks of a Redis that has answered.
-func (c *connection) connect(ctx context.Context) (locks *core.Client, disconnect func(), err error) {
-	rdb, _, err := c.dial(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	options := append([]core.ClientOption{
-		core.WithLabel("qlock"), core.WithBreaker(core.Breaker{Timeout: c.timeout}),
-		core.WithLogger(zap.NewNop()), // failures are reported once, and redacted, by fail
-	}, c.options...)
-	if prefix := cmp.Or(c.prefix, os.Getenv("QLOCK_PREFIX")); prefix != "" {
-		options = append(options, core.WithPrefix(prefix))
-	}
-	if locks, err = core.New(rdb, options...); err != nil {
-		_ = rdb.Close()
-		return nil, nil, err
-	}
-	return locks, func() { _ = locks.Close(); _ = rdb.Close() }, nil
-}
-
 // schemes gives go-redis's name for each scheme that is accepted.
 var schemes = map[string]string{"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": "rediss", "unix": "unix"}
 
@@ -106,7 +88,7 @@ func (c *connection) parseURL() (*url.URL, error) {
 	raw := cmp.Or(c.url, os.Getenv("QLOCK_REDIS"))
 	if raw == "" {
 		// With a default, a cron job that lost its environment would lock alone.
-		return nil, usage("name the Redis with --redis or QLOCK_REDIS, such as redis://localhost:6379")
+		return nil, usage("name the store with --store or QLOCK_STORE, or a Redis with --redis or QLOCK_REDIS, such as redis://localhost:6379")
 	}
 	scheme, rest, _ := strings.Cut(raw, "://")
 	scheme, known := schemes[scheme]

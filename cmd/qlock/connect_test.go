@@ -46,11 +46,11 @@ func TestARefusalIsExplainedOnce(t *testing.T) {
 	s.hold("job")
 	s.url = "redis://app:sesame@" + s.server.Addr
 	for _, args := range [][]string{{"run", "job", "--", "true"}, {"ls"}, {"show", "job"}, {"clients"}, {"clear", "job", "--yes"}} {
-		if p := s.run(exitUnavailable, args...).says("Redis refused", "NOPERM"); strings.Count(p.output(), "\n") != 1 {
+		if p := s.run(exitUnavailable, args...).says("store refused", "NOPERM"); strings.Count(p.output(), "\n") != 1 {
 			t.Errorf("%q printed %q", args, p.output())
 		}
 	}
-	s.run(exitUnavailable, "ls", "--redis", "redis://app:wrong@"+s.server.Addr).says("Redis refused", "WRONGPASS")
+	s.run(exitUnavailable, "ls", "--redis", "redis://app:wrong@"+s.server.Addr).says("store refused", "WRONGPASS")
 }
 
 func TestTheRedisMustBeNamed(t *testing.T) {

@@ -14,14 +14,23 @@ import (
 	"strconv"
 	"strings"
 
+	mysqldriver "github.com/go-sql-driver/mysql"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/store/mysql"
+	"github.com/queuedlock/qlock/store/postgres"
+	"github.com/queuedlock/qlock/store/sqlite"
+
 	"github.com/jackc/pgx/v5/pgxpool"
 	_ "modernc.org/sqlite" // the driver "sqlite"
 )
 
-// database is a SQL database that has answered. One of postgres and sqlite is set.
+// database is a SQL database that has answered. One of postgres, mysql and sqlite is set.
 type database struct {
-	postgres *pgxpool.Pool
-	sqlite   *sql.DB
+	postgres      *pgxpool.Pool
+	mysql, sqlite *sql.DB
+	// schema says where PostgreSQL has the locks' tables.
+	schema []postgres.Option
 	// name says where it is, without credentials.
 	name string
 }
@@ -30,22 +39,46 @@ func (d *database) close() {
 	if d.postgres != nil {
 		d.postgres.Close()
 	} else {
-		_ = d.sqlite.Close()
+		_ = cmp.Or(d.mysql, d.sqlite).Close()
 	}
 }
 
-// openDatabase opens postgres://… or sqlite:PATH. It creates nothing, never quotes
-// a PostgreSQL URL, and adds that URL's passwords to those that are redacted.
+func (d *database) backend() core.Backend {
+	switch {
+	case d.postgres != nil:
+		return postgres.New(d.postgres, d.schema...)
+	case d.mysql != nil:
+		return mysql.New(d.mysql)
+	default:
+		return sqlite.New(d.sqlite)
+	}
+}
+
+func (d *database) migrate(ctx context.Context) error {
+	switch {
+	case d.postgres != nil:
+		return postgres.Migrate(ctx, d.postgres, d.schema...)
+	case d.mysql != nil:
+		return mysql.Migrate(ctx, d.mysql)
+	default:
+		return sqlite.Migrate(ctx, d.sqlite)
+	}
+}
+
+// openDatabase opens postgres://…, mysql://… or sqlite:PATH. It never quotes a
+// server's URL, and adds that URL's passwords to those that are redacted.
 func (c *connection) openDatabase(ctx context.Context, raw string) (*database, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	switch scheme, rest, _ := strings.Cut(raw, ":"); {
 	case scheme == "sqlite" && rest != "":
-		return c.openSQLite(ctx, rest)
+		return c.openSQLite(ctx, strings.TrimPrefix(rest, "//"))
+	case scheme == "mysql" || scheme == "mariadb":
+		return c.openMySQL(ctx, raw)
 	case (scheme == "postgres" || scheme == "postgresql") && strings.HasPrefix(rest, "//"):
 		return c.openPostgres(ctx, raw)
 	default:
-		return nil, usage("the database URL must be postgres://user:password@host/database or sqlite:PATH")
+		return nil, usage("the database URL must be postgres://user:password@host/database, mysql://… or sqlite:PATH")
 	}
 }
 
@@ -61,10 +94,36 @@ func (c *connection) openPostgres(ctx context.Context, raw string) (*database, e
 	c.passwords = append(c.passwords, conn.Password)
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, c.timeout)
 	d := &database{name: net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))) + "/" + conn.Database}
+	if schema, given := conn.RuntimeParams["qlock_schema"]; given {
+		d.schema = []postgres.Option{postgres.WithSchema(schema)}
+		delete(conn.RuntimeParams, "qlock_schema")
+	}
 	if d.postgres, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		return nil, err
 	}
 	return c.reached(d, d.postgres.Ping(ctx))
+}
+
+func (c *connection) openMySQL(ctx context.Context, raw string) (*database, error) {
+	malformed := usage("the MySQL URL is malformed: check its port, database and options, and percent-encode any @ / ? # & %% or space in a password")
+	u, err := url.Parse(raw)
+	if err != nil || isCutShort(raw) || u.Hostname() == "" || len(u.Path) < 2 {
+		return nil, malformed
+	}
+	d := &database{name: u.Host + u.Path}
+	config, err := mysqldriver.ParseDSN("tcp(" + u.Host + ")" + u.EscapedPath() + "?" + u.RawQuery)
+	if err != nil {
+		return nil, malformed
+	}
+	config.User, config.Logger = u.User.Username(), &mysqldriver.NopLogger{}
+	config.Passwd, _ = u.User.Password()
+	c.passwords = append(c.passwords, config.Passwd)
+	connector, err := mysqldriver.NewConnector(config)
+	if err != nil {
+		return nil, malformed
+	}
+	d.mysql = sql.OpenDB(connector)
+	return c.reached(d, d.mysql.PingContext(ctx))
 }
 
 func (c *connection) openSQLite(ctx context.Context, path string) (*database, error) {
@@ -72,13 +131,16 @@ func (c *connection) openSQLite(ctx context.Context, path string) (*database, er
 	if err != nil {
 		return nil, err
 	}
-	if _, err := os.Stat(path); err != nil { // SQLite's own error names no cause
+	mode := "rw"
+	if c.creates {
+		mode = "rwc"
+	} else if _, err := os.Stat(path); err != nil { // SQLite's own error names no cause
 		return nil, &exitError{code: exitUnavailable, err: fmt.Errorf("cannot open the database: %w", err)}
 	}
 	// Only a URI can ask for mode=rw, which creates no file.
 	uri := url.URL{
 		Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
-		RawQuery: fmt.Sprintf("mode=rw&_pragma=busy_timeout(%d)", c.timeout.Milliseconds()),
+		RawQuery: fmt.Sprintf("mode=%s&_pragma=busy_timeout(%d)", mode, c.timeout.Milliseconds()),
 	}
 	d := &database{name: path}
 	if d.sqlite, err = sql.Open("sqlite", uri.String()); err != nil {

@@ -21,7 +21,7 @@ type finding struct {
 func (a *app) doctor() *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor",
-		Short: "Check the connection, version, eviction policy, ACL and Pub/Sub",
+		Short: "Check the store for what endangers locks or slows them down",
 		Args:  cobra.NoArgs,
 		RunE: a.connected(func(ctx context.Context, locks *core.Client, _ []string) error {
 			found, err := locks.Check(ctx)
@@ -29,11 +29,11 @@ func (a *app) doctor() *cobra.Command {
 				return err
 			}
 			var verdict error
-			findings := []finding{{Topic: "connection", Detail: "every primary answers"}}
+			findings := []finding{{Topic: "connection", Detail: "every server answers"}}
 			for _, f := range found {
 				f.Detail = a.redact(f.Detail)
 				if findings = append(findings, finding(f)); f.Danger {
-					verdict = errors.New("this Redis endangers locks, or slows them down")
+					verdict = errors.New("this store endangers locks, or slows them down")
 				}
 			}
 			return errors.Join(output(a, findings, printFindings), verdict)

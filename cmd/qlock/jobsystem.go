@@ -68,6 +68,10 @@ func (c *connection) openRiver(ctx context.Context, raw, schema string) (jobSyst
 	if db.postgres != nil {
 		return riverOn(ctx, db, riverpgxv5.New(db.postgres), schema)
 	}
+	if db.mysql != nil {
+		db.close()
+		return jobSystem{}, usage("River keeps its jobs in PostgreSQL or SQLite")
+	}
 	return riverOn(ctx, db, riversqlite.New(db.sqlite), schema)
 }
 

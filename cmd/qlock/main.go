@@ -1,4 +1,4 @@
-// Command qlock shows and manages the locks in a Redis, and runs programs under
+// Command qlock shows and manages the locks in a Redis or a SQL database, and runs programs under
 // them.
 //
 //	export QLOCK_REDIS=redis://localhost:6379
@@ -23,13 +23,17 @@ import (
 	"github.com/queuedlock/qlock/core"
 )
 
-const rootHelp = `qlock shows and manages queued locks in Redis, and runs programs under them.
+const rootHelp = `qlock shows and manages queued locks, and runs programs under them.
 
-Name the Redis with --redis or $QLOCK_REDIS:
+Name the store with --store or $QLOCK_STORE. For Redis, --redis and $QLOCK_REDIS
+work too.
   redis://user:password@host:6379/0     one server, or any node of a cluster
   rediss://host:6380                    the same over TLS
   valkey://host, valkeys://host         the same as redis:// and rediss://
   redis://host:26379?master_name=main   Sentinel
+  postgres://user:password@host/db      PostgreSQL; add ?qlock_schema=NAME if need be
+  mysql://user:password@host/db         MySQL or MariaDB
+  sqlite:PATH                           a SQLite file
 
 Exit codes:
   0    success
@@ -64,7 +68,7 @@ func (a *app) root() *cobra.Command {
 	}
 	a.addFlags(root.PersistentFlags())
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON for scripts")
-	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.pause(), a.unpause(), a.releaseOrdered(), a.doctor(), a.dashboard(), a.run())
+	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.pause(), a.unpause(), a.releaseOrdered(), a.migrate(), a.doctor(), a.dashboard(), a.run())
 	addWarden(root)
 	return root
 }

@@ -122,7 +122,7 @@ func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv 
 	case errors.Is(ended, core.ErrLost), errors.Is(ended, core.ErrExpired):
 		return &exitError{code: exitLeaseEnded, err: fmt.Errorf("the lease ended before the command did: %w", ended)}
 	case ended != nil:
-		say("Redis did not confirm the release, so the lock may stay held for up to %v", r.liveness)
+		say("the store did not confirm the release, so the lock may stay held for up to %v", r.liveness)
 	}
 	return err
 }

@@ -128,7 +128,7 @@ func TestAHungRedisIsReportedRatherThanAnOldList(t *testing.T) {
 	server.Freeze()
 	defer server.Thaw()
 	reply := ask(h, "GET", "")
-	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "Redis is unavailable") || strings.Contains(body, "deploy") {
+	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "The store is unavailable") || strings.Contains(body, "deploy") {
 		t.Fatalf("%d %s", reply.Code, body)
 	}
 }

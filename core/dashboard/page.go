@@ -84,11 +84,11 @@ func (p *page) failed(err error) *page {
 	p.status = statusOf(err)
 	p.Problem = &problem{Title: "That did not work", Error: report.Message(strings.TrimPrefix(err.Error(), "qlock: "))}
 	if p.status == http.StatusServiceUnavailable {
-		p.Problem.Title = "Redis is unavailable"
+		p.Problem.Title = "The store is unavailable"
 		if errors.Is(err, core.ErrRefused) && !errors.Is(err, core.ErrUnavailable) {
-			p.Problem.Title = "Redis refused the request"
+			p.Problem.Title = "The store refused the request"
 		}
-		p.Problem.Error = strings.TrimPrefix(p.Problem.Error, p.Problem.Title+": ")
+		p.Problem.Error = strings.TrimPrefix(p.Problem.Error, "t"+p.Problem.Title[1:]+": ")
 	}
 	return p
 }

@@ -34,7 +34,7 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.holdTime, errs[6] = seconds("qlock.hold.duration", "Time from a grant to the end of the hold.")
 	i.loadTime, errs[7] = seconds("qlock.cache.load.duration", "Time that a cache's loader ran.")
 	i.breakerOpen, errs[8] = meter.Int64Gauge("qlock.breaker.open", about("1 from a circuit breaker's opening until it closes."))
-	i.parked, errs[9] = meter.Int64ObservableGauge("qlock.parked", about("Parked jobs in Redis, of all processes."), unit("{job}"))
+	i.parked, errs[9] = meter.Int64ObservableGauge("qlock.parked", about("Parked jobs in the store, of all processes."), unit("{job}"))
 	i.wakeFailures, errs[10] = meter.Int64Counter("qlock.wake.failures", about("Wakes of parked jobs that failed."), unit("{wake}"))
 	i.halts, errs[11] = meter.Int64Counter("qlock.halts", about("Times that a failed job has halted the ordered jobs of its name."), unit("{halt}"))
 	i.halted, errs[12] = meter.Int64ObservableGauge("qlock.halted", about("Names whose ordered jobs are halted, of all processes."), unit("{name}"))

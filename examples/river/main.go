@@ -8,6 +8,7 @@ import (
 	"context"
 	"crypto/rand"
 	"flag"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -27,12 +28,15 @@ var logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level:
 
 func main() {
 	postgresURL := flag.String("postgres", "", "`URL` of a PostgreSQL database, which gets a temporary schema (default: embedded SQLite)")
-	demo.Main(func(ctx context.Context, out io.Writer, rdb *redis.Client) error {
-		return run(ctx, out, rdb, *postgresURL)
-	})
+	redisURL := flag.String("redis", "", "`URL` of a Redis for the locks (default: they are in River's kind of database)")
+	flag.Parse()
+	if err := run(context.Background(), os.Stdout, *postgresURL, *redisURL); err != nil {
+		fmt.Fprintln(os.Stderr, "error:", err)
+		os.Exit(1)
+	}
 }
 
-func run(ctx context.Context, out io.Writer, rdb *redis.Client, postgresURL string) error {
+func run(ctx context.Context, out io.Writer, postgresURL, redisURL string) error {
 	// A schema and a prefix of its own keep this run apart on real servers.
 	name := "qlock_example_" + strings.ToLower(rand.Text()[:8])
 	if postgresURL != "" {
@@ -40,26 +44,39 @@ func run(ctx context.Context, out io.Writer, rdb *redis.Client, postgresURL stri
 		if err != nil {
 			return err
 		}
-		return work(ctx, out, db, rdb, name)
+		return withLocks(ctx, out, db, redisURL, name)
 	}
 	db, err := openSQLite()
 	if err != nil {
 		return err
 	}
-	return work(ctx, out, db, rdb, name)
+	return withLocks(ctx, out, db, redisURL, name)
 }
 
-func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], rdb *redis.Client, prefix string) error {
+func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], redisURL, prefix string) error {
 	defer db.close()
 	if err := db.migrate(ctx); err != nil {
 		return err
 	}
-	locks, err := core.New(rdb, core.WithPrefix(prefix))
+	open := func() (*core.Client, error) { return core.Open(db.locks) }
+	if redisURL != "" {
+		options, err := redis.ParseURL(redisURL)
+		if err != nil {
+			return err
+		}
+		rdb := redis.NewClient(options)
+		defer rdb.Close()
+		open = func() (*core.Client, error) { return core.New(rdb, core.WithPrefix(prefix)) }
+	}
+	locks, err := open()
 	if err != nil {
 		return err
 	}
 	defer locks.Close()
+	return work(ctx, out, db, locks)
+}
 
+func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], locks *core.Client) error {
 	mw := riverlock.New(locks, db.driver, riverlock.Args(demo.Invoice.LockName),
 		riverlock.WithLock(core.WithTTL(demo.TTL)),
 		riverlock.WithParking(core.WithWaitSlots(2)),

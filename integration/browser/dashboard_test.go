@@ -115,7 +115,7 @@ func TestThePageSaysWhenRedisOrTheDashboardIsDown(t *testing.T) {
 	b.open()
 	b.sees(firstRow, "deploy")
 	b.redis.Kill()
-	b.sees("#problem", "Redis is unavailable")
+	b.sees("#problem", "The store is unavailable")
 	b.picture("down")
 	if b.count(firstRow) != 0 {
 		t.Error("an old list is shown during the outage")

@@ -70,3 +70,14 @@ type topology struct {
 	servers  []*testserver.Redis
 	faults   []fault
 }
+
+// addrs are those of all the servers that hold locks.
+func (top topology) addrs() (addrs []string) {
+	if top.endpoint.Postgres != "" {
+		return top.endpoint.Addrs
+	}
+	for _, server := range top.servers {
+		addrs = append(addrs, server.Addr)
+	}
+	return addrs
+}

@@ -7,17 +7,15 @@ import (
 
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
-
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // network is one worker's way to every server.
 type network []*toxiproxy.Proxy
 
-func newNetwork(t *testing.T, servers []*testserver.Redis) (n network) {
+func newNetwork(t *testing.T, addrs []string) (n network) {
 	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	for _, server := range servers {
-		proxy := toxiproxy.NewProxy(api, server.Addr, "127.0.0.1:0", server.Addr)
+	for _, addr := range addrs {
+		proxy := toxiproxy.NewProxy(api, addr, "127.0.0.1:0", addr)
 		must(t, proxy.Start())
 		t.Cleanup(proxy.Stop)
 		n = append(n, proxy)

@@ -11,7 +11,7 @@ const released = "c5cfc7d"
 
 // Half of the workers are built from the released commit, as in a rolling deploy.
 func TestSoakBesideTheRelease(t *testing.T) {
-	suite(t, soakLength(t)/4, buildReleased(t))
+	suite(t, onRedis, soakLength(t)/4, buildReleased(t))
 }
 
 // buildReleased returns this package's test binary as it was in the released

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"os"
 	"slices"
 	"sync"
@@ -18,7 +19,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -75,12 +75,16 @@ func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *ru
 	if oldWorker == "" {
 		r.deck = append(r.deck, newFaults...)
 	}
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{Addrs: r.endpoint.Addrs, MasterName: r.endpoint.MasterName})
-	t.Cleanup(func() { _ = rdb.Close() })
-	r.locks = locktest.Client(t, rdb, core.WithLivenessTimeout(3*liveness), core.WithLogger(zap.NewNop()), breaker)
+	if len(top.servers) == 0 {
+		r.deck = slices.DeleteFunc(r.deck, func(f fault) bool { return f.name == "denied commands" })
+	}
+	locks, closePool, err := r.endpoint.open(new(net.Dialer).DialContext, core.WithLivenessTimeout(3*liveness), core.WithLogger(zap.NewNop()), breaker)
+	must(t, err)
+	t.Cleanup(func() { _ = locks.Close(); closePool() })
+	r.locks = locks
 	t.Cleanup(r.reading.Wait)
 	for i := range workers {
-		p := &post{number: i, network: newNetwork(t, top.servers)}
+		p := &post{number: i, network: newNetwork(t, top.addrs())}
 		if i == 1 || i == 2 { // the first and the last have duties of their own
 			p.binary = oldWorker
 		}

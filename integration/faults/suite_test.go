@@ -42,7 +42,19 @@ func chooseSeed(t *testing.T) uint64 {
 	return seed
 }
 
-func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, 0, "") }
+func TestTheGuaranteesHoldUnderEveryFault(t *testing.T) { suite(t, onRedis, 0, "") }
+
+func TestTheGuaranteesHoldOnPostgreSQL(t *testing.T) { suite(t, postgresAlone, 0, "") }
+
+type namedTopology struct {
+	name  string
+	start func(*testing.T) topology
+}
+
+var (
+	onRedis       = []namedTopology{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}}
+	postgresAlone = []namedTopology{{"postgres", onPostgres}}
+)
 
 // A soak of at least fullSoak must make soakOperations.
 const fullSoak, soakOperations = 10 * time.Minute, 1_000_000
@@ -59,23 +71,21 @@ func soakLength(t *testing.T) time.Duration {
 
 func TestSoak(t *testing.T) {
 	length := soakLength(t)
-	if sum := suite(t, length, ""); length >= fullSoak && (sum.operations < soakOperations || sum.faults < 200) {
+	if sum := suite(t, onRedis, length, ""); length >= fullSoak && (sum.operations < soakOperations || sum.faults < 200) {
 		t.Error("a full soak needs a million operations and 200 faults")
 	}
 }
+
+func TestSoakOnPostgreSQL(t *testing.T) { suite(t, postgresAlone, soakLength(t)/5, "") }
 
 // totals count a grant and its release as two operations, and a refusal as one.
 type totals struct{ operations, holds, unseen, excused, faults int }
 
 // suite shares length among the topologies. Each gets every fault at least once.
 // Unless oldWorker is empty, half of the workers run that binary.
-func suite(t *testing.T, length time.Duration, oldWorker string) (sum totals) {
+func suite(t *testing.T, topologies []namedTopology, length time.Duration, oldWorker string) (sum totals) {
 	seed := chooseSeed(t)
 	testserver.PostgresDatabase(t) // keeps one server running for all the topologies
-	topologies := []struct {
-		name  string
-		start func(*testing.T) topology
-	}{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}}
 	for i, top := range topologies {
 		t.Run(top.name, func(t *testing.T) {
 			r := newRun(t, rand.New(rand.NewPCG(seed, uint64(i))), top.start(t), oldWorker)

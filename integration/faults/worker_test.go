@@ -33,10 +33,26 @@ type orders struct {
 	Postgres, RiverClient string
 }
 
-// endpoint is the part of [redis.UniversalOptions] that picks a topology.
+// endpoint is the part of [redis.UniversalOptions] that picks a topology, or else the
+// address and the URL of a PostgreSQL.
 type endpoint struct {
-	Addrs      []string
-	MasterName string
+	Addrs                []string
+	MasterName, Postgres string
+}
+
+// open returns a client of the endpoint's locks, which it reaches by dial.
+func (e endpoint) open(dial func(context.Context, string, string) (net.Conn, error), opts ...core.ClientOption) (_ *core.Client, closePool func(), _ error) {
+	if e.Postgres != "" {
+		return openPostgres(e.Postgres, dial, opts...)
+	}
+	const buffer = 4 << 10
+	rdb := redis.NewUniversalClient(&redis.UniversalOptions{
+		Addrs: e.Addrs, MasterName: e.MasterName, Dialer: dial,
+		// Faults fill the driver's pools, whose usual buffers would hide a leak.
+		ReadBufferSize: buffer, WriteBufferSize: buffer, PipelineReadBufferSize: buffer, PipelineWriteBufferSize: buffer,
+	})
+	locks, err := core.New(rdb, opts...)
+	return locks, func() { _ = rdb.Close() }, err
 }
 
 var breaker = core.WithBreaker(core.Breaker{Timeout: liveness / 2, Cooldown: liveness / 5})
@@ -77,20 +93,15 @@ func awaitGoroutines(opts ...goleak.Option) (err error) {
 }
 
 func (w *worker) run(ctx context.Context) (err error) {
-	const buffer = 4 << 10
-	rdb := redis.NewUniversalClient(&redis.UniversalOptions{
-		Addrs: w.Redis.Addrs, MasterName: w.Redis.MasterName, Dialer: w.dial,
-		// Faults fill the driver's pools, whose usual buffers would hide a leak.
-		ReadBufferSize: buffer, WriteBufferSize: buffer, PipelineReadBufferSize: buffer, PipelineWriteBufferSize: buffer,
-	})
-	defer rdb.Close()
 	w.steady = redis.NewClient(&redis.Options{Addr: w.Steady, MaxRetries: -1, ReadTimeout: time.Minute})
 	defer w.steady.Close()
-	w.locks, err = core.New(rdb, core.WithLivenessTimeout(liveness), breaker, core.WithLogger(zap.NewNop()),
+	var closePool func()
+	w.locks, closePool, err = w.Redis.open(w.dial, core.WithLivenessTimeout(liveness), breaker, core.WithLogger(zap.NewNop()),
 		core.WithObserver(core.ObserverFunc(observe)), core.WithObserver(core.ObserverFunc(w.observeJob)))
 	if err != nil {
 		return err
 	}
+	defer closePool()
 	defer w.locks.Close()
 
 	var background, callers sync.WaitGroup

@@ -142,7 +142,7 @@ func TestPanickingJobFreesItsLock(t *testing.T) {
 }
 
 func TestRefusalByTheLocksRedisSpendsNoAttempt(t *testing.T) {
-	each(t, servers, func(r *rig) {
+	eachOnRedis(t, servers, func(r *rig) {
 		r.lockRedis.Do(r, "acl", "setuser", "default", "-@scripting")
 		// A refusal is no outage, so the job must not run unlocked either.
 		r.serve(fleet.Server{Lock: []core.Option{core.FailOpen()}})

@@ -47,13 +47,13 @@ func TestBackstopBringsJobsBackAfterAFlush(t *testing.T) {
 		jobs := fleet.Series("a", 10, work)
 		r.enqueue(jobs...)
 		r.await(fleet.Parked, jobs...)
-		r.must(r.lockRedis.Client(r).FlushAll(r.Context()).Err())
+		r.wipeLocks()
 		r.tookTurns(jobs...)
 	})
 }
 
 func TestFailOpenRunsJobsDuringAnOutage(t *testing.T) {
-	each(t, servers, func(r *rig) {
+	eachOnRedis(t, servers, func(r *rig) {
 		r.serve(fleet.Server{Lock: []core.Option{core.FailOpen()}})
 		r.lockRedis.Kill()
 		jobs := fleet.Series("a", 2, 0)

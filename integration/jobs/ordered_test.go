@@ -327,7 +327,7 @@ func TestOrderSurvivesTheLossOfTheLocks(t *testing.T) {
 	eachOrdered(t, servers, fleet.Server{}, func(o *orderedRig) {
 		jobs := fleet.Series("k", 30, time.Millisecond)
 		o.server.Handle = func(context.Context, fleet.Job) error {
-			o.lockRedis.Do(o, "flushall")
+			o.wipeLocks()
 			return nil
 		}
 		o.add(jobs...)
@@ -462,7 +462,7 @@ func TestAHaltHoldsNoLockAndSurvivesTheLossOfTheLocks(t *testing.T) {
 		o.awaitEvent(core.EventHalted)
 		o.hold("k")()
 		stop()
-		o.lockRedis.Do(o, "flushall")
+		o.wipeLocks()
 
 		o.start()
 		other := fleet.Job{Name: "other", Key: "other"}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -32,7 +33,15 @@ func workerProcess(args []string) error {
 		return err
 	}
 	rdb := redis.NewClient(&redis.Options{Addr: lockAddr})
-	locks, err := core.New(rdb)
+	open := func() (*core.Client, error) { return core.New(rdb) }
+	if db := (sqltest.Database{Kind: sqltest.Kind(args[3]), Addr: args[4]}); db.Kind != "" {
+		store, _, err := db.Open()
+		if err != nil {
+			return err
+		}
+		open = func() (*core.Client, error) { return core.Open(store) }
+	}
+	locks, err := open()
 	if err != nil {
 		return err
 	}
@@ -65,7 +74,7 @@ func eachCluster(t *testing.T, scenario func(cluster)) {
 }
 
 func (c cluster) spawn() *testserver.Child {
-	child := testserver.StartChild(c, "worker", string(c.backend), c.addr, c.lockRedis.Addr)
+	child := testserver.StartChild(c, "worker", string(c.backend), c.addr, c.lockRedis.Addr, string(c.lockDB.Kind), c.lockDB.Addr)
 	child.Line(c)
 	return child
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"hash/crc32"
+	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -14,6 +16,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -48,9 +51,31 @@ type rig struct {
 	system    fleet.System
 	addr      string
 	lockRedis *testserver.Redis
+	// lockDB has the locks instead, unless its Kind is empty.
+	lockDB sqltest.Database
 }
 
+// each runs a scenario on every backend with the locks in Redis, and on one of them
+// with them in a SQL store. To save time the scenario's name picks one store,
+// unless QLOCK_STORES is "all".
 func each(t *testing.T, backends []fleet.Backend, scenario func(*rig)) {
+	eachOnRedis(t, backends, scenario)
+	kinds, backend := sqltest.Databases, backends[min(1, len(backends)-1)]
+	if os.Getenv("QLOCK_STORES") != "all" {
+		kinds = kinds[crc32.ChecksumIEEE([]byte(t.Name()))%3:][:1]
+	}
+	for _, kind := range kinds {
+		t.Run(string(backend)+"/locks in "+string(kind), func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, backend, testserver.StartRedis(t))
+			r.lockDB = kind.Start(t)
+			scenario(r)
+		})
+	}
+}
+
+// eachOnRedis is for a scenario that breaks Redis itself.
+func eachOnRedis(t *testing.T, backends []fleet.Backend, scenario func(*rig)) {
 	t.Parallel()
 	for _, backend := range backends {
 		t.Run(string(backend), func(t *testing.T) {
@@ -75,10 +100,22 @@ func (r *rig) must(err error) {
 
 // locks returns a new client, as another process would have.
 func (r *rig) locks(opts ...core.ClientOption) *core.Client {
+	if r.lockDB.Kind != "" {
+		return r.lockDB.Client(r, opts...)
+	}
 	locks, err := core.New(r.lockRedis.Client(r), opts...)
 	r.must(err)
 	r.Cleanup(func() { _ = locks.Close() })
 	return locks
+}
+
+// wipeLocks has the locks' store lose its data.
+func (r *rig) wipeLocks() {
+	if r.lockDB.Kind == "" {
+		r.lockRedis.Do(r, "flushall")
+		return
+	}
+	r.lockDB.Exec(r, "DELETE FROM qlock_locks", "DELETE FROM qlock_requests", "DELETE FROM qlock_items")
 }
 
 // hold takes a lock from a client that runs no jobs.

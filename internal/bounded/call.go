@@ -1,6 +1,9 @@
 package bounded
 
-import "context"
+import (
+	"context"
+	"time"
+)
 
 // Call runs f, and returns the error of ctx if that ends first. It is for a rare
 // call, whose caller sets the time limit.
@@ -19,5 +22,16 @@ func Call[T any](ctx context.Context, f func() (T, error)) (none T, _ error) {
 		return o.value, o.err
 	case <-ctx.Done():
 		return none, ctx.Err()
+	}
+}
+
+// Outlast returns a context that ends d after ctx does. It is for a call that the server
+// should be given the time to end, because cutting it off would cost its connection.
+func Outlast(ctx context.Context, d time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(d, cancel) })
+	return later, func() {
+		stop()
+		cancel()
 	}
 }

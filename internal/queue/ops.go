@@ -111,9 +111,9 @@ func (t *txn) shuffle(r Record, random uint32) {
 	r.Shuffled = true
 	t.replace(r, r)
 	from := t.before(r.Place[:3], store.Waiting)
-	n := t.before(r.Place, store.Waiting) - from + 1
+	n := max(t.before(r.Place, store.Waiting)-from, 0) + 1
 	other := t.storage.At(store.Waiting, from+int(int64(random)%int64(n)))
-	if other.ID == r.ID || !other.Shuffled {
+	if other.ID == r.ID || !other.Shuffled || other.Place[:3] != r.Place[:3] { // ranks may be estimates
 		return
 	}
 	t.remove(r)

@@ -23,9 +23,10 @@ type Storage interface {
 
 	// List returns the first n records in a state whose Place is past after.
 	List(state store.State, after string, n int) []Record
-	// Rank counts the records in a state whose Place is before place.
+	// Rank counts the records in a state whose Place is before place. A count above
+	// [store.Batch] may be an estimate.
 	Rank(state store.State, place string) int
-	// At returns the record in a state that has the given rank.
+	// At returns the record in a state that has the given rank, or the zero Record.
 	At(state store.State, rank int) Record
 	// Due returns the first n records, by Deadline and then by id, whose
 	// deadline is not after by.

@@ -85,12 +85,12 @@ type Finding struct {
 var (
 	// ErrUnavailable marks a failure of the backend. The operation may have
 	// been applied.
-	ErrUnavailable = errors.New("qlock: Redis is unavailable")
+	ErrUnavailable = errors.New("qlock: the store is unavailable")
 	// ErrRefused marks an operation that the backend would not apply, although
 	// it is there, and may be serving other clients.
-	ErrRefused = errors.New("qlock: Redis refused the request")
+	ErrRefused = errors.New("qlock: the store refused the request")
 	// ErrUnreadable is the refusal for a lock whose stored form is not known.
-	ErrUnreadable = fmt.Errorf("%w: the lock's key holds data in an unknown format", ErrRefused)
+	ErrUnreadable = fmt.Errorf("%w: the lock is stored in an unknown format", ErrRefused)
 	// ErrNotSent accompanies an error when the operation surely had no effect.
 	ErrNotSent = errors.New("not sent")
 )
@@ -139,3 +139,14 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t-u) * time.Micro
 
 // Wall returns t as a wall-clock time, for display.
 func (t Time) Wall() time.Time { return time.UnixMicro(int64(t)) }
+
+// TransientError is a refusal that callers wait out as they do an outage.
+type TransientError string
+
+// Error implements error.
+func (e TransientError) Error() string { return ErrRefused.Error() + " for now: " + string(e) }
+
+// Is matches both [ErrRefused] and [ErrUnavailable].
+func (e TransientError) Is(target error) bool {
+	return target == ErrRefused || target == ErrUnavailable
+}

@@ -29,7 +29,15 @@ const callDeadline = 20 * time.Second
 // server is a Redis, and the address at which the libraries reach it.
 type server struct {
 	addr string
-	rdb  *redis.Client // direct
+	rdb  *redis.Client // direct; nil for a SQL store
+}
+
+// cpu is the processor time that a Redis has used, in microseconds.
+func (srv server) cpu(s *session) float64 {
+	if srv.rdb == nil {
+		return 0
+	}
+	return harness.RedisCPU(s, srv.rdb)
 }
 
 func startServer(b *testing.B) server {
@@ -69,7 +77,9 @@ func compare(b *testing.B, srv server, libs []library, rounds int, measure func(
 	r.samples = harness.Interleave(rounds, slices.Values(r.names), func(_ int, name string) harness.Figures {
 		s := &session{B: b}
 		defer s.close()
-		harness.Check(s, srv.rdb.FlushAll(b.Context()).Err())
+		if srv.rdb != nil {
+			harness.Check(s, srv.rdb.FlushAll(b.Context()).Err())
+		}
 		runtime.GC()
 		return measure(s, libs[slices.Index(r.names, name)])
 	})

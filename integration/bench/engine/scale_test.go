@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"runtime"
 	"slices"
@@ -30,18 +31,20 @@ func (l library) size() int {
 // What joining, cancelling and releasing cost at a long line, against a short one.
 func BenchmarkLongLine(b *testing.B) {
 	srv := startServer(b)
-	r := compare(b, srv, sizes(1_000, 100_000), 3, func(s *session, lib library) harness.Figures { return longLine(s, srv, lib.size()) })
+	r := compare(b, srv, sizes(1_000, 100_000), 3, func(s *session, lib library) harness.Figures {
+		return longLine(s, lib.size(), 1000, func(opts ...core.ClientOption) *core.Client { return harness.NewLocks(s, s.redis(srv.addr), opts...) })
+	})
 	for _, op := range []string{"acquire", "cancel", "release"} {
 		b.ReportMetric(r.median("100000", op+" µs")/r.median("1000", op+" µs"), "x-"+op)
 	}
 }
 
-func longLine(s *session, srv server, length int) harness.Figures {
+func longLine(s *session, length, rounds int, open func(...core.ClientOption) *core.Client) harness.Figures {
 	ctx, cancel := context.WithCancel(s.Context())
 	defer cancel()
 	queued, granted := make(chan struct{}, length), make(chan *core.Lease, 1)
 	// Renewals are a cost of their own, which BenchmarkManyLeases measures.
-	locks := harness.NewLocks(s, s.redis(srv.addr), core.WithLivenessTimeout(time.Hour), core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+	locks := open(core.WithPrefix(rand.Text()), core.WithLivenessTimeout(time.Hour), core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
 		if e.Kind == core.EventQueued {
 			queued <- struct{}{}
 		}
@@ -55,9 +58,13 @@ func longLine(s *session, srv server, length int) harness.Figures {
 	}
 	holder, err := locks.Acquire(ctx, "one")
 	harness.Check(s, err)
-	for range length {
-		go wait(ctx)
-		<-queued
+	for range length / 100 { // a hundred at a time, so that they share batches
+		for range 100 {
+			go wait(ctx)
+		}
+		for range 100 {
+			<-queued
+		}
 	}
 	runtime.GC()
 
@@ -67,7 +74,7 @@ func longLine(s *session, srv server, length int) harness.Figures {
 		f()
 		times[op] = append(times[op], 1000*millis(time.Since(start)))
 	}
-	for range 1000 {
+	for range rounds {
 		brief, leave := context.WithCancel(ctx)
 		timed("acquire", func() { go wait(brief); <-queued })
 		timed("cancel", func() { leave(); <-granted })
@@ -75,7 +82,6 @@ func longLine(s *session, srv server, length int) harness.Figures {
 		go wait(ctx) // keeps the line at its length
 		<-queued
 	}
-	harness.Check(s, srv.rdb.FlushAll(ctx).Err())
 	f := harness.Figures{}
 	for op := range times {
 		f[op+" µs"] = times.Median(op)

@@ -58,12 +58,12 @@ func uncontended(s *session, srv server, lock lockFunc, goroutines int, length t
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	cpu := harness.RedisCPU(s, srv.rdb)
+	cpu := srv.cpu(s)
 	run(length)
 	runtime.ReadMemStats(&after)
 	n := float64(pairs.Load())
 	return harness.Figures{
 		pairsPerSecond: n / length.Seconds(), "stalls": float64(stalls.Load()),
-		"allocs/pair": float64(after.Mallocs-before.Mallocs) / n, "Redis µs/pair": (harness.RedisCPU(s, srv.rdb) - cpu) / n,
+		"allocs/pair": float64(after.Mallocs-before.Mallocs) / n, "Redis µs/pair": (srv.cpu(s) - cpu) / n,
 	}
 }

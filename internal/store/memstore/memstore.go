@@ -26,6 +26,13 @@ type Backend struct {
 	summaries summaries
 }
 
+// lock is one lock's records, and when it is forgotten.
+type lock struct {
+	*queue.Memory
+	expires time.Time
+	expiry  *time.Timer
+}
+
 // New returns an empty backend. A nil clock means the process's own.
 func New(clock store.Clock) *Backend {
 	if clock == nil {
@@ -107,7 +114,7 @@ func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) 
 func (b *Backend) applyToLock(op store.LockOp, now store.Time) (_ store.Result, deliveries []func()) {
 	l := b.locks[op.LockName()]
 	if l == nil {
-		l = newLock()
+		l = &lock{Memory: queue.NewMemory()}
 	}
 	at := queue.Moment{Now: now}
 	if left := b.clock.QuarantineLeft(); left > 0 {
@@ -130,8 +137,8 @@ func (b *Backend) applyToLock(op store.LockOp, now store.Time) (_ store.Result, 
 // keep stores l until shortly after its last deadline.
 func (b *Backend) keep(name string, l *lock, now store.Time) {
 	life := store.Linger
-	if n := len(l.deadlines); n > 0 {
-		life += l.deadlines[n-1].Deadline().Sub(now)
+	if last := l.LastDeadline(); last != 0 {
+		life += last.Sub(now)
 	}
 	l.expires = time.Now().Add(life)
 	if l.expiry != nil {

@@ -3,311 +3,76 @@ package redisstore
 import (
 	"context"
 	"errors"
-	"math"
-	"reflect"
-	"strconv"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
 	"github.com/queuedlock/qlock/internal/store"
-	"github.com/queuedlock/qlock/internal/store/memstore"
 	"github.com/queuedlock/qlock/internal/store/storetest"
+	"github.com/queuedlock/qlock/internal/store/storetest/differential"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// Every kind of request meets on one name, with cancellations, replays, crashes,
-// evictions and quarantines. The scripts must answer and notify exactly as memstore does,
-// and both must keep the limits. Some operations are first tried with a command
-// denied, and must then either work or leave no trace.
-//
-// The script has short paths for plain mutexes, some of which a quarantine turns off.
-// So one leg has mostly such requests, and no quarantine. Another adds rates, pauses
-// and the places of jobs with several locks.
+// The script has short paths for plain mutexes, some of which a quarantine turns off, so
+// that mix has none.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
-	t.Run("any request", func(t *testing.T) { agree(t, false, false) })
-	t.Run("plain mutexes", func(t *testing.T) { agree(t, true, false) })
-	t.Run("flow control", func(t *testing.T) { agree(t, false, true) })
-}
-
-func agree(t *testing.T, plain, flow bool) {
-	t.Parallel()
-	server := testserver.StartRedis(t)
-	user, admin := server.ClientAs(t, "~* &* +@all"), server.Client(t)
-	onRedis := storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = !plain }))
-	inMemory := storetest.NewRig(t, func(_ testing.TB, clock store.Clock, l store.Listener) store.Store {
-		return memstore.New(clock).Open(storetest.Client, l)
-	})
-	runs := 0
-	rapid.Check(t, func(t *rapid.T) {
-		runs++
-		m := &model{t: t, plain: plain, flow: flow, places: map[string]string{}, redis: onRedis, memory: inMemory, name: "lock" + strconv.Itoa(runs), admin: admin, user: user.Options().Username}
-		m.apply(m.acquire())
-		for range rapid.IntRange(1, 120).Draw(t, "steps") {
-			m.step()
-		}
-	})
-}
-
-type model struct {
-	t             *rapid.T
-	redis, memory *storetest.Rig
-	name          string
-	plain, flow   bool
-	places        map[string]string // by request, until it is used
-	admin         *redis.Client
-	wakeCursor    string // the latest
-	user          string
-	acquires      []store.Acquire
-	history       []store.Op
-}
-
-func pick[T any](m *model, label string, from ...T) T {
-	return rapid.SampledFrom(from).Draw(m.t, label)
-}
-
-func (m *model) acquire() store.Acquire {
-	id := "r" + strconv.Itoa(len(m.acquires))
-	op := store.Acquire{Lock: m.name, ID: id, Terms: store.Terms{
-		Client: storetest.Client, About: "about-" + id, Job: pick(m, "job", "", "j1", "j2", "j3", "j4", "j5"),
-		Liveness: pick(m, "liveness", 10*time.Second, 4*time.Second), TTL: pick(m, "ttl", 0, 0, time.Second, time.Minute),
-		Limit: pick(m, "limit", 1, 1, 0, 2, 3), Weight: 1, Priority: pick(m, "priority", 0, 0, 0, 100, -100),
-		Room: pick(m, "room", 0, 0, 0, 1, 4), Try: pick(m, "try", false, false, false, false, true),
-		Shuffle: pick[uint32](m, "shuffle", 0, 0, 1, 2, 7, math.MaxInt32),
-	}}
-	if m.plain && rapid.IntRange(0, 15).Draw(m.t, "plain") != 7 {
-		op.Limit, op.Shuffle = 1, 0
-	}
-	if m.flow {
-		op.Rate = pick(m, "rate", store.Rate{}, store.Rate{Interval: time.Second, Burst: 1}, store.Rate{Interval: time.Second, Burst: 3}, store.Rate{Interval: 20 * time.Millisecond, Burst: 1})
-	}
-	if op.Limit > 1 {
-		op.Weight = rapid.IntRange(1, op.Limit).Draw(m.t, "weight")
-	}
-	m.acquires = append(m.acquires, op)
-	return op
-}
-
-// target prefers a request that is still in the lock.
-func (m *model) target() store.Acquire {
-	live := m.memory.Do(store.Inspect{Lock: m.name, Line: pick(m, "line", false, true), Count: 9}).Entries
-	if len(live) > 0 && pick(m, "live", true, true, true, false) {
-		n, _ := strconv.Atoi(pick(m, "entry", live...).About[len("about-r"):])
-		return m.acquires[n]
-	}
-	return pick(m, "request", m.acquires...)
-}
-
-func (m *model) step() {
-	flag := func(label string) bool { return pick(m, label, false, false, true) }
-	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters")
-	if m.plain {
-		action = pick(m, "plain action", action, "park a new one", "hand off", "return", "acquire")
-	}
-	of := m.target()
-	if m.flow && flag("flow") {
-		m.apply(m.flowOp(of))
-		return
-	}
-	switch action {
-	case "hand off":
-		for _, holder := range m.memory.Do(store.Inspect{Lock: m.name, Count: 1}).Entries {
-			m.apply(store.Release{Lock: m.name, ID: holder.ID, WakeAhead: pick(m, "ahead", 0, 1, 2, 3)})
-		}
-	case "renew waiters":
-		m.apply(store.RenewWaiters{Lock: m.name, IDs: []string{of.ID, m.target().ID, "unknown"}})
-	case "acquire":
-		m.apply(m.acquire())
-	case "crowd":
-		op := m.acquire()
-		if len(m.acquires) < store.Batch && rapid.IntRange(0, 9).Draw(m.t, "crowd") == 5 {
-			m.crowd(op)
-		}
-		m.apply(op)
-	case "park a new one":
-		of = m.acquire()
-		m.apply(of)
-		fallthrough
-	case "park":
-		if of.Job != "" {
-			m.apply(park(of, pick(m, "keep", time.Hour, 5*time.Second), flag("at turn")))
-		}
-	case "release":
-		m.apply(store.Release{Lock: m.name, ID: of.ID, MayBeInFlight: flag("in flight"), WakeAhead: pick(m, "ahead", 0, 1, 3), Unused: flag("unused")})
-	case "renew":
-		m.apply(store.Renew{Lock: m.name, ID: of.ID})
-	case "tend":
-		m.apply(store.Tend{Lock: m.name, WakeAhead: pick(m, "ahead", 0, 2), WakeCursor: pick(m, "cursor", m.wakeCursor, "")})
-	case "amend":
-		m.apply(store.Amend{
-			Lock: m.name, ID: of.ID, TTL: pick(m, "total", 0, 3*time.Second), Reentries: pick(m, "reentries", 0, 2),
-			Lead: flag("lead"), Secret: pick(m, "secret", "", "s"), Client: pick(m, "client", "", storetest.Client),
+	for name, mix := range map[string]differential.Mix{"any request": differential.Any, "plain mutexes": differential.Plain, "flow control": differential.Flow} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server, quarantines := testserver.StartRedis(t), mix != differential.Plain
+			user := server.ClientAs(t, "~* &* +@all")
+			s := scripts{storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = quarantines })), server.Client(t), user.Options().Username}
+			hooks := differential.Hooks{Quarantines: quarantines, Try: s.tryWithout}
+			if mix != differential.Flow {
+				hooks.After = s.expectFormat1
+			}
+			differential.Run(t, s.rig, mix, hooks)
 		})
-	case "resume":
-		m.apply(store.Resume{Lock: m.name, ID: of.ID, Client: storetest.Client, Secret: pick(m, "secret", "s", "wrong")})
-	case "drop":
-		m.apply(store.Drop{Lock: m.name, Job: of.Job, Marker: of.ID})
-	case "return": // a job comes back, perhaps on other terms
-		op := m.acquire()
-		op.Job = of.Job
-		m.acquires[len(m.acquires)-1] = op
-		m.apply(op)
-	case "yield":
-		to := m.target()
-		m.apply(store.Yield{Lock: m.name, ID: of.ID, To: pick(m, "to", to.ID, "@"+to.Job)})
-	case "evict":
-		m.apply(m.evict())
-	case "replay":
-		m.apply(pick(m, "earlier", m.history...))
-	case "quarantine":
-		d := pick(m, "quarantine", 0, 0, time.Second, 3*time.Second)
-		if !m.plain {
-			m.redis.Quarantine(d)
-			m.memory.Quarantine(d)
-		}
-	case "wait":
-		d := pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second)
-		m.redis.Advance(d)
-		m.memory.Advance(d)
 	}
 }
 
-func (m *model) flowOp(of store.Acquire) store.Op {
-	flag := func(label string) bool { return pick(m, label, false, true) }
-	switch action := pick(m, "flow action", "stand by", "stand by", "stand by", "pause", "tend", "reschedule", "drop"); {
-	case action == "pause":
-		return store.Pause{Lock: m.name, For: pick(m, "for", 0, 0, 25*time.Millisecond, 3*time.Second), AtLeast: flag("at least")}
-	case action == "tend":
-		return store.Tend{Lock: m.name, WakeAhead: 2, Lead: pick(m, "lead", 80*time.Millisecond, 2*time.Second)}
-	case action == "reschedule" || of.Job == "":
-		return store.Amend{Lock: m.name, ID: of.ID, Client: storetest.Client, Reschedule: true, After: pick(m, "after", 0, time.Second)}
-	case action == "drop":
-		return store.Drop{Lock: m.name, Job: of.Job}
-	}
-	op := store.StandBy{
-		Lock: m.name, ID: pick(m, "holder", of.ID, of.ID, ""), Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Keep: time.Hour, Grace: 2 * time.Second,
-		Elsewhere: flag("elsewhere"), Claim: pick(m, "claim", 0, time.Second), Missed: flag("missed"),
-	}
-	// A client names a place once, and only if it was not drawn at random.
-	if of.Shuffle == 0 && op.ID != "" {
-		op.Place = m.places[of.ID]
-		delete(m.places, of.ID)
-	}
-	return op
-}
-
-func (m *model) evict() store.Evict {
-	seen := m.memory.Do(store.Inspect{Lock: m.name, Count: 2})
-	tokens, places := []int64{0, 0}, []string{"", "", "", "100000000000002"}
-	for _, e := range seen.Entries {
-		tokens, places = append(tokens, e.Grant.Token), append(places, e.Place)
-	}
-	op := store.Evict{
-		Lock: m.name, ID: "op" + strconv.Itoa(len(m.history)), Waiters: pick(m, "waiters", false, false, true),
-		FirstToken: pick(m, "first", tokens...), LastToken: pick(m, "last", tokens...),
-		JoinedBy: pick(m, "joined", 0, seen.Now.Add(-time.Second)),
-	}
-	if op.Waiters {
-		op.After = pick(m, "after", places...)
-	}
-	return op
-}
-
-func park(of store.Acquire, keep time.Duration, atTurn bool) store.Park {
-	return store.Park{Lock: of.Lock, ID: of.ID, Job: of.Job, Keep: keep, Grace: 2 * time.Second, AtTurn: atTurn}
-}
-
-// crowd adds more requests like op than one operation handles.
-func (m *model) crowd(op store.Acquire) {
-	for range store.Batch + 3 {
-		op.ID = "r" + strconv.Itoa(len(m.acquires))
-		if op.About = "about-" + op.ID; op.Job != "" {
-			op.Job = "job-" + op.ID
-		}
-		m.acquires = append(m.acquires, op)
-		if m.both(op); op.Job != "" {
-			m.both(park(op, time.Hour, false))
-		}
-	}
-}
-
-func (m *model) both(op store.Op) store.Result {
-	want := m.memory.Do(op)
-	m.same(op, want, m.redis.Do(op))
-	if acquire, ok := op.(store.Acquire); ok && want.Place != "" {
-		m.places[acquire.ID] = want.Place
-	}
-	if want.WakeCursor != "" {
-		m.wakeCursor = want.WakeCursor
-	}
-	return want
-}
-
-func (m *model) same(op store.Op, want, got store.Result) {
-	if !reflect.DeepEqual(want, got) {
-		m.t.Fatalf("%#v (-memory +Redis):\n%s", op, cmp.Diff(want, got))
-	}
+type scripts struct {
+	rig   *storetest.Rig
+	admin *redis.Client
+	user  string
 }
 
 // commands are those that the script may use, among blanks for none.
 var commands = append(make([]string, 12), "zadd", "zrem", "pexpire", "set", "del", "zlexcount", "zrange", "zrangebylex", "zscore", "mget")
 
-// failsCleanly tries op while a command is denied, and reports whether it failed.
-// If so the key must be as it was. If not, the op is applied in memory too.
-func (m *model) failsCleanly(op store.Op, denied string) bool {
-	ctx, key := context.Background(), "p1:l:"+m.name
-	content := func() []string { return append(m.admin.ZRange(ctx, key, 0, -1).Val(), m.admin.Get(ctx, key).Val()) }
+// tryWithout tries some operations while a command is denied. They must then either work
+// or leave no trace.
+func (s scripts) tryWithout(t *rapid.T, op store.LockOp) (store.Result, bool) {
+	denied := rapid.SampledFrom(commands).Draw(t, "denied")
+	if denied == "" {
+		return store.Result{}, false
+	}
+	ctx, key := context.Background(), "p1:l:"+op.LockName()
+	content := func() []string { return append(s.admin.ZRange(ctx, key, 0, -1).Val(), s.admin.Get(ctx, key).Val()) }
 	before := content()
-	m.admin.ACLSetUser(ctx, m.user, "-"+denied)
-	got, err := m.redis.Try(op)
-	m.admin.ACLSetUser(ctx, m.user, "+"+denied)
+	s.admin.ACLSetUser(ctx, s.user, "-"+denied)
+	got, err := s.rig.Try(op)
+	s.admin.ACLSetUser(ctx, s.user, "+"+denied)
 	if err == nil {
-		m.same(op, m.memory.Do(op), got)
-		return false
+		return got, true
 	}
 	if diff := cmp.Diff(before, content()); diff != "" {
-		m.t.Fatalf("%#v failed without %s, and changed the key:\n%s", op, denied, diff)
+		t.Fatalf("%#v failed without %s, and changed the key:\n%s", op, denied, diff)
 	}
-	if m.admin.PTTL(ctx, key).Val() == -1 {
-		m.t.Fatalf("%#v failed without %s, and left the key with no expiry", op, denied)
+	if s.admin.PTTL(ctx, key).Val() == -1 {
+		t.Fatalf("%#v failed without %s, and left the key with no expiry", op, denied)
 	}
 	if !errors.Is(err, store.ErrRefused) || !strings.Contains(err.Error(), strings.ToUpper(denied)) {
-		m.t.Fatalf("%#v without %s: %v", op, denied, err)
+		t.Fatalf("%#v without %s: %v", op, denied, err)
 	}
-	return true
+	return store.Result{}, false
 }
 
-func (m *model) apply(op store.Op) {
-	m.history = append(m.history, op)
-	if standBy, ok := op.(store.StandBy); ok { // by a replay, another request may have the place
-		standBy.Place = ""
-		m.history[len(m.history)-1] = standBy
-	}
-	if denied := pick(m, "denied", commands...); denied == "" || m.failsCleanly(op, denied) {
-		m.both(op)
-	}
-	if diff := cmp.Diff(m.memory.Notifications(), m.redis.Notifications(), cmpopts.EquateEmpty()); diff != "" {
-		m.t.Fatalf("notifications after %#v (-memory +Redis):\n%s", op, diff)
-	}
-	m.both(store.Inspect{Lock: m.name, Line: true, Count: 20})
-	holders := m.both(store.Inspect{Lock: m.name, Count: 200}).Entries
-
-	if top := m.admin.ZRange(context.Background(), "p1:l:"+m.name, 0, 0).Val(); !m.flow && len(top) > 0 && !strings.HasPrefix(top[0], "#1 ") {
-		m.t.Fatalf("after %#v the lock is not in format 1: %s", op, top[0])
-	}
-	weight, limit := 0, math.MaxInt
-	for _, h := range holders {
-		if weight += h.Weight; h.Limit != 0 {
-			limit = min(limit, h.Limit)
-		}
-	}
-	if weight > limit {
-		m.t.Fatalf("after %#v the holders weigh %d, above their limit of %d", op, weight, limit)
+func (s scripts) expectFormat1(t *rapid.T, lock string) {
+	if top := s.admin.ZRange(context.Background(), "p1:l:"+lock, 0, 0).Val(); len(top) > 0 && !strings.HasPrefix(top[0], "#1 ") {
+		t.Fatalf("the lock is not in format 1: %s", top[0])
 	}
 }

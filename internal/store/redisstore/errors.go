@@ -39,19 +39,10 @@ func failure(kind redisx.Failure, text string) error {
 	case redisx.Refusal:
 		return fmt.Errorf("%w: %s", store.ErrRefused, text)
 	case redisx.TransientRefusal:
-		return transientError(text)
+		return store.TransientError(text)
 	default:
 		return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
 	}
-}
-
-// transientError is a refusal that callers wait out as they do an outage.
-type transientError string
-
-func (e transientError) Error() string { return store.ErrRefused.Error() + " for now: " + string(e) }
-
-func (e transientError) Is(target error) bool {
-	return target == store.ErrRefused || target == store.ErrUnavailable
 }
 
 // callRedis runs f, which makes calls outside the dispatcher, until ctx ends.

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -25,35 +25,15 @@ func StartPostgres(tb testing.TB) string {
 	return pg.url("postgres")
 }
 
-// shared is the server behind [PostgresDatabase]. It runs while it has users.
-var shared struct {
-	sync.Mutex
-	server           *postgres
-	users, databases int
-}
+var sharedPostgres shared[*postgres]
 
 // PostgresDatabase returns the URL of an empty database. Tests that overlap in
 // time share one server, which is much cheaper than a [StartPostgres] each.
 func PostgresDatabase(tb testing.TB) string {
 	tb.Helper()
-	shared.Lock()
-	defer shared.Unlock()
-	if shared.users == 0 {
-		shared.server = startPostgres(tb)
-	}
-	shared.users++
-	tb.Cleanup(func() {
-		shared.Lock()
-		defer shared.Unlock()
-		if shared.users--; shared.users == 0 {
-			shared.server.stop()
-		}
-	})
-
-	shared.databases++
-	name := "test" + strconv.Itoa(shared.databases)
+	server, name := sharedPostgres.use(tb, func() *postgres { return startPostgres(tb) })
 	ctx := context.Background()
-	conn, err := pgx.Connect(ctx, shared.server.url("postgres"))
+	conn, err := pgx.Connect(ctx, server.url("postgres"))
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -61,18 +41,43 @@ func PostgresDatabase(tb testing.TB) string {
 	if _, err := conn.Exec(ctx, "CREATE DATABASE "+name); err != nil {
 		tb.Fatal(err)
 	}
-	return shared.server.url(name)
+	return server.url(name)
+}
+
+// Postgres is a server of one test's own, with PostgreSQL's default durability.
+type Postgres struct {
+	Addr, URL string
+	server    *postgres
+}
+
+// StartDurablePostgres runs a server until the test ends.
+func StartDurablePostgres(tb testing.TB) *Postgres {
+	tb.Helper()
+	pg := startPostgres(tb, "-c", "fsync=on", "-c", "synchronous_commit=on", "-c", "full_page_writes=on", "-c", "shared_buffers=128MB")
+	tb.Cleanup(pg.stop)
+	return &Postgres{Addr: pg.addr, URL: pg.url("postgres"), server: pg}
+}
+
+// Crash stops the server without a checkpoint, and starts it again after downtime.
+func (p *Postgres) Crash(tb testing.TB, downtime time.Duration) {
+	tb.Helper()
+	p.server.proc.stop(syscall.SIGQUIT)
+	time.Sleep(downtime)
+	if err := p.server.launch(); err != nil {
+		tb.Fatal(err)
+	}
 }
 
 type postgres struct {
 	bin, dir, addr string
+	settings       []string            // which win over the usual ones
 	owner          *syscall.Credential // nil for the current user
 	proc           *process
 }
 
-func startPostgres(tb testing.TB) *postgres {
+func startPostgres(tb testing.TB, settings ...string) *postgres {
 	tb.Helper()
-	pg := &postgres{}
+	pg := &postgres{settings: settings}
 	err := pg.initialize()
 	if err == nil {
 		for range portAttempts {
@@ -113,6 +118,7 @@ func (pg *postgres) launch() (err error) {
 	cmd := pg.command("postgres", "-h", "127.0.0.1", "-p", portOf(pg.addr), "-k", "",
 		"-c", "fsync=off", "-c", "synchronous_commit=off", "-c", "full_page_writes=off",
 		"-c", "max_connections=400", "-c", "shared_buffers=64MB")
+	cmd.Args = append(cmd.Args, pg.settings...)
 	logFile := filepath.Join(pg.dir, "postgres.log")
 	pg.proc, err = serve(cmd, syscall.SIGQUIT, logFile, func() bool {
 		log, _ := os.ReadFile(logFile)

@@ -1,0 +1,86 @@
+package sqlstore
+
+import (
+	"context"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Row is one row of a result, with every column as text.
+type Row []string
+
+// Statement is one SQL statement.
+type Statement struct {
+	SQL string
+	// Scan takes the rows of a query. It is nil for a statement without a result.
+	Scan func(Row)
+}
+
+// Conn is one connection, for as long as a transaction lasts.
+type Conn interface {
+	// Run runs the statements in order, in as few round trips as it can, until one fails.
+	Run(ctx context.Context, statements []Statement) error
+	// Close gives the connection back or, if its state is not known, discards it.
+	Close(discard bool)
+}
+
+// Database is what differs between databases and their drivers.
+type Database interface {
+	// Name says which kind of database it is, for people.
+	Name() string
+	Connect(ctx context.Context) (Conn, error)
+
+	// Table returns the name to use for one of the store's tables.
+	Table(name string) string
+	// Bytes returns the literal for a binary text, given in hexadecimal.
+	Bytes(hex string) string
+	// Hex returns an expression for a binary column as hexadecimal text.
+	Hex(column string) string
+	// Upsert returns the end of an INSERT that replaces the columns of a row with its key.
+	Upsert(key string, columns ...string) string
+	// Now returns an expression for the time in microseconds since 1970, or "" for this
+	// machine's clock.
+	Now() string
+
+	// Begin starts a transaction in which each statement sees all earlier commits. The server
+	// should end it once it has been idle for that long.
+	Begin(idle time.Duration) []Statement
+	// Lock keeps other transactions off the names, and calls got with the index of each that
+	// it has. With wait it has one name, for which it may wait briefly.
+	Lock(names []string, wait bool, got func(int)) []Statement
+	// End follows the COMMIT or the ROLLBACK, and undoes what Begin did to the connection.
+	End() []Statement
+
+	// Classify says what an error from the driver means.
+	Classify(err error) Failure
+	// Examine reports on the settings that matter to locks.
+	Examine(ctx context.Context, conn Conn) ([]store.Finding, error)
+}
+
+// Notifier is a [Database] that can push messages to clients, so that they need not poll.
+type Notifier interface {
+	// Notify returns a statement that sends a message to a client at the commit. It reports
+	// false if the message is too long.
+	Notify(client, message string) (Statement, bool)
+	// Listen calls ready, and then hear with each of a client's messages, until it fails or
+	// ctx ends.
+	Listen(ctx context.Context, client string, ready func(), hear func(message string)) error
+}
+
+// Failure is what an error shows about a database.
+type Failure int
+
+// The failures.
+const (
+	// Outage: it is out of reach, or serves nobody.
+	Outage Failure = iota
+	// Refusal: it may be serving others, but will not do this.
+	Refusal
+	// Exhaustion is a refusal that can end by itself, as for want of connections.
+	Exhaustion
+	// Contention: another transaction is in the way, and nothing was done.
+	Contention
+	// NoSchema: a table is missing.
+	NoSchema
+)

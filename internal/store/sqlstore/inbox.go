@@ -1,0 +1,202 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+const (
+	// A client that has waiters polls after a pause between these, which grows while
+	// nothing comes. Any other that is in use polls every idlePoll.
+	minPoll, maxPoll, idlePoll = time.Millisecond, 25 * time.Millisecond, 250 * time.Millisecond
+	// echoEvery is how often a listening connection is tested, and echoTimeout how long
+	// the test may take.
+	echoEvery, echoTimeout = 2 * time.Second, time.Second
+	// deafPause is the time until the next try once listening has looked impossible.
+	deafPause = time.Minute
+)
+
+var errNoEcho = errors.New("a test notification did not arrive")
+
+// inbox receives one client's messages. They are pushed while a listening connection is
+// proven to work, and otherwise left in a mailbox, which one query polls for them all.
+type inbox struct {
+	store   *Store
+	hearing atomic.Bool
+	echoed  chan struct{}
+	// hurry restarts the polling's pauses.
+	hurry chan struct{}
+
+	mu                     sync.Mutex
+	lastActive, lastWaiter time.Time
+}
+
+// note takes a result, which shows what the client is waiting to hear of.
+func (in *inbox) note(result store.Result) {
+	waits := result.State == store.Waiting || len(result.Statuses) > 0
+	if !waits && result.State != store.Held {
+		return
+	}
+	in.mu.Lock()
+	if in.lastActive = time.Now(); waits {
+		in.lastWaiter = in.lastActive
+	}
+	in.mu.Unlock()
+	if waits {
+		signal(in.hurry)
+	}
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// interest says whether the client may have any request, or a parker, and whether it may
+// have a waiter. Each request is renewed within half of the liveness timeout.
+func (in *inbox) interest() (active, waiting bool) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	recent := in.store.config.Dispatch.Liveness / 2
+	return time.Since(in.lastActive) < recent || len(in.store.listening()) > 0, time.Since(in.lastWaiter) < recent
+}
+
+func (in *inbox) deliver(messages ...message) {
+	listener := in.store.config.Dispatch.Listener
+	for _, m := range messages {
+		switch {
+		case m.id != "":
+			listener.Notify(m.id, m.status)
+		case m.lock != "":
+			lock, _ := url.QueryUnescape(m.lock)
+			listener.Relayed(lock, m.wake)
+		default:
+			signal(in.echoed)
+		}
+	}
+}
+
+func (in *inbox) hear(text string) {
+	if m, err := decode(text, messageFields); err != nil {
+		in.store.config.Dispatch.Listener.Resync()
+	} else {
+		in.deliver(m)
+	}
+}
+
+// poll runs until the store is closed. It goes on slowly while messages are pushed, for
+// those that are too long for that, and for requests that were made before.
+func (in *inbox) poll() {
+	for pause := minPoll; ; {
+		hurry := in.hurry
+		active, waiting := in.interest()
+		if pause = min(pause+pause/2, maxPoll); !waiting || in.hearing.Load() {
+			pause = idlePoll
+		}
+		if in.hearing.Load() || pause <= 2*minPoll {
+			hurry = nil
+		}
+		select {
+		case <-in.store.life.Done():
+			return
+		case <-hurry:
+			pause = minPoll
+		case <-time.After(pause):
+			if active && in.collect() {
+				pause = minPoll
+			}
+		}
+	}
+}
+
+// collect empties the mailbox, and reports whether it had anything. After a failure a
+// message comes late or twice, and neither does harm.
+func (in *inbox) collect() bool {
+	s := in.store
+	var mail []item
+	_ = s.run(s.life, s.sql.selectItems(s.mailbox(s.config.Client), " ORDER BY item LIMIT 256", &mail))
+	keys := make([]string, len(mail))
+	for i, m := range mail {
+		keys[i] = m.key
+		in.hear(m.data)
+	}
+	if len(mail) > 0 {
+		_ = s.run(s.life, s.sql.deleteItems(s.mailbox(s.config.Client), keys...))
+	}
+	return len(mail) > 0
+}
+
+// listen keeps a listening connection until the store is closed.
+func (in *inbox) listen(notifier Notifier) {
+	s := in.store
+	warn := sync.OnceFunc(func() {
+		logging.Misconfigured(s.config.Logger, "notifications do not arrive, as behind a pooler in transaction mode, so this client polls", zap.String("node", s.sql.Name()))
+	})
+	for deaf := 0; s.life.Err() == nil; {
+		ctx, drop := context.WithCancelCause(s.life)
+		var tester sync.WaitGroup
+		_ = notifier.Listen(ctx, s.config.Client, func() { tester.Go(func() { drop(in.test(ctx, notifier)) }) }, in.hear)
+		drop(nil)
+		tester.Wait()
+		pause := idlePoll
+		if in.setHearing(false) {
+			deaf = 0
+		} else if errors.Is(context.Cause(ctx), errNoEcho) {
+			if deaf++; deaf >= 3 {
+				pause = deafPause
+				warn()
+			}
+		}
+		select {
+		case <-time.After(pause):
+		case <-s.life.Done():
+		}
+	}
+}
+
+// setHearing reports whether that is a change. Requests are then renewed, which notes on
+// each how to reach it.
+func (in *inbox) setHearing(hearing bool) bool {
+	changed := in.hearing.Swap(hearing) != hearing
+	if changed {
+		in.store.config.Dispatch.Listener.Resync()
+		signal(in.store.announce)
+		signal(in.hurry)
+	}
+	return changed
+}
+
+// test sends echoes until one fails. A connection can listen and hear nothing.
+func (in *inbox) test(ctx context.Context, notifier Notifier) error {
+	echo, _ := notifier.Notify(in.store.config.Client, encode(&message{}, messageFields))
+	for {
+		if active, _ := in.interest(); active || !in.hearing.Load() {
+			if err := in.store.run(ctx, echo); err != nil {
+				return err
+			}
+			select {
+			case <-in.echoed:
+				in.setHearing(true)
+			case <-time.After(echoTimeout):
+				return errNoEcho
+			case <-ctx.Done():
+			}
+		}
+		select {
+		case <-time.After(echoEvery):
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package sqlstore
+
+import (
+	"net/url"
+	"strings"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// The items table has what is not a lock: the indexes of parked jobs, the summaries, the
+// listeners and the mailboxes. Each is a list of items, which have a time, a text, and
+// an expiry after which any client cleans them up.
+
+// maxItem fits a lock's name, and the start of a namespace.
+const maxItem = 1200
+
+type item struct {
+	key         string
+	at, expires store.Time
+	data        string
+}
+
+// items returns those of a list that rest selects.
+func (t *txn) items(list, rest string) (items []item) {
+	t.run(t.sql.selectItems(list, rest, &items))
+	return items
+}
+
+func (b builder) selectItems(list, rest string, items *[]item) Statement {
+	return Statement{
+		SQL:  "SELECT " + b.Hex("item") + ", due, expires, " + b.Hex("data") + " FROM " + b.Table(itemsTable) + " WHERE list = " + b.text(list) + rest,
+		Scan: func(row Row) { *items = append(*items, item{row.text(0), row.time(1), row.time(2), row.text(3)}) },
+	}
+}
+
+func (b builder) putItems(list string, items ...item) Statement {
+	rows := make([]string, len(items))
+	for i, it := range items {
+		rows[i] = tuple(b.text(list), b.text(it.key), number(it.at), number(it.expires), b.text(it.data))
+	}
+	return b.upsert(itemsTable, "list, item", []string{"due", "expires", "data"}, rows)
+}
+
+func (b builder) deleteItems(list string, keys ...string) Statement {
+	return b.delete(itemsTable, "list = "+b.text(list)+" AND item IN "+b.in(keys...))
+}
+
+func (t *txn) enlist(list string, op store.Enlist) {
+	entry := item{key: op.Lock, at: t.now.Add(op.Every), expires: t.now.Add(op.Keep + store.Linger)}
+	// A Delist that is under way names the old time, so moving the entry voids it.
+	for _, old := range t.items(list, " AND item = "+t.sql.text(op.Lock)) {
+		entry.at, entry.expires = min(entry.at, old.at-1), max(entry.expires, old.expires)
+	}
+	t.pending = append(t.pending, t.sql.putItems(list, entry))
+}
+
+func (t *txn) takeDue(list string, op store.TakeDue) (due []string, crowded bool) {
+	first := t.items(list, " ORDER BY due, item LIMIT "+number(max(store.Batch, store.IndexCrowd+1)))
+	for i := range first {
+		if first[i].at <= t.now {
+			due, first[i].at = append(due, first[i].key), t.now.Add(op.Every)
+		}
+	}
+	if len(due) > 0 {
+		t.pending = append(t.pending, t.sql.putItems(list, first[:len(due)]...))
+	}
+	return due, len(first) > store.IndexCrowd
+}
+
+func (t *txn) delist(list string, op store.Delist) {
+	for _, entry := range t.items(list, " AND item = "+t.sql.text(op.Lock)+" AND due = "+number(op.Due)) {
+		if entry.at = op.Until; op.Until == 0 {
+			t.pending = append(t.pending, t.sql.deleteItems(list, op.Lock))
+		} else {
+			t.pending = append(t.pending, t.sql.putItems(list, entry))
+		}
+	}
+}
+
+// summaryKey sorts by lock. Only its end is ever shortened, since a name fits.
+func summaryKey(s store.Summary) string { return shorten(s.Lock+"\x00"+s.Namespace, maxItem) }
+
+func (it item) summary() store.Summary {
+	lock, rest, _ := strings.Cut(it.data, " ")
+	namespace, text, _ := strings.Cut(rest, " ")
+	s := store.Summary{Text: text, At: it.at}
+	s.Lock, _ = url.QueryUnescape(lock) // a part that cannot be read is empty
+	s.Namespace, _ = url.QueryUnescape(namespace)
+	return s
+}
+
+func (t *txn) putSummaries(list string, op store.PutSummaries) (replaced []store.Summary) {
+	var keys, oldKeys []string
+	var next []item
+	for _, s := range op.Summaries {
+		if keys = append(keys, summaryKey(s)); s.Text != "" {
+			next = append(next, item{summaryKey(s), t.now, t.now.Add(store.SummaryLife), url.QueryEscape(s.Lock) + " " + url.QueryEscape(s.Namespace) + " " + s.Text})
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	for _, old := range t.items(list, " AND item IN "+t.sql.in(keys...)) {
+		replaced, oldKeys = append(replaced, old.summary()), append(oldKeys, old.key)
+	}
+	if len(oldKeys) > 0 {
+		t.pending = append(t.pending, t.sql.deleteItems(list, oldKeys...))
+	}
+	if len(next) > 0 {
+		t.pending = append(t.pending, t.sql.putItems(list, next...))
+	}
+	return replaced
+}
+
+func (t *txn) listSummaries(list string, op store.ListSummaries) (page []store.Summary, cursor string) {
+	for _, it := range t.items(list, " AND "+t.sql.hasPrefix("item", op.Prefix)+" AND item > "+t.sql.text(op.After)+" ORDER BY item LIMIT "+number(op.Count)) {
+		page, cursor = append(page, it.summary()), it.key
+	}
+	return page, cursor
+}

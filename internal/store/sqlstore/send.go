@@ -1,0 +1,55 @@
+package sqlstore
+
+import (
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+const (
+	// mailLife is how long a message waits in a mailbox. A renewal makes up for it after that.
+	mailLife = 10 * time.Second
+	// listenerLife is how long a client counts as listening after it last said so.
+	listenerLife = 3 * upkeepEvery
+	// pollsText is the text of a listener that polls.
+	pollsText = "polls"
+)
+
+// send has a message reach a client once the transaction is committed.
+func (t *txn) send(client string, polls bool, m message) {
+	if client == t.store.config.Client {
+		t.own = append(t.own, m)
+		return
+	}
+	text := encode(&m, messageFields)
+	if notifier, ok := t.sql.Database.(Notifier); ok && !polls {
+		if statement, fits := notifier.Notify(client, text); fits {
+			t.pending = append(t.pending, statement)
+			return
+		}
+	}
+	key := fmt.Sprintf("%016d%04d%s", t.now, len(t.pending), rand.Text()[:8]) // in the order of sending
+	t.pending = append(t.pending, t.sql.putItems(t.store.mailbox(client), item{key: key, expires: t.now.Add(mailLife), data: text}))
+}
+
+// relay sends a wake to the client that parked the job or, if that is gone, to all of
+// its namespace. It reports whether there were any.
+func (t *txn) relay(op store.Relay) bool {
+	m := message{lock: url.QueryEscape(op.Lock), wake: op.Wake}
+	if op.Wake.Client == t.store.config.Client && t.store.life.Err() == nil {
+		t.own = append(t.own, m)
+		return true
+	}
+	listeners := t.items(t.store.listeners(op.Namespace), " AND expires > "+number(t.now))
+	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client }); i >= 0 {
+		listeners = listeners[i : i+1]
+	}
+	for _, listener := range listeners {
+		t.send(listener.key, listener.data == pollsText, m)
+	}
+	return len(listeners) > 0
+}

@@ -1,0 +1,81 @@
+package sqlstore
+
+import (
+	"encoding/hex"
+	"strconv"
+	"strings"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// The tables, whose definitions are with each [Database].
+const (
+	schemaTable   = "qlock_schema"
+	locksTable    = "qlock_locks"
+	requestsTable = "qlock_requests"
+	itemsTable    = "qlock_items"
+)
+
+// builder writes statements for one database.
+type builder struct{ Database }
+
+func (b builder) text(s string) string { return b.Bytes(hex.EncodeToString([]byte(s))) }
+
+// in returns a list of texts in brackets.
+func (b builder) in(texts ...string) string {
+	literals := make([]string, len(texts))
+	for i, s := range texts {
+		literals[i] = b.text(s)
+	}
+	return tuple(literals...)
+}
+
+// hasPrefix returns a condition on a binary column that its index can serve.
+func (b builder) hasPrefix(column, prefix string) string {
+	condition := column + " >= " + b.text(prefix)
+	end := []byte(prefix)
+	for len(end) > 0 && end[len(end)-1] == 0xff {
+		end = end[:len(end)-1]
+	}
+	if len(end) == 0 {
+		return condition
+	}
+	end[len(end)-1]++
+	return condition + " AND " + column + " < " + b.text(string(end))
+}
+
+// upsert writes rows, which start with the columns of key, and go on with the others.
+func (b builder) upsert(table, key string, others, rows []string) Statement {
+	return Statement{SQL: "INSERT INTO " + b.Table(table) + " (" + key + ", " + strings.Join(others, ", ") + ") VALUES " +
+		strings.Join(rows, ", ") + " " + b.Upsert(key, others...)}
+}
+
+// delete removes the rows that meet any of the conditions.
+func (b builder) delete(table string, conditions ...string) Statement {
+	return Statement{SQL: "DELETE FROM " + b.Table(table) + " WHERE " + strings.Join(conditions, " OR ")}
+}
+
+func tuple(values ...string) string { return "(" + strings.Join(values, ", ") + ")" }
+
+func number[T ~int | ~int64 | ~byte](n T) string { return strconv.FormatInt(int64(n), 10) }
+
+// The database itself has formed the text that these two read.
+
+func (r Row) text(i int) string {
+	raw, _ := hex.DecodeString(r[i])
+	return string(raw)
+}
+
+func (r Row) time(i int) store.Time {
+	n, _ := strconv.ParseInt(r[i], 10, 64)
+	return store.Time(n)
+}
+
+// OnConflict is [Database.Upsert] in the words of PostgreSQL and SQLite.
+func OnConflict(key string, columns []string) string {
+	assignments := make([]string, len(columns))
+	for i, column := range columns {
+		assignments[i] = column + " = excluded." + column
+	}
+	return "ON CONFLICT (" + key + ") DO UPDATE SET " + strings.Join(assignments, ", ")
+}

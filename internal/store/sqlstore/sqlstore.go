@@ -1,0 +1,186 @@
+package sqlstore
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
+)
+
+const (
+	// maxPrefix bounds the escaped prefix, which is part of every stored name.
+	maxPrefix = 200
+	// closeTimeout bounds the wait for the store's goroutines.
+	closeTimeout = time.Second
+)
+
+// Config sets up a [Store].
+type Config struct {
+	Prefix, Client string
+	Logger         *zap.Logger
+	// Dispatch has the listener and the timing. The store sets its Done.
+	Dispatch dispatch.Config
+	// Clock, if set, replaces the database's. It is for tests.
+	Clock store.Clock
+}
+
+// Store implements [store.Store] on a SQL database.
+type Store struct {
+	config     Config
+	sql        builder
+	prefix     string
+	dispatcher *dispatch.Dispatcher
+	inbox      inbox
+	// A lock of up to wholeLocks records is read whole. In a larger one, ranks are exact up
+	// to exactRanks.
+	wholeLocks, exactRanks int
+
+	life     context.Context // ends with Close
+	stop     context.CancelFunc
+	start    sync.Once
+	tasks    background.Group
+	announce chan struct{}
+
+	mu         sync.Mutex
+	namespaces []string
+}
+
+// New returns a store on db. It does no I/O.
+func New(db Database, config Config) (*Store, error) {
+	s := &Store{
+		config: config, sql: builder{db}, prefix: url.QueryEscape(config.Prefix),
+		wholeLocks: store.Batch, exactRanks: store.Batch + 1, announce: make(chan struct{}, 1),
+	}
+	if len(s.prefix) > maxPrefix {
+		return nil, fmt.Errorf("WithPrefix: the prefix has %d bytes when escaped, and a SQL store allows %d", len(s.prefix), maxPrefix)
+	}
+	s.life, s.stop = context.WithCancel(context.Background())
+	s.inbox.store, s.inbox.echoed, s.inbox.hurry = s, make(chan struct{}, 1), make(chan struct{}, 1)
+	config.Dispatch.Done = s.life.Done()
+	s.dispatcher = dispatch.New(db.Name(), node{s}, config.Dispatch)
+	return s, nil
+}
+
+func (s *Store) lockName(name string) string { return s.prefix + ":l:" + name }
+
+func (s *Store) list(kind, name string) string { return s.prefix + kind + shorten(name, maxKey) }
+
+func (s *Store) mailbox(client string) string { return s.list(":c:", client) }
+
+func (s *Store) listeners(namespace string) string { return s.list(":n:", namespace) }
+
+// nameOf returns the stored name that a transaction must lock to apply op.
+func (s *Store) nameOf(op store.Op) string {
+	switch op := op.(type) {
+	case store.LockOp:
+		return s.lockName(op.LockName())
+	case store.Enlist:
+		return s.list(":t:", op.Namespace)
+	case store.TakeDue:
+		return s.list(":t:", op.Namespace)
+	case store.Delist:
+		return s.list(":t:", op.Namespace)
+	case store.PutSummaries, store.ListSummaries:
+		return s.list(":o:", "")
+	default:
+		return s.mailbox(s.config.Client)
+	}
+}
+
+// begin starts the goroutines that a store in use has.
+func (s *Store) begin() {
+	s.start.Do(func() {
+		s.tasks.Go(s.upkeep)
+		s.tasks.Go(s.inbox.poll)
+		if notifier, ok := s.sql.Database.(Notifier); ok {
+			s.tasks.Go(func() { s.inbox.listen(notifier) })
+		}
+	})
+}
+
+// run runs statements outside a transaction.
+func (s *Store) run(ctx context.Context, statements ...Statement) error {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
+	defer cancel()
+	conn, err := s.sql.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(false)
+	return conn.Run(ctx, statements)
+}
+
+// Submit implements [store.Store].
+func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	s.begin()
+	return s.dispatcher.Submit(dispatch.NewCall(ctx, op, done))
+}
+
+// SubmitHere implements [store.Store]. Beside a commit, a switch of goroutines costs nothing.
+func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	return s.Submit(ctx, op, done)
+}
+
+// Names implements [store.Store].
+func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	const page = 128
+	return func(yield func([]string, error) bool) {
+		for b, after := s.sql, ""; ; {
+			var names []string
+			err := s.run(ctx, Statement{
+				SQL: "SELECT " + b.Hex("name") + " FROM " + b.Table(locksTable) + " WHERE " + b.hasPrefix("name", s.lockName(prefix)) +
+					" AND name > " + b.text(after) + " AND records > 0 ORDER BY name LIMIT " + number(page),
+				Scan: func(row Row) {
+					after = row.text(0)
+					names = append(names, strings.TrimPrefix(after, s.lockName("")))
+				},
+			})
+			if err != nil {
+				yield(nil, s.explainTo(ctx, err))
+				return
+			}
+			if !yield(names, nil) || len(names) < page {
+				return
+			}
+		}
+	}
+}
+
+// explainTo is explain for a caller whose context may be what ended the call.
+func (s *Store) explainTo(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return s.explain(err)
+}
+
+// Listen implements [store.Store].
+func (s *Store) Listen(namespace string) {
+	s.mu.Lock()
+	s.namespaces = append(s.namespaces, namespace)
+	s.mu.Unlock()
+	s.begin()
+	signal(s.announce)
+}
+
+func (s *Store) listening() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clip(s.namespaces)
+}
+
+// Close implements [store.Store].
+func (s *Store) Close() {
+	s.stop()
+	s.tasks.Wait(closeTimeout)
+}

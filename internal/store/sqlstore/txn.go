@@ -1,0 +1,203 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/queue"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// expiryStep rounds up the time at which a lock's row is cleaned up. The column then
+// seldom changes, and PostgreSQL can update the row without touching an index.
+const expiryStep = 10 * time.Second
+
+// txn is one transaction. After an error it does nothing more, and its results are void.
+type txn struct {
+	store *Store
+	sql   builder
+	ctx   context.Context
+	conn  Conn
+	err   error
+	polls bool // this client does, as the transaction begins
+
+	now   store.Time
+	locks map[string]*lock // those that it has locked, by stored name
+	// pending are writes that go with the next exchange.
+	pending []Statement
+	// own are messages to this client, which need not go through the database.
+	own []message
+	// committing says that a COMMIT was sent.
+	committing bool
+}
+
+func (t *txn) run(statements ...Statement) {
+	if t.err == nil {
+		t.err = t.conn.Run(t.ctx, append(t.pending, statements...))
+	}
+	t.pending = nil
+}
+
+func (t *txn) query(sql string, scan func(Row)) { t.run(Statement{SQL: sql, Scan: scan}) }
+
+// begin locks those of the sorted names that it can, and reads them. The clock is read
+// after that, so that the operations on one lock have rising times.
+func (t *txn) begin(names []string, wait bool) {
+	b, s := t.sql, t.store
+	statements := append(b.Begin(s.config.Dispatch.Liveness/4), b.Lock(names, wait, func(i int) { t.locks[names[i]] = t.newLock(names[i]) })...)
+	var schema int
+	t.run(append(statements,
+		Statement{SQL: "SELECT version, " + cmp.Or(b.Now(), "0") + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
+			schema, t.now = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1))
+		}},
+		Statement{SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...), Scan: func(row Row) {
+			if l := t.locks[row.text(0)]; l != nil {
+				l.open(row.text(1))
+			}
+		}},
+		Statement{SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(requestsTable) + " WHERE name IN (SELECT name FROM " + b.Table(locksTable) +
+			" WHERE name IN " + b.in(names...) + " AND records BETWEEN 1 AND " + number(s.wholeLocks) + ")", Scan: func(row Row) {
+			if l := t.locks[row.text(0)]; l != nil {
+				l.learn(row.text(1))
+			}
+		}})...)
+	if t.err == nil {
+		t.err = checkSchema(schema)
+	}
+}
+
+// apply applies an operation whose name the transaction has locked.
+func (t *txn) apply(l *lock, op store.Op) store.Result {
+	result := store.Result{Status: store.Status{State: store.Absent, Now: t.now}}
+	switch op := op.(type) {
+	case store.LockOp:
+		return t.applyToLock(l, op)
+	case store.Relay:
+		result.Heard = t.relay(op)
+	case store.Enlist:
+		t.enlist(l.name, op)
+	case store.TakeDue:
+		result.Due, result.Crowded = t.takeDue(l.name, op)
+	case store.Delist:
+		t.delist(l.name, op)
+	case store.PutSummaries:
+		result.Summaries = t.putSummaries(l.name, op)
+	case store.ListSummaries:
+		result.Summaries, result.Cursor = t.listSummaries(l.name, op)
+	}
+	return result
+}
+
+func (t *txn) applyToLock(l *lock, op store.LockOp) store.Result {
+	if renew, ok := op.(store.RenewWaiters); ok {
+		l.need(renew.IDs...)
+	}
+	if evict, ok := op.(store.Evict); ok && evict.Waiters && l.err != nil {
+		return l.discard()
+	}
+	if l.err != nil {
+		return store.Result{}
+	}
+	result, notifications := queue.Apply(l, op, queue.Moment{Now: t.now})
+	l.notifications = append(l.notifications, notifications...)
+	return result
+}
+
+// commit writes the locks that have changed, and ends the transaction.
+func (t *txn) commit() {
+	b := t.sql
+	var headers, requests, goneHeaders, goneRequests []string
+	for _, name := range slices.Sorted(maps.Keys(t.locks)) {
+		l, literal := t.locks[name], b.text(name)
+		if !l.wrote || l.err != nil {
+			continue
+		}
+		for _, n := range l.notifications {
+			t.send(n.Client, l.polls[n.ID], message{id: n.ID, status: n.Status})
+		}
+		if h := &l.header; h.Header != (queue.Header{}) {
+			expires := h.lastDeadline.Add(store.Linger + expiryStep)
+			expires -= expires % store.Time(expiryStep.Microseconds())
+			headers = append(headers, tuple(literal, number(expires), number(h.Records), b.text(encode(h, headerFields))))
+		} else if l.exists {
+			goneHeaders = append(goneHeaders, name)
+		}
+		rows, gone := l.changes(literal)
+		if requests = append(requests, rows...); len(gone) > 0 {
+			goneRequests = append(goneRequests, "(name = "+literal+" AND id IN "+b.in(gone...)+")")
+		}
+	}
+	var writes []Statement
+	if len(headers) > 0 {
+		writes = append(writes, b.upsert(locksTable, "name", []string{"expires", "records", "data"}, headers))
+	}
+	if len(goneHeaders) > 0 {
+		writes = append(writes, b.delete(locksTable, "name IN "+b.in(goneHeaders...)))
+	}
+	for rows := range slices.Chunk(requests, 256) { // a server limits a statement's size
+		writes = append(writes, b.upsert(requestsTable, "name, id", []string{"state", "place", "deadline", "job", "data"}, rows))
+	}
+	if len(goneRequests) > 0 {
+		writes = append(writes, b.delete(requestsTable, goneRequests...))
+	}
+	t.committing = t.err == nil
+	t.run(slices.Concat(writes, []Statement{{SQL: "COMMIT"}}, b.End())...)
+}
+
+// discard deletes a lock that cannot be read. The schema's version rules out that a newer
+// release wrote it.
+func (l *lock) discard() store.Result {
+	t := l.txn
+	t.run(t.sql.delete(requestsTable, "name = "+t.sql.text(l.name)), t.sql.delete(locksTable, "name = "+t.sql.text(l.name)))
+	*l = *t.newLock(l.name)
+	return store.Result{Eviction: store.Eviction{Removed: store.Removed{Damaged: true}}}
+}
+
+// changes returns the rows to write, and the keys of those to delete.
+func (l *lock) changes(name string) (rows, gone []string) {
+	b := l.txn.sql
+	for _, id := range slices.Sorted(maps.Keys(l.changed)) {
+		r, present := l.known.Get(id)
+		var job string
+		if r.State == store.Held {
+			job = shorten(r.Job, maxKey)
+		}
+		if key := shorten(id, maxKey); present {
+			data := encode(&request{r, l.polls[id]}, requestFields)
+			rows = append(rows, tuple(name, b.text(key), number(r.State), b.text(r.Place), number(r.Deadline()), b.text(job), b.text(data)))
+		} else if l.seen[id] {
+			gone = append(gone, key)
+		}
+	}
+	return rows, gone
+}
+
+// ownTime is the time, or zero if the database's clock is to be read.
+func (s *Store) ownTime() store.Time {
+	switch {
+	case s.config.Clock != nil:
+		return s.config.Clock.Now()
+	case s.sql.Now() == "":
+		return store.Time(time.Now().UnixMicro())
+	default:
+		return 0
+	}
+}
+
+// transact runs body in a transaction that has those of the names which it could lock.
+func (s *Store) transact(ctx context.Context, names []string, wait bool, body func(*txn)) *txn {
+	t := &txn{store: s, sql: s.sql, ctx: ctx, locks: map[string]*lock{}, polls: !s.inbox.hearing.Load()}
+	if t.conn, t.err = s.sql.Connect(ctx); t.err != nil {
+		return t
+	}
+	if t.begin(names, wait); t.err == nil {
+		body(t)
+	}
+	t.commit()
+	// A connection that answers the rollback is known to be in no transaction.
+	t.conn.Close(t.err != nil && cmp.Or(ctx.Err(), t.conn.Run(ctx, append([]Statement{{SQL: "ROLLBACK"}}, s.sql.End()...))) != nil)
+	return t
+}

@@ -1,0 +1,181 @@
+// Package sqltest gives tests each kind of SQL store, on a real database.
+package sqltest
+
+import (
+	"context"
+	"database/sql"
+	"path/filepath"
+	"testing"
+
+	_ "github.com/go-sql-driver/mysql" // the drivers
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/jackc/pgx/v5/stdlib"
+	_ "modernc.org/sqlite"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+	"github.com/queuedlock/qlock/store/mysql"
+	"github.com/queuedlock/qlock/store/postgres"
+	"github.com/queuedlock/qlock/store/sqlite"
+)
+
+// Kind is a database, and a way to reach it.
+type Kind string
+
+// The kinds.
+const (
+	Postgres    Kind = "postgres"
+	PostgresSQL Kind = "postgres-sql"
+	PgBouncer   Kind = "pgbouncer"
+	MariaDB     Kind = "mariadb"
+	SQLite      Kind = "sqlite"
+)
+
+// Databases has one kind for each database, and All has every kind.
+var (
+	Databases = []Kind{Postgres, MariaDB, SQLite}
+	All       = []Kind{Postgres, PostgresSQL, PgBouncer, MariaDB, SQLite}
+)
+
+// Database is one for locks. Other processes can open it too.
+type Database struct {
+	Kind Kind
+	Addr string // as its driver wants it
+}
+
+func check(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+// Each runs test in parallel on a database of each kind, which has the tables.
+func Each(t *testing.T, kinds []Kind, test func(*testing.T, Database)) {
+	t.Parallel()
+	for _, kind := range kinds {
+		t.Run(string(kind), func(t *testing.T) {
+			t.Parallel()
+			test(t, kind.Start(t))
+		})
+	}
+}
+
+// Start returns a database with the tables, which lasts until the test ends.
+func (k Kind) Start(tb testing.TB) Database {
+	tb.Helper()
+	d := k.StartEmpty(tb)
+	check(tb, d.Migrate(tb.Context()))
+	return d
+}
+
+// StartEmpty is Start without the tables.
+func (k Kind) StartEmpty(tb testing.TB) Database {
+	tb.Helper()
+	switch k {
+	case MariaDB:
+		addr, name := testserver.MariaDB(tb)
+		server := Database{k, "root@tcp(" + addr + ")/"}
+		server.Exec(tb, "CREATE DATABASE "+name)
+		return Database{k, server.Addr + name}
+	case SQLite:
+		return Database{k, filepath.Join(tb.TempDir(), "locks.db")}
+	case PgBouncer:
+		return Database{k, testserver.StartPgBouncer(tb, testserver.PostgresDatabase(tb), "transaction")}
+	default:
+		return Database{k, testserver.PostgresDatabase(tb)}
+	}
+}
+
+func (d Database) open() (*sql.DB, error) {
+	switch d.Kind {
+	case MariaDB:
+		return sql.Open("mysql", d.Addr)
+	case SQLite:
+		return sql.Open("sqlite", d.Addr)
+	case PgBouncer:
+		return sql.Open("pgx", d.Addr+"&default_query_exec_mode=simple_protocol")
+	default:
+		return sql.Open("pgx", d.Addr)
+	}
+}
+
+// DB returns a pool that is closed when the test ends.
+func (d Database) DB(tb testing.TB) *sql.DB {
+	tb.Helper()
+	db, err := d.open()
+	check(tb, err)
+	tb.Cleanup(func() { _ = db.Close() })
+	return db
+}
+
+// Exec runs statements, and waits while SQLite is busy.
+func (d Database) Exec(tb testing.TB, statements ...string) {
+	tb.Helper()
+	if d.Kind == SQLite {
+		d.Addr += "?_pragma=busy_timeout(60000)"
+	}
+	db := d.DB(tb)
+	for _, statement := range statements {
+		_, err := db.ExecContext(tb.Context(), statement)
+		check(tb, err)
+	}
+}
+
+// Migrate creates the tables.
+func (d Database) Migrate(ctx context.Context) error {
+	db, err := d.open()
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	switch d.Kind {
+	case MariaDB:
+		return mysql.Migrate(ctx, db)
+	case SQLite:
+		return sqlite.Migrate(ctx, db)
+	default:
+		return postgres.MigrateDB(ctx, db)
+	}
+}
+
+// Open returns a backend on a pool of its own, of at most 4 connections.
+func (d Database) Open() (_ core.Backend, closePool func(), _ error) {
+	if d.Kind == Postgres || d.Kind == PgBouncer {
+		pool, err := pgxpool.New(context.Background(), d.Addr+"&pool_max_conns=4")
+		return postgres.New(pool), pool.Close, err
+	}
+	db, err := d.open()
+	if err != nil {
+		return nil, nil, err
+	}
+	db.SetMaxOpenConns(4)
+	db.SetMaxIdleConns(4)
+	closePool = func() { _ = db.Close() }
+	switch d.Kind {
+	case MariaDB:
+		return mysql.New(db), closePool, nil
+	case SQLite:
+		return sqlite.New(db), closePool, nil
+	default:
+		return postgres.FromDB(db), closePool, nil
+	}
+}
+
+// Backend is Open for a test, whose end closes the pool.
+func (d Database) Backend(tb testing.TB) core.Backend {
+	tb.Helper()
+	backend, closePool, err := d.Open()
+	check(tb, err)
+	tb.Cleanup(closePool)
+	return backend
+}
+
+// Client returns a client that is closed when the test ends.
+func (d Database) Client(tb testing.TB, opts ...core.ClientOption) *core.Client {
+	tb.Helper()
+	locks, err := core.Open(d.Backend(tb), opts...)
+	check(tb, err)
+	tb.Cleanup(func() { _ = locks.Close() })
+	return locks
+}

@@ -1,0 +1,167 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/bounded"
+)
+
+// A LockOption changes how an advisory lock is taken.
+type LockOption func(*advisory)
+
+// Shared takes the lock as a reader, beside any other readers. By default it is exclusive.
+func Shared() LockOption { return func(a *advisory) { a.mode = "_shared" } }
+
+// LockTx waits for an advisory lock, which is freed when tx ends. If ctx ends first, it
+// returns the context's error, and tx goes on without the lock.
+func LockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) error {
+	return newAdvisory(tx.Conn(), "_xact", key, opts).lock(ctx)
+}
+
+// TryLockTx is [LockTx] that fails with [core.ErrBusy] rather than wait.
+func TryLockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) error {
+	return newAdvisory(tx.Conn(), "_xact", key, opts).try(ctx)
+}
+
+// LockConn waits for an advisory lock, which lasts until [UnlockConn] or the connection's
+// end. If ctx ends first, it returns the context's error, and conn goes on without the lock.
+//
+// Unlock it before conn goes back to a pool. Behind a pooler in transaction mode, such a lock
+// stays with a connection that others use, and so excludes nobody: use [LockTx] there.
+func LockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
+	return newAdvisory(conn, "", key, opts).lock(ctx)
+}
+
+// TryLockConn is [LockConn] that fails with [core.ErrBusy] rather than wait.
+func TryLockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
+	return newAdvisory(conn, "", key, opts).try(ctx)
+}
+
+// UnlockConn undoes one LockConn with the same options, even if ctx has ended. It fails with
+// [core.ErrLost] if conn does not hold that lock.
+func UnlockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
+	a := newAdvisory(conn, "", key, opts)
+	if held, err := a.ask(ctx, a.call("pg_advisory_unlock")); err != nil || held {
+		return err
+	}
+	return fmt.Errorf("%w: the connection does not hold the advisory lock %v", core.ErrLost, key)
+}
+
+const (
+	// cancelGap is the pause between two requests to cancel a wait.
+	cancelGap = 50 * time.Millisecond
+	// hungTimeout is how long after its context's end a query is given up, with its connection.
+	hungTimeout = time.Second
+)
+
+// advisory is one call for an advisory lock.
+type advisory struct {
+	conn        *pgconn.PgConn
+	key         Key
+	scope, mode string // as in the names of PostgreSQL's functions
+}
+
+func newAdvisory(conn *pgx.Conn, scope string, key Key, opts []LockOption) advisory {
+	a := advisory{conn: conn.PgConn(), key: key, scope: scope}
+	for _, opt := range opts {
+		opt(&a)
+	}
+	return a
+}
+
+func (a advisory) call(function string) string {
+	return "SELECT " + function + a.mode + "(" + a.key.String() + ")"
+}
+
+// exec returns the first value of the last statement that gave one.
+func (a advisory) exec(ctx context.Context, sql string) (value string, _ error) {
+	patient, cancel := bounded.Outlast(ctx, hungTimeout)
+	defer cancel()
+	results, err := a.conn.Exec(patient, sql).ReadAll()
+	for _, result := range results {
+		if len(result.Rows) > 0 {
+			value = string(result.Rows[0][0])
+		}
+	}
+	if err != nil && patient.Err() != nil {
+		err = errors.Join(ctx.Err(), errors.New("qlock: PostgreSQL did not answer, so the connection was closed"))
+	}
+	return value, err
+}
+
+func (a advisory) ask(ctx context.Context, sql string) (bool, error) {
+	value, err := a.exec(ctx, sql)
+	return value == "t", err
+}
+
+func (a advisory) try(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if got, err := a.ask(ctx, a.call("pg_try_advisory"+a.scope+"_lock")); err != nil || got {
+		return err
+	}
+	return fmt.Errorf("%w: the advisory lock %v is held by another session", core.ErrBusy, a.key)
+}
+
+// lock waits in the server's own queue, and cancels the wait there when ctx ends.
+func (a advisory) lock(ctx context.Context) error {
+	if err := a.try(ctx); !errors.Is(err, core.ErrBusy) {
+		return err
+	}
+	// An error aborts a transaction, unless a savepoint guards it.
+	inTx := a.conn.TxStatus() != 'I'
+	if inTx {
+		if _, err := a.exec(ctx, "SAVEPOINT qlock_wait"); err != nil {
+			return err
+		}
+	}
+	err := a.wait(ctx)
+	var cleanUp error
+	switch {
+	case a.conn.IsClosed(), !inTx:
+	case err == nil:
+		_, cleanUp = a.exec(ctx, "RELEASE SAVEPOINT qlock_wait")
+	default: // this also frees a transaction's lock whose grant raced with the error
+		_, cleanUp = a.exec(ctx, "ROLLBACK TO SAVEPOINT qlock_wait; RELEASE SAVEPOINT qlock_wait")
+	}
+	// The try has failed, so a lock that the session holds now can only be from such a race.
+	if err != nil && a.scope == "" && !a.conn.IsClosed() && cleanUp == nil {
+		_, cleanUp = a.exec(ctx, a.call("pg_advisory_unlock"))
+	}
+	return errors.Join(err, cleanUp)
+}
+
+// wait sends a cancel request when ctx ends. Cancelling the query through pgx would close
+// the connection. A request can overtake its query, so it is repeated.
+func (a advisory) wait(ctx context.Context) error {
+	answered, cancelled := make(chan struct{}), make(chan struct{})
+	stop := context.AfterFunc(ctx, func() {
+		defer close(cancelled)
+		for {
+			brief, cancel := context.WithTimeout(context.Background(), hungTimeout)
+			_ = a.conn.CancelRequest(brief) // if none gets through, exec gives up
+			cancel()
+			select {
+			case <-answered:
+				return
+			case <-time.After(cancelGap):
+			}
+		}
+	})
+	_, err := a.exec(ctx, a.call("pg_advisory"+a.scope+"_lock"))
+	if close(answered); !stop() {
+		<-cancelled // or it could hit the caller's next query
+	}
+	if sqlState(err) == queryCanceled && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}

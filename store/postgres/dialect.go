@@ -1,0 +1,135 @@
+package postgres
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
+)
+
+// dialect is the part of a [sqlstore.Database] that is the same for every driver.
+type dialect struct {
+	schema string
+	err    error // from the options
+}
+
+func (dialect) Name() string { return "PostgreSQL" }
+
+func (d dialect) Table(name string) string {
+	if d.schema == "" {
+		return name
+	}
+	return pgx.Identifier{d.schema}.Sanitize() + "." + name
+}
+
+// Bytes uses an E string, which means the same whatever standard_conforming_strings says.
+func (dialect) Bytes(hex string) string { return `E'\\x` + hex + `'` }
+
+func (dialect) Hex(column string) string { return "encode(" + column + ", 'hex')" }
+
+func literal(text string) string {
+	return "convert_from(" + dialect{}.Bytes(hex.EncodeToString([]byte(text))) + ", 'UTF8')"
+}
+
+func (dialect) Upsert(key string, columns ...string) string { return sqlstore.OnConflict(key, columns) }
+
+func (dialect) Now() string { return "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint" }
+
+// Begin keeps the planner on the indexes, since the tables' sizes change faster than their
+// statistics. A bitmap scan would also never mark the entries of deleted rows as dead.
+func (dialect) Begin(idle time.Duration) []sqlstore.Statement {
+	return []sqlstore.Statement{{SQL: "BEGIN ISOLATION LEVEL READ COMMITTED"}, {SQL: fmt.Sprintf(
+		"SET LOCAL idle_in_transaction_session_timeout = %d; SET LOCAL lock_timeout = 100; "+
+			"SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off", max(idle.Milliseconds(), 1))}}
+}
+
+// advisoryKey leaves out the schema, which one client may name and another find by its
+// search path. Names that share a key only wait for each other's transactions.
+func (dialect) advisoryKey(name string) int64 {
+	sum := sha256.Sum256([]byte("qlock store " + name))
+	return int64(binary.BigEndian.Uint64(sum[:]) >> 1)
+}
+
+// Lock takes advisory locks. Unlike a row's, they write nothing, and work for a name that
+// has no row yet.
+func (d dialect) Lock(names []string, wait bool, got func(int)) []sqlstore.Statement {
+	if wait {
+		return []sqlstore.Statement{{SQL: fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)::text", d.advisoryKey(names[0])), Scan: func(sqlstore.Row) { got(0) }}}
+	}
+	keys := make([]string, len(names))
+	for i, name := range names {
+		keys[i] = strconv.FormatInt(d.advisoryKey(name), 10)
+	}
+	return []sqlstore.Statement{{
+		SQL: "SELECT n - 1 FROM unnest('{" + strings.Join(keys, ",") + "}'::bigint[]) WITH ORDINALITY AS wanted(key, n) WHERE pg_try_advisory_xact_lock(key)",
+		Scan: func(row sqlstore.Row) {
+			i, _ := strconv.Atoi(row[0])
+			got(i)
+		},
+	}}
+}
+
+func (dialect) End() []sqlstore.Statement { return nil }
+
+// serverError is that of pgx and of lib/pq.
+type serverError interface {
+	error
+	SQLState() string
+}
+
+func sqlState(err error) string {
+	if fromServer, ok := errors.AsType[serverError](err); ok {
+		return fromServer.SQLState()
+	}
+	return ""
+}
+
+const lockNotAvailable, queryCanceled = "55P03", "57014"
+
+func (dialect) Classify(err error) sqlstore.Failure {
+	switch state := sqlState(err); {
+	case state == lockNotAvailable, strings.HasPrefix(state, "40"): // or a deadlock
+		return sqlstore.Contention
+	case state == "42P01", state == "3F000":
+		return sqlstore.NoSchema
+	case strings.HasPrefix(state, "53"), state == "25006", state == queryCanceled: // out of something, or read-only
+		return sqlstore.Exhaustion
+	case state == "" && strings.Contains(err.Error(), "closed pool"), state == "" && strings.Contains(err.Error(), "database is closed"):
+		return sqlstore.Exhaustion // the program closed it, which says nothing of the server
+	case state == "", strings.HasPrefix(state, "08"), strings.HasPrefix(state, "57P"), state == "25P03": // the connection has ended
+		return sqlstore.Outage
+	default:
+		return sqlstore.Refusal
+	}
+}
+
+func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
+	add := func(topic string, danger bool, good, bad string) {
+		findings = append(findings, sqlstore.Verdict(topic, danger, good, bad))
+	}
+	err := conn.Run(ctx, []sqlstore.Statement{{
+		SQL: "SELECT current_setting('server_version'), current_setting('transaction_read_only'), current_setting('synchronous_commit'), " +
+			"current_setting('fsync'), current_setting('autovacuum'), current_setting('synchronous_standby_names')",
+		Scan: func(row sqlstore.Row) {
+			add("version", false, "PostgreSQL "+row[0], "")
+			add("writes", row[1] == "on", "the server takes writes", "the server is a replica or read-only, and cannot hold locks")
+			add("durability", row[2] == "off" || row[3] == "off", "a commit is on disk before it is confirmed",
+				fmt.Sprintf("with synchronous_commit %s and fsync %s, a crash can forget a grant: turn both on", row[2], row[3]))
+			add("vacuum", row[4] == "off", "autovacuum is on", "autovacuum is off, so the tables grow and slow down")
+			if row[5] == "" || row[2] == "local" {
+				add("replication", false, "replication is not synchronous, so a failover can grant a held lock again: use fencing tokens", "")
+			}
+		},
+	}})
+	return findings, err
+}

@@ -1,0 +1,114 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"strings"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
+)
+
+// dialect implements [sqlstore.Database].
+type dialect struct {
+	db *sql.DB
+	// turn has a client use one connection at a time. SQLite has one writer, and the others
+	// would only find the file busy.
+	turn chan struct{}
+}
+
+func newDialect(db *sql.DB) dialect { return dialect{db, make(chan struct{}, 1)} }
+
+type conn struct {
+	sqlstore.StdConn
+	turn <-chan struct{}
+}
+
+func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
+	select {
+	case d.turn <- struct{}{}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	std, err := sqlstore.Connect(ctx, d.db)
+	if err != nil {
+		<-d.turn
+	}
+	return conn{std, d.turn}, err
+}
+
+// Run lets its statements finish. They wait for no network, and drivers differ in what
+// an interrupted one leaves behind.
+func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
+	return c.StdConn.Run(context.WithoutCancel(ctx), statements)
+}
+
+// Close keeps even a connection whose rollback failed, since that only means that it was in
+// no transaction. It may be all that there is of a database in memory.
+func (c conn) Close(discard bool) {
+	if discard {
+		_, _ = c.ExecContext(context.Background(), "ROLLBACK")
+	}
+	c.StdConn.Close(false)
+	<-c.turn
+}
+
+func (dialect) Name() string { return "SQLite" }
+
+func (dialect) Table(name string) string { return name }
+
+func (dialect) Bytes(hex string) string { return "X'" + hex + "'" }
+
+func (dialect) Hex(column string) string { return "hex(" + column + ")" }
+
+func (dialect) Upsert(key string, columns ...string) string { return sqlstore.OnConflict(key, columns) }
+
+// Now is empty, since SQLite reads this machine's clock too, but only to a millisecond.
+func (dialect) Now() string { return "" }
+
+func (dialect) Begin(time.Duration) []sqlstore.Statement {
+	return []sqlstore.Statement{{SQL: "BEGIN IMMEDIATE"}}
+}
+
+// Lock has nothing to do, since the transaction has the whole file.
+func (dialect) Lock(names []string, _ bool, got func(int)) []sqlstore.Statement {
+	for i := range names {
+		got(i)
+	}
+	return nil
+}
+
+func (dialect) End() []sqlstore.Statement { return nil }
+
+// Classify goes by SQLite's own texts, so that no driver is imported. No error is an outage:
+// a file that this process cannot use may be serving others.
+func (dialect) Classify(err error) sqlstore.Failure {
+	switch text := err.Error(); {
+	case strings.Contains(text, "is locked"):
+		return sqlstore.Contention
+	case strings.Contains(text, "no such table"):
+		return sqlstore.NoSchema
+	case strings.Contains(text, "is full"), strings.Contains(text, "is closed"), strings.Contains(text, context.DeadlineExceeded.Error()):
+		return sqlstore.Exhaustion
+	default:
+		return sqlstore.Refusal
+	}
+}
+
+func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
+	err := conn.Run(ctx, []sqlstore.Statement{{
+		SQL: `SELECT sqlite_version(), journal_mode, query_only, (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'qlock_*' AND name NOT GLOB 'sqlite_*')
+			FROM pragma_journal_mode, pragma_query_only`,
+		Scan: func(row sqlstore.Row) {
+			findings = []store.Finding{
+				{Topic: "version", Detail: "SQLite " + row[0]},
+				sqlstore.Verdict("journal", row[1] != "wal", "the file is in WAL mode", "the journal mode is "+row[1]+", so readers hold up writers: set it to WAL"),
+				sqlstore.Verdict("writes", row[2] != "0", "the connection may write", "the connection is read-only, and cannot hold locks"),
+				sqlstore.Verdict("sharing", row[3] != "0", "the locks have the file to themselves",
+					"the file has other tables, and a long transaction on those costs every client its leases: give the locks a file of their own"),
+			}
+		},
+	}})
+	return findings, err
+}
