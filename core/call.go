@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
@@ -146,12 +147,10 @@ func awaitNewTimes(ctx context.Context, holders []*session.Request, waits []sess
 			return nil
 		}
 	}
-	select {
-	case <-time.After(time.Until(start)):
-		return nil
-	case <-ctx.Done():
+	if !background.Sleep(ctx, time.Until(start)) {
 		return session.ContextError(ctx)
 	}
+	return nil
 }
 
 // wait returns the wait that a lock's options describe.

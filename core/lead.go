@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -29,9 +30,7 @@ func (c *Client) Lead(ctx context.Context, name string, fn func(ctx context.Cont
 		if !again {
 			return err
 		}
-		select {
-		case <-time.After(retry):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, retry) {
 			return session.ContextError(ctx)
 		}
 	}

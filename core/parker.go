@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
@@ -163,7 +164,7 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 	case d.Policy < PolicyWait || d.Policy > PolicyLatest:
 		return invalid("unknown policy %d", d.Policy)
 	case len(o.also) > 0 && (d.Policy == PolicySkip || d.Policy == PolicyCoalesce):
-		return invalid("WithAlso does not go with PolicySkip or PolicyCoalesce: a job in the way at a further lock does other work")
+		return invalid(parking.AlsoRefusal)
 	case d.Policy >= PolicyOrdered:
 		return p.doInOrder(ctx, name, d, fn, &o)
 	default:
@@ -229,13 +230,9 @@ func afterPause(ctx context.Context, back *parking.PutBackError, pinned bool) er
 	switch {
 	case !pinned:
 		return back
-	case back.Cause == nil:
+	case back.Cause == nil, background.Sleep(ctx, back.Delay):
 		return nil
-	}
-	select {
-	case <-time.After(back.Delay):
-		return nil
-	case <-ctx.Done():
+	default:
 		return errors.Join(back.Cause, session.ContextError(ctx))
 	}
 }

@@ -78,16 +78,7 @@ func printList(w io.Writer, list report.List) {
 }
 
 // status also names a halt or a pause while the lock is in use.
-func status(l report.Lock) string {
-	all := l.Status
-	if l.IsHalted() && l.Status != report.Halted {
-		all += ", " + report.Halted
-	}
-	if l.Paused > 0 && l.Status != report.Paused {
-		all += ", " + report.Paused
-	}
-	return string(all)
-}
+func status(l report.Lock) string { return strings.Join(l.Statuses(), ", ") }
 
 func ordered(l report.Lock) string {
 	briefs := make([]string, len(l.Sequences))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -260,12 +261,10 @@ func (p *Parker) Postpone(ctx context.Context, pinned bool, err error) error {
 	case ctx.Done() == nil && p.session.Closed():
 		return err // nothing else would ever end the wait
 	}
-	select {
-	case <-time.After(pinnedRetry):
-		return nil
-	case <-ctx.Done():
+	if !background.Sleep(ctx, pinnedRetry) {
 		return errors.Join(err, session.ContextError(ctx))
 	}
+	return nil
 }
 
 // isTransient reports whether err is no fault of the job's, and may not happen again.

@@ -166,3 +166,6 @@ func (j *JobWait) Pause(ctx context.Context, lock string, d time.Duration) *PutB
 }
 
 var errNotPaused = errors.New("qlock: could not pause the lock and keep the job's place")
+
+// AlsoRefusal says why a job with several locks cannot be skipped or coalesced.
+const AlsoRefusal = "WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: a job in the way at a further lock does other work"

@@ -89,7 +89,7 @@ func (d *Direct) keep() {
 		d.free.Store(conn)
 		conn.watch()
 	}
-	conn.close()
+	_ = conn.client.Close()
 	select {
 	case <-time.After(directPause):
 	case <-d.done:
@@ -151,8 +151,6 @@ func (c *DirectConn) watch() {
 		}
 	}
 }
-
-func (c *DirectConn) close() { _ = c.client.Close() }
 
 func (c *DirectConn) interrupt() { _ = (*c.socket.Load()).Close() }
 

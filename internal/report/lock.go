@@ -108,6 +108,18 @@ func (l Lock) IsHalted() bool {
 	return slices.ContainsFunc(l.Sequences, func(s Sequence) bool { return s.Halted })
 }
 
+// Statuses returns Status, and then whichever of Halted and Paused apply besides.
+func (l Lock) Statuses() []string {
+	all := []string{string(l.Status)}
+	if l.IsHalted() && l.Status != Halted {
+		all = append(all, string(Halted))
+	}
+	if l.Paused > 0 && l.Status != Paused {
+		all = append(all, string(Paused))
+	}
+	return all
+}
+
 // Behind counts the ordered jobs that wait for earlier ones. They are not in line.
 func (l Lock) Behind() (n int) {
 	for _, s := range l.Sequences {

@@ -130,9 +130,8 @@ func (a *admission) await(ctx context.Context, l *line, held *heldBack) (*line, 
 	defer a.mu.Unlock()
 	select {
 	case <-held.admit:
-		if l.admitted--; l.admitted == 0 && !l.reviewing {
-			delete(a.lines, l.key)
-		}
+		l.admitted--
+		a.dropIfIdle(l)
 	default:
 		held.left = true
 	}
@@ -186,7 +185,13 @@ func (a *admission) review(l *line) {
 	l.reviewing = false
 	if len(l.heldBack) > 0 || l.refusal != nil && now.Sub(l.lastCaller) < floodPause {
 		a.reviewLater(l)
-	} else if l.admitted == 0 {
+	}
+	a.dropIfIdle(l)
+}
+
+// dropIfIdle forgets a line that has no callers, and no review to come. It needs a.mu.
+func (a *admission) dropIfIdle(l *line) {
+	if l.admitted == 0 && !l.reviewing {
 		delete(a.lines, l.key)
 	}
 }
@@ -243,7 +248,5 @@ func (a *admission) leave(l *line, key lineKey, granted, waited bool, full *Busy
 		l.refusals++
 		a.reviewLater(l) // which keeps the line while the refusals go on
 	}
-	if l.admitted == 0 && !l.reviewing {
-		delete(a.lines, key)
-	}
+	a.dropIfIdle(l)
 }

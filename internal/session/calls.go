@@ -12,10 +12,19 @@ import (
 // Submit sends op, and sees to the work that any result may leave for its caller.
 // It calls done with the outcome, as [store.Store.Submit] does.
 func (s *Session) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
-	return s.store.Submit(ctx, op, func(result store.Result, err error) {
+	return s.submit(ctx, op, false, done)
+}
+
+// submit is Submit, on the caller's goroutine if here allows: see [store.Store.SubmitHere].
+func (s *Session) submit(ctx context.Context, op store.Op, here bool, done func(store.Result, error)) store.Pending {
+	finish := func(result store.Result, err error) {
 		s.followUp(op, &result, err)
 		done(result, err)
-	})
+	}
+	if here {
+		return s.store.SubmitHere(ctx, op, finish)
+	}
+	return s.store.Submit(ctx, op, finish)
 }
 
 // followUp sees to the work that a result leaves.
@@ -93,12 +102,12 @@ func (s *Session) Send(op store.Op) { s.Persist(op, s.liveness, nil) }
 // Persist is Send for an op that matters for the given time. It passes the first
 // outcome to first, unless that is nil.
 func (s *Session) Persist(op store.Op, matters time.Duration, first func(store.Result, error)) {
-	s.persist(op, time.Now(), matters, first)
+	s.persist(op, false, time.Now(), matters, first)
 }
 
-func (s *Session) persist(op store.Op, start time.Time, matters time.Duration, first func(store.Result, error)) {
+func (s *Session) persist(op store.Op, here bool, start time.Time, matters time.Duration, first func(store.Result, error)) {
 	s.tasks.Begin()
-	s.Submit(context.Background(), op, func(result store.Result, err error) {
+	s.submit(context.Background(), op, here, func(result store.Result, err error) {
 		defer s.tasks.End()
 		if first != nil {
 			first(result, err)
@@ -112,7 +121,7 @@ func (s *Session) persist(op store.Op, start time.Time, matters time.Duration, f
 // retry has op, which has failed, applied again while it still matters.
 func (s *Session) retry(op store.Op, start time.Time, matters time.Duration) {
 	backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
-	s.tasks.Retry(backoff, start, func() { s.persist(op, start, matters, nil) })
+	s.tasks.Retry(backoff, start, func() { s.persist(op, false, start, matters, nil) })
 }
 
 // Listed is a request as the store had it at the time Now.

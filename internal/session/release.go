@@ -58,21 +58,11 @@ func (r *Request) Release(how ReleaseOptions) Releasing {
 	if !fx.release {
 		return Releasing{}
 	}
-	s, answer, sent, matters := r.session, make(chan receipt, 1), time.Now(), fx.matters
-	var op store.Op = store.Release{Lock: r.lock, ID: r.id, WakeAhead: how.WakeAhead, Unused: how.Unused, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
-	done := func(result store.Result, err error) {
-		defer s.tasks.End()
-		s.followUp(op, &result, err)
+	answer, sent := make(chan receipt, 1), time.Now()
+	op := store.Release{Lock: r.lock, ID: r.id, WakeAhead: how.WakeAhead, Unused: how.Unused, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
+	r.session.persist(op, how.Here, sent, fx.matters, func(result store.Result, err error) {
 		answer <- receipt{state: result.State, now: result.Now, turn: result.Turn, paused: result.Paused, ahead: result.Ahead, blocker: result.Blocker, err: err}
-		if err != nil {
-			s.retry(op, sent, matters)
-		}
-	}
-	if s.tasks.Begin(); how.Here {
-		s.store.SubmitHere(context.Background(), op, done)
-	} else {
-		s.store.Submit(context.Background(), op, done)
-	}
+	})
 	return Releasing{request: r, answer: answer, sent: sent, again: fx.again}
 }
 

@@ -180,11 +180,8 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 		w.timeout = nil // it was the last request's time to leave
 	}
 	sent := time.Now()
-	var op store.Op = store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms, Contended: w.line != nil}
-	w.joining = s.store.SubmitHere(ctx, op, func(result store.Result, err error) {
-		s.followUp(op, &result, err)
-		r.handle(joined{sent, &result, err})
-	})
+	op := store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms, Contended: w.line != nil}
+	w.joining = s.submit(ctx, op, true, func(result store.Result, err error) { r.handle(joined{sent, &result, err}) })
 	return r, nil
 }
 

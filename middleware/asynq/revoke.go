@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 )
 
 // A task with no retry left is deferred when it is enqueued, and so is rarely
@@ -32,12 +33,10 @@ func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error)
 	jobs := []core.OrderedJob{{Queue: d.Queue, ID: d.ID}}
 	tickets, err := m.sequencer.each(ctx, "save", jobs)
 	if err != nil || tickets[0] == "" {
-		select {
-		case <-time.After(saveRetry):
-			return errNotSaved
-		case <-ctx.Done():
+		if !background.Sleep(ctx, saveRetry) {
 			return errors.Join(err, ctx.Err())
 		}
+		return errNotSaved
 	}
 	jobs[0].Ticket = tickets[0]
 	go m.restore(jobs)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 )
 
 // putBackWait bounds the wait for asynq to store a put-back, which it does as
@@ -84,9 +85,7 @@ func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
 			return false, nil
 		}
 		// It is either another task, or one whose put-back is about to be stored.
-		select {
-		case <-time.After(time.Millisecond + time.Since(start)/2):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, time.Millisecond+time.Since(start)/2) {
 			return false, ctx.Err()
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/logging"
 )
 
@@ -37,10 +38,8 @@ func startUp(locks *core.Client, steps ...func(context.Context) error) {
 			steps = steps[1:]
 			continue
 		}
-		select {
-		case <-life.Done():
+		if !background.Sleep(life, stepRetry) {
 			return
-		case <-time.After(stepRetry):
 		}
 	}
 }

@@ -38,21 +38,29 @@ type cost struct{ commands, micros float64 }
 func costOfRelease(b *testing.B, backend fleet.Backend, parked int) cost {
 	system, _ := backend.Start(b)
 	lockRedis := testserver.StartRedis(b)
-	rdb := lockRedis.Client(b)
-	lease, err := harness.NewLocks(b, rdb).Acquire(b.Context(), "hot")
+	return costOfTurns(b, system, lockRedis, lockRedis.Client(b), fleet.Series("hot", parked, work), releases)
+}
+
+// costOfTurns parks jobs behind a holder of all their names, lets go, and returns what
+// each of the first turns costs the server of measured.
+func costOfTurns(b *testing.B, system fleet.System, lockRedis *testserver.Redis, measured *redis.Client, jobs []fleet.Job, turns int) cost {
+	names := make([]string, len(jobs))
+	for i, job := range jobs {
+		names[i] = job.Key
+	}
+	lease, err := harness.NewLocks(b, lockRedis.Client(b)).AcquireAll(b.Context(), names)
 	harness.Check(b, err)
-	jobs := fleet.Series("hot", parked, work)
 	harness.Check(b, system.Enqueue(b.Context(), jobs...))
 	watch := newStopwatch()
 	defer serve(b, system, lockRedis, qlock, watch)()
-	for _, job := range jobs[parked-servers*workers:] {
+	for _, job := range jobs[len(jobs)-servers*workers:] {
 		awaitParked(b, system, job)
 	}
 
-	harness.Check(b, rdb.ConfigResetStat(b.Context()).Err())
+	harness.Check(b, measured.ConfigResetStat(b.Context()).Err())
 	harness.Check(b, lease.Release(b.Context()))
-	testserver.Eventually(b, "the line to move", func() bool { return watch.count() >= releases })
-	commands, micros := harness.RedisCommands(b, rdb)
+	testserver.Eventually(b, "the lines to move", func() bool { return watch.count() >= turns })
+	commands, micros := harness.RedisCommands(b, measured)
 	n := float64(watch.count())
 	return cost{commands / n, micros / n}
 }
@@ -69,24 +77,7 @@ func BenchmarkWakesByNames(b *testing.B) {
 func costOfWakes(b *testing.B, names int) cost {
 	const parked = 2_500
 	system, addr := fleet.Asynq.Start(b)
-	lockRedis, rdb := testserver.StartRedis(b), redis.NewClient(&redis.Options{Addr: addr})
+	rdb := redis.NewClient(&redis.Options{Addr: addr})
 	defer rdb.Close()
-	jobs, keys := spread(parked, names, time.Millisecond), make([]string, names)
-	for i := range keys {
-		keys[i] = jobs[i].Key
-	}
-	lease, err := harness.NewLocks(b, lockRedis.Client(b)).AcquireAll(b.Context(), keys)
-	harness.Check(b, err)
-	harness.Check(b, system.Enqueue(b.Context(), jobs...))
-	watch := newStopwatch()
-	defer serve(b, system, lockRedis, qlock, watch)()
-	for _, job := range jobs[parked-servers*workers:] {
-		awaitParked(b, system, job)
-	}
-	harness.Check(b, rdb.ConfigResetStat(b.Context()).Err())
-	harness.Check(b, lease.Release(b.Context()))
-	testserver.Eventually(b, "the lines to move", func() bool { return watch.count() >= parked/2 })
-	commands, micros := harness.RedisCommands(b, rdb)
-	n := float64(watch.count())
-	return cost{commands / n, micros / n}
+	return costOfTurns(b, system, testserver.StartRedis(b), rdb, spread(parked, names, time.Millisecond), parked/2)
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -158,10 +159,7 @@ func (in *inbox) listen(notifier Notifier) {
 				warn()
 			}
 		}
-		select {
-		case <-time.After(pause):
-		case <-s.life.Done():
-		}
+		background.Sleep(s.life, pause)
 	}
 }
 
@@ -193,9 +191,7 @@ func (in *inbox) test(ctx context.Context, notifier Notifier) error {
 			case <-ctx.Done():
 			}
 		}
-		select {
-		case <-time.After(echoEvery):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, echoEvery) {
 			return nil
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/parking"
 )
 
 // Settings is what a middleware's options set. J is its job type.
@@ -78,7 +79,7 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 	case s.Policy < core.PolicyWait || s.Policy > core.PolicyLatest:
 		return nil, Invalid("unknown policy %d", s.Policy)
 	case len(s.Also) > 0 && s.Policy != core.PolicyWait && !s.Ordered():
-		return nil, Invalid("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: a job in the way at a further lock does other work")
+		return nil, Invalid(parking.AlsoRefusal)
 	case s.HaltOnFailure && !s.Ordered():
 		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
 	}
