@@ -147,7 +147,6 @@ func TestNewPanicsAndNamesTheCause(t *testing.T) {
 		"rdb is nil":            func() { dedupe.New[int](p.locks, nil, "n") },
 		"Ring":                  func() { dedupe.New[int](p.locks, ring, "n") },
 		"moves keys":            func() { dedupe.New[int](p.locks, wrappedClient{ring}, "n") },
-		"MultiDBClient":         func() { dedupe.New[int](p.locks, new(redis.MultiDBClient), "n") },
 		"name has 0 bytes":      func() { dedupe.New[int](p.locks, p.rdb, "") },
 		"option is nil":         with(nil),
 		"WithTTL":               with(dedupe.WithTTL(0)),

@@ -47,7 +47,7 @@ type reply struct {
 
 func newStore(target redisx.Target, timeout time.Duration, log *logger, closed <-chan struct{}) *store {
 	return &store{
-		rdb: target.Client, replicaReads: target.Cluster != nil && target.Cluster.Options().ReadOnly,
+		rdb: target.Client, replicaReads: target.MayReadStale(),
 		clustered: target.Cluster != nil, log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
 		direct: redisx.NewDirect(target, closed),
 	}
@@ -86,7 +86,6 @@ func (s *store) readHere(ctx context.Context, key string) (reply, bool) {
 
 func (s *store) get(key string) command {
 	return func(ctx context.Context) ([]byte, error) {
-		ctx = redis.WithoutCache(ctx) // a client-side cache, too, can lag behind a Delete
 		if s.replicaReads {
 			return text(readScript.Run(ctx, s.rdb, []string{key}))
 		}

@@ -128,17 +128,3 @@ func TestOneHungClusterNodeDoesNotCostTheOthersTheirHits(t *testing.T) {
 		}
 	}
 }
-
-func TestAClientSideCacheCannotHideADelete(t *testing.T) {
-	t.Parallel()
-	server := testserver.StartRedis(t)
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 3, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}})
-	defer func() { check(t, rdb.Close()) }()
-	reader, writer := newProcess[string](t, rdb), newProcess[string](t, server.Client(t))
-	for range 50 {
-		check(t, writer.Set(t.Context(), "k", "old"))
-		wantValue(t, reader.get(t, gives("new")), "old")
-		check(t, writer.Delete(t.Context(), "k"))
-		wantValue(t, reader.get(t, gives("new")), "new")
-	}
-}

@@ -31,6 +31,8 @@ type connection struct {
 	creates bool
 	// otherTLS says that the TLS flags serve another Redis, so this one may be plain.
 	otherTLS bool
+	// skipVerify is the option of the URL that was opened last.
+	skipVerify bool
 
 	passwords []string
 }
@@ -126,17 +128,19 @@ func (c *connection) redact(text string) string {
 }
 
 func (c *connection) open(u *url.URL, cluster bool) (redis.UniversalClient, error) {
+	known, skipVerify, err := withoutNewOptions(*u)
+	if err != nil {
+		return nil, badOption(u, err)
+	}
+	u, c.skipVerify = known, skipVerify
 	switch query := u.Query(); {
 	case query.Has("master_name"):
-		o, err := redis.ParseFailoverURL(u.String())
+		o, err := parseSentinelURL(*u)
 		if err != nil {
 			return nil, badOption(u, err)
 		}
 		if err := c.tune(o.TLSConfig, &o.ReadTimeout, &o.ContextTimeoutEnabled); err != nil {
 			return nil, err
-		}
-		if o.TLSConfig != nil {
-			o.TLSConfig.ServerName = "" // each server has its own name
 		}
 		return redis.NewFailoverClient(o), nil
 	case cluster || query.Has("addr"):
@@ -181,6 +185,9 @@ func (c *connection) tune(config *tls.Config, readTimeout *time.Duration, obeyCo
 	}
 	if config == nil && c.caCert+c.cert+c.key != "" {
 		return usage("--cacert, --cert and --key need a rediss:// URL")
+	}
+	if config != nil {
+		config.InsecureSkipVerify = c.skipVerify
 	}
 	if c.caCert != "" {
 		pem, err := os.ReadFile(c.caCert)

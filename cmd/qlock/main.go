@@ -17,7 +17,7 @@ import (
 	"runtime/debug"
 	"syscall"
 
-	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/queuedlock/qlock/core"
@@ -53,7 +53,7 @@ type app struct {
 }
 
 func main() {
-	logging.Disable() // failures are reported once, and redacted, by fail
+	redis.SetLogger(silent{}) // failures are reported once, and redacted, by fail
 	ctx, _ := untilSignal(context.Background(), notify(os.Interrupt, syscall.SIGTERM))
 	var a app
 	if err := a.root().ExecuteContext(ctx); err != nil {
@@ -104,3 +104,8 @@ func optional(args []string) string {
 	}
 	return args[0]
 }
+
+// silent is a logger for go-redis that drops everything.
+type silent struct{}
+
+func (silent) Printf(context.Context, string, ...any) {}

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 )
 
 const (
@@ -24,16 +23,6 @@ const (
 	// client that is seldom used makes none.
 	directAfter = 16
 )
-
-// OwnOptions returns the options of client, for a client with a small pool of its own.
-func OwnOptions(client *redis.Client) *redis.Options {
-	options := *client.Options()
-	options.PoolSize, options.MaxActiveConns, options.MinIdleConns, options.PipelineMinIdleConns = 8, 0, 0, 0
-	options.PushNotificationProcessor, options.ClientSideCache, options.ClientSideCacheConfig = nil, nil, nil
-	// The user's client writes to its own when it connects, under a lock that is not exported.
-	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
-	return &options
-}
 
 // Direct lends out one connection to the server of a user's client. go-redis does not
 // interrupt a read when a context ends, so a call through the user's client needs a
@@ -124,7 +113,10 @@ func (c *DirectConn) open() bool {
 		// before each command. A failure here is cheap, and is not retried.
 		return struct{ net.Conn }{socket}, nil
 	}
-	options.PoolSize, options.MaxRetries, options.DialerRetries = 1, -1, 1
+	options.PoolSize, options.MaxRetries = 1, -1
+	if tries := option(options, "DialerRetries"); tries.IsValid() {
+		tries.SetInt(1)
+	}
 	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = directPause, directTimeout, directTimeout
 	options.ContextTimeoutEnabled, options.ConnMaxIdleTime, options.ConnMaxLifetime = false, -1, 0
 	c.client = redis.NewClient(options)

@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -32,6 +33,7 @@ var (
 		`|non local key|cluster is down` +
 		// What twemproxy and Envoy answer for a server that they cannot reach.
 		`|Connection (refused|reset|timed out)|Broken pipe|Host is down|No route to host|upstream`)
+	poolFull = regexp.MustCompile(`redis: connection pool (timeout|exhausted)`)
 )
 
 // Classify says what an error from the driver shows.
@@ -74,7 +76,19 @@ func IsReply(err error) bool {
 // IsRetryable reports whether err is a reply with which Redis turns a command
 // away unrun while a failover, a restart or a slot's move is under way.
 func IsRetryable(err error) bool {
-	_, moved := redis.IsMovedError(err)
-	_, ask := redis.IsAskError(err)
-	return moved || ask || redis.IsTryAgainError(err) || redis.IsReadOnlyError(err) || redis.IsLoadingError(err) || redis.IsClusterDownError(err)
+	return slices.ContainsFunc([]string{"MOVED ", "ASK ", "TRYAGAIN", "READONLY", "LOADING", "CLUSTERDOWN"}, func(prefix string) bool {
+		return redis.HasErrorPrefix(err, prefix)
+	}) || IsReply(err) && strings.Contains(err.Error(), "-READONLY ") // from a script, before Redis 7
+}
+
+// IsMoved reports whether err is a cluster's reply that another primary has the key's slot.
+func IsMoved(err error) bool { return redis.HasErrorPrefix(err, "MOVED ") }
+
+// IsDenied reports whether err is an ACL's refusal of a command, a key or a channel.
+func IsDenied(err error) bool { return redis.HasErrorPrefix(err, "NOPERM") }
+
+// IsPoolFull reports whether the driver found no free connection. Its older versions do
+// not export these errors.
+func IsPoolFull(err error) bool {
+	return err != nil && !IsReply(err) && poolFull.MatchString(err.Error())
 }

@@ -34,14 +34,14 @@ func Identify(rdb redis.UniversalClient) (Target, error) {
 	if !inner.IsValid() {
 		return target, errNil
 	}
-	switch inner.Type() {
-	case reflect.TypeFor[*redis.Client]():
+	switch driverType(inner) {
+	case "Client":
 		target.Single = (*redis.Client)(inner.UnsafePointer())
-	case reflect.TypeFor[*redis.ClusterClient]():
+	case "ClusterClient":
 		target.Cluster = (*redis.ClusterClient)(inner.UnsafePointer())
-	case reflect.TypeFor[*redis.Ring]():
+	case "Ring":
 		return target, errors.New("a redis.Ring moves keys when a shard is down, which would grant a lock twice")
-	case reflect.TypeFor[*redis.MultiDBClient]():
+	case "MultiDBClient":
 		return target, errors.New("a redis.MultiDBClient switches between databases, which would grant a lock twice")
 	default:
 		// Only the client of one server takes a transaction that has no key.
@@ -51,12 +51,21 @@ func Identify(rdb redis.UniversalClient) (Target, error) {
 	}
 	// An AutoPipeliner ignores contexts, and adds nothing to commands that are
 	// batched already. Its hooks are those of the client behind it.
-	if _, auto := rdb.(*redis.AutoPipeliner); auto && target.Cluster != nil {
+	if auto := driverType(reflect.ValueOf(rdb)) == "AutoPipeliner"; auto && target.Cluster != nil {
 		target.Client = target.Cluster
 	} else if auto && target.Single != nil {
 		target.Client = target.Single
 	}
 	return target, nil
+}
+
+// driverType returns the name of the go-redis type that v points to, or "". It goes by
+// name since older versions lack some of them.
+func driverType(v reflect.Value) string {
+	if t := v.Type(); t.Kind() == reflect.Pointer && t.Elem().PkgPath() == reflect.TypeFor[redis.Client]().PkgPath() {
+		return t.Elem().Name()
+	}
+	return ""
 }
 
 // unwrap returns the innermost client in v, or the zero Value if that is nil.
@@ -69,9 +78,8 @@ func unwrap(v reflect.Value) reflect.Value {
 		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
 			return reflect.Value{}
 		}
-		switch v.Type() {
-		case reflect.TypeFor[*redis.Client](), reflect.TypeFor[*redis.ClusterClient](),
-			reflect.TypeFor[*redis.Ring](), reflect.TypeFor[*redis.MultiDBClient]():
+		switch driverType(v) {
+		case "Client", "ClusterClient", "Ring", "MultiDBClient":
 			return v
 		}
 		inner, found := wrapped(reflect.Indirect(v))

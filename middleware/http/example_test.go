@@ -8,8 +8,6 @@ import (
 	"net/http/httptest"
 	"time"
 
-	"github.com/go-chi/chi/v5"
-
 	"github.com/queuedlock/qlock/core"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -43,18 +41,6 @@ func Example() {
 	mux.Handle("POST /accounts/{id}/close", guard(http.HandlerFunc(closeAccount)))
 
 	call(mux, "POST", "/accounts/7/close")
-	// Output: 200 locked: true
-}
-
-func Example_chi() {
-	locks := core.NewInMemory()
-	defer locks.Close()
-	guard := httplock.New(locks, httplock.Prefix("account:", httplock.PathValue("id")))
-
-	router := chi.NewRouter()
-	router.With(guard).Post("/accounts/{id}/close", closeAccount)
-
-	call(router, "POST", "/accounts/7/close")
 	// Output: 200 locked: true
 }
 

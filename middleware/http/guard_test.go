@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/go-chi/chi/v5"
-
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -19,39 +17,23 @@ var patient = httplock.WithLock(core.WithWait(testserver.Timeout))
 
 func TestOnlyRequestsThatShareAKeyAreSerialised(t *testing.T) {
 	t.Parallel()
-	type middleware = func(http.Handler) http.Handler
-	for name, route := range map[string]func(middleware, http.Handler) http.Handler{
-		"ServeMux": func(guard middleware, h http.Handler) http.Handler {
-			mux := http.NewServeMux()
-			mux.Handle("POST /accounts/{id}", guard(h))
-			return mux
-		},
-		"chi": func(guard middleware, h http.Handler) http.Handler {
-			router := chi.NewRouter()
-			router.Route("/accounts", func(r chi.Router) { r.With(guard).Post("/{id}", h.ServeHTTP) })
-			return router
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			locks, g := newLocks(t), newGate()
-			url := serve(t, route(httplock.New(locks, httplock.PathValue("id"), patient), g))
-			var pending []<-chan reply
-			for _, id := range []string{"7", "7", "8"} {
-				pending = append(pending, start(t.Context(), http.MethodPost, url+"/accounts/"+id, nil))
-			}
-			if a, b := testserver.Receive(t, g.entered), testserver.Receive(t, g.entered); a == b {
-				t.Fatalf("%s ran twice at once", a)
-			}
-			waitForLine(t, locks, "7", 1)
-			if len(g.entered) > 0 {
-				t.Fatal("the third request did not wait")
-			}
-			close(g.leave)
-			for _, done := range pending {
-				testserver.Receive(t, done).want(t, http.StatusOK)
-			}
-		})
+	locks, g, mux := newLocks(t), newGate(), http.NewServeMux()
+	mux.Handle("POST /accounts/{id}", httplock.New(locks, httplock.PathValue("id"), patient)(g))
+	url := serve(t, mux)
+	var pending []<-chan reply
+	for _, id := range []string{"7", "7", "8"} {
+		pending = append(pending, start(t.Context(), http.MethodPost, url+"/accounts/"+id, nil))
+	}
+	if a, b := testserver.Receive(t, g.entered), testserver.Receive(t, g.entered); a == b {
+		t.Fatalf("%s ran twice at once", a)
+	}
+	waitForLine(t, locks, "7", 1)
+	if len(g.entered) > 0 {
+		t.Fatal("the third request did not wait")
+	}
+	close(g.leave)
+	for _, done := range pending {
+		testserver.Receive(t, done).want(t, http.StatusOK)
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/go-chi/chi/v5"
 	"pgregory.net/rapid"
 
 	"github.com/queuedlock/qlock/core"
@@ -42,15 +41,6 @@ func TestEachKeyTakesTheLockThatIsDocumented(t *testing.T) {
 			t.Errorf("%s: got %d %s", name, rec.Code, rec.Body)
 		}
 	}
-}
-
-func TestRouteGivesChisWholePattern(t *testing.T) {
-	t.Parallel()
-	locks, router := newLocks(t), chi.NewRouter()
-	guard := httplock.New(locks, httplock.Route(), httplock.WithLock(core.WithWait(0)))
-	router.Route("/accounts", func(r chi.Router) { r.With(guard).Post("/{id}", noContent) })
-	hold(t, locks, "/accounts/{id}")
-	post(t, serve(t, router)+"/accounts/7").want(t, http.StatusTooManyRequests)
 }
 
 func TestRouteOutsideARouterIsTheServersFault(t *testing.T) {

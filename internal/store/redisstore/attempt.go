@@ -64,7 +64,7 @@ func (a *batchAttempt) prepareRetry(err error) bool {
 		a.withBody = true
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		a.node.store.endpoint.set(slotted)
-	case redis.IsPermissionError(err) && !a.split:
+	case redisx.IsDenied(err) && !a.split:
 		a.split = true // an ACL that forbids one key fails the whole call
 	case redis.HasErrorPrefix(err, "NEWEPOCH"):
 		a.newEpoch = true
@@ -124,7 +124,7 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 				redirected = map[redirect][]call{}
 			}
 			redirected[to] = append(redirected[to], group...)
-		case redis.IsPermissionError(failure) && sameKey(group):
+		case redisx.IsDenied(failure) && sameKey(group):
 			a.fail(group, failure)
 		default:
 			a.calls = append(a.calls, group...)
@@ -171,7 +171,7 @@ func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) 
 
 func (a *batchAttempt) fail(calls []call, cause error) {
 	err := classify(cause)
-	if _, moved := redis.IsMovedError(cause); moved && a.node.store.target.Cluster == nil {
+	if redisx.IsMoved(cause) && a.node.store.target.Cluster == nil {
 		err = failure(redisx.Refusal, cause.Error()+": the server is part of a cluster, which needs a redis.ClusterClient")
 	}
 	for _, c := range calls {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -87,9 +88,8 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 	if err == nil {
 		found, err = s.target.Client.Eval(ctx, "return redis.call('DEL', unpack(KEYS))", keys).Int()
 	}
-	_, moved := redis.IsMovedError(err)
 	switch {
-	case moved, err == nil && found < probeKeys:
+	case redisx.IsMoved(err), err == nil && found < probeKeys:
 		return spread // not kept, since a loss of data during the probe looks the same
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		s.endpoint.set(slotted)

@@ -28,14 +28,13 @@ type redirect struct {
 
 // redirectOf reads a MOVED or an ASK that the driver has not followed.
 func (a *batchAttempt) redirectOf(err error) (redirect, bool) {
-	movedTo, moved := redis.IsMovedError(err)
-	askAt, asking := redis.IsAskError(err)
+	moved, asking := redisx.IsMoved(err), redis.HasErrorPrefix(err, "ASK ")
 	bypassed := a.node.pinned() || a.diverted && a.node.store.target.Cluster != nil
 	if !moved && !asking || !bypassed || a.hops == maxHops {
 		return redirect{}, false
 	}
 	// Redis leaves out the brackets of an IPv6 host, and a host that is the sender's own.
-	addr := cmp.Or(movedTo, askAt)
+	addr := err.Error()[strings.LastIndexByte(err.Error(), ' ')+1:]
 	colon := strings.LastIndexByte(addr, ':')
 	sender, _, _ := net.SplitHostPort(a.node.name)
 	host := cmp.Or(strings.Trim(addr[:max(colon, 0)], "[]"), sender)

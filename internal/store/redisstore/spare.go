@@ -48,7 +48,7 @@ func whilePoolHasRoom(client *redis.Client) (context.Context, context.CancelFunc
 // noConnection reports whether a command failed for want of a free connection.
 func noConnection(cmd *redis.StringCmd) bool {
 	err := cmd.Err()
-	return errors.Is(err, context.Canceled) || errors.Is(err, redis.ErrPoolTimeout) || errors.Is(err, redis.ErrPoolExhausted)
+	return errors.Is(err, context.Canceled) || redisx.IsPoolFull(err)
 }
 
 // spare holds a node's spare client, while it has one.

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
@@ -162,7 +163,7 @@ func (s *subscriber) run() {
 }
 
 func denied(err error) bool {
-	return redis.IsPermissionError(err) || redis.HasErrorPrefix(err, "unknown command")
+	return redisx.IsDenied(err) || redis.HasErrorPrefix(err, "unknown command")
 }
 
 // listen holds one subscription until it fails or is dropped.

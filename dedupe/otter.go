@@ -1,0 +1,3 @@
+package dedupe
+
+import _ "github.com/maypok86/otter/v2"

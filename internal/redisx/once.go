@@ -1,0 +1,50 @@
+package redisx
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Once returns cmd as a command that go-redis does not send again after a network
+// error. The first copy may have run, and only the caller can allow for that. The
+// last of its arguments must be a text or a number, and no key.
+func Once(cmd redis.Cmder) redis.Cmder {
+	if !knowsNoRetry {
+		last := &cmd.Args()[len(cmd.Args())-1]
+		*last = &singleUse{text: fmt.Sprint(*last), cmd: cmd}
+	}
+	return once{cmd}
+}
+
+type once struct{ redis.Cmder }
+
+func (once) NoRetry() bool { return true }
+
+// knowsNoRetry is true from go-redis 9.19.
+var _, knowsNoRetry = reflect.TypeFor[redis.Cmder]().MethodByName("NoRetry")
+
+// errNotResent stands for whatever made go-redis try again, which it does not tell.
+var errNotResent = errors.New("the command got no reply, and was not sent again")
+
+// singleUse is an argument that fails when go-redis writes it a second time, which stops
+// a version without NoRetry. After an error reply, such as a redirect, nothing has run,
+// and it can be written again.
+type singleUse struct {
+	text    string
+	cmd     redis.Cmder
+	written bool
+}
+
+func (a *singleUse) String() string { return a.text }
+
+func (a *singleUse) MarshalBinary() ([]byte, error) {
+	if a.written && !IsReply(a.cmd.Err()) {
+		return nil, errNotResent
+	}
+	a.written = true
+	a.cmd.SetErr(nil) // the reply must not excuse a third copy
+	return []byte(a.text), nil
+}

@@ -1,0 +1,54 @@
+package redisx
+
+import (
+	"reflect"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// qlock builds with versions of go-redis that lack some of these options, so it
+// reaches those by name.
+
+var cacheOptions = []string{"ClientSideCache", "ClientSideCacheConfig"}
+
+// option returns a field of a go-redis options struct, or the zero Value.
+func option[O redis.Options | redis.ClusterOptions](options *O, name string) reflect.Value {
+	return reflect.ValueOf(options).Elem().FieldByName(name)
+}
+
+// OwnOptions returns the options of client, for a client with a small pool of its own.
+func OwnOptions(client *redis.Client) *redis.Options {
+	options := new(*client.Options())
+	options.PoolSize, options.MaxActiveConns, options.MinIdleConns = 8, 0, 0
+	for _, name := range append([]string{"PipelineMinIdleConns", "PushNotificationProcessor"}, cacheOptions...) {
+		if field := option(options, name); field.IsValid() {
+			field.SetZero()
+		}
+	}
+	// The user's client writes to its own when it connects, under a lock that is not exported.
+	if field := option(options, "MaintNotificationsConfig"); field.IsValid() {
+		field.Set(reflect.New(field.Type().Elem()))
+		field.Elem().FieldByName("Mode").SetString("disabled")
+	}
+	return options
+}
+
+// MayReadStale reports whether a GET may be answered by a replica or by the driver's
+// client-side cache, both of which lag behind writes.
+func (t Target) MayReadStale() bool {
+	for _, name := range cacheOptions {
+		field := option(new(redis.Options), name)
+		switch {
+		case t.Single != nil:
+			field = option(t.Single.Options(), name)
+		case t.Cluster != nil:
+			field = option(t.Cluster.Options(), name)
+		case field.IsValid():
+			return true // its options cannot be seen
+		}
+		if field.IsValid() && !field.IsZero() {
+			return true
+		}
+	}
+	return t.Cluster != nil && t.Cluster.Options().ReadOnly
+}
