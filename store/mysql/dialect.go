@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -19,13 +20,35 @@ import (
 const stripes = 4096
 
 // dialect implements [sqlstore.Database].
-type dialect struct{ db *sql.DB }
+type dialect struct {
+	db *sql.DB
+	// checked says that a connection has been found to commit by itself.
+	checked *atomic.Bool
+}
+
+func newDialect(db *sql.DB) dialect { return dialect{db, new(atomic.Bool)} }
+
+// Without autocommit, a single statement would leave its connection in a transaction.
+var errNoAutocommit = fmt.Errorf("%w: MySQL: its connections have autocommit off: give the locks a pool that has it on", store.ErrRefused)
 
 func (dialect) Name() string { return "MySQL" }
 
 func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
-	return sqlstore.Connect(ctx, d.db)
+	conn, err := sqlstore.Connect(ctx, d.db)
+	if err != nil || d.checked.Load() {
+		return conn, err
+	}
+	var on bool
+	if err = conn.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&on); err == nil && !on {
+		err = errNoAutocommit
+	}
+	if d.checked.Store(err == nil); err != nil {
+		conn.Close(false)
+	}
+	return conn, err
 }
+
+func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
 func (dialect) Table(name string) string { return name }
 
@@ -41,29 +64,37 @@ func (dialect) Upsert(_ string, columns ...string) string {
 	return "ON DUPLICATE KEY UPDATE " + strings.Join(assignments, ", ")
 }
 
+// Delete keeps the planner from scanning a small table, which would wait for the rows of
+// other names' transactions.
+func (dialect) Delete(table string) string {
+	return "DELETE t FROM " + table + " AS t FORCE INDEX (PRIMARY)"
+}
+
 // Now avoids UNIX_TIMESTAMP, which is ambiguous in the hour that a time zone repeats.
 func (dialect) Now() string { return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))" }
 
-// Begin uses wait_timeout, since MySQL has no time-out for idle transactions alone. Both
+// Begin uses wait_timeout, since MySQL has no time-out for idle transactions alone. The
 // settings are in whole seconds. READ COMMITTED takes no gap locks, by which the
 // transactions of different names would wait for each other.
 func (dialect) Begin(idle time.Duration) []sqlstore.Statement {
 	return []sqlstore.Statement{
 		{SQL: fmt.Sprintf("SET @qlock_idle = @@SESSION.wait_timeout, @qlock_wait = @@SESSION.innodb_lock_wait_timeout, "+
-			"SESSION wait_timeout = %d, SESSION innodb_lock_wait_timeout = 1", max(idle/time.Second, 1))},
+			"@qlock_read = @@SESSION.net_read_timeout, @qlock_write = @@SESSION.net_write_timeout, SESSION wait_timeout = %[1]d, "+
+			"SESSION net_read_timeout = %[1]d, SESSION net_write_timeout = %[1]d, SESSION innodb_lock_wait_timeout = 1", max(idle/time.Second, 1))},
 		{SQL: "SET TRANSACTION ISOLATION LEVEL READ COMMITTED"},
 		{SQL: "START TRANSACTION"},
 	}
 }
 
 func (dialect) End() []sqlstore.Statement {
-	return []sqlstore.Statement{{SQL: "SET SESSION wait_timeout = @qlock_idle, SESSION innodb_lock_wait_timeout = @qlock_wait"}}
+	return []sqlstore.Statement{{SQL: "SET SESSION wait_timeout = @qlock_idle, SESSION innodb_lock_wait_timeout = @qlock_wait, " +
+		"SESSION net_read_timeout = @qlock_read, SESSION net_write_timeout = @qlock_write"}}
 }
 
 // Lock locks a row that each name shares with others. A name may have no row of its own
 // yet, and inserting one could wait for a client that has stopped. It never waits, since
 // the least time-out is a second.
-func (dialect) Lock(names []string, _ bool, got func(int)) []sqlstore.Statement {
+func (dialect) Lock(names []string, _ time.Duration, got func(int)) []sqlstore.Statement {
 	wanted := make([]string, len(names))
 	for i, name := range names {
 		wanted[i] = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(name)) % stripes))
@@ -104,17 +135,20 @@ func (dialect) Classify(err error) sqlstore.Failure {
 	}
 }
 
-func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
+func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) ([]store.Finding, error) {
+	is := map[string]string{} // a server lacks some of them
 	err := conn.Run(ctx, []sqlstore.Statement{{
-		SQL: "SELECT VERSION(), @@read_only, @@innodb_flush_log_at_trx_commit",
-		Scan: func(row sqlstore.Row) {
-			findings = []store.Finding{
-				{Topic: "version", Detail: row[0]},
-				sqlstore.Verdict("writes", row[1] != "0" && row[1] != "OFF", "the server takes writes", "the server is read-only, as a replica is, and cannot hold locks"),
-				sqlstore.Verdict("durability", row[2] == "0" || row[2] == "2", "a commit is on disk before it is confirmed",
-					"with innodb_flush_log_at_trx_commit = "+row[2]+", a crash can forget a grant: set it to 1"),
-			}
-		},
+		SQL: "SHOW VARIABLES WHERE Variable_name IN ('version', 'read_only', 'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', " +
+			"'wsrep_on', 'group_replication_single_primary_mode')",
+		Scan: func(row sqlstore.Row) { is[row[0]] = row[1] },
 	}})
-	return findings, err
+	flush := is["innodb_flush_log_at_trx_commit"]
+	return []store.Finding{
+		{Topic: "version", Detail: is["version"]},
+		sqlstore.Verdict("writes", is["read_only"] != "OFF", "the server takes writes", "the server is read-only, as a replica is, and cannot hold locks"),
+		sqlstore.Verdict("durability", flush == "0" || flush == "2" || is["log_bin"] == "ON" && is["sync_binlog"] != "1", "a commit is on disk before it is confirmed",
+			fmt.Sprintf("with innodb_flush_log_at_trx_commit = %s and sync_binlog = %s, a crash can forget a grant: set both to 1", flush, is["sync_binlog"])),
+		sqlstore.Verdict("writers", is["wsrep_on"] == "ON" || is["group_replication_single_primary_mode"] == "OFF", "the server is not one of several writers",
+			"in a cluster of several writers, two of them can grant one lock: send all clients to the same node"),
+	}, err
 }

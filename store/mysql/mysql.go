@@ -33,7 +33,7 @@ func New(db *sql.DB) core.Backend {
 	if db == nil {
 		return sqlstore.NewBackend(nil, errNil)
 	}
-	return sqlstore.NewBackend(dialect{db}, nil)
+	return sqlstore.NewBackend(newDialect(db), nil)
 }
 
 // Migrate creates the tables unless they exist. Any number of processes may call it at once.
@@ -42,7 +42,7 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 		return fmt.Errorf("%w: %w", core.ErrInvalid, errNil)
 	}
 	// Two inserts of the same rows can deadlock, so processes take turns.
-	return sqlstore.Migrate(ctx, dialect{db}, []string{"DO GET_LOCK('qlock migrate', 3600)"}, SQL, "DO RELEASE_LOCK('qlock migrate')")
+	return sqlstore.Migrate(ctx, newDialect(db), []string{"DO GET_LOCK('qlock migrate', 3600)"}, SQL, "DO RELEASE_LOCK('qlock migrate')")
 }
 
 // SQL has the statements that [Migrate] runs, for a migration tool of your own. They are

@@ -22,12 +22,12 @@ func Shared() LockOption { return func(a *advisory) { a.mode = "_shared" } }
 // LockTx waits for an advisory lock, which is freed when tx ends. If ctx ends first, it
 // returns the context's error, and tx goes on without the lock.
 func LockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) error {
-	return newAdvisory(tx.Conn(), "_xact", key, opts).lock(ctx)
+	return inTx(tx, key, opts).lock(ctx)
 }
 
 // TryLockTx is [LockTx] that fails with [core.ErrBusy] rather than wait.
 func TryLockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) error {
-	return newAdvisory(tx.Conn(), "_xact", key, opts).try(ctx)
+	return inTx(tx, key, opts).try(ctx)
 }
 
 // LockConn waits for an advisory lock, which lasts until [UnlockConn] or the connection's
@@ -36,18 +36,18 @@ func TryLockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) erro
 // Unlock it before conn goes back to a pool. Behind a pooler in transaction mode, such a lock
 // stays with a connection that others use, and so excludes nobody: use [LockTx] there.
 func LockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
-	return newAdvisory(conn, "", key, opts).lock(ctx)
+	return newAdvisory(conn, key, opts).lock(ctx)
 }
 
 // TryLockConn is [LockConn] that fails with [core.ErrBusy] rather than wait.
 func TryLockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
-	return newAdvisory(conn, "", key, opts).try(ctx)
+	return newAdvisory(conn, key, opts).try(ctx)
 }
 
 // UnlockConn undoes one LockConn with the same options, even if ctx has ended. It fails with
 // [core.ErrLost] if conn does not hold that lock.
 func UnlockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
-	a := newAdvisory(conn, "", key, opts)
+	a := newAdvisory(conn, key, opts)
 	if held, err := a.ask(ctx, a.call("pg_advisory_unlock")); err != nil || held {
 		return err
 	}
@@ -64,12 +64,25 @@ const (
 // advisory is one call for an advisory lock.
 type advisory struct {
 	conn        *pgconn.PgConn
+	querier     querier
 	key         Key
 	scope, mode string // as in the names of PostgreSQL's functions
 }
 
-func newAdvisory(conn *pgx.Conn, scope string, key Key, opts []LockOption) advisory {
-	a := advisory{conn: conn.PgConn(), key: key, scope: scope}
+// querier is a connection or a transaction. Only the latter knows whether it has ended, and
+// its connection may be another's by then.
+type querier interface {
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
+}
+
+func inTx(tx pgx.Tx, key Key, opts []LockOption) advisory {
+	a := newAdvisory(tx.Conn(), key, opts)
+	a.querier, a.scope = tx, "_xact"
+	return a
+}
+
+func newAdvisory(conn *pgx.Conn, key Key, opts []LockOption) advisory {
+	a := advisory{conn: conn.PgConn(), querier: conn, key: key}
 	for _, opt := range opts {
 		opt(&a)
 	}
@@ -80,25 +93,25 @@ func (a advisory) call(function string) string {
 	return "SELECT " + function + a.mode + "(" + a.key.String() + ")"
 }
 
-// exec returns the first value of the last statement that gave one.
-func (a advisory) exec(ctx context.Context, sql string) (value string, _ error) {
+// patiently runs a query with a context that outlasts ctx, since pgx closes the connection
+// of one that it interrupts.
+func patiently(ctx context.Context, query func(context.Context) error) error {
 	patient, cancel := bounded.Outlast(ctx, hungTimeout)
 	defer cancel()
-	results, err := a.conn.Exec(patient, sql).ReadAll()
-	for _, result := range results {
-		if len(result.Rows) > 0 {
-			value = string(result.Rows[0][0])
-		}
-	}
+	err := query(patient)
 	if err != nil && patient.Err() != nil {
-		err = errors.Join(ctx.Err(), errors.New("qlock: PostgreSQL did not answer, so the connection was closed"))
+		return errors.Join(ctx.Err(), errors.New("qlock: PostgreSQL did not answer, so the connection was closed"))
 	}
-	return value, err
+	return err
 }
 
-func (a advisory) ask(ctx context.Context, sql string) (bool, error) {
-	value, err := a.exec(ctx, sql)
-	return value == "t", err
+func (a advisory) exec(ctx context.Context, sql string) error {
+	return patiently(ctx, func(ctx context.Context) error { return a.conn.Exec(ctx, sql).Close() })
+}
+
+func (a advisory) ask(ctx context.Context, sql string) (yes bool, _ error) {
+	err := patiently(ctx, func(ctx context.Context) error { return a.querier.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(&yes) })
+	return yes, err
 }
 
 func (a advisory) try(ctx context.Context) error {
@@ -117,24 +130,24 @@ func (a advisory) lock(ctx context.Context) error {
 		return err
 	}
 	// An error aborts a transaction, unless a savepoint guards it.
-	inTx := a.conn.TxStatus() != 'I'
-	if inTx {
-		if _, err := a.exec(ctx, "SAVEPOINT qlock_wait"); err != nil {
+	guarded := a.conn.TxStatus() != 'I'
+	if guarded {
+		if err := a.exec(ctx, "SAVEPOINT qlock_wait"); err != nil {
 			return err
 		}
 	}
 	err := a.wait(ctx)
 	var cleanUp error
 	switch {
-	case a.conn.IsClosed(), !inTx:
+	case a.conn.IsClosed(), !guarded:
 	case err == nil:
-		_, cleanUp = a.exec(ctx, "RELEASE SAVEPOINT qlock_wait")
+		cleanUp = a.exec(ctx, "RELEASE SAVEPOINT qlock_wait")
 	default: // this also frees a transaction's lock whose grant raced with the error
-		_, cleanUp = a.exec(ctx, "ROLLBACK TO SAVEPOINT qlock_wait; RELEASE SAVEPOINT qlock_wait")
+		cleanUp = a.exec(ctx, "ROLLBACK TO SAVEPOINT qlock_wait; RELEASE SAVEPOINT qlock_wait")
 	}
 	// The try has failed, so a lock that the session holds now can only be from such a race.
 	if err != nil && a.scope == "" && !a.conn.IsClosed() && cleanUp == nil {
-		_, cleanUp = a.exec(ctx, a.call("pg_advisory_unlock"))
+		cleanUp = a.exec(ctx, a.call("pg_advisory_unlock"))
 	}
 	return errors.Join(err, cleanUp)
 }
@@ -156,7 +169,7 @@ func (a advisory) wait(ctx context.Context) error {
 			}
 		}
 	})
-	_, err := a.exec(ctx, a.call("pg_advisory"+a.scope+"_lock"))
+	err := a.exec(ctx, a.call("pg_advisory"+a.scope+"_lock"))
 	if close(answered); !stop() {
 		<-cancelled // or it could hit the caller's next query
 	}

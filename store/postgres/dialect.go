@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -43,13 +44,16 @@ func literal(text string) string {
 
 func (dialect) Upsert(key string, columns ...string) string { return sqlstore.OnConflict(key, columns) }
 
+func (d dialect) Delete(table string) string { return "DELETE FROM " + d.Table(table) }
+
 func (dialect) Now() string { return "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint" }
 
 // Begin keeps the planner on the indexes, since the tables' sizes change faster than their
 // statistics. A bitmap scan would also never mark the entries of deleted rows as dead.
+// A transaction whose client has stopped reading is not idle, hence the TCP timeout.
 func (dialect) Begin(idle time.Duration) []sqlstore.Statement {
 	return []sqlstore.Statement{{SQL: "BEGIN ISOLATION LEVEL READ COMMITTED"}, {SQL: fmt.Sprintf(
-		"SET LOCAL idle_in_transaction_session_timeout = %d; SET LOCAL lock_timeout = 100; "+
+		"SET LOCAL idle_in_transaction_session_timeout = %[1]d; SET LOCAL tcp_user_timeout = %[1]d; SET LOCAL lock_timeout = 100; "+
 			"SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off", max(idle.Milliseconds(), 1))}}
 }
 
@@ -62,9 +66,12 @@ func (dialect) advisoryKey(name string) int64 {
 
 // Lock takes advisory locks. Unlike a row's, they write nothing, and work for a name that
 // has no row yet.
-func (d dialect) Lock(names []string, wait bool, got func(int)) []sqlstore.Statement {
-	if wait {
-		return []sqlstore.Statement{{SQL: fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)::text", d.advisoryKey(names[0])), Scan: func(sqlstore.Row) { got(0) }}}
+func (d dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlstore.Statement {
+	if wait > 0 {
+		return []sqlstore.Statement{
+			{SQL: fmt.Sprint("SET LOCAL lock_timeout = ", wait.Milliseconds())},
+			{SQL: fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)::text", d.advisoryKey(names[0])), Scan: func(sqlstore.Row) { got(0) }},
+		}
 	}
 	keys := make([]string, len(names))
 	for i, name := range names {
@@ -96,6 +103,9 @@ func sqlState(err error) string {
 
 const lockNotAvailable, queryCanceled = "55P03", "57014"
 
+// poolerRefusal matches what PgBouncer says while it serves others. All of its errors have one code.
+var poolerRefusal = regexp.MustCompile(`no more connections|query_wait_timeout|authentication failed|no such (user|database)|not allowed`)
+
 func (dialect) Classify(err error) sqlstore.Failure {
 	switch state := sqlState(err); {
 	case state == lockNotAvailable, strings.HasPrefix(state, "40"): // or a deadlock
@@ -106,6 +116,8 @@ func (dialect) Classify(err error) sqlstore.Failure {
 		return sqlstore.Exhaustion
 	case state == "" && strings.Contains(err.Error(), "closed pool"), state == "" && strings.Contains(err.Error(), "database is closed"):
 		return sqlstore.Exhaustion // the program closed it, which says nothing of the server
+	case state == "08P01" && poolerRefusal.MatchString(err.Error()):
+		return sqlstore.Exhaustion
 	case state == "", strings.HasPrefix(state, "08"), strings.HasPrefix(state, "57P"), state == "25P03": // the connection has ended
 		return sqlstore.Outage
 	default:

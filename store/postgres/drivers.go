@@ -55,6 +55,11 @@ func (p onPool) Connect(ctx context.Context) (sqlstore.Conn, error) {
 	return poolConn{conn}, err
 }
 
+func (p onPool) IsPoolFull() bool {
+	stat := p.pool.Stat()
+	return stat.AcquiredConns() >= stat.MaxConns()
+}
+
 func (c poolConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	return run(ctx, c.conn.Conn().PgConn(), statements)
 }
@@ -108,6 +113,8 @@ func (d onDB) Connect(ctx context.Context) (sqlstore.Conn, error) {
 	conn, err := sqlstore.Connect(ctx, d.db)
 	return dbConn{conn}, err
 }
+
+func (d onDB) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
 // Run goes past database/sql if the driver is pgx, which would prepare every statement.
 func (c dbConn) Run(ctx context.Context, statements []sqlstore.Statement) error {

@@ -142,3 +142,12 @@ func TestAConnectionsLockIsSharedOrExclusiveAndNeverLeftByACancelledWait(t *test
 		must(t, postgres.TryLockConn(t.Context(), a, key, shared))
 	}
 }
+
+func TestAFinishedTransactionTakesNoLock(t *testing.T) {
+	t.Parallel()
+	tx, err := connect(t, testserver.PostgresDatabase(t)).Begin(t.Context())
+	must(t, err)
+	must(t, tx.Commit(t.Context()))
+	is(t, postgres.LockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
+	is(t, postgres.TryLockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
+}

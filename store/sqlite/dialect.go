@@ -54,6 +54,9 @@ func (c conn) Close(discard bool) {
 	<-c.turn
 }
 
+// IsPoolFull is true, since nothing else makes Connect wait.
+func (dialect) IsPoolFull() bool { return true }
+
 func (dialect) Name() string { return "SQLite" }
 
 func (dialect) Table(name string) string { return name }
@@ -64,6 +67,8 @@ func (dialect) Hex(column string) string { return "hex(" + column + ")" }
 
 func (dialect) Upsert(key string, columns ...string) string { return sqlstore.OnConflict(key, columns) }
 
+func (dialect) Delete(table string) string { return "DELETE FROM " + table }
+
 // Now is empty, since SQLite reads this machine's clock too, but only to a millisecond.
 func (dialect) Now() string { return "" }
 
@@ -72,7 +77,7 @@ func (dialect) Begin(time.Duration) []sqlstore.Statement {
 }
 
 // Lock has nothing to do, since the transaction has the whole file.
-func (dialect) Lock(names []string, _ bool, got func(int)) []sqlstore.Statement {
+func (dialect) Lock(names []string, _ time.Duration, got func(int)) []sqlstore.Statement {
 	for i := range names {
 		got(i)
 	}
@@ -98,13 +103,14 @@ func (dialect) Classify(err error) sqlstore.Failure {
 
 func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
 	err := conn.Run(ctx, []sqlstore.Statement{{
-		SQL: `SELECT sqlite_version(), journal_mode, query_only, (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'qlock_*' AND name NOT GLOB 'sqlite_*')
-			FROM pragma_journal_mode, pragma_query_only`,
+		SQL: `SELECT sqlite_version(), journal_mode, query_only, (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'qlock_*' AND name NOT GLOB 'sqlite_*'),
+			synchronous FROM pragma_journal_mode, pragma_query_only, pragma_synchronous`,
 		Scan: func(row sqlstore.Row) {
 			findings = []store.Finding{
 				{Topic: "version", Detail: "SQLite " + row[0]},
 				sqlstore.Verdict("journal", row[1] != "wal", "the file is in WAL mode", "the journal mode is "+row[1]+", so readers hold up writers: set it to WAL"),
 				sqlstore.Verdict("writes", row[2] != "0", "the connection may write", "the connection is read-only, and cannot hold locks"),
+				sqlstore.Verdict("durability", row[4] == "0", "a loss of power cannot damage the file", "synchronous is OFF, so a loss of power can damage the file"),
 				sqlstore.Verdict("sharing", row[3] != "0", "the locks have the file to themselves",
 					"the file has other tables, and a long transaction on those costs every client its leases: give the locks a file of their own"),
 			}

@@ -53,9 +53,9 @@ func (s scripts) tryWithout(t *rapid.T, op store.LockOp) (store.Result, bool) {
 	ctx, key := context.Background(), "p1:l:"+op.LockName()
 	content := func() []string { return append(s.admin.ZRange(ctx, key, 0, -1).Val(), s.admin.Get(ctx, key).Val()) }
 	before := content()
-	s.admin.ACLSetUser(ctx, s.user, "-"+denied)
+	s.admin.Do(ctx, "acl", "setuser", s.user, "-"+denied)
 	got, err := s.rig.Try(op)
-	s.admin.ACLSetUser(ctx, s.user, "+"+denied)
+	s.admin.Do(ctx, "acl", "setuser", s.user, "+"+denied)
 	if err == nil {
 		return got, true
 	}

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,20 +15,26 @@ const (
 	// patience is for how long a batch holds up the next while its names are locked. A client
 	// that is stopped inside a transaction keeps them locked for much longer.
 	patience = 100 * time.Millisecond
-	// retryGap is the pause between the tries after that.
-	retryGap = 20 * time.Millisecond
 	// retries is how often a batch is sent again after an outage, such as a stale connection.
 	retries = 2
 )
+
+// call is one that has no outcome yet.
+type call struct {
+	*dispatch.Call
+	name     string // that a transaction must lock for it
+	start    time.Time
+	replayed bool // an earlier try may have been committed
+}
+
+func (c *call) fail(err error) { c.Fail(store.Result{Replayed: c.replayed}, err) }
 
 // batch takes calls to the database. It applies those whose names it can lock, and tries
 // again with the rest.
 type batch struct {
 	store    *Store
-	calls    []*dispatch.Call // those without an outcome
-	start    time.Time
+	calls    []*call
 	failures int
-	replayed bool // an earlier try may have been committed
 }
 
 type outcome struct {
@@ -45,52 +49,50 @@ type node struct{ *Store }
 func (node) Suspect() {}
 
 func (n node) Apply(calls []*dispatch.Call) {
-	b := &batch{store: n.Store, calls: slices.Clone(calls), start: time.Now()}
-	for alone := false; len(b.calls) > 0; {
-		if time.Since(b.start) > patience {
-			go b.persist()
+	b, start := &batch{store: n.Store}, time.Now()
+	for _, c := range calls {
+		b.calls = append(b.calls, &call{Call: c, name: n.nameOf(c.Op), start: start})
+	}
+	for stuck := false; len(b.calls) > 0; {
+		if time.Since(start) > patience {
+			n.backlog.add(b.calls)
 			return
 		}
-		// Names are waited for one at a time, so transactions cannot deadlock.
-		before := len(b.calls)
-		b.try(true, alone)
-		if alone = len(b.calls) == before; alone {
-			time.Sleep(time.Since(b.start) / 8) // not every database can wait for a name
+		before, names := len(b.calls), b.names()
+		if stuck {
+			names = []string{b.calls[0].name}
+		}
+		b.try(names, patience)
+		if stuck = len(b.calls) == before; stuck {
+			time.Sleep(time.Since(start) / 8) // not every database can wait for a name
 		}
 	}
 }
 
-// persist goes on in the background. It waits for no name, and so keeps no connection.
-func (b *batch) persist() {
-	for b.try(false, false); len(b.calls) > 0; b.try(false, false) {
-		if timeout := b.store.config.Dispatch.Timeout; time.Since(b.start) > timeout {
-			b.fail(store.TransientError(fmt.Sprintf("another transaction has had the lock's row for %v", timeout)))
-			return
-		}
-		time.Sleep(retryGap)
+// names returns those of the calls, in order.
+func (b *batch) names() []string {
+	names := make([]string, len(b.calls))
+	for i, c := range b.calls {
+		names[i] = c.name
 	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
-// try runs one transaction, for all the calls or, with alone, for those of the first name.
-func (b *batch) try(mayWait, alone bool) {
-	s, byName := b.store, map[string][]*dispatch.Call{}
-	for _, c := range b.calls {
-		byName[s.nameOf(c.Op)] = append(byName[s.nameOf(c.Op)], c)
-	}
-	names := slices.Sorted(maps.Keys(byName))
-	if alone {
-		names = []string{s.nameOf(b.calls[0].Op)}
+// try runs one transaction for the calls of the names. It waits for a name only if that is
+// the only one, so transactions cannot deadlock.
+func (b *batch) try(names []string, wait time.Duration) {
+	s, results := b.store, map[*call]outcome{}
+	if len(names) > 1 {
+		wait = 0
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), s.config.Dispatch.Timeout)
 	defer cancel()
-	results := map[*dispatch.Call]outcome{}
-	t := s.transact(ctx, names, mayWait && len(names) == 1, func(t *txn) {
-		for _, name := range names {
-			for _, c := range byName[name] {
-				if l := t.locks[name]; l != nil {
-					result := t.apply(l, c.Op)
-					results[c] = outcome{result, l.err}
-				}
+	t := s.transact(ctx, names, wait, func(t *txn) {
+		for _, c := range b.calls {
+			if l := t.locks[c.name]; l != nil {
+				result := t.apply(l, c.Op)
+				results[c] = outcome{result, l.err}
 			}
 		}
 	})
@@ -99,24 +101,24 @@ func (b *batch) try(mayWait, alone bool) {
 		return
 	}
 	s.inbox.deliver(t.own...)
-	b.calls = slices.DeleteFunc(b.calls, func(c *dispatch.Call) bool {
+	b.calls = slices.DeleteFunc(b.calls, func(c *call) bool {
 		o, applied := results[c]
 		if applied { // nothing is written of a lock that is found damaged, even later in the batch
-			b.finish(c, o.result, cmp.Or(o.err, t.locks[s.nameOf(c.Op)].err))
+			b.finish(c, o.result, cmp.Or(o.err, t.locks[c.name].err))
 		}
 		return applied
 	})
 }
 
-func (b *batch) finish(c *dispatch.Call, result store.Result, err error) {
+func (b *batch) finish(c *call, result store.Result, err error) {
 	if err != nil {
 		c.Finish(store.Result{}, err)
 		return
 	}
-	if _, isRelease := c.Op.(store.Release); isRelease && b.replayed && result.State == store.Absent {
+	if _, isRelease := c.Op.(store.Release); isRelease && c.replayed && result.State == store.Absent {
 		result.State = store.Released // an eviction would have left a tombstone, so the first copy removed it
 	}
-	result.Replayed = b.replayed
+	result.Replayed = c.replayed
 	b.store.inbox.note(result)
 	c.Finish(result, nil)
 }
@@ -124,11 +126,17 @@ func (b *batch) finish(c *dispatch.Call, result store.Result, err error) {
 // recover fails the calls after the error of t, unless another try may help.
 func (b *batch) recover(ctx context.Context, t *txn) {
 	failure := b.store.sql.Classify(t.err)
-	if errors.Is(t.err, store.ErrRefused) {
-		b.fail(t.err)
-		return
+	if errors.Is(t.err, store.ErrRefused) { // it is the store's own, not the driver's
+		failure = Refusal
 	}
-	b.replayed = b.replayed || t.committing && failure == Outage
+	if t.committing && failure == Outage {
+		for _, c := range b.calls {
+			c.replayed = c.replayed || t.locks[c.name] != nil
+		}
+		if len(t.own) > 0 { // they may be true, and a replay does not produce them again
+			b.store.config.Dispatch.Listener.Resync()
+		}
+	}
 	if failure == Outage && ctx.Err() == nil && b.failures < retries {
 		b.failures++
 	} else if failure != Contention {
@@ -138,7 +146,7 @@ func (b *batch) recover(ctx context.Context, t *txn) {
 
 func (b *batch) fail(err error) {
 	for _, c := range b.calls {
-		c.Fail(store.Result{Replayed: b.replayed}, err)
+		c.fail(err)
 	}
 	b.calls = nil
 }

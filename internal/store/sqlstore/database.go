@@ -30,6 +30,8 @@ type Database interface {
 	// Name says which kind of database it is, for people.
 	Name() string
 	Connect(ctx context.Context) (Conn, error)
+	// IsPoolFull reports whether Connect has to wait for a connection that is in use.
+	IsPoolFull() bool
 
 	// Table returns the name to use for one of the store's tables.
 	Table(name string) string
@@ -39,6 +41,8 @@ type Database interface {
 	Hex(column string) string
 	// Upsert returns the end of an INSERT that replaces the columns of a row with its key.
 	Upsert(key string, columns ...string) string
+	// Delete returns the start of a DELETE by primary key, up to its WHERE.
+	Delete(table string) string
 	// Now returns an expression for the time in microseconds since 1970, or "" for this
 	// machine's clock.
 	Now() string
@@ -47,8 +51,8 @@ type Database interface {
 	// should end it once it has been idle for that long.
 	Begin(idle time.Duration) []Statement
 	// Lock keeps other transactions off the names, and calls got with the index of each that
-	// it has. With wait it has one name, for which it may wait briefly.
-	Lock(names []string, wait bool, got func(int)) []Statement
+	// it has. Unless wait is 0 it has one name, for which it may wait so long.
+	Lock(names []string, wait time.Duration, got func(int)) []Statement
 	// End follows the COMMIT or the ROLLBACK, and undoes what Begin did to the connection.
 	End() []Statement
 

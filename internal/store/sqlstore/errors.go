@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -25,6 +26,9 @@ func checkSchema(version int) error {
 // explain returns a driver's error as one of the store's. Only its text is kept, since a
 // hung database surfaces as context.DeadlineExceeded, which must not pass for the caller's.
 func (s *Store) explain(err error) error {
+	if errors.Is(err, store.ErrRefused) {
+		return err
+	}
 	text := s.sql.Name() + ": " + err.Error()
 	switch s.sql.Classify(err) {
 	case NoSchema:

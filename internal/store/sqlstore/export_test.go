@@ -16,14 +16,14 @@ func (s *Store) CleanUp() bool { return s.cleanUp() }
 
 // StopInside has a client with a liveness timeout lock a name, and do nothing until resume.
 func StopInside(tb testing.TB, o Opener, name string, liveness time.Duration) (resume func()) {
-	s, err := Open(o, Config{Prefix: "qlock", Dispatch: dispatch.Config{Liveness: liveness}})
+	s, err := Open(o, Config{Prefix: "qlock", Dispatch: dispatch.Config{Liveness: liveness, Timeout: liveness}})
 	if err != nil {
 		tb.Fatal(err)
 	}
 	inside, resumed, ended := make(chan bool), make(chan bool), make(chan bool)
 	go func() {
 		defer close(ended)
-		s.transact(context.Background(), []string{s.lockName(name)}, true, func(*txn) {
+		s.transact(context.Background(), []string{s.lockName(name)}, time.Minute, func(*txn) {
 			close(inside)
 			<-resumed
 		})

@@ -121,7 +121,7 @@ func (in *inbox) poll() {
 	}
 }
 
-// collect empties the mailbox, and reports whether it had anything. After a failure a
+// collect empties the mailbox, and reports whether it took anything out. After a failure a
 // message comes late or twice, and neither does harm.
 func (in *inbox) collect() bool {
 	s := in.store
@@ -132,10 +132,7 @@ func (in *inbox) collect() bool {
 		keys[i] = m.key
 		in.hear(m.data)
 	}
-	if len(mail) > 0 {
-		_ = s.run(s.life, s.sql.deleteItems(s.mailbox(s.config.Client), keys...))
-	}
-	return len(mail) > 0
+	return len(mail) > 0 && s.run(s.life, s.sql.deleteItems(s.mailbox(s.config.Client), keys...)) == nil
 }
 
 // listen keeps a listening connection until the store is closed.

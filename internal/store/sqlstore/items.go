@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -93,6 +94,7 @@ func (t *txn) putSummaries(list string, op store.PutSummaries) (replaced []store
 	var keys, oldKeys []string
 	var next []item
 	for _, s := range op.Summaries {
+		next = slices.DeleteFunc(next, func(earlier item) bool { return earlier.key == summaryKey(s) }) // an upsert cannot write a row twice
 		if keys = append(keys, summaryKey(s)); s.Text != "" {
 			next = append(next, item{summaryKey(s), t.now, t.now.Add(store.SummaryLife), url.QueryEscape(s.Lock) + " " + url.QueryEscape(s.Namespace) + " " + s.Text})
 		}

@@ -199,6 +199,14 @@ func (l *lock) Rank(state store.State, place string) int {
 }
 
 func (l *lock) At(state store.State, rank int) queue.Record {
+	if !l.whole && rank > l.txn.store.exactRanks { // the rank is an estimate, so this transaction's writes need not count
+		for _, row := range l.read("state = " + number(state) + " ORDER BY place LIMIT 1 OFFSET " + number(rank)) {
+			if r, _ := l.known.Get(row.ID); r.State == state {
+				return r
+			}
+		}
+		return queue.Record{}
+	}
 	list := l.List(state, "", rank+1)
 	if rank >= len(list) {
 		return queue.Record{}

@@ -45,7 +45,8 @@ func (t *txn) relay(op store.Relay) bool {
 		return true
 	}
 	listeners := t.items(t.store.listeners(op.Namespace), " AND expires > "+number(t.now))
-	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client }); i >= 0 {
+	late := t.now.Add(listenerLife - upkeepEvery - time.Second) // one that has missed an announcement may be dead
+	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client && l.expires > late }); i >= 0 {
 		listeners = listeners[i : i+1]
 	}
 	for _, listener := range listeners {

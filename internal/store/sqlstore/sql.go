@@ -52,7 +52,7 @@ func (b builder) upsert(table, key string, others, rows []string) Statement {
 
 // delete removes the rows that meet any of the conditions.
 func (b builder) delete(table string, conditions ...string) Statement {
-	return Statement{SQL: "DELETE FROM " + b.Table(table) + " WHERE " + strings.Join(conditions, " OR ")}
+	return Statement{SQL: b.Delete(table) + " WHERE " + strings.Join(conditions, " OR ")}
 }
 
 func tuple(values ...string) string { return "(" + strings.Join(values, ", ") + ")" }

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"net/url"
@@ -41,6 +42,7 @@ type Store struct {
 	prefix     string
 	dispatcher *dispatch.Dispatcher
 	inbox      inbox
+	backlog    backlog
 	// A lock of up to wholeLocks records is read whole. In a larger one, ranks are exact up
 	// to exactRanks.
 	wholeLocks, exactRanks int
@@ -66,6 +68,7 @@ func New(db Database, config Config) (*Store, error) {
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.inbox.store, s.inbox.echoed, s.inbox.hurry = s, make(chan struct{}, 1), make(chan struct{}, 1)
+	s.backlog.store = s
 	config.Dispatch.Done = s.life.Done()
 	s.dispatcher = dispatch.New(db.Name(), node{s}, config.Dispatch)
 	return s, nil
@@ -108,16 +111,47 @@ func (s *Store) begin() {
 	})
 }
 
+var errPoolBusy = store.TransientError("every connection of the pool is in use: make it larger, or give the locks one of their own")
+
+// connect gives up on a pool that is full before the dispatcher does. That would take it for
+// an outage, in which callers may run without locks that other clients hold.
+func (s *Store) connect(ctx context.Context) (Conn, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(s.config.Dispatch.Timeout/4*3, func() {
+		if s.sql.IsPoolFull() {
+			cancel(errPoolBusy)
+		}
+	}).Stop()
+	conn, err := s.sql.Connect(ctx)
+	if err != nil && errors.Is(context.Cause(ctx), errPoolBusy) {
+		return nil, errPoolBusy
+	}
+	return conn, err
+}
+
 // run runs statements outside a transaction.
 func (s *Store) run(ctx context.Context, statements ...Statement) error {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
 	defer cancel()
-	conn, err := s.sql.Connect(ctx)
-	if err != nil {
-		return err
+	return s.whileContended(ctx, func() error {
+		conn, err := s.connect(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close(false)
+		return conn.Run(ctx, statements)
+	})
+}
+
+// whileContended repeats try while another transaction is in its way, as any writer is in
+// SQLite, or until ctx ends.
+func (s *Store) whileContended(ctx context.Context, try func() error) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, retryGap) {
+		if err := try(); err == nil || s.sql.Classify(err) != Contention || !background.Sleep(ctx, pause) {
+			return err
+		}
 	}
-	defer conn.Close(false)
-	return conn.Run(ctx, statements)
 }
 
 // Submit implements [store.Store].

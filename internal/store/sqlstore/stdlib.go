@@ -58,3 +58,9 @@ func (c StdConn) Close(discard bool) {
 	}
 	_ = c.Conn.Close()
 }
+
+// IsPoolFull is [Database.IsPoolFull] for db.
+func IsPoolFull(db *sql.DB) bool {
+	stats := db.Stats()
+	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+}

@@ -45,9 +45,11 @@ func (t *txn) query(sql string, scan func(Row)) { t.run(Statement{SQL: sql, Scan
 
 // begin locks those of the sorted names that it can, and reads them. The clock is read
 // after that, so that the operations on one lock have rising times.
-func (t *txn) begin(names []string, wait bool) {
+func (t *txn) begin(names []string, wait time.Duration) {
 	b, s := t.sql, t.store
-	statements := append(b.Begin(s.config.Dispatch.Liveness/4), b.Lock(names, wait, func(i int) { t.locks[names[i]] = t.newLock(names[i]) })...)
+	// Others may have a shorter liveness timeout, and give up on a name after the call timeout.
+	idle := min(s.config.Dispatch.Liveness/4, s.config.Dispatch.Timeout/6*5)
+	statements := append(b.Begin(idle), b.Lock(names, wait, func(i int) { t.locks[names[i]] = t.newLock(names[i]) })...)
 	var schema int
 	t.run(append(statements,
 		Statement{SQL: "SELECT version, " + cmp.Or(b.Now(), "0") + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
@@ -188,9 +190,9 @@ func (s *Store) ownTime() store.Time {
 }
 
 // transact runs body in a transaction that has those of the names which it could lock.
-func (s *Store) transact(ctx context.Context, names []string, wait bool, body func(*txn)) *txn {
+func (s *Store) transact(ctx context.Context, names []string, wait time.Duration, body func(*txn)) *txn {
 	t := &txn{store: s, sql: s.sql, ctx: ctx, locks: map[string]*lock{}, polls: !s.inbox.hearing.Load()}
-	if t.conn, t.err = s.sql.Connect(ctx); t.err != nil {
+	if t.conn, t.err = s.connect(ctx); t.err != nil {
 		return t
 	}
 	if t.begin(names, wait); t.err == nil {

@@ -20,6 +20,7 @@ const (
 func (s *Store) upkeep() {
 	ticker := time.NewTicker(upkeepEvery)
 	defer ticker.Stop()
+	s.cleanUp() // a command may be over before the first tick
 	for {
 		select {
 		case <-s.announce:
@@ -43,7 +44,7 @@ func (s *Store) announceNamespaces() {
 	}
 	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
 	defer cancel()
-	s.transact(ctx, []string{s.mailbox(s.config.Client)}, false, func(t *txn) {
+	announce := func(t *txn) {
 		self := item{key: s.config.Client, expires: t.now.Add(listenerLife)}
 		if t.polls {
 			self.data = pollsText
@@ -51,7 +52,8 @@ func (s *Store) announceNamespaces() {
 		for _, namespace := range namespaces {
 			t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
 		}
-	})
+	}
+	_ = s.whileContended(ctx, func() error { return s.transact(ctx, []string{s.mailbox(s.config.Client)}, 0, announce).err })
 }
 
 func (s *Store) withdrawNamespaces() {
@@ -86,12 +88,12 @@ func (s *Store) cleanUp() (more bool) {
 	slices.Sort(names)
 	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
 	defer cancel()
-	t := s.transact(ctx, names, false, func(t *txn) {
+	expire := func(t *txn) {
 		for _, l := range t.locks {
-			more = l.expire() || more
+			more = l.expire() || l.wrote && len(names) == cleanUpBatch || more
 		}
-	})
-	return t.err == nil && (more || len(t.locks) == cleanUpBatch)
+	}
+	return s.whileContended(ctx, func() error { return s.transact(ctx, names, 0, expire).err }) == nil && more
 }
 
 // expire removes a batch of the records of a lock that is past its last deadline, and the
