@@ -20,18 +20,18 @@ const (
 )
 
 // completeName offers the names of the locks in use as the first argument.
-func (a *app) completeName(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *app) completeName(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return a.complete(cmd, args, typed, report.Scan)
 }
 
 // completeAnyName also offers the names that have only ordered jobs.
-func (a *app) completeAnyName(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (a *app) completeAnyName(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 	return a.complete(cmd, args, typed, report.Survey)
 }
 
 type lister func(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[report.Lock, error]
 
-func (a *app) complete(cmd *cobra.Command, args []string, typed string, list lister) (names []cobra.Completion, _ cobra.ShellCompDirective) {
+func (a *app) complete(cmd *cobra.Command, args []string, typed string, list lister) (names []string, _ cobra.ShellCompDirective) {
 	if len(args) > 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

@@ -15,7 +15,7 @@ type instruments struct {
 	wakeFailures, halts, waits   metric.Int64Counter
 	waiters, holders             metric.Int64UpDownCounter
 	waitTime, holdTime, loadTime metric.Float64Histogram
-	breakerOpen                  metric.Int64Gauge
+	breakerOpen                  metric.Int64ObservableGauge
 	parked, halted, deferred     metric.Int64ObservableGauge
 }
 
@@ -33,7 +33,7 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.waitTime, errs[5] = seconds("qlock.wait.duration", "Time in line, time parked included.")
 	i.holdTime, errs[6] = seconds("qlock.hold.duration", "Time from a grant to the end of the hold.")
 	i.loadTime, errs[7] = seconds("qlock.cache.load.duration", "Time that a cache's loader ran.")
-	i.breakerOpen, errs[8] = meter.Int64Gauge("qlock.breaker.open", about("1 from a circuit breaker's opening until it closes."))
+	i.breakerOpen, errs[8] = meter.Int64ObservableGauge("qlock.breaker.open", about("1 from a circuit breaker's opening until it closes."))
 	i.parked, errs[9] = meter.Int64ObservableGauge("qlock.parked", about("Parked jobs in the store, of all processes."), unit("{job}"))
 	i.wakeFailures, errs[10] = meter.Int64Counter("qlock.wake.failures", about("Wakes of parked jobs that failed."), unit("{wake}"))
 	i.halts, errs[11] = meter.Int64Counter("qlock.halts", about("Times that a failed job has halted the ordered jobs of its name."), unit("{halt}"))

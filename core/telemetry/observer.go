@@ -33,9 +33,10 @@ const (
 // of clients and caches.
 type Observer struct {
 	instruments
-	meter  metric.Meter
-	tracer trace.Tracer
-	group  func(name string) string
+	meter    metric.Meter
+	tracer   trace.Tracer
+	group    func(name string) string
+	breakers breakers
 }
 
 var (
@@ -57,7 +58,15 @@ func New(opts ...Option) (*Observer, error) {
 		return nil, fmt.Errorf("%w: a telemetry provider is nil", core.ErrInvalid)
 	}
 	o := &Observer{meter: c.meters.Meter(scope), tracer: c.tracers.Tracer(scope), group: c.group}
-	if err := o.create(o.meter); err != nil {
+	o.breakers.open = map[string]int64{}
+	err := o.create(o.meter)
+	if err == nil {
+		_, err = o.meter.RegisterCallback(func(_ context.Context, gauges metric.Observer) error {
+			o.breakers.observe(gauges, o.breakerOpen)
+			return nil
+		}, o.breakerOpen)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("qlock: create the metrics: %w", err)
 	}
 	return o, nil
@@ -68,7 +77,7 @@ func (o *Observer) Observe(ctx context.Context, e core.Event) {
 	group := o.groupOf(e.Name)
 	o.events.Add(ctx, 1, labels(group, eventKey.String(e.Kind.String())))
 	if e.Kind == core.EventBreaker {
-		o.observeBreaker(ctx, &e)
+		o.breakers.note(&e)
 		return
 	}
 	if e.Kind == core.EventWakeFailed {
@@ -139,16 +148,6 @@ func waitOutcome(e *core.Event) (name string, failed bool) {
 		return "lost", true
 	default:
 		return "error", true
-	}
-}
-
-// observeBreaker leaves out "half-open", which is still an outage.
-func (o *Observer) observeBreaker(ctx context.Context, e *core.Event) {
-	switch node := metric.WithAttributes(nodeKey.String(e.Node)); e.Breaker {
-	case "open":
-		o.breakerOpen.Record(ctx, 1, node)
-	case "closed":
-		o.breakerOpen.Record(ctx, 0, node)
 	}
 }
 

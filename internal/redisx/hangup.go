@@ -36,7 +36,7 @@ func WhyHungUp(ctx context.Context, client *redis.Client) error {
 
 	text, failed := strings.CutPrefix(strings.TrimSpace(line), "-")
 	signsIn := o.Password != "" || o.Username != "" || o.CredentialsProvider != nil || o.CredentialsProviderContext != nil ||
-		o.StreamingCredentialsProvider != nil || o.OnConnect != nil
+		isSet(option(o, "StreamingCredentialsProvider")) || o.OnConnect != nil
 	if !failed || ClassifyReply(text) == Outage || strings.HasPrefix(text, "NOPERM") || signsIn && strings.HasPrefix(text, "NOAUTH") {
 		return nil
 	}

@@ -16,6 +16,8 @@ func option[O redis.Options | redis.ClusterOptions](options *O, name string) ref
 	return reflect.ValueOf(options).Elem().FieldByName(name)
 }
 
+func isSet(option reflect.Value) bool { return option.IsValid() && !option.IsZero() }
+
 // OwnOptions returns the options of client, for a client with a small pool of its own.
 func OwnOptions(client *redis.Client) *redis.Options {
 	options := new(*client.Options())
@@ -46,7 +48,7 @@ func (t Target) MayReadStale() bool {
 		case field.IsValid():
 			return true // its options cannot be seen
 		}
-		if field.IsValid() && !field.IsZero() {
+		if isSet(field) {
 			return true
 		}
 	}

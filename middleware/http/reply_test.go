@@ -72,7 +72,7 @@ func TestARefusalIs503AndLoggedEvenIfTheRouteFailsOpen(t *testing.T) {
 		t.Errorf("the client was told %q", detail)
 	}
 	testserver.Eventually(t, "the cause is logged as a misconfiguration", func() bool {
-		return strings.Contains(fmt.Sprint(logs.FilterLoggerName("config").All()), "NOPERM")
+		return strings.Contains(fmt.Sprint(logs.Filter(func(e observer.LoggedEntry) bool { return e.LoggerName == "config" }).All()), "NOPERM")
 	})
 }
 

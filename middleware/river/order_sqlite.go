@@ -9,7 +9,7 @@ func sqliteOrder(prefix string, indexed bool) orderSQL {
 		position    = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
 		scheduledAt = `strftime('%Y-%m-%dT%H:%M:%fZ', scheduled_at)`
 		row         = `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'errors', json_array_length(errors))`
-		unmarked    = `jsonb_remove(metadata, '$.` + orderKey + `', '$.` + positionKey + `', '$.` + haltKey + `')`
+		unmarked    = `json_remove(metadata, '$.` + orderKey + `', '$.` + positionKey + `', '$.` + haltKey + `')`
 		net         = `attempt - coalesce(json_array_length(errors), 0)`
 	)
 	table := prefix + "river_job"
@@ -35,24 +35,24 @@ func sqliteOrder(prefix string, indexed bool) orderSQL {
 		allNames: names(inSequence), waitingNames: names(isDeferred),
 
 		join: `
-			UPDATE ` + table + ` SET metadata = jsonb_set(jsonb_remove(metadata, '$.` + successKey + `'),
+			UPDATE ` + table + ` SET metadata = json_set(json_remove(metadata, '$.` + successKey + `'),
 				'$.` + haltKey + `', ?2, '$.` + orderKey + `', ?1, '$.` + positionKey + `',
 				CASE WHEN ` + nameOf + ` = ?1 THEN ` + position + `
 				ELSE 1 + max((SELECT max(id) FROM ` + table + `) << 20, coalesce((SELECT max(` + position + `) FROM ` + sequence("?1") + `), 0)) END)
 			WHERE id = ?3 AND coalesce(metadata ->> '` + successKey + `' < ` + net + `, true)
 				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = ''))`,
 		succeed: `
-			UPDATE ` + table + ` SET metadata = jsonb_set(` + unmarked + `, '$.` + successKey + `', ` + net + `)
+			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, '$.` + successKey + `', ` + net + `)
 			WHERE id = ?1 AND ` + inSequence,
 		halt: `
-			UPDATE ` + table + ` SET metadata = jsonb_set(metadata, '$.` + haltKey + `', '` + hasHalted + `')
+			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + haltKey + `', '` + hasHalted + `')
 			WHERE id = ?1 AND state = 'discarded' AND ` + inSequence,
 		remove: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + `
 			WHERE id IN (SELECT value FROM json_each(?2)) AND +` + nameOf + ` = ?1 AND (finalized_at IS NOT NULL OR ?3)`,
 		deferNext: `
 			UPDATE ` + table + ` SET state = 'scheduled', scheduled_at = ?3,
-				metadata = jsonb_set(metadata, '$.` + markKey + `', '` + core.OrderMarker + `@' || attempt,
+				metadata = json_set(metadata, '$.` + markKey + `', '` + core.OrderMarker + `@' || attempt,
 					'$.` + waitKey + `', json_object('lock', ?1, 'marker', '` + core.OrderMarker + `', 'scheduled_at', ` + scheduledAt + `))
 			WHERE id IN (
 				SELECT id FROM ` + sequence("?1") + ` AND ` + position + ` > (SELECT ` + position + ` FROM ` + table + ` WHERE id = ?2)

@@ -61,17 +61,18 @@ var dialects = map[string]dialect{
 		timeLayout: time.RFC3339Nano,
 		order:      postgresOrder,
 	},
+	// These write JSON as text, which every River reads. Older ones cannot read JSONB.
 	sqlite: {
 		wake: `
 			UPDATE {table} AS job
 			SET state = 'available', scheduled_at = wake.value ->> 'at',
-				metadata = jsonb_set(jsonb_remove(job.metadata, '$.` + markKey + `'), '$.` + waitKey + `', wake.value -> 'wait')
+				metadata = json_set(json_remove(job.metadata, '$.` + markKey + `'), '$.` + waitKey + `', wake.value -> 'wait')
 			FROM json_each(?) AS wake
 			WHERE job.id = wake.value ->> 'id'
 				AND job.state IN ('scheduled', 'available')
 				AND job.metadata ->> '` + markKey + `' = (wake.value ->> 'marker') || '@' || job.attempt`,
 		restore: `
-			UPDATE {table} SET scheduled_at = ?, metadata = jsonb_remove(metadata, '$.` + waitKey + `')
+			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
 			WHERE id = ? AND state = 'running'`,
 		refund:     `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
 		identify:   `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
