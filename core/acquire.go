@@ -13,7 +13,7 @@ import (
 // ended before fn did, even when fn returned nil.
 func (c *Client) Do(ctx context.Context, name string, fn func(ctx context.Context) error, opts ...Option) error {
 	var o options
-	if err := o.apply(opts); err != nil {
+	if err := o.applyOver(c.config.defaults, opts); err != nil {
 		return err
 	}
 	if fn == nil {
@@ -65,7 +65,7 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 
 func (c *Client) acquire(ctx context.Context, names []string, opts []Option) (*Lease, error) {
 	var o options
-	if err := o.apply(opts); err != nil {
+	if err := o.applyOver(c.config.defaults, opts); err != nil {
 		return nil, err
 	}
 	return c.acquireWith(ctx, names, &o)

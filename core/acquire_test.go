@@ -228,3 +228,21 @@ func TestPrefixesKeepLocksApart(t *testing.T) {
 	equal(t, "keys under a", len(rdb.Keys(t.Context(), "a:*").Val()), 1)
 	equal(t, "keys", rdb.DBSize(t.Context()).Val(), 2)
 }
+
+func TestALeaseKnowsItsNameAndTimes(t *testing.T) {
+	onEachStore(t, func(t *testing.T, open opener) {
+		c, before := open(), time.Now()
+		lease, err := c.AcquireAll(t.Context(), []string{"b", "a"}, core.WithTTL(time.Hour))
+		ok(t, err)
+		deadline, timed := lease.Deadline()
+		equal(t, "the name", lease.Name(), "a")
+		if granted := lease.GrantedAt(); granted.Before(before) || granted.After(time.Now()) || !timed || deadline.Sub(granted).Round(5*time.Minute) != time.Hour {
+			t.Errorf("granted at %v, with the deadline %v, %v", granted, deadline, timed)
+		}
+		ok(t, lease.Extend(t.Context(), time.Hour))
+		later, _ := lease.Deadline()
+		equal(t, "the extension", later.Sub(deadline).Round(5*time.Minute), time.Hour)
+		_, timed = hold(t, c, "untimed").Deadline()
+		equal(t, "a lease without a TTL is timed", timed, false)
+	})
+}

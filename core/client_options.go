@@ -2,6 +2,8 @@ package core
 
 import (
 	"cmp"
+	"fmt"
+	"log/slog"
 	"time"
 
 	"go.uber.org/zap"
@@ -18,6 +20,7 @@ type config struct {
 	logger         *zap.Logger
 	logs           bool // the logger is the user's, and so takes events
 	observers      []Observer
+	defaults       []Option
 	sampling       float64
 	breaker        Breaker
 	replicas       int
@@ -30,6 +33,23 @@ type config struct {
 // outages and forced unlocks as warnings. Without a logger, misconfigurations
 // go to [log/slog.Default], and nothing else is logged.
 func WithLogger(logger *zap.Logger) ClientOption { return func(c *config) { c.logger = logger } }
+
+// WithSlog is [WithLogger] for the standard library's logger. Of the two, the later wins.
+func WithSlog(logger *slog.Logger) ClientOption {
+	return func(c *config) {
+		if c.logger = nil; logger != nil {
+			c.logger = logging.FromSlog(logger)
+		}
+	}
+}
+
+// WithDefaults puts opts before the options of each call for a lock, through a middleware
+// too, so that the call's own win. Repeats add up. They do not apply to an election, to a
+// further lock of [WithAlso], or to a call with [WithoutDefaults]. [FailOpen] and WithAlso
+// cannot be defaults.
+func WithDefaults(opts ...Option) ClientOption {
+	return func(c *config) { c.defaults = append(c.defaults, opts...) }
+}
 
 // WithLivenessTimeout sets how long the client's requests outlive their last
 // renewal, and so how long its crash holds others up. The client renews every
@@ -111,8 +131,13 @@ func newConfig(opts []ClientOption) (config, error) {
 			return c, invalid("WithObserver: the observer is nil")
 		}
 	}
+	var defaults options
 	b := &c.breaker
-	switch {
+	switch err := defaults.apply(c.defaults); {
+	case err != nil:
+		return c, fmt.Errorf("WithDefaults: %w", err)
+	case defaults.failOpen || len(defaults.also) > 0:
+		return c, invalid("WithDefaults: FailOpen and WithAlso are for single calls")
 	case c.prefix == "":
 		return c, invalid("WithPrefix: the prefix is empty")
 	case c.liveness < minLiveness || c.liveness > maxLiveness:

@@ -69,6 +69,56 @@ func (c *Client) ClearAll(ctx context.Context, prefix string) (Removed, error) {
 	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{Waiters: true}) })
 }
 
+// EvictClients evicts the holders whose client matches from every lock whose name starts
+// with prefix, as [Client.Evict] does. It spares a wait for the liveness timeout when a
+// host or a process is known to be dead.
+//
+// It also evicts a waiter of such a client that gets the lock as a result. Other waiters
+// lapse by themselves. Parked jobs and detached leases belong to no client, and stay.
+func (c *Client) EvictClients(ctx context.Context, prefix string, match func(Identity) bool) (Removed, error) {
+	if match == nil {
+		return Removed{}, invalid("EvictClients: the function that matches clients is nil")
+	}
+	return c.removeFromAll(ctx, prefix, func(name string) (total store.Removed, _ error) {
+		// Only the requests of this moment count, or a live client could keep it going.
+		chosen := map[string]bool{}
+		for _, line := range []bool{true, false} { // in this order, a grant in between hides none
+			for r, err := range c.requests(ctx, name, line) {
+				if err != nil {
+					return total, err
+				}
+				if r.ID != "" && !r.Detached && match(r.Client) {
+					chosen[r.ID] = true
+				}
+			}
+		}
+		for before := 0; len(chosen) != before; {
+			before = len(chosen)
+			n, err := c.evictHolders(ctx, name, chosen)
+			if total.Holders += n; err != nil {
+				return total, err
+			}
+		}
+		return total, nil
+	})
+}
+
+// evictHolders evicts the holders whose ids are chosen, and takes them out of that set.
+func (c *Client) evictHolders(ctx context.Context, name string, chosen map[string]bool) (evicted int, _ error) {
+	for r, err := range c.Holders(ctx, name) {
+		if err == nil && chosen[r.ID] {
+			delete(chosen, r.ID)
+			var n store.Removed
+			n, err = c.evict(ctx, name, store.Evict{FirstToken: r.Token, LastToken: r.Token})
+			evicted += n.Holders
+		}
+		if err != nil {
+			return evicted, err
+		}
+	}
+	return evicted, nil
+}
+
 func (c *Client) evictFrom(ctx context.Context, name string, op store.Evict) (removed Removed, _ error) {
 	n, err := c.evict(ctx, name, op)
 	removed.add(n)

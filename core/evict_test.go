@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -103,4 +104,24 @@ func TestOneBadKeyStopsNoCallOnAllLocks(t *testing.T) {
 	reports(err)
 	equal(t, "cleared", removed.Holders, len(good))
 	equal(t, "a bad key", rdb.Get(ctx, "qlock:l:bad-a").Val(), "foreign")
+}
+
+func TestEvictingAClientLeavesOthersAndDetachedLeases(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	dead, live := connect(t, server.Client(t), core.WithLivenessTimeout(time.Hour)), connect(t, server.Client(t))
+	hold(t, dead, "mutex")
+	enqueue(t, dead, "mutex")
+	behind := enqueue(t, live, "mutex")
+	hold(t, dead, "shared", core.Shared())
+	reader := hold(t, live, "shared", core.Shared())
+	_, err := hold(t, dead, "detached", core.WithTTL(time.Hour)).Detach(t.Context())
+	ok(t, err)
+
+	removed, err := live.EvictClients(t.Context(), "", func(id core.Identity) bool { return id.ID == dead.Identity().ID })
+	ok(t, err)
+	equal(t, "removed", removed, core.Removed{Locks: 2, Holders: 3})
+	behind.granted(t)
+	ok(t, reader.Release(t.Context()))
+	equal(t, "the detached lease is held", inspect(t, live, "detached").Locked, true)
 }

@@ -78,6 +78,30 @@ func newLease(ctx context.Context, withWork bool) *Lease {
 // [context.Canceled] after a release.
 func (l *Lease) Context() context.Context { return l.ctx }
 
+// Name returns the lock's name. After AcquireAll it is the first in sorted order.
+func (l *Lease) Name() string { return l.main }
+
+// GrantedAt returns when this process learnt that it had the lock, or the last of several.
+func (l *Lease) GrantedAt() (at time.Time) {
+	for _, h := range l.holds() {
+		if granted := h.request.View().Granted; granted.After(at) {
+			at = granted
+		}
+	}
+	return at
+}
+
+// Deadline returns when a timed lease ends, on this process's clock, and false for one
+// without a TTL. [Lease.Extend] moves it, which is why the lease's context does not carry it.
+func (l *Lease) Deadline() (deadline time.Time, timed bool) {
+	for _, h := range l.holds() {
+		if end := h.request.View().Expires; !end.IsZero() && (!timed || end.Before(deadline)) {
+			deadline, timed = end, true
+		}
+	}
+	return deadline, timed
+}
+
 // Token returns the fencing token, which is greater than that of every earlier
 // grant of the lock. After AcquireAll it is that of the first name in sorted order.
 func (l *Lease) Token() int64 { return l.TokenFor(l.main) }

@@ -2,6 +2,7 @@ package core
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -32,6 +33,7 @@ type options struct {
 
 	timed, waitBounded, queueBounded, guardSet bool
 	shared, random, failOpen, alwaysSample     bool
+	noDefaults                                 bool
 }
 
 // WithTTL makes a timed lock: the lease ends d after the grant, and its context
@@ -90,11 +92,26 @@ func FailOpen() Option { return func(o *options) { o.failOpen = true } }
 // AlwaysSample reports this request's logs and events whatever [WithSampling] says.
 func AlwaysSample() Option { return func(o *options) { o.alwaysSample = true } }
 
+// WithoutDefaults leaves out the options that the client has from [WithDefaults].
+func WithoutDefaults() Option { return func(o *options) { o.noDefaults = true } }
+
 // Validate returns the [ErrInvalid] that a request with these options would
 // get, or nil. It lets a constructor refuse bad options early.
 func Validate(opts ...Option) error {
 	var o options
 	return o.apply(opts)
+}
+
+// applyOver is apply with the client's defaults first, unless opts refuse them.
+func (o *options) applyOver(defaults, opts []Option) error {
+	if len(defaults) == 0 {
+		return o.apply(opts)
+	}
+	var own options
+	if _ = own.apply(opts); own.noDefaults { // opts may be valid only together with the defaults
+		return o.apply(opts)
+	}
+	return o.apply(slices.Concat(defaults, opts))
 }
 
 func (o *options) apply(opts []Option) error {

@@ -154,7 +154,7 @@ func (p *Parker) SetWaitSlots(n int) {
 //   - [WithWait] bounds the job's whole time in line, parked time included.
 func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx context.Context) error, opts ...Option) error {
 	var o options
-	switch err := o.apply(opts); {
+	switch err := o.applyOver(p.client.config.defaults, opts); {
 	case err != nil:
 		return err
 	case fn == nil:

@@ -216,7 +216,7 @@ func TestABadKeyHidesNoOthersButARefusalIsReported(t *testing.T) {
 	}
 	server.Do(t, "acl", "setuser", "default", "-@scripting")
 	reply := ask(h, "GET", "")
-	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "<h2>Redis refused") || !strings.Contains(body, "NOPERM") {
+	if body := reply.Body.String(); reply.Code != http.StatusServiceUnavailable || !strings.Contains(body, "<h2>The store refused") || !strings.Contains(body, "NOPERM") {
 		t.Errorf("%d %s", reply.Code, body)
 	}
 }

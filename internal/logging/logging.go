@@ -1,11 +1,10 @@
-// Package logging keeps a misconfiguration from being silent in a program that
-// gave qlock no logger.
+// Package logging writes qlock's log to log/slog. It also keeps a misconfiguration
+// from being silent in a program that gave qlock no logger.
 package logging
 
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"strings"
 
@@ -23,34 +22,53 @@ func Misconfigured(logger *zap.Logger, msg string, fields ...zap.Field) {
 
 // Fallback returns the logger of a client that was given none. It passes
 // misconfigurations to [slog.Default], and drops the rest.
-func Fallback() *zap.Logger { return zap.New(fallback{}) }
+func Fallback() *zap.Logger { return zap.New(toSlog{}) }
 
-type fallback struct{ fields []zap.Field }
+// FromSlog returns a logger that passes everything to target.
+func FromSlog(target *slog.Logger) *zap.Logger { return zap.New(toSlog{target: target}) }
 
-func (fallback) Enabled(level zapcore.Level) bool { return level >= zap.WarnLevel }
-
-func (f fallback) With(fields []zap.Field) zapcore.Core {
-	return fallback{slices.Concat(f.fields, fields)}
+// toSlog implements [zapcore.Core].
+type toSlog struct {
+	target *slog.Logger // nil for the fallback
+	fields []zap.Field
 }
 
-func (f fallback) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if strings.HasSuffix(entry.LoggerName, configName) {
-		return checked.AddCore(entry, f)
+// levelOf relies on both packages having Info at 0, with slog's levels 4 apart.
+func levelOf(level zapcore.Level) slog.Level { return 4 * slog.Level(min(level, zap.ErrorLevel)) }
+
+func (c toSlog) Enabled(level zapcore.Level) bool {
+	if c.target == nil {
+		return level >= zap.WarnLevel
+	}
+	return c.target.Enabled(context.Background(), levelOf(level))
+}
+
+func (c toSlog) With(fields []zap.Field) zapcore.Core {
+	return toSlog{c.target, slices.Concat(c.fields, fields)}
+}
+
+func (c toSlog) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if c.Enabled(entry.Level) && (c.target != nil || strings.HasSuffix(entry.LoggerName, configName)) {
+		return checked.AddCore(entry, c)
 	}
 	return checked
 }
 
-func (f fallback) Write(entry zapcore.Entry, fields []zap.Field) error {
-	values := zapcore.NewMapObjectEncoder()
-	for _, field := range slices.Concat(f.fields, fields) {
-		field.AddTo(values)
-	}
+func (c toSlog) Write(entry zapcore.Entry, fields []zap.Field) error {
 	var attrs []slog.Attr
-	for _, key := range slices.Sorted(maps.Keys(values.Fields)) {
-		attrs = append(attrs, slog.Any(key, values.Fields[key]))
+	for _, field := range slices.Concat(c.fields, fields) {
+		values := zapcore.NewMapObjectEncoder()
+		field.AddTo(values)
+		for key, value := range values.Fields {
+			attrs = append(attrs, slog.Any(key, value))
+		}
 	}
-	slog.LogAttrs(context.Background(), slog.LevelWarn, "qlock: "+entry.Message, attrs...)
+	target := c.target
+	if target == nil {
+		target = slog.Default()
+	}
+	target.LogAttrs(context.Background(), levelOf(entry.Level), "qlock: "+entry.Message, attrs...)
 	return nil
 }
 
-func (fallback) Sync() error { return nil }
+func (toSlog) Sync() error { return nil }

@@ -123,6 +123,8 @@ type View struct {
 	Cause  error        // why it ended
 	// Granted is when it learnt of its grant.
 	Granted time.Time
+	// Expires is when a timed holder stops, on the local clock.
+	Expires time.Time
 	// At Sent on the local clock, the store's read Stamp or less.
 	Sent  time.Time
 	Stamp store.Time
@@ -133,7 +135,7 @@ func (r *Request) View() View {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := &r.machine
-	return View{Phase: m.phase, Status: m.status, Cause: m.cause, Granted: m.hold.granted, Sent: m.renewal.sent, Stamp: m.renewal.stamp}
+	return View{Phase: m.phase, Status: m.status, Cause: m.cause, Granted: m.hold.granted, Expires: m.hold.expires, Sent: m.renewal.sent, Stamp: m.renewal.stamp}
 }
 
 // Place returns the [store.Result.Place] and Missed of a job's request.
