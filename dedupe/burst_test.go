@@ -51,7 +51,7 @@ func wantNoStampede(t *testing.T, p *process[int], n int) {
 	if loads := burst(t, p.Cache, n); loads != 0 {
 		t.Errorf("%d loads for %d cached keys", loads, n)
 	}
-	if lines := p.logs.FilterLoggerName("dedupe").All(); len(lines) > 0 {
+	if lines := p.logged("dedupe"); len(lines) > 0 {
 		t.Errorf("logged %d lines, first %q %v", len(lines), lines[0].Message, lines[0].ContextMap())
 	}
 }

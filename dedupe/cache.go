@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
+	"sync"
 
+	"github.com/maypok86/otter/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
@@ -30,12 +32,15 @@ type Cache[T any] struct {
 	config config
 	codec  Codec[T]
 	locks  *core.Client
-	store  *store
+	store  store
+	local  *localTier // nil without WithLocal
 	log    *logger
 
 	locking *bounded.Runner[*core.Lease]
 	flights *flights[T]
-	private *relay[outcome[T]] // loads that other processes know nothing of
+	private *relay[[]outcome[T]] // loads that other processes know nothing of
+	// generations has the one last seen of each group that is in use.
+	generations func() *otter.Cache[string, nonce]
 }
 
 // New returns the cache called name, which is 1 to 256 bytes long. Processes
@@ -46,40 +51,65 @@ type Cache[T any] struct {
 // that can keep one key on two servers, such as a Ring: that would undo a Delete.
 // The cache's background work ends when locks is closed.
 func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts ...Option) *Cache[T] {
-	cfg, err := newConfig[T](opts)
-	codec, codecFits := cfg.codec.(Codec[T])
+	c, err := newCache[T](locks, name, opts)
 	target, unusable := redisx.Identify(rdb)
 	switch {
-	case locks == nil:
-		err = errors.New("locks is nil")
 	case rdb == nil:
 		err = errors.New("rdb is nil")
 	case unusable != nil:
 		err = fmt.Errorf("rdb: %w", unusable)
-	case name == "" || len(name) > maxNameLen:
-		err = fmt.Errorf("the name has %d bytes, and needs 1 to %d", len(name), maxNameLen)
-	case !codecFits:
-		err = fmt.Errorf("WithCodec got %T, which is not a Codec[%v]", cfg.codec, reflect.TypeFor[T]())
 	}
 	if err != nil {
 		panic(fmt.Errorf("dedupe.New: %w: %w", core.ErrInvalid, err))
 	}
-
-	id := url.QueryEscape(name)
-	log := newLogger(locks.Logger(), name)
-	return &Cache[T]{
-		name:    name,
-		id:      id,
-		prefix:  locks.Prefix() + ":d:" + id,
-		config:  cfg,
-		codec:   codec,
-		locks:   locks,
-		store:   newStore(target, cfg.redisTimeout, log, locks.Done()),
-		log:     log,
-		locking: newRunner[*core.Lease](maxLocking, cfg.redisTimeout, locks.Done()),
-		flights: newFlights[T](),
-		private: newRelay[outcome[T]](),
+	onRedis := newRedisStore(target, locks.Prefix()+":c:#"+c.id, c.config.redisTimeout, c.log, locks.Done())
+	c.store = onRedis
+	if c.config.hasLocal {
+		c.local = newLocalTier(onRedis, c.config.localEntries, c.config.localAge)
 	}
+	return c
+}
+
+// NewInMemory returns a cache whose values live in that Cache alone, for unit tests.
+// It follows the same rules as one on Redis, and encodes values in the same way.
+// [WithLocal] has no effect on it. It panics as [New] does.
+func NewInMemory[T any](locks *core.Client, name string, opts ...Option) *Cache[T] {
+	c, err := newCache[T](locks, name, opts)
+	if err != nil {
+		panic(fmt.Errorf("dedupe.NewInMemory: %w: %w", core.ErrInvalid, err))
+	}
+	c.store = newMemoryStore()
+	return c
+}
+
+// newCache returns a cache that has no store yet.
+func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T], error) {
+	cfg, err := newConfig[T](opts)
+	codec, codecFits := cfg.codec.(Codec[T])
+	switch {
+	case err != nil:
+		return nil, err
+	case locks == nil:
+		return nil, errors.New("locks is nil")
+	case name == "" || len(name) > maxNameLen:
+		return nil, fmt.Errorf("the name has %d bytes, and needs 1 to %d", len(name), maxNameLen)
+	case !codecFits:
+		return nil, fmt.Errorf("WithCodec got %T, which is not a Codec[%v]", cfg.codec, reflect.TypeFor[T]())
+	}
+	id := url.QueryEscape(name)
+	return &Cache[T]{
+		name:        name,
+		id:          id,
+		prefix:      locks.Prefix() + ":d:" + id,
+		config:      cfg,
+		codec:       codec,
+		locks:       locks,
+		log:         newLogger(locks.Logger(), name),
+		locking:     newRunner[*core.Lease](maxLocking, cfg.redisTimeout, locks.Done()),
+		flights:     newFlights[T](),
+		private:     newRelay[[]outcome[T]](),
+		generations: sync.OnceValue(newGenerations),
+	}, nil
 }
 
 // Set stores value under key, in place of whatever a load in progress comes up
@@ -90,15 +120,18 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
 	}
+	return c.set(ctx, c.entryKey(key), value)
+}
+
+func (c *Cache[T]) set(ctx context.Context, redisKey string, value T) error {
 	body, err := c.codec.Encode(value)
 	if err == nil {
 		err = c.checkSize(body)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.Delete(ctx, key))
+		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.replace(ctx, "delete", redisKey, entry{}))
 	}
-	e := entry{kind: kindValue, freshUntil: c.config.freshUntil(kindValue), body: body}
-	return writeError(ctx, "set", c.store.set(ctx, c.entryKey(key), e, c.config.keepFor(e)))
+	return c.replace(ctx, "set", redisKey, entry{kind: kindValue, freshUntil: c.config.freshFor(c.config.ttl), body: body})
 }
 
 // Delete removes key. Once it has returned nil, no later Get in any process gets
@@ -109,7 +142,13 @@ func (c *Cache[T]) Delete(ctx context.Context, key string) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
 	}
-	return writeError(ctx, "delete", c.store.delete(ctx, c.entryKey(key)))
+	return c.replace(ctx, "delete", c.entryKey(key), entry{})
+}
+
+// replace stores e, or deletes the key if e has no answer.
+func (c *Cache[T]) replace(ctx context.Context, op, redisKey string, e entry) error {
+	defer c.local.invalidate(redisKey) // a write that fails may still have been made
+	return writeError(ctx, op, c.store.replace(ctx, redisKey, e, c.config.keepFor(e)))
 }
 
 func (c *Cache[T]) entryKey(key string) string { return c.prefix + ":" + key }

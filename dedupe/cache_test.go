@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -158,6 +159,7 @@ func TestNewPanicsAndNamesTheCause(t *testing.T) {
 		"WithLoadTimeout":       with(dedupe.WithLoadTimeout(0)),
 		"WithRedisTimeout":      with(dedupe.WithRedisTimeout(0)),
 		"WithMaxSize":           with(dedupe.WithMaxSize(0)),
+		"WithLocal":             with(dedupe.WithLocal(0, time.Second)),
 		"WithObserver":          with(dedupe.WithObserver(nil)),
 		"not a Codec[int]":      with(dedupe.WithCodec(textCodec{})),
 	} {

@@ -10,11 +10,15 @@
 // the others get that value, or that failure, as soon as there is one. If the
 // loading process dies, another takes over.
 //
+// [Cache.GetMany] does the same for the keys of a whole page, with one round trip
+// and one call of its loader. [NewInMemory] gives unit tests a cache without Redis.
+//
 // # Invalidation
 //
 // A [Cache.Get] that starts after a [Cache.Delete] or [Cache.Set] has returned,
 // in any process, never gets a value whose load began before it. Change the
-// source first, then delete the key.
+// source first, then delete the key. [Group.DeleteAll] does that for a set of keys,
+// such as a tenant's. [WithLocal] trades some of this promise for speed.
 //
 // # Keeping callers off the slow path
 //

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"crypto/rand"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -32,8 +33,13 @@ const (
 	kindUnstored             // a note: a load gave a value that cannot be stored
 )
 
-// nonce names one load.
+// nonce names one load, or one generation of a group.
 type nonce [nonceLen]byte
+
+func newNonce() (n nonce) {
+	rand.Read(n[:])
+	return n
+}
 
 // entry is what a key holds: perhaps an answer, and perhaps the claim of a load
 // that will replace it. The zero entry is an absent key.

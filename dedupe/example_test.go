@@ -157,3 +157,45 @@ func ExampleWithObserver() {
 	// counts miss
 	// counts hit
 }
+
+// A page of products takes one round trip, and one query for those that are missing.
+func ExampleCache_GetMany() {
+	locks := core.NewInMemory()
+	defer locks.Close()
+	names := dedupe.NewInMemory[string](locks, "product names")
+	ctx := context.Background()
+	queryNames := func(_ context.Context, ids []string) (map[string]string, error) {
+		fmt.Println("querying", ids)
+		return map[string]string{"1": "tea", "2": "milk"}, nil
+	}
+
+	_ = names.Set(ctx, "1", "tea")
+	page, err := names.GetMany(ctx, []string{"1", "2", "3"}, func(ctx context.Context, missing []string) (map[string]string, error) {
+		return queryNames(ctx, missing)
+	})
+	fmt.Println(page, err)
+	// Output:
+	// querying [2 3]
+	// map[1:tea 2:milk] <nil>
+}
+
+func ExampleCache_Group() {
+	locks := core.NewInMemory()
+	defer locks.Close()
+	reports, ctx := dedupe.NewInMemory[Report](locks, "reports"), context.Background()
+	build := func(ctx context.Context) (Report, error) { return buildReport(ctx, "May") }
+
+	for range 2 {
+		acme := reports.Group("tenant:acme")
+		report, err := acme.Get(ctx, "May", build)
+		if err == nil {
+			err = acme.DeleteAll(ctx)
+		}
+		fmt.Println(report.Title, err)
+	}
+	// Output:
+	// building May
+	// Sales in May <nil>
+	// building May
+	// Sales in May <nil>
+}

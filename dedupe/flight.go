@@ -7,7 +7,8 @@ import (
 
 // A flight acts for all the callers in this process that saw one key in one
 // state. If that state had a claim it follows the claim's load; if not, it
-// claims the key and leads one.
+// claims the key and leads one. The flights that one call starts go together, so
+// that they share round trips and a load.
 //
 // One rule keeps a value from outliving a Delete: a flight closes to newcomers
 // before it does what its outcome rests on, be that a read or a load. After
@@ -15,7 +16,7 @@ import (
 // for themselves that nothing voided it.
 type flight[T any] struct {
 	call[outcome[T]]
-	request[T]
+	item
 	open state // under which it is, or last was, open to newcomers
 }
 
@@ -43,17 +44,20 @@ type flights[T any] struct {
 
 func newFlights[T any]() *flights[T] { return &flights[T]{open: make(map[state]*flight[T])} }
 
-func (fs *flights[T]) join(req request[T], header string) (f *flight[T], isNew bool) {
+// join returns the flight of each item, and whether it is new. It takes them all in one
+// step, so that two calls for the same keys do not split them.
+func (fs *flights[T]) join(items []item) (all []*flight[T], isNew []bool) {
+	all, isNew = make([]*flight[T], len(items)), make([]bool, len(items))
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	s := state{req.key, header}
-	if f := fs.open[s]; f != nil {
-		return f, false
+	for i, it := range items {
+		s := state{it.key, it.seen.stored}
+		if isNew[i] = fs.open[s] == nil; isNew[i] {
+			fs.open[s] = &flight[T]{call: *newCall[outcome[T]](), item: it, open: s}
+		}
+		all[i] = fs.open[s]
 	}
-	f = &flight[T]{request: req, open: s}
-	f.done = make(chan struct{})
-	fs.open[s] = f
-	return f, true
+	return all, isNew
 }
 
 // close admits no more callers to f. It is safe to repeat.
@@ -74,29 +78,58 @@ func (fs *flights[T]) reopen(f *flight[T], claim string) {
 	fs.open[f.open] = f
 }
 
-func (c *Cache[T]) joinFlight(ctx context.Context, req request[T], seen entry) *flight[T] {
-	f, isNew := c.flights.join(req, seen.stored)
-	if isNew {
-		go c.fly(context.WithoutCancel(ctx), f, seen)
+// joinFlights returns the flight of each query, and whether this call started it as a leader.
+func (c *Cache[T]) joinFlights(ctx context.Context, queries []*query[T], load loader[T]) (all []*flight[T], leads []bool) {
+	all, leads = c.flights.join(itemsOf(queries))
+	byClaim := map[nonce][]*flight[T]{}
+	for i, q := range queries {
+		c.local.forget(q.key) // or the next caller would go by the same header
+		if leads[i] {
+			byClaim[q.seen.nonce] = append(byClaim[q.seen.nonce], all[i])
+		}
+		leads[i] = leads[i] && !q.seen.claimed()
 	}
-	return f
+	ctx = context.WithoutCancel(ctx)
+	for claim, started := range byClaim {
+		if claim == (nonce{}) {
+			go c.lead(ctx, started, load)
+		} else {
+			go c.follow(ctx, started, load)
+		}
+	}
+	return all, leads
 }
 
-func (c *Cache[T]) fly(ctx context.Context, f *flight[T], seen entry) {
-	if seen.claimed() {
-		f.result = c.follow(ctx, f, seen)
-	} else {
-		f.result = c.lead(ctx, f, seen)
-	}
+// end gives a flight its outcome.
+func (c *Cache[T]) end(f *flight[T], out outcome[T]) {
 	c.flights.close(f)
-	close(f.done)
+	f.finish(out)
 }
 
-// giveUp ends a flight that cannot work with other processes.
-func (c *Cache[T]) giveUp(f *flight[T], cause error) outcome[T] {
-	if c.closed() {
-		return failure[T](errClosed)
+// giveUp ends flights that cannot work with other processes.
+func (c *Cache[T]) giveUp(cause error, flights ...*flight[T]) {
+	for _, f := range flights {
+		if c.closed() {
+			c.end(f, failure[T](errClosed))
+			continue
+		}
+		c.log.bypassed.warn(f.key, cause)
+		c.end(f, outcome[T]{bypass: true})
 	}
-	c.log.bypassed.warn(f.key, cause)
-	return outcome[T]{bypass: true}
+}
+
+// reread closes flights to newcomers, and then reads their keys.
+func (c *Cache[T]) reread(ctx context.Context, flights []*flight[T]) []found {
+	for _, f := range flights {
+		c.flights.close(f)
+	}
+	return c.store.read(ctx, keysOf(flights)...)
+}
+
+func keysOf[T any](flights []*flight[T]) []string {
+	keys := make([]string, len(flights))
+	for i, f := range flights {
+		keys[i] = f.key
+	}
+	return keys
 }

@@ -3,7 +3,9 @@ package dedupe
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -12,44 +14,47 @@ import (
 // checkInterval is how often a process that waits for a load looks at the entry.
 const checkInterval = time.Second
 
-// follow waits for the load that has claimed the key, and finds out how it went.
-func (c *Cache[T]) follow(ctx context.Context, f *flight[T], seen entry) outcome[T] {
-	if err := c.waitForLoad(ctx, f.key, seen); err != nil {
-		return c.giveUp(f, err)
+// follow waits for the one load that has claimed the flights' keys, and finds out how it went.
+func (c *Cache[T]) follow(ctx context.Context, flights []*flight[T], load loader[T]) {
+	claim := flights[0].seen.nonce
+	if err := c.waitForLoad(ctx, keysOf(flights), claim); err != nil {
+		c.giveUp(err, flights...)
+		return
 	}
-	c.flights.close(f)
-	current, err := c.store.read(ctx, f.key)
-	switch {
-	case err != nil:
-		return c.giveUp(f, err)
-	case current.nonce == seen.nonce:
-		// The lock is free and the claim is still there, so its process is gone.
-		return c.lead(ctx, f, current)
-	case current.supersedes(seen):
-		return outcome[T]{entry: current}
+	note := sync.OnceValue(func() found { return c.store.read(ctx, c.noteKey(claim))[0] })
+	var orphans []*flight[T]
+	for i, current := range c.reread(ctx, flights) {
+		switch f := flights[i]; {
+		case current.err != nil:
+			c.giveUp(current.err, f)
+		case current.entry.nonce == claim:
+			// The lock is free and the claim is still there, so its process is gone.
+			f.seen, orphans = current.entry, append(orphans, f)
+		case current.entry.supersedes(f.seen):
+			c.end(f, outcome[T]{entry: current.entry})
+		case note().err != nil:
+			c.giveUp(note().err, f)
+		case note().entry.kind == kindFailed:
+			c.end(f, failure[T](fmt.Errorf("%w in another process: %s", ErrLoadFailed, strings.ToValidUTF8(string(note().entry.body), ""))))
+		default:
+			// If a value cannot be stored, taking turns would cost the last process every
+			// other one's load time.
+			c.end(f, outcome[T]{entry: current.entry, bypass: note().entry.kind == kindUnstored})
+		}
 	}
-
-	note, err := c.store.read(ctx, c.noteKey(seen.nonce))
-	switch {
-	case err != nil:
-		return c.giveUp(f, err)
-	case note.kind == kindFailed:
-		return failure[T](fmt.Errorf("%w in another process: %s", ErrLoadFailed, strings.ToValidUTF8(string(note.body), "")))
-	case note.kind == kindUnstored:
-		// Taking turns would cost the last process every other one's load time.
-		return outcome[T]{bypass: true}
+	if len(orphans) > 0 {
+		c.lead(ctx, orphans, load)
 	}
-	return outcome[T]{entry: current}
 }
 
-// waitForLoad returns once the load that seen names is over or void. Followers
-// queue on its lock as readers, so that one release wakes them all.
-func (c *Cache[T]) waitForLoad(ctx context.Context, key string, seen entry) error {
+// waitForLoad returns once the load that has claimed keys is over, or void for them all.
+// Followers queue on its lock as readers, so that one release wakes them all.
+func (c *Cache[T]) waitForLoad(ctx context.Context, keys []string, claim nonce) error {
 	waitCtx, stop := context.WithCancel(ctx)
 	defer stop()
 	granted := make(chan error, 1)
 	go func() {
-		lease, err := c.locks.Acquire(waitCtx, c.lockName(seen.nonce), core.Shared())
+		lease, err := c.locks.Acquire(waitCtx, c.lockName(claim), core.Shared(), core.WithoutDefaults())
 		granted <- err
 		if err == nil {
 			c.release(ctx, lease)
@@ -64,8 +69,9 @@ func (c *Cache[T]) waitForLoad(ctx context.Context, key string, seen entry) erro
 		case err := <-granted:
 			return err
 		case <-check.C:
-			if current, err := c.store.read(ctx, key); err != nil || current.nonce != seen.nonce {
-				return err
+			current := c.store.read(ctx, keys...)
+			if !slices.ContainsFunc(current, func(f found) bool { return f.entry.nonce == claim }) {
+				return errorOf(current)
 			}
 		}
 	}

@@ -4,24 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/queuedlock/qlock/core"
 )
 
-// maxFlights is how many flights a Get sits through before it loads for itself.
-// A key that is deleted faster than it loads could otherwise starve the callers
-// in a process that keeps losing the claim. Each load takes two flights: one to
-// lose the claim and one to wait.
-const maxFlights = 6
+// maxKeys bounds one GetMany, since Redis serves nobody else while it reads them.
+const maxKeys = 10_000
 
-var errClosed = fmt.Errorf("dedupe: %w", core.ErrClosed)
-
-// request is what a Get asks for.
-type request[T any] struct {
-	key  string // in Redis
-	load func(context.Context) (T, error)
-}
+var errNilLoader = fmt.Errorf("dedupe: %w: the loader is nil", core.ErrInvalid)
 
 // Get returns key's value, and calls load if there is none and nobody else is
 // loading it. Callers of one key share loads, so their loaders must be
@@ -36,146 +26,79 @@ type request[T any] struct {
 // [core.ErrClosed], and a loader that asks for its own key [core.ErrDeadlock].
 // A Redis outage is not an error.
 func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Context) (T, error)) (T, error) {
-	var zero T
+	return c.get(ctx, "", key, load)
+}
+
+// GetMany is [Cache.Get] for up to 10,000 keys, which it reads in one round trip. It
+// calls load once, with the keys that are missing and that nobody else is loading, and
+// waits for the rest. It calls load again only to refresh a value, or to take over
+// from a load that died or was voided.
+//
+// A key that load leaves out of its map is not found: that is cached, and the key is
+// left out of the result. An error from load, even [ErrNotFound], fails all of its keys.
+// If some keys fail, the result has the others, beside the error.
+//
+// load may read this or any other cache. So that two loads cannot wait for each other,
+// such a read waits for another's load for only a second, and then loads for itself.
+func (c *Cache[T]) GetMany(ctx context.Context, keys []string, load func(ctx context.Context, missing []string) (map[string]T, error)) (map[string]T, error) {
+	return c.getMany(ctx, "", keys, load)
+}
+
+// get and getMany take the group of the keys, or "" for none.
+func (c *Cache[T]) get(ctx context.Context, group, key string, load func(context.Context) (T, error)) (none T, _ error) {
 	if load == nil {
-		return zero, fmt.Errorf("dedupe: %w: the loader is nil", core.ErrInvalid)
+		return none, errNilLoader
 	}
 	if err := checkCall(ctx, key); err != nil {
-		return zero, err
+		return none, err
 	}
-	req := request[T]{key: c.entryKey(key), load: load}
-
-	seen, err := c.store.read(ctx, req.key)
-	if err != nil && ctx.Err() != nil {
-		return zero, ctx.Err()
-	}
-	var (
-		got    answer[T]
-		result Result
-	)
-	if err != nil {
-		c.log.bypassed.warn(req.key, err)
-		got, result = c.bypass(ctx, req), Bypass
-	} else {
-		got, result = c.serve(ctx, req, seen)
-	}
-	c.config.observer.ObserveGet(ctx, c.name, result)
-	return got.value, got.err
-}
-
-// answer is what a Get returns.
-type answer[T any] struct {
-	value T
-	err   error
-}
-
-// serve answers a Get that found seen in Redis.
-func (c *Cache[T]) serve(ctx context.Context, req request[T], seen entry) (answer[T], Result) {
-	if now := time.Now(); seen.usable(now, c.config.staleRefresh) {
-		if got, ok := c.decode(req.key, seen); ok {
-			if c.config.wantsRefresh(seen, now) && !c.closed() {
-				c.joinFlight(ctx, req, seen)
-			}
-			if seen.usable(now, 0) {
-				return got, Hit
-			}
-			return got, Stale
+	queries, err := c.resolve(ctx, group, []string{key}, func(ctx context.Context, _ []string) (map[string]T, error) {
+		value, err := load(ctx)
+		if errors.Is(err, ErrNotFound) {
+			return nil, nil
 		}
-	}
-
-	got, result := c.miss(ctx, req, seen)
-	if errors.Is(got.err, ErrLoadFailed) && seen.usable(time.Now(), c.config.staleOnError) {
-		if old, ok := c.decode(req.key, seen); ok {
-			return old, Stale
-		}
-	}
-	return got, result
-}
-
-// miss waits for a load, here or in another process.
-func (c *Cache[T]) miss(ctx context.Context, req request[T], seen entry) (answer[T], Result) {
-	if err := c.checkWait(ctx, req); err != nil {
-		return answer[T]{err: err}, Miss
-	}
-	for range maxFlights {
-		out := c.await(ctx, &c.joinFlight(ctx, req, seen).call)
-		if out.bypass {
-			break
-		}
-		if out.settled {
-			return c.deliver(req.key, out), Miss
-		}
-		// An answer stored while this caller waited is as good as its own load,
-		// even if a short TTL has run out since.
-		if out.entry.supersedes(seen) {
-			if got, ok := c.decode(req.key, out.entry); ok {
-				return got, Miss
-			}
-		}
-		seen = out.entry
-	}
-	return c.bypass(ctx, req), Bypass
-}
-
-// bypass loads without Redis.
-func (c *Cache[T]) bypass(ctx context.Context, req request[T]) answer[T] {
-	if err := c.checkWait(ctx, req); err != nil {
-		return answer[T]{err: err}
-	}
-	next := c.private.join(req.key, func(finish func(outcome[T])) {
-		go func() { finish(c.load(ctx, req)) }()
+		return map[string]T{key: value}, err
 	})
-	return c.deliver(req.key, c.await(ctx, next))
+	if err != nil {
+		return none, err
+	}
+	return queries[0].answer.value, queries[0].answer.err
 }
 
-// checkWait refuses a wait that no load would end.
-func (c *Cache[T]) checkWait(ctx context.Context, req request[T]) error {
+func (c *Cache[T]) getMany(ctx context.Context, group string, keys []string, load loader[T]) (map[string]T, error) {
 	switch {
-	case c.closed():
-		return errClosed
-	case ctx.Value(loadingKey(req.key)) != nil:
-		return fmt.Errorf("dedupe: %w: a loader asked for its own key", core.ErrDeadlock)
+	case load == nil:
+		return nil, errNilLoader
+	case len(keys) > maxKeys:
+		return nil, fmt.Errorf("dedupe: %w: GetMany got %d keys, and takes at most %d", core.ErrInvalid, len(keys), maxKeys)
 	}
-	return nil
-}
-
-func (c *Cache[T]) await(ctx context.Context, work *call[outcome[T]]) outcome[T] {
-	select {
-	case <-work.done:
-		return work.result
-	case <-ctx.Done():
-		return failure[T](ctx.Err())
-	case <-c.locks.Done():
-		return failure[T](errClosed)
-	}
-}
-
-// deliver turns a settled outcome into one caller's answer.
-func (c *Cache[T]) deliver(key string, out outcome[T]) answer[T] {
-	if out.err == nil && out.entry.answers() {
-		if own, ok := c.decode(key, out.entry); ok {
-			return own
+	// The result's map serves first to find repeats.
+	values, distinct := make(map[string]T, len(keys)), make([]string, 0, len(keys))
+	for _, key := range keys {
+		if err := checkCall(ctx, key); err != nil {
+			return nil, err
+		}
+		if values[key] = *new(T); len(values) > len(distinct) {
+			distinct = append(distinct, key)
 		}
 	}
-	return out.answer
-}
-
-func (c *Cache[T]) decode(key string, e entry) (got answer[T], ok bool) {
-	if e.kind == kindNotFound {
-		return answer[T]{err: ErrNotFound}, true
+	queries, failure := c.resolve(ctx, group, distinct, func(ctx context.Context, missing []string) (map[string]T, error) {
+		loadOf(ctx).batch = true
+		return load(ctx, missing)
+	})
+	if failure != nil {
+		return nil, failure
 	}
-	value, err := c.codec.Decode(e.body)
-	if err != nil {
-		c.log.undecodable.warn(key, err)
+	for _, q := range queries {
+		err := q.answer.err
+		if err == nil {
+			values[q.name] = q.answer.value
+			continue
+		}
+		delete(values, q.name)
+		if failure == nil && (errors.Is(err, ErrLoadFailed) || !errors.Is(err, ErrNotFound)) {
+			failure = err
+		}
 	}
-	return answer[T]{value: value}, err == nil
-}
-
-func (c *Cache[T]) closed() bool {
-	select {
-	case <-c.locks.Done():
-		return true
-	default:
-		return false
-	}
+	return values, failure
 }

@@ -31,7 +31,7 @@ func isWrongType(err error) bool { return redis.HasErrorPrefix(err, "WRONGTYPE")
 // markDown has reads skip n until it answers again, so that they do not each
 // wait out the timeout. A circuit breaker would spend callers on its probes; here
 // a goroutine probes instead.
-func (s *store) markDown(n *node, key string, cause error) {
+func (s *redisStore) markDown(n *node, key string, cause error) {
 	if n.down.CompareAndSwap(false, true) {
 		s.log.Warn("Redis does not answer; each process loads for itself until it does", zap.Error(cause))
 		go s.probe(n, key)
@@ -39,7 +39,7 @@ func (s *store) markDown(n *node, key string, cause error) {
 }
 
 // probe reads the key that failed, which follows a failover as a PING would not.
-func (s *store) probe(n *node, key string) {
+func (s *redisStore) probe(n *node, key string) {
 	defer n.down.Store(false)
 	errs := make(chan error, 1)
 	for {
@@ -48,7 +48,7 @@ func (s *store) probe(n *node, key string) {
 			return
 		case <-time.After(probeInterval):
 		}
-		s.submit(key, &task{Values: context.Background(), Run: s.get(key)}, func(_ *node, r reply) { errs <- r.err })
+		s.submit(key, &task{Values: context.Background(), Run: s.single(s.get(key))}, func(_ *node, r reply) { errs <- r.err })
 		if err := <-errs; !isOutage(err) {
 			if !errors.Is(err, redis.ErrClosed) {
 				s.log.Info("Redis answers again")

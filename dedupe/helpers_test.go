@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -213,4 +214,9 @@ func (o *tally) all() []string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return append([]string(nil), o.events...)
+}
+
+// logged returns the lines of the named loggers.
+func (p *process[T]) logged(names ...string) []observer.LoggedEntry {
+	return p.logs.Filter(func(e observer.LoggedEntry) bool { return slices.Contains(names, e.LoggerName) }).All()
 }

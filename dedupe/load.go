@@ -4,69 +4,92 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
 )
 
-// loadingKey marks the context of the loader of one Redis key.
-type loadingKey string
+// loader returns the values of those of names that have one.
+type loader[T any] func(ctx context.Context, names []string) (map[string]T, error)
 
 // load runs the loader, and returns by the load timeout even if that does not.
-func (c *Cache[T]) load(ctx context.Context, req request[T]) outcome[T] {
+func (c *Cache[T]) load(ctx context.Context, items []item, load loader[T]) []outcome[T] {
 	if c.closed() {
-		return failure[T](errClosed)
+		return forAll(items, failure[T](errClosed))
 	}
 	ctx = context.WithoutCancel(ctx)
-	loadCtx, cancel := context.WithTimeout(context.WithValue(ctx, loadingKey(req.key), true), c.config.loadTimeout)
+	this := &loading{ids: slices.Sorted(slices.Values(idsOf(items))), outer: loadOf(ctx), ttls: map[string]time.Duration{}}
+	loadCtx, cancel := context.WithTimeout(context.WithValue(ctx, loadingKey{}, this), c.config.loadTimeout)
 	defer cancel()
 
 	began := time.Now()
-	returned := make(chan outcome[T], 1)
-	go c.runLoader(loadCtx, req, returned)
-	var out outcome[T]
+	returned := make(chan []outcome[T], 1)
+	go c.runLoader(loadCtx, items, load, returned)
+	var outcomes []outcome[T]
 	select {
-	case out = <-returned:
+	case outcomes = <-returned:
 	case <-loadCtx.Done():
-		out = loadFailure[T](fmt.Errorf("no result in %v: %w", c.config.loadTimeout, loadCtx.Err()))
+		outcomes = forAll(items, loadFailure[T](fmt.Errorf("no result in %v: %w", c.config.loadTimeout, loadCtx.Err())))
 	case <-c.locks.Done():
-		out = failure[T](errClosed)
+		outcomes = forAll(items, failure[T](errClosed))
 	}
 	took := time.Since(began)
 
-	var err error
-	if out.entry.kind != kindNotFound {
-		err = out.err
+	var err error // a load fails as a whole
+	if outcomes[0].entry.kind != kindNotFound {
+		err = outcomes[0].err
 	}
 	if errors.Is(err, ErrLoadFailed) {
-		c.log.failed.warn(req.key, err) // a background refresh has no caller to tell
+		c.log.failed.warn(items[0].key, err) // a background refresh has no caller to tell
 	}
 	c.config.observer.ObserveLoad(ctx, c.name, took, err)
-	out.entry.loadTime, out.entry.freshUntil = took, c.config.freshUntil(out.entry.kind)
-	return out
+	for i, it := range items {
+		e := &outcomes[i].entry
+		if ttl := this.ttl(it.name, c.config.ttlOf(e.kind)); ttl > 0 {
+			e.loadTime, e.freshUntil = took, c.config.freshFor(ttl)
+		}
+	}
+	return outcomes
 }
 
-// runLoader sends one outcome, however the user's loader and codec end.
-func (c *Cache[T]) runLoader(ctx context.Context, req request[T], returned chan<- outcome[T]) {
-	out := loadFailure[T](errors.New("the loader called runtime.Goexit"))
+func forAll[T any](items []item, out outcome[T]) []outcome[T] {
+	return slices.Repeat([]outcome[T]{out}, len(items))
+}
+
+// runLoader sends the outcomes once, however the user's loader and codec end.
+func (c *Cache[T]) runLoader(ctx context.Context, items []item, load loader[T], returned chan<- []outcome[T]) {
+	var outcomes []outcome[T]
+	err := errors.New("the loader called runtime.Goexit")
 	defer func() {
 		if p := recover(); p != nil {
-			c.log.Error("a loader panicked", zap.String("key", req.key), zap.Any("panic", p), zap.Stack("stack"))
-			out = loadFailure[T](fmt.Errorf("panic: %v", p))
+			c.log.Error("a loader panicked", zap.String("key", items[0].key), zap.Any("panic", p), zap.Stack("stack"))
+			err = fmt.Errorf("panic: %v", p)
 		}
-		returned <- out
+		if err != nil {
+			outcomes = forAll(items, loadFailure[T](err))
+		}
+		returned <- outcomes
 	}()
+	outcomes, err = c.callLoader(ctx, items, load)
+}
 
-	value, err := req.load(ctx)
-	switch {
-	case errors.Is(err, ErrNotFound):
-		out = failure[T](ErrNotFound)
-		out.entry.kind = kindNotFound
-	case err != nil:
-		out = loadFailure[T](err)
-	default:
-		out = outcome[T]{settled: true, answer: answer[T]{value: value}, entry: c.encode(req.key, value)}
+func (c *Cache[T]) callLoader(ctx context.Context, items []item, load loader[T]) ([]outcome[T], error) {
+	names := make([]string, len(items))
+	for i, it := range items {
+		names[i] = it.name
 	}
+	values, err := load(ctx, names)
+	if err != nil {
+		return nil, err
+	}
+	outcomes := forAll(items, outcome[T]{settled: true, answer: answer[T]{err: ErrNotFound}, entry: entry{kind: kindNotFound}})
+	for i, it := range items {
+		if value, found := values[it.name]; found {
+			outcomes[i] = outcome[T]{settled: true, answer: answer[T]{value: value}, entry: c.encode(it.key, value)}
+		}
+	}
+	return outcomes, nil
 }
 
 // encode returns an entry with no answer if the codec refuses value.

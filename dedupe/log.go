@@ -13,7 +13,7 @@ import (
 type logger struct {
 	*zap.Logger
 	undecodable, unstored, bypassed, failed *warning
-	refusals                                rate.Sometimes
+	refusals, publishing, listening         rate.Sometimes
 }
 
 // warning is a message that is logged at most once a second.
@@ -34,6 +34,8 @@ func newLogger(base *zap.Logger, cache string) *logger {
 		unstored:    warn("a loaded value was not stored"),
 		bypassed:    warn("cannot share a load with other processes"),
 		refusals:    rate.Sometimes{Interval: time.Minute},
+		publishing:  rate.Sometimes{First: 1},
+		listening:   rate.Sometimes{Interval: time.Minute},
 		failed:      warn("a load failed"),
 	}
 }
@@ -43,6 +45,20 @@ func newLogger(base *zap.Logger, cache string) *logger {
 func (l *logger) refused(err error) {
 	l.refusals.Do(func() {
 		logging.Misconfigured(l.Logger, "Redis refuses the cache's commands, so each process loads for itself; check the credentials and the ACL", zap.Error(err))
+	})
+}
+
+// unpublished reports a Set or a Delete of which no local tier could be told.
+func (l *logger) unpublished(cause string) {
+	l.publishing.Do(func() {
+		logging.Misconfigured(l.Logger, "Redis refuses to publish the cache's changes, so a process with WithLocal serves old values; check the ACL", zap.String("error", cause))
+	})
+}
+
+// deaf reports that the local tier is out of use.
+func (l *logger) deaf(err error) {
+	l.listening.Do(func() {
+		logging.Misconfigured(l.Logger, "the cache's invalidations do not arrive, so WithLocal is off until they do; check Redis, its ACL and any proxy", zap.Error(err))
 	})
 }
 

@@ -47,7 +47,7 @@ func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{
 }
 
 // submit queues t for key's node. finish also learns which node that was.
-func (s *store) submit(key string, t *task, finish func(*node, reply)) {
+func (s *redisStore) submit(key string, t *task, finish func(*node, reply)) {
 	if !s.clustered || s.nodes.Loaded() {
 		n, _ := s.nodes.Of(key)
 		t.Finish = func(raw []byte, err error) { finish(n, reply{raw, err}) }

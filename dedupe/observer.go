@@ -10,7 +10,7 @@ import (
 // callers wait for them, so they must be quick.
 type Observer interface {
 	// ObserveGet is called as a Get returns, unless the Get ended before it had
-	// looked in the cache.
+	// looked in the cache. GetMany calls it for each key.
 	ObserveGet(ctx context.Context, cache string, result Result)
 	// ObserveLoad is called for each run of a loader in this process. err is nil
 	// if the loader gave a value or ErrNotFound.
@@ -21,7 +21,7 @@ type Observer interface {
 type Result int
 
 const (
-	// Hit is a fresh answer from Redis, be it a value or "not found".
+	// Hit is a fresh answer from Redis or the local tier, be it a value or "not found".
 	Hit Result = iota + 1
 	// Stale is an expired value, served during a refresh or after a failed load.
 	Stale

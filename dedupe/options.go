@@ -21,11 +21,15 @@ type config struct {
 	jitter       float64
 	beta         float64
 	maxSize      int
+	hasLocal     bool
+	localEntries int
+	localAge     time.Duration
 	observer     Observer
 	codec        any // a Codec[T]; Option has no type parameter, so New checks it
 }
 
-// WithTTL sets how long a value is fresh. The default is one minute.
+// WithTTL sets how long a value is fresh, unless its loader calls [SetTTL]. The
+// default is one minute.
 func WithTTL(d time.Duration) Option { return func(c *config) { c.ttl = d } }
 
 // WithNotFoundTTL sets how long a loader's [ErrNotFound] is remembered. The
@@ -62,6 +66,17 @@ func WithRedisTimeout(d time.Duration) Option { return func(c *config) { c.redis
 // WithMaxSize sets the largest encoded value, in bytes, that is stored. A larger
 // one is returned to its callers, with a warning in the log. The default is 1 MiB.
 func WithMaxSize(bytes int) Option { return func(c *config) { c.maxSize = bytes } }
+
+// WithLocal also keeps up to so many fresh entries in this process, each for at most
+// maxAge, so that a hit on one needs no round trip. It is off by default.
+//
+// That weakens what [Cache.Delete] and [Cache.Set] promise. This Cache still sees its
+// own at once. Of those made elsewhere it hears through Pub/Sub, and until then serves
+// the old value: usually for one round trip, and at most for 3 s or maxAge, whichever is
+// less. In a cluster, whose nodes can drop a message unnoticed, the bound is maxAge.
+func WithLocal(entries int, maxAge time.Duration) Option {
+	return func(c *config) { c.hasLocal, c.localEntries, c.localAge = true, entries, maxAge }
+}
 
 // WithCodec sets how values are stored. T must be the cache's type. The default
 // is encoding/json.
@@ -114,18 +129,24 @@ func (c *config) validate() error {
 		return errors.New("WithEarlyRefresh needs a finite number, 0 or more")
 	case c.maxSize <= 0:
 		return errors.New("WithMaxSize needs a positive size")
+	case c.hasLocal && (c.localEntries <= 0 || c.localAge <= 0):
+		return errors.New("WithLocal needs a positive number of entries and a positive age")
 	case c.observer == nil:
 		return errors.New("WithObserver got nil")
 	}
 	return nil
 }
 
-// freshUntil returns when an answer of kind k, stored now, expires.
-func (c *config) freshUntil(k kind) time.Time {
-	ttl := c.ttl
+// ttlOf returns the usual TTL of an answer of kind k.
+func (c *config) ttlOf(k kind) time.Duration {
 	if k == kindNotFound {
-		ttl = c.notFoundTTL
+		return c.notFoundTTL
 	}
+	return c.ttl
+}
+
+// freshFor returns when an answer that is stored now with a TTL expires.
+func (c *config) freshFor(ttl time.Duration) time.Time {
 	cut := time.Duration(float64(ttl) * c.jitter * rand.Float64())
 	return time.Now().Add(ttl - cut)
 }
@@ -159,3 +180,10 @@ func (c *config) claimFor() time.Duration {
 
 // maxClaim keeps the sum in claimFor from overflowing on "no timeout" settings.
 const maxClaim = 24 * time.Hour
+
+// groupLife is how long a group's generation lasts. Its end deletes the group's entries,
+// so it is long beside theirs.
+func (c *config) groupLife() time.Duration {
+	const day, year = 24 * time.Hour, 365 * 24 * time.Hour
+	return max(day, 10*(min(c.ttl, year)+min(max(c.staleRefresh, c.staleOnError), year)))
+}

@@ -1,4 +1,4 @@
--- Reads an entry on its primary, for clients that would send a GET to a replica.
+-- Reads an entry on its primary, for clients that would answer a GET from a replica or a cache.
 --
 -- KEYS[1]  the entry
 --

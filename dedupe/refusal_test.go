@@ -33,7 +33,7 @@ func TestARefusalIsLoggedAsAMisconfigurationAndGetStillAnswers(t *testing.T) {
 			p := newProcess[string](t, connectAs(t, testserver.StartRedis(t), tc.password, tc.keys))
 			wantValue(t, p.get(t, gives("loaded")), "loaded")
 			testserver.Eventually(t, "a misconfiguration is logged", func() bool {
-				return p.logs.FilterLoggerName("dedupe.config").Len()+p.logs.FilterLoggerName("config").Len() == 1
+				return len(p.logged("dedupe.config", "config")) == 1
 			})
 			if err := p.Delete(t.Context(), "k"); tc.writes {
 				check(t, err)

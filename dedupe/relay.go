@@ -1,6 +1,9 @@
 package dedupe
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // relay runs one call per key at a time. Unlike singleflight, it never gives a
 // caller the result of a call that began before the caller came, for that could
@@ -18,6 +21,23 @@ type call[V any] struct {
 	start  starter[V]
 }
 
+func newCall[V any]() *call[V] { return &call[V]{done: make(chan struct{})} }
+
+func (c *call[V]) finish(result V) {
+	c.result = result
+	close(c.done)
+}
+
+// await returns the result, or cancelled if ctx ends first.
+func (c *call[V]) await(ctx context.Context, cancelled V) V {
+	select {
+	case <-c.done:
+		return c.result
+	case <-ctx.Done():
+		return cancelled
+	}
+}
+
 // starter begins some work without blocking. The work calls finish exactly once.
 type starter[V any] func(finish func(V))
 
@@ -28,7 +48,8 @@ func (r *relay[V]) join(key string, start starter[V]) *call[V] {
 	r.mu.Lock()
 	c, running := r.next[key]
 	if c == nil {
-		c = &call[V]{done: make(chan struct{}), start: start}
+		c = newCall[V]()
+		c.start = start
 	}
 	if running {
 		r.next[key] = c
@@ -54,8 +75,7 @@ func (r *relay[V]) run(key string, c *call[V]) {
 		}
 		r.mu.Unlock()
 
-		c.result = result
-		close(c.done)
+		c.finish(result)
 		if next != nil {
 			r.run(key, next)
 		}

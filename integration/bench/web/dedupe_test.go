@@ -2,6 +2,7 @@ package web
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -118,4 +120,56 @@ func mustGet(b *testing.B, get getter, key string) {
 	if err != nil || value.ID != sample.ID {
 		b.Errorf("got %v, %v", value, err)
 	}
+}
+
+// timeEach returns the nanoseconds that one of n calls takes.
+func timeEach(n int, call func()) float64 {
+	start := time.Now()
+	for range n {
+		call()
+	}
+	return float64(time.Since(start)) / float64(n)
+}
+
+// BenchmarkDedupeGetMany reports the time for 200 warm keys over that of one MGET and its decoding.
+func BenchmarkDedupeGetMany(b *testing.B) {
+	rdb := testserver.StartRedis(b).Client(b)
+	cache, keys := dedupe.New[report](harness.NewLocks(b, rdb), rdb, "reports", dedupe.WithTTL(time.Hour)), make([]string, 200)
+	data, err := json.Marshal(sample)
+	harness.Check(b, err)
+	for i := range keys {
+		keys[i] = strconv.Itoa(i)
+		harness.Check(b, errors.Join(cache.Set(b.Context(), keys[i], sample), rdb.Set(b.Context(), keys[i], data, 0).Err()))
+	}
+	cached := func() {
+		_, err := cache.GetMany(b.Context(), keys, func(context.Context, []string) (map[string]report, error) { return nil, errors.New("a miss") })
+		harness.Check(b, err)
+	}
+	bare := func() {
+		page := make(map[string]report, len(keys))
+		for i, raw := range rdb.MGet(b.Context(), keys...).Val() {
+			var value report
+			harness.Check(b, json.Unmarshal([]byte(raw.(string)), &value))
+			page[keys[i]] = value
+		}
+	}
+	samples := harness.Samples{}
+	for range 15 {
+		ours, theirs := timeEach(50, cached), timeEach(50, bare)
+		samples.Add(harness.Figures{"qlock-ns/page": ours, "bare-ns/page": theirs, "qlock-x-bare": ours / theirs})
+	}
+	samples.ReportMedians(b)
+}
+
+// BenchmarkDedupeLocal reports how many times faster a local hit is than one in Redis.
+func BenchmarkDedupeLocal(b *testing.B) {
+	rdb := testserver.StartRedis(b).Client(b)
+	locks := harness.NewLocks(b, rdb)
+	remote, local := dedupe.New[report](locks, rdb, "reports"), dedupe.New[report](locks, rdb, "reports", dedupe.WithLocal(1000, time.Minute))
+	samples := harness.Samples{}
+	for range 15 {
+		near, far := timeEach(20_000, func() { mustGet(b, local.Get, "k") }), timeEach(1000, func() { mustGet(b, remote.Get, "k") })
+		samples.Add(harness.Figures{"local-ns/hit": near, "redis-ns/hit": far, "times-faster": far / near})
+	}
+	samples.ReportMedians(b)
 }

@@ -1,0 +1,144 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// A group has a random generation, which is part of its entries' keys. Deleting the
+// generation puts them all out of reach, with any load that is under way for one.
+
+// Group is a set of a cache's entries that can be deleted at once, such as one tenant's.
+// Its keys are apart from the cache's own, and from those of other groups.
+type Group[T any] struct {
+	cache *Cache[T]
+	name  string
+}
+
+// Group returns the group called name, which must not be empty. It costs nothing, so
+// there is no need to keep it.
+func (c *Cache[T]) Group(name string) Group[T] { return Group[T]{c, name} }
+
+var errNoGroup = fmt.Errorf("dedupe: %w: the group's name is empty", core.ErrInvalid)
+
+// Get is [Cache.Get] in the group.
+func (g Group[T]) Get(ctx context.Context, key string, load func(context.Context) (T, error)) (none T, _ error) {
+	if g.name == "" {
+		return none, errNoGroup
+	}
+	return g.cache.get(ctx, g.name, key, load)
+}
+
+// GetMany is [Cache.GetMany] in the group.
+func (g Group[T]) GetMany(ctx context.Context, keys []string, load func(ctx context.Context, missing []string) (map[string]T, error)) (map[string]T, error) {
+	if g.name == "" {
+		return nil, errNoGroup
+	}
+	return g.cache.getMany(ctx, g.name, keys, load)
+}
+
+// Set is [Cache.Set] in the group.
+func (g Group[T]) Set(ctx context.Context, key string, value T) error {
+	redisKey, err := g.keyToWrite(ctx, "set", key)
+	if err != nil {
+		return err
+	}
+	return g.cache.set(ctx, redisKey, value)
+}
+
+// Delete is [Cache.Delete] in the group.
+func (g Group[T]) Delete(ctx context.Context, key string) error {
+	redisKey, err := g.keyToWrite(ctx, "delete", key)
+	if err != nil {
+		return err
+	}
+	return g.cache.replace(ctx, "delete", redisKey, entry{})
+}
+
+// DeleteAll is [Cache.Delete] for every key of the group, in one write however many
+// there are. The entries take up memory in Redis until they expire.
+func (g Group[T]) DeleteAll(ctx context.Context) error {
+	if g.name == "" {
+		return errNoGroup
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return g.cache.replace(ctx, "delete", g.cache.groupKey(g.name), entry{})
+}
+
+func (g Group[T]) keyToWrite(ctx context.Context, op, key string) (string, error) {
+	if g.name == "" {
+		return "", errNoGroup
+	}
+	if err := checkCall(ctx, key); err != nil {
+		return "", err
+	}
+	groupKey := g.cache.groupKey(g.name)
+	generation, err := g.cache.generation(ctx, groupKey, entry{})
+	return generationPrefix(groupKey, generation) + key, writeError(ctx, op, err)
+}
+
+func (c *Cache[T]) groupKey(group string) string { return c.prefix + "/" + url.QueryEscape(group) }
+
+func generationPrefix(groupKey string, generation nonce) string {
+	return fmt.Sprintf("%s/%x:", groupKey, generation)
+}
+
+func newGenerations() *otter.Cache[string, nonce] {
+	return otter.Must(&otter.Options[string, nonce]{MaximumSize: 10_000})
+}
+
+// lookUpInGroup reads the entries of the generation last seen together with the group's
+// key. So it takes a second round trip only if that has changed.
+func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []string) (queries []*query[T]) {
+	head := &query[T]{item: item{key: c.groupKey(group)}}
+	under := func(generation nonce) []*query[T] {
+		return newQueries[T](generationPrefix(head.key, generation), head.key+":", names)
+	}
+	last, known := c.generations().GetIfPresent(group)
+	if known {
+		queries = under(last)
+	}
+	c.lookUp(ctx, append(queries, head))
+	current, err := head.seen.nonce, head.readErr
+	if err == nil && !head.seen.claimed() {
+		current, err = c.generation(ctx, head.key, head.seen)
+	}
+	switch {
+	case err != nil:
+		queries = under(nonce{})
+		for _, q := range queries {
+			q.readErr = err
+		}
+	case current != last:
+		c.generations().Set(group, current)
+		queries = under(current)
+		c.lookUp(ctx, queries)
+	}
+	return queries
+}
+
+// generation returns a group's, and starts one if its key has none. seen is a guess at
+// what that key holds.
+func (c *Cache[T]) generation(ctx context.Context, groupKey string, seen entry) (nonce, error) {
+	const tries = 3
+	life := c.config.groupLife()
+	for range tries {
+		// Sent twice, this could bring back a generation that was deleted in between.
+		fresh := entry{kind: kindValue, nonce: newNonce(), freshUntil: time.Now().Add(life)}
+		current := c.store.swap(ctx, true, change{key: groupKey, from: seen.stored, to: fresh, ttl: life})[0]
+		if current.entry.claimed() || current.err != nil && !errors.Is(current.err, errUnsure) {
+			return current.entry.nonce, current.err
+		}
+		seen = current.entry
+	}
+	return nonce{}, errUnsure
+}

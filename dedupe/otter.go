@@ -1,3 +1,0 @@
-package dedupe
-
-import _ "github.com/maypok86/otter/v2"

@@ -1,0 +1,100 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A subscription can look healthy and hear nothing, as after a failover. So a local
+// tier publishes echoes to itself through the client that it reads with. Messages come
+// in order, so an echo proves that all invalidations before it have arrived.
+
+const (
+	echoEvery = time.Second
+	// trustFor is how long after its sending an echo vouches for the tier. WithLocal states it.
+	trustFor = 3 * time.Second
+)
+
+var errNoEcho = errors.New("a test message did not come back")
+
+// listen keeps l informed until the cache is closed.
+func (s *redisStore) listen(l *localTier) {
+	for failures := 0; ; failures++ {
+		heard, err := s.subscribe(l)
+		l.empty()
+		if heard {
+			failures = 0
+		} else if failures >= 2 && !isClosed(s.closed) {
+			s.log.deaf(err)
+		}
+		select {
+		case <-s.closed:
+			return
+		case <-time.After(time.Duration(min(failures, 20)+1) * probeInterval):
+		}
+	}
+}
+
+// subscribe returns when one connection has failed, and reports whether it had worked.
+func (s *redisStore) subscribe(l *localTier) (heard bool, _ error) {
+	ctx, stop := context.WithCancelCause(context.Background())
+	defer stop(nil)
+	own, start := fmt.Sprintf("%s!%x", s.channel, newNonce()), time.Now()
+	sub := s.rdb.Subscribe(ctx, s.channel, own)
+	context.AfterFunc(ctx, func() { _ = sub.Close() })
+	silence := time.AfterFunc(trustFor+echoEvery, func() { stop(errNoEcho) })
+	defer silence.Stop()
+	subscribed := make(chan struct{}, 1)
+	go func() { stop(s.sendEchoes(ctx, own, start, subscribed)) }()
+
+	for next := 0; ; {
+		message, err := sub.Receive(ctx)
+		if err != nil {
+			return heard, errors.Join(context.Cause(ctx), err)
+		}
+		switch m := message.(type) {
+		case *redis.Subscription:
+			l.empty() // the driver may have reconnected by itself
+			if m.Channel == own && len(subscribed) == 0 {
+				subscribed <- struct{}{}
+			}
+		case *redis.Message:
+			var number int
+			var sent time.Duration
+			if m.Channel != own {
+				l.invalidate(m.Payload)
+			} else if _, err := fmt.Sscan(m.Payload, &number, &sent); err == nil {
+				if number != next { // whatever lost an echo may have lost more
+					l.empty()
+				}
+				heard, next = true, number+1
+				l.trustedUntil.Store(new(start.Add(sent + trustFor)))
+				silence.Reset(trustFor + echoEvery)
+			}
+		}
+	}
+}
+
+// sendEchoes sends the first one when the subscription is confirmed. Each has its number,
+// and its time since start.
+func (s *redisStore) sendEchoes(ctx context.Context, channel string, start time.Time, subscribed <-chan struct{}) error {
+	var due <-chan time.Time
+	for number := 0; ; number++ {
+		select {
+		case <-subscribed:
+		case <-due:
+		case <-ctx.Done():
+			return nil
+		case <-s.closed:
+			return errClosed
+		}
+		due = time.After(echoEvery)
+		if err := s.rdb.Publish(ctx, channel, fmt.Sprint(number, int64(time.Since(start)))).Err(); err != nil {
+			return err
+		}
+	}
+}
