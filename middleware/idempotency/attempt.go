@@ -1,0 +1,130 @@
+package idempotency
+
+import (
+	"context"
+	"crypto/rand"
+	"net/http"
+	"sync"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+// finishFor is how long an attempt keeps trying to store its outcome.
+const finishFor = time.Minute
+
+// attempt is one run of the handler. It owns its lease.
+type attempt struct {
+	guard   *guard
+	request request
+	lease   *core.Lease
+	ctx     context.Context // has the request's values, and never ends
+	// before is the record that it found, and own the one that it puts in its place.
+	before, own record
+}
+
+func (g *guard) newAttempt(r request, lease *core.Lease, before record) *attempt {
+	return &attempt{
+		guard: g, request: r, lease: lease, ctx: context.WithoutCancel(r.Context()),
+		before: before, own: record{state: started, attempt: rand.Text(), fingerprint: r.fingerprint},
+	}
+}
+
+// run returns an error only if it has written nothing.
+func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
+	current, err := a.guard.swap(a.ctx, a.request.id, a.own, a.before)
+	switch {
+	case err != nil:
+		go a.abandon() // Redis hangs, so the client should not wait for this too
+		return err
+	case current.head() != a.own.head():
+		_ = a.lease.Release(a.ctx)
+		return answer(w, a.request, current)
+	case a.lease.Context().Err() != nil:
+		go a.abandon()
+		return context.Cause(a.lease.Context())
+	}
+
+	recorder := newRecorder(w, a.guard.config.maxReply)
+	if finished := a.callHandler(recorder, next); !finished && !recorder.passing {
+		return errUnknown
+	}
+	recorder.send()
+	return nil
+}
+
+// callHandler stores the outcome even if the handler panics. It reports whether the handler
+// is known to have finished its work.
+func (a *attempt) callHandler(r *recorder, next http.Handler) (finished bool) {
+	outcome := a.own.in(unknown)
+	defer func() {
+		if !finished {
+			a.guard.log.Warn("a request's handler panicked or lost its lock, and its outcome is unknown", zap.String("id", a.request.id))
+		}
+		a.finish(outcome)
+	}()
+	next.ServeHTTP(r, a.request.WithContext(a.lease.Context()))
+	// A handler whose context was cancelled may have stopped anywhere. Only a success
+	// that it has stated shows that it did not.
+	if a.lease.Context().Err() != nil && (r.status == 0 || r.status >= http.StatusBadRequest) {
+		return false
+	}
+	outcome = a.outcomeOf(r)
+	return true
+}
+
+// outcomeOf returns the record for a handler that has finished.
+func (a *attempt) outcomeOf(r *recorder) record {
+	if r.WriteHeader(http.StatusOK); !a.guard.config.stores(r.status) {
+		return a.undone()
+	}
+	outcome, fits := a.own.in(done), false
+	if outcome.reply, fits = r.reply(); !fits {
+		outcome.state, outcome.reply = oversized, reply{status: r.status}
+	}
+	return outcome
+}
+
+// undone returns the record for an attempt that has changed nothing.
+func (a *attempt) undone() record {
+	if a.before.state == unknown { // an earlier attempt still may have
+		return a.own.in(unknown)
+	}
+	return a.own.in(free)
+}
+
+// abandon undoes a first write that may have landed, or may yet, for a handler that never ran.
+func (a *attempt) abandon() { a.store(a.undone(), a.before, func() {}) }
+
+// finish returns after the first try to store the outcome. The client gets its reply even
+// if that failed.
+func (a *attempt) finish(outcome record) {
+	tried := make(chan struct{})
+	go a.store(outcome, record{}, sync.OnceFunc(func() { close(tried) }))
+	<-tried
+}
+
+// store replaces the attempt's own record, or also, with outcome. It keeps the lock until
+// then, so that duplicates go on waiting. It calls tried after each failure, and at its end.
+func (a *attempt) store(outcome, also record, tried func()) {
+	defer tried()
+	defer func() { _ = a.lease.Release(a.ctx) }() // one that cannot be released lapses
+	for start := time.Now(); ; {
+		_, err := a.guard.swap(a.ctx, a.request.id, outcome, a.own, a.own.in(unknown), also)
+		if err == nil {
+			return
+		}
+		tried()
+		select {
+		case <-time.After(retryGap):
+			if time.Since(start) < finishFor {
+				continue
+			}
+		case <-a.guard.locks.Done():
+		}
+		a.guard.log.Error("could not store a request's outcome, so a repeat is told that it is unknown", zap.String("id", a.request.id), zap.Error(err))
+		return
+	}
+}

@@ -1,0 +1,181 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+	"golang.org/x/time/rate"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/redisx"
+)
+
+// The record alone keeps a request from running twice. The lock is there so that duplicates
+// can wait without polling, and can tell when the first request's server has died.
+
+const (
+	// lateReply is how long a request that has lost its lock is given to store a reply.
+	lateReply = 2 * time.Second
+	// retryGap is the pause between two tries, or two looks, at a record.
+	retryGap = 100 * time.Millisecond
+)
+
+type guard struct {
+	locks  *core.Client
+	rdb    redis.UniversalClient
+	scope  func(*http.Request) (string, error)
+	config config
+	log    *zap.Logger
+	// failures spaces the warnings, since an outage fails every request.
+	failures rate.Sometimes
+}
+
+// New returns a middleware that carries out each request with an Idempotency-Key once.
+// GET, HEAD, OPTIONS and TRACE pass through. rdb holds the replies, and need not be where
+// the locks are. All servers must share both.
+//
+// scope says whose key it is, usually by the id of the authenticated user. Requests in
+// different scopes never see each other's replies. If it fails, the answer is 400.
+//
+// The handler's context has the request's values, and is not cancelled when the client
+// hangs up. It ends only if the lock is lost. The reply is held back until the handler
+// returns, so the handler cannot stream or hijack.
+//
+// New does no I/O. It panics on a nil argument, a nonsensical option, or a client that
+// can keep one key on two servers, such as a Ring.
+func New(locks *core.Client, rdb redis.UniversalClient, scope func(*http.Request) (string, error), opts ...Option) func(http.Handler) http.Handler {
+	cfg, err := newConfig(opts)
+	target, unusable := redisx.Identify(rdb)
+	switch {
+	case locks == nil:
+		err = errors.New("locks is nil")
+	case unusable != nil:
+		err = fmt.Errorf("rdb: %w", unusable)
+	case scope == nil:
+		err = errors.New("the scope function is nil")
+	}
+	if err != nil {
+		panic(fmt.Errorf("idempotency.New: %w: %w", core.ErrInvalid, err))
+	}
+	g := &guard{locks: locks, rdb: target.Client, scope: scope, config: cfg, log: locks.Logger().Named("idempotency"), failures: rate.Sometimes{Interval: time.Second}}
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if !g.applies(r) {
+				next.ServeHTTP(w, r)
+			} else if err := g.serve(w, r, next); err != nil {
+				g.problemOf(r.Context(), err).write(w)
+			}
+		})
+	}
+}
+
+func (g *guard) applies(r *http.Request) bool {
+	switch r.Method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
+		return false
+	}
+	// A guard further out has the request already, and its lock.
+	return Key(r.Context()) == "" && (!g.config.optional || len(r.Header.Values(keyHeader)) > 0)
+}
+
+// serve returns an error only if it has written nothing.
+func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.Handler) error {
+	r, err := g.identify(w, original)
+	if err != nil {
+		return err
+	}
+	seen, err := g.read(r.Context(), r.id)
+	if err != nil {
+		return err
+	}
+	if g.isFinal(r, seen) {
+		return answer(w, r, seen)
+	}
+	lease, err := g.locks.Acquire(r.Context(), "idempotency:"+r.id, core.WithWait(g.config.wait), core.WithoutDefaults())
+	if err != nil {
+		return err
+	}
+	seen, err = g.readLocked(r)
+	if err == nil && !g.isFinal(r, seen) {
+		return g.newAttempt(r, lease, seen).run(w, next)
+	}
+	_ = lease.Release(r.Context()) // one that cannot be released lapses
+	if err != nil {
+		return err
+	}
+	return answer(w, r, seen)
+}
+
+// readLocked reads the record for a request that has the lock. If that says started, its
+// attempt has lost the lock, and is most likely dead.
+func (g *guard) readLocked(r request) (record, error) {
+	for start := time.Now(); ; {
+		seen, err := g.read(r.Context(), r.id)
+		switch {
+		case err != nil || seen.state != started || seen.fingerprint != r.fingerprint:
+			return seen, err
+		case time.Since(start) > lateReply:
+			g.log.Warn("a request was interrupted, and its outcome is unknown", zap.String("id", r.id))
+			return g.swap(r.Context(), r.id, seen.in(unknown), seen)
+		case !background.Sleep(r.Context(), retryGap):
+			return seen, r.Context().Err()
+		}
+	}
+}
+
+// isFinal reports whether a record answers a request, so that it need neither wait nor run.
+func (g *guard) isFinal(r request, seen record) bool {
+	switch {
+	case seen.state == absent, seen.state == free:
+		return false
+	case seen.fingerprint != r.fingerprint:
+		return true
+	default:
+		return seen.state == done || seen.state == oversized || seen.state == unknown && !g.config.rerun
+	}
+}
+
+// answer replays the record of another attempt, or returns why it cannot.
+func answer(w http.ResponseWriter, r request, seen record) error {
+	switch {
+	case seen.state == absent, seen.state == free: // it changed under a lost lock
+		return errInProgress
+	case seen.fingerprint != r.fingerprint:
+		return errMismatch
+	case seen.state == started:
+		return errInProgress
+	case seen.state == unknown:
+		return errUnknown
+	case seen.state == oversized:
+		return errNotKept(seen.reply.status)
+	}
+	maps.Copy(w.Header(), seen.reply.header)
+	w.Header().Set("Idempotent-Replayed", "true")
+	w.WriteHeader(seen.reply.status)
+	_, _ = w.Write(seen.reply.body) // the client may have left
+	return nil
+}
+
+// problemOf returns the reply for err, and logs a failure that the reply does not explain.
+func (g *guard) problemOf(ctx context.Context, err error) *problemError {
+	if p, ok := errors.AsType[*problemError](err); ok {
+		return p
+	}
+	if errors.Is(err, core.ErrBusy) {
+		return errInProgress
+	}
+	if ctx.Err() == nil {
+		g.failures.Do(func() {
+			logging.Misconfigured(g.log, "cannot check requests for duplicates, so they get 503", zap.Error(err))
+		})
+	}
+	return errUnavailable
+}
