@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -14,10 +16,12 @@ import (
 )
 
 const (
-	// maxRows bounds the locks in a list, and the holders and waiters of a lock.
+	// maxRows bounds the locks in a list, and the holders and waiters on a lock's page.
 	maxRows = 100
-	// redisTimeout is how long Redis may take before the page calls it unavailable.
-	redisTimeout = 3 * time.Second
+	// storeTimeout is how long the store may take before the page calls it unavailable.
+	storeTimeout = 3 * time.Second
+	// readTimeout is how much of that a page may spend on a long line.
+	readTimeout = 2 * time.Second
 )
 
 // Option configures the dashboard.
@@ -52,7 +56,7 @@ func New(locks *core.Client, opts ...Option) http.Handler {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	setSafetyHeaders(w.Header())
-	ctx, cancel := context.WithTimeout(r.Context(), redisTimeout)
+	ctx, cancel := context.WithTimeout(r.Context(), storeTimeout)
 	defer cancel()
 	query := r.URL.Query()
 	switch {
@@ -74,7 +78,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (h *handler) listPage(ctx context.Context, search string) *page {
 	p := h.newPage()
 	p.Search = search
-	// A scan cannot tell a hung Redis from one with many other keys, so each view
+	// A scan cannot tell a hung store from one with many other keys, so each view
 	// asks about one name. That also finds a lock by its whole name at once.
 	exact, err := report.Read(ctx, h.locks, cmp.Or(search, "dashboard"))
 	if err != nil && statusOf(err) != http.StatusInternalServerError {
@@ -94,14 +98,29 @@ func (h *handler) listPage(ctx context.Context, search string) *page {
 
 func (h *handler) lockPage(ctx context.Context, query url.Values) *page {
 	p := h.newPage()
-	p.Name = query.Get("lock")
+	p.Name, p.Filter = query.Get("lock"), strings.TrimSpace(query.Get("q"))
+	number, err := strconv.ParseUint(cmp.Or(query.Get("page"), "1"), 10, 24)
+	if err != nil || number == 0 {
+		return p.failed(fmt.Errorf("%w: page must be a number from 1", core.ErrInvalid))
+	}
+	p.Number = int(number)
+	window := report.Window{Words: report.NewWords(p.Filter), Skip: (p.Number - 1) * maxRows, Limit: maxRows, Until: time.Now().Add(readTimeout)}
 	detail, err := report.Describe(ctx, h.locks, p.Name, maxRows)
+	if err == nil && p.IsPartial() {
+		err = detail.Select(ctx, h.locks, window)
+	}
 	if err != nil {
 		return p.failed(err)
 	}
 	p.Lock = &detail
-	if h.unlockable && query.Has("confirm") {
-		p.askToEvict(query)
+	if !h.unlockable {
+		return p
+	}
+	if n, _ := strconv.Atoi(query.Get("evicted")); n > 0 {
+		p.Notice = "Evicted " + report.Count(n, "holder") + "."
+	}
+	if query.Has("confirm") {
+		return h.askToEvict(ctx, p, query)
 	}
 	return p
 }

@@ -220,3 +220,43 @@ func TestABadKeyHidesNoOthersButARefusalIsReported(t *testing.T) {
 		t.Errorf("%d %s", reply.Code, body)
 	}
 }
+
+func TestTheJSONPagesAndSearchesALine(t *testing.T) {
+	_, locks := onRedis(t)
+	holder := locktest.Hold(t, locks, "x")
+	ids := make([]string, 2*maxRows)
+	for i := range ids {
+		ids[i] = fmt.Sprint("job-", i+1)
+	}
+	locktest.Park(t, locks, "x", ids...)
+	h := New(locks)
+	for query, want := range map[string]string{
+		"":                               "1 holders, 100 from 1, more true",
+		"page=2":                         "0 holders, 100 from 101, more false",
+		"page=3":                         "0 holders, 0 from 0, more false",
+		"q=JOB-150+default":              "0 holders, 1 from 150, more false",
+		"q=job-1&page=2":                 "0 holders, 11 from 189, more false",
+		fmt.Sprint("q=", holder.Token()): "1 holders, 0 from 0, more false",
+	} {
+		var d report.Detail
+		if err := json.Unmarshal(ask(h, "GET", "format=json&lock=x&"+query).Body.Bytes(), &d); err != nil {
+			t.Fatal(err)
+		}
+		first := append(d.Line, report.Request{})[0].Position
+		if got := fmt.Sprintf("%d holders, %d from %d, more %t", len(d.Holders), len(d.Line), first, d.More); got != want || d.Parked != len(ids) {
+			t.Errorf("%q gave %s of %d, want %s", query, got, d.Parked, want)
+		}
+	}
+	if reply := ask(h, "GET", "lock=x&page=0"); reply.Code != http.StatusBadRequest {
+		t.Errorf("page 0 gave %d", reply.Code)
+	}
+	if list := completeList(t, h, "job-150"); list.Total != 1 || len(list.Locks[0].Jobs) != 1 || list.Locks[0].Jobs[0].Request.Position != 150 {
+		t.Errorf("%+v", list)
+	}
+
+	var d report.Detail
+	d.Name = "x"
+	if err := d.Select(t.Context(), locks, report.Window{Skip: maxRows, Limit: maxRows, Until: time.Now()}); err != nil || !d.Cut {
+		t.Errorf("a read whose time was up gave %+v, %v", d, err)
+	}
+}

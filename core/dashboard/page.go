@@ -2,6 +2,7 @@ package dashboard
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -9,6 +10,7 @@ import (
 	"html/template"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -34,7 +36,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"number": report.Number,
 		"count":  report.Count,
 		"age":    func(t time.Time) string { return report.Duration(time.Since(t)) },
-		"minus":  func(a, b int) int { return a - b },
+		"plus":   func(a, b int) int { return a + b },
 	}).Parse(markup))
 })
 
@@ -62,6 +64,9 @@ type page struct {
 	Unlockable bool
 	Search     string // of a list
 	Name       string // of a lock
+	Filter     string // of a lock's holders and line
+	Number     int    // of the page of those, from 1
+	Notice     string // the outcome of what the viewer has just done
 
 	List    *listing
 	Lock    *report.Detail
@@ -75,13 +80,16 @@ type page struct {
 	status int
 }
 
+// IsPartial reports whether a lock's page shows other rows than its first ones.
+func (p *page) IsPartial() bool { return p.Number > 1 || p.Filter != "" }
+
 type problem struct {
 	Title string `json:"-"`
 	Error string `json:"error"`
 }
 
 func (p *page) failed(err error) *page {
-	p.status = statusOf(err)
+	p.status, p.Lock = statusOf(err), nil
 	p.Problem = &problem{Title: "That did not work", Error: report.Message(strings.TrimPrefix(err.Error(), "qlock: "))}
 	if p.status == http.StatusServiceUnavailable {
 		p.Problem.Title = "The store is unavailable"
@@ -89,16 +97,21 @@ func (p *page) failed(err error) *page {
 			p.Problem.Title = "The store refused the request"
 		}
 		p.Problem.Error = strings.TrimPrefix(p.Problem.Error, "t"+p.Problem.Title[1:]+": ")
+		if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
+			p.Problem.Error = "It did not answer in time."
+		}
 	}
 	return p
 }
+
+func wantsJSON(query url.Values) bool { return query.Get("format") == "json" }
 
 func (p *page) write(w http.ResponseWriter, query url.Values) {
 	var body bytes.Buffer
 	var err error
 	contentType := "application/json"
 	switch {
-	case query.Get("format") != "json":
+	case !wantsJSON(query):
 		contentType, err = "text/html; charset=utf-8", templates().Execute(&body, p)
 	case p.List != nil:
 		err = report.WriteJSON(&body, p.List)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -38,9 +37,9 @@ func newScanner(locks *core.Client) *scanner {
 	return &scanner{locks: locks, hurry: make(chan struct{}, 1)}
 }
 
-// list returns what is known of the locks whose names contain text.
+// list returns what is known of the locks that text finds.
 func (s *scanner) list(ctx context.Context, text string) (listing, error) {
-	search := s.join(strings.ToLower(text))
+	search := s.join(text)
 	select {
 	case <-search.answered:
 	case <-time.After(firstAnswer):
@@ -124,6 +123,7 @@ func (s *scanner) scan(ctx context.Context) {
 }
 
 func (s *scanner) pass(ctx context.Context) (failure error) {
+	var ids []string // any search may be for a job
 	s.update(ctx, func(search *search) {
 		// Under the mutex, so that this pass serves exactly those who asked.
 		select {
@@ -131,13 +131,19 @@ func (s *scanner) pass(ctx context.Context) (failure error) {
 		default:
 		}
 		search.begin()
+		if search.text != "" {
+			ids = append(ids, search.text)
+		}
 	})
-	for lock, err := range report.Survey(ctx, s.locks, "") {
+	all := report.Survey(ctx, s.locks, "")
+	if len(ids) > 0 {
+		all = report.WithJobs(ctx, s.locks, all, func(job report.Job) bool { return slices.ContainsFunc(ids, job.Is) })
+	}
+	for lock, err := range all {
 		if failure = err; err != nil {
 			break
 		}
-		name := strings.ToLower(lock.Name)
-		s.update(ctx, func(search *search) { search.offer(lock, name) })
+		s.update(ctx, func(search *search) { search.offer(lock) })
 	}
 	s.update(ctx, func(search *search) { search.end(failure) })
 	return failure

@@ -2,7 +2,6 @@ package dashboard
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/report"
@@ -40,10 +39,11 @@ func (l *listing) Longest() int {
 	return longest
 }
 
-// search gathers, from the shared scan, the locks whose names contain a text.
-// The scanner's mutex guards it.
+// search gathers, from the shared scan, the locks whose names have the words of a text,
+// and those that the job with that id is in. The scanner's mutex guards it.
 type search struct {
-	text     string // in lower case
+	text     string
+	words    report.Words
 	asked    time.Time
 	found    report.Ranking // in this pass
 	whole    bool           // it has been there since this pass began
@@ -53,13 +53,14 @@ type search struct {
 }
 
 func newSearch(text string) *search {
-	return &search{text: text, found: report.Ranking{Max: maxRows}, answered: make(chan struct{})}
+	return &search{text: text, words: report.NewWords(text), found: report.Ranking{Max: maxRows}, answered: make(chan struct{})}
 }
 
 func (s *search) begin() { s.found, s.whole = report.Ranking{Max: maxRows}, true }
 
-func (s *search) offer(lock report.Lock, lowerName string) {
-	if strings.Contains(lowerName, s.text) {
+func (s *search) offer(lock report.Lock) {
+	lock.Jobs = slices.DeleteFunc(slices.Clone(lock.Jobs), func(p report.Place) bool { return !p.Job.Is(s.text) })
+	if len(lock.Jobs) > 0 || s.words.Match(lock.Name) {
 		s.found.Add(lock)
 	}
 }

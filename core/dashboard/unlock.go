@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -14,22 +15,43 @@ import (
 
 var errChangedHands = errors.New("the lock has changed hands since you looked")
 
-// askToEvict adds the question about the holders on the page, or about the one
-// that query names.
-func (p *page) askToEvict(query url.Values) {
-	if !query.Has("holder") {
-		if p.Lock.Holder != nil {
-			p.Confirming = &p.Lock.Lock
-		}
-		return
+// askToEvict adds to p the question about its holders, or about the one that query names.
+// The link here carries the last token that its page had seen. So going back after an
+// eviction finds those holders gone, and does not offer to evict their successors.
+func (h *handler) askToEvict(ctx context.Context, p *page, query url.Values) *page {
+	var first, last int64 = 0, math.MaxInt64
+	if query.Has("holder") {
+		first, _ = strconv.ParseInt(query.Get("holder"), 10, 64) // no holder has 0
+		last = first
+	} else if query.Has("seen") {
+		last, _ = strconv.ParseInt(query.Get("seen"), 10, 64)
+	} else if p.Lock.Holder == nil {
+		return p
 	}
-	token, _ := strconv.ParseInt(query.Get("holder"), 10, 64) // no holder has 0
-	if only, found := p.Lock.OnlyHolder(token); found {
-		p.Confirming = &only
-		return
+	one, err := report.FindHolder(ctx, h.locks, p.Name, first, last)
+	switch {
+	case err != nil:
+		return p.failed(err)
+	case one.Holder == nil || p.Lock.Holder == nil:
+		return p.changedHands(query)
+	case query.Has("holder"):
+		p.Confirming = &one
+	default:
+		p.Confirming = &p.Lock.Lock
 	}
-	p.Lock, p.Final = nil, true
-	p.failed(errChangedHands)
+	return p
+}
+
+// changedHands says on a lock's page that there is nobody left to evict.
+func (p *page) changedHands(query url.Values) *page {
+	switch {
+	case p.Problem != nil:
+	case wantsJSON(query):
+		p.failed(errChangedHands)
+	default:
+		p.status, p.Notice = http.StatusConflict, "The holder that you chose no longer holds this lock. This is the lock as it is now."
+	}
+	return p
 }
 
 func (h *handler) unlock(ctx context.Context, w http.ResponseWriter, r *http.Request) {
@@ -39,27 +61,35 @@ func (h *handler) unlock(ctx context.Context, w http.ResponseWriter, r *http.Req
 	}
 	query := r.URL.Query()
 	name := query.Get("lock")
-	if err := h.evict(ctx, name, query); err != nil {
+	evicted, err := h.evict(ctx, name, query)
+	switch {
+	case errors.Is(err, errChangedHands):
+		h.lockPage(ctx, url.Values{"lock": {name}}).changedHands(query).write(w, query)
+	case err != nil:
 		p := h.newPage()
 		p.Name, p.Final = name, true
 		p.failed(err).write(w, query)
-		return
+	default:
+		// http.Redirect would resolve this against a path that may have been stripped.
+		location := "?lock=" + url.QueryEscape(name)
+		if query.Has("last") { // the page's own form, so a person reads the reply
+			location += "&evicted=" + strconv.Itoa(evicted)
+		}
+		w.Header().Set("Location", location)
+		w.WriteHeader(http.StatusSeeOther)
 	}
-	// http.Redirect would resolve this against a path that may have been stripped.
-	w.Header().Set("Location", "?lock="+url.QueryEscape(name))
-	w.WriteHeader(http.StatusSeeOther)
 }
 
-func (h *handler) evict(ctx context.Context, name string, query url.Values) error {
+func (h *handler) evict(ctx context.Context, name string, query url.Values) (holders int, _ error) {
 	which, err := h.selection(ctx, name, query)
 	if err != nil || which == (core.Selection{}) {
-		return err
+		return 0, err
 	}
 	removed, err := h.locks.Evict(ctx, name, which)
 	if err == nil && removed.Holders == 0 {
-		return errChangedHands
+		return 0, errChangedHands
 	}
-	return err
+	return removed.Holders, err
 }
 
 // selection returns the holders that a POST is about. The page sends the range of

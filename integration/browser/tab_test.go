@@ -105,7 +105,10 @@ func (b *tab) count(selector string) int {
 func (b *tab) sees(selector, text string) {
 	b.Helper()
 	read := fmt.Sprintf("(e => e?.checkVisibility() ? e.innerText : '')(document.querySelector(%q))", selector)
-	testserver.Eventually(b, fmt.Sprintf("%q in %s", text, selector), func() bool { return strings.Contains(eval[string](b, read), text) })
+	testserver.Eventually(b, fmt.Sprintf("%q in %s", text, selector), func() bool {
+		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](read)) // it fails while a page loads
+		return strings.Contains(shown, text)
+	})
 }
 
 func (b *tab) prefer(scheme string) {

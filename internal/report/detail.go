@@ -19,6 +19,10 @@ type Detail struct {
 	Summary []string  `json:"summary"`
 	Holders []Request `json:"holders"`
 	Line    []Request `json:"line"`
+	// More says that there are holders or waiters after these. Cut says that time ran
+	// out before all of a [Window] was read.
+	More bool `json:"more,omitempty"`
+	Cut  bool `json:"cut_short,omitempty"`
 	// SequencesError is the refusal that kept Sequences from being read, if any.
 	SequencesError string `json:"sequences_error,omitempty"`
 }
@@ -40,6 +44,7 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 	}
 	reconcile(&info, holders, line, limit)
 	d := Detail{Lock: NewLock(info), Holders: newRequests(holders), Line: newRequests(line)}
+	d.More = d.Holding > len(holders) || d.InLine() > len(line)
 	sequences, err := sequencesOf(ctx, locks, name)
 	switch {
 	case errors.Is(err, core.ErrRefused):
@@ -50,17 +55,6 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 	d.attach(sequences, info.Time)
 	d.Summary = slices.Concat(d.explainHold(), d.explainTime(), d.explainLine(), d.explainSequences())
 	return d, nil
-}
-
-// OnlyHolder returns the lock as if it had no holder but the one with token.
-func (d *Detail) OnlyHolder(token int64) (_ Lock, found bool) {
-	i := slices.IndexFunc(d.Holders, func(r Request) bool { return r.Token == token })
-	if i < 0 {
-		return Lock{}, false
-	}
-	l := d.Lock
-	l.Holding, l.Holder, l.Counted = 1, &d.Holders[i], core.Selection{FirstToken: token, LastToken: token}
-	return l, true
 }
 
 // reconcile makes info agree with the rows, which were read a moment later.
@@ -109,22 +103,6 @@ func newRequests(rows []core.Request) []Request {
 		requests[i] = newRequest(&rows[i])
 	}
 	return requests
-}
-
-// FindJob returns the request of the job id in the lock name, or nil.
-func FindJob(ctx context.Context, locks *core.Client, name, id string) (*Request, error) {
-	// The line comes first, or a job that is granted meanwhile would be missed.
-	for _, all := range []iter.Seq2[core.Request, error]{locks.Line(ctx, name), locks.Holders(ctx, name)} {
-		for r, err := range all {
-			if err != nil {
-				return nil, err
-			}
-			if r.Job.ID == id {
-				return new(newRequest(&r)), nil
-			}
-		}
-	}
-	return nil, nil
 }
 
 func (d *Detail) explainHold() []string {

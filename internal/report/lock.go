@@ -44,6 +44,8 @@ type Lock struct {
 	Error     string   `json:"error,omitempty"`
 	// Sequences has one for each namespace whose ordered jobs wait or are halted.
 	Sequences []Sequence `json:"sequences,omitempty"`
+	// Jobs has the jobs that were searched for.
+	Jobs []Place `json:"jobs,omitempty"`
 	// Counted selects the holders and waiters counted here, and no later ones.
 	Counted core.Selection `json:"-"`
 }
@@ -159,10 +161,10 @@ func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock
 	}
 }
 
-// IsUnreadable reports whether err is about one lock's key, and not about Redis.
+// IsUnreadable reports whether err is about one lock's key, and not about the store.
 func IsUnreadable(err error) bool { return errors.Is(err, core.ErrUnreadable) }
 
-// IsUnusable reports whether err shows that Redis is down, or refuses this client.
+// IsUnusable reports whether err shows that the store is down, or refuses this client.
 func IsUnusable(err error) bool {
 	return errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrRefused) && !IsUnreadable(err)
 }

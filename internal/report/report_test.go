@@ -23,7 +23,7 @@ func TestAnyBytesComeOutPrintableAndRecoverable(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, out := range []string{Text(s), Message(s), strings.TrimSuffix(line.String(), "\n")} {
-			if !utf8.ValidString(out) || strings.ContainsFunc(out, hidden) {
+			if !utf8.ValidString(out) || strings.ContainsFunc(out, func(r rune) bool { return r != '\u200d' && !strconv.IsPrint(r) }) {
 				t.Fatalf("%q came out as %q", s, out)
 			}
 		}
@@ -35,6 +35,17 @@ func TestAnyBytesComeOutPrintableAndRecoverable(t *testing.T) {
 			t.Fatalf("%q came back from JSON as %q: %v", s, back, err)
 		}
 	})
+}
+
+func TestAJoinerShowsOnlyBetweenEmoji(t *testing.T) {
+	for s, plain := range map[string]bool{
+		"\U0001F468\u200d\U0001F469": true, "\U0001F44D\U0001F3FD\u200d\u2642": true, "\U0001F3F3\ufe0f\u200d\U0001F308": true,
+		"a\u200db": false, "\U0001F468\u200d": false, "\u200d\U0001F468": false, "^\u200d^": false,
+	} {
+		if (Text(s) == s) != plain || (Message(s) == s) != plain {
+			t.Errorf("%+q is shown as %+q and %+q", s, Text(s), Message(s))
+		}
+	}
 }
 
 func TestRankingKeepsTheLongestLinesInBoundedMemory(t *testing.T) {

@@ -44,6 +44,9 @@ func (j *Job) String() string {
 	return Text(j.Queue + "/" + j.ID)
 }
 
+// Is reports whether id is the job's id, alone or after its queue and a slash.
+func (j *Job) Is(id string) bool { return id == j.ID || id == j.Queue+"/"+j.ID }
+
 // Request is a [core.Request].
 type Request struct {
 	ID       string            `json:"id,omitempty"`

@@ -35,7 +35,7 @@ func TestASequenceSaysWhatItsFirstJobDoes(t *testing.T) {
 		}
 		sequence := newSequence(s, now)
 		got := strings.Join(sequence.explain(true), " ")
-		if !strings.Contains(got, want) || strings.Contains(got, "saw") != strings.Contains(want, "saw") || strings.ContainsFunc(got+sequence.Brief(), hidden) {
+		if !strings.Contains(got, want) || strings.Contains(got, "saw") != strings.Contains(want, "saw") || hasHidden(got+sequence.Brief()) {
 			t.Errorf("%q and %q, want %q", got, sequence.Brief(), want)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -16,7 +17,7 @@ import (
 // string. Control and direction characters never come through, and no two
 // strings give the same result.
 func Text(s string) string {
-	if s != "" && s[0] != '"' && s == strings.TrimSpace(s) && utf8.ValidString(s) && !strings.ContainsFunc(s, hidden) {
+	if s != "" && s[0] != '"' && s == strings.TrimSpace(s) && utf8.ValidString(s) && !hasHidden(s) {
 		return s
 	}
 	return strconv.Quote(s)
@@ -43,12 +44,34 @@ func WriteJSON[T any](w io.Writer, v T) error {
 	return err
 }
 
-func hidden(r rune) bool { return !strconv.IsPrint(r) }
+func hasHidden(s string) bool {
+	for i, r := range s {
+		if isHidden(s, i, r) {
+			return true
+		}
+	}
+	return false
+}
+
+// isHidden reports whether r, which is at s[i], would not show. A joiner between two
+// emoji does show: it makes them one.
+func isHidden(s string, i int, r rune) bool {
+	const joiner, emojiStyle = '\u200d', '\ufe0f'
+	if r != joiner {
+		return !strconv.IsPrint(r)
+	}
+	before, _ := utf8.DecodeLastRuneInString(s[:i])
+	after, _ := utf8.DecodeRuneInString(s[i+utf8.RuneLen(joiner):])
+	isSymbol := func(r rune) bool {
+		return r != utf8.RuneError && r > unicode.MaxLatin1 && unicode.In(r, unicode.So, unicode.Sk)
+	}
+	return !isSymbol(after) || !isSymbol(before) && before != emojiStyle
+}
 
 func escape(s string, spell func(rune) string) string {
 	var b bytes.Buffer
-	for _, r := range s {
-		if hidden(r) {
+	for i, r := range s {
+		if isHidden(s, i, r) {
 			b.WriteString(spell(r))
 		} else {
 			b.WriteRune(r)
