@@ -19,6 +19,14 @@ type client struct {
 	Zombie  bool `json:"zombie"`
 }
 
+func newClients(found []core.ClientInfo) []client {
+	clients := make([]client, len(found))
+	for i, c := range found {
+		clients[i] = client{report.Client(c.Client), c.Holding, c.Waiting, c.Zombie}
+	}
+	return clients
+}
+
 func (a *app) clients() *cobra.Command {
 	return &cobra.Command{
 		Use:   "clients [START]",
@@ -29,11 +37,7 @@ func (a *app) clients() *cobra.Command {
 			if err != nil && !report.IsUnreadable(err) {
 				return err
 			}
-			clients := make([]client, len(found))
-			for i, c := range found {
-				clients[i] = client{report.Client(c.Client), c.Holding, c.Waiting, c.Zombie}
-			}
-			return cmp.Or(err, output(a, clients, printClients)) // an unreadable lock hides no others
+			return cmp.Or(err, output(a, newClients(found), printClients)) // an unreadable lock hides no others
 		}),
 	}
 }

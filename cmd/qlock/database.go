@@ -6,7 +6,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"log"
 	"net"
 	"net/url"
 	"os"
@@ -115,7 +117,8 @@ func (c *connection) openMySQL(ctx context.Context, raw string) (*database, erro
 	if err != nil {
 		return nil, malformed
 	}
-	config.User, config.Logger = u.User.Username(), &mysqldriver.NopLogger{}
+	config.User = u.User.Username()
+	_ = mysqldriver.SetLogger(log.New(io.Discard, "", 0)) // it fails only for nil
 	config.Passwd, _ = u.User.Password()
 	c.passwords = append(c.passwords, config.Passwd)
 	connector, err := mysqldriver.NewConnector(config)

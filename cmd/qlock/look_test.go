@@ -40,6 +40,22 @@ func TestAnUnreadableLockHidesNoOthers(t *testing.T) {
 	s.run(0, "ls").says("bad", "unreadable", "good")
 }
 
+func TestShowFindsAJobWithoutTheLocksName(t *testing.T) {
+	s := newShell(t)
+	for _, name := range []string{"account:7", "account:8", "vendor"} {
+		s.hold(name)
+	}
+	locktest.Park(t, s.locks, "account:7", "41", "42")
+	locktest.Park(t, s.locks, "account:8", "421")
+	locktest.Park(t, s.locks, "vendor", "42")
+	s.run(0, "show", "--job", "42").says("account:7", "job default/42 is number 2 in line", "vendor", "is number 1 in line").omits("account:8")
+	s.run(0, "show", "--job", "9").says("Job 9 neither holds")
+	if got := decode[report.List](s.run(0, "show", "--job", "default/421", "--json")); got.Total != 1 || got.Locks[0].Jobs[0].Request.Position != 1 {
+		t.Errorf("%+v", got)
+	}
+	s.run(exitUsage, "show")
+}
+
 func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 	s := newShell(t)
 	s.run(0, "show", "account:7").says("account:7 is free", "has not reached it")

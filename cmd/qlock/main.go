@@ -68,7 +68,7 @@ func (a *app) root() *cobra.Command {
 	}
 	a.addFlags(root.PersistentFlags())
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON for scripts")
-	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.clear(), a.sweep(), a.pause(), a.unpause(), a.releaseOrdered(), a.migrate(), a.doctor(), a.dashboard(), a.run())
+	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.evict(), a.clear(), a.sweep(), a.pause(), a.unpause(), a.releaseOrdered(), a.migrate(), a.doctor(), a.dashboard(), a.run())
 	addWarden(root)
 	return root
 }

@@ -19,6 +19,8 @@ import (
 // planRows is how many locks a question lists.
 const planRows = 20
 
+const overlapWarning = "The next in line starts at once, maybe before the evicted work has stopped."
+
 type removed struct {
 	Locks   int `json:"locks"`
 	Holders int `json:"holders"`
@@ -147,11 +149,11 @@ func (e *eviction) consider(plan *report.Ranking, lock report.Lock) {
 
 func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name string) (report.List, error) {
 	var plan report.Ranking
-	detail, err := report.Describe(ctx, locks, name, 0)
+	lock, err := report.FindHolder(ctx, locks, name, e.token, e.token)
 	if err != nil {
 		return report.List{}, err
 	}
-	if lock, found := detail.OnlyHolder(e.token); found {
+	if lock.Holder != nil {
 		plan.Add(lock)
 	} else {
 		say("no holder of %s has the token %d", report.Text(name), e.token)
@@ -162,7 +164,7 @@ func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name stri
 func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 	plan.Locks = plan.Locks[:min(len(plan.Locks), planRows)]
 	printList(os.Stderr, plan)
-	victims, effect := report.Count(plan.Holding, "holder"), "The next in line starts at once, maybe before the evicted work has stopped."
+	victims, effect := report.Count(plan.Holding, "holder"), overlapWarning
 	if e.line {
 		victims += " and " + report.Count(plan.Waiting+plan.Parked, "waiter")
 		effect = "Waiting calls fail. Jobs come back and line up anew."

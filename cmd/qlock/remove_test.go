@@ -197,3 +197,22 @@ func TestSweepRemovesOnlyTheDead(t *testing.T) {
 		t.Fatalf("%+v", info)
 	}
 }
+
+func TestEvictRemovesOneClientOrOneHostFromEveryLock(t *testing.T) {
+	s := newShell(t)
+	other := locktest.Client(t, s.server.Client(t))
+	s.hold("a")
+	s.hold("b")
+	locktest.Hold(t, other, "c")
+	who := s.inspect("a").Holder.Client
+
+	s.run(exitUsage, "evict", "--yes")
+	s.run(0, "evict", "--host", "elsewhere", "--yes").says("no such client", "Removed 0 holders")
+	s.run(1, "evict", "--client", who.ID).says("nothing was changed")
+	s.expectHeld("a", true)
+	s.run(0, "evict", "--client", who.ID, "--yes").says("billing at", "Removed 2 holders and 0 waiters from 2 locks")
+	s.expectHeld("b", false)
+	s.expectHeld("c", true)
+	s.run(0, "evict", "--host", who.Host, "--yes").says("Removed 1 holder")
+	s.expectHeld("c", false)
+}

@@ -27,14 +27,23 @@ type shown struct {
 
 func (a *app) show() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "show NAME",
-		Short:   "Say who holds a lock, who is in line, and what they wait for",
-		Example: "  qlock show account:7\n  qlock show account:7 --job 4211",
-		Args:    cobra.ExactArgs(1), ValidArgsFunction: a.completeAnyName,
+		Use:               "show NAME | --job ID",
+		Short:             "Say who holds a lock, who is in line, and what they wait for",
+		Example:           "  qlock show account:7\n  qlock show account:7 --job 4211\n  qlock show --job 4211",
+		ValidArgsFunction: a.completeAnyName,
 	}
 	limit := a.maxFlag(cmd, 20)
-	job := cmd.Flags().String("job", "", "also say where the job with this `id` stands")
+	job := cmd.Flags().String("job", "", "say where the job with this `id` stands; without a name, look in every lock")
+	cmd.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 && *job != "" {
+			return nil
+		}
+		return cobra.ExactArgs(1)(cmd, args)
+	}
 	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) (err error) {
+		if len(args) == 0 {
+			return a.findJob(ctx, locks, *job)
+		}
 		var s shown
 		if s.Detail, err = report.Describe(ctx, locks, args[0], limit()); err != nil {
 			return err
@@ -43,12 +52,41 @@ func (a *app) show() *cobra.Command {
 			if s.Job, err = report.FindJob(ctx, locks, args[0], *job); err != nil {
 				return err
 			}
-			s.JobIsFirst = slices.ContainsFunc(s.Sequences, func(q report.Sequence) bool { return q.First.ID == *job })
+			s.JobIsFirst = slices.ContainsFunc(s.Sequences, func(q report.Sequence) bool { return q.First.Is(*job) })
 			s.Summary = append(s.Summary, "Job "+report.Text(*job)+" "+s.standing())
 		}
 		return output(a, s, func(w io.Writer, s shown) { printDetail(w, s.Detail) })
 	})
 	return cmd
+}
+
+// findJob lists the locks that the job id holds or waits for.
+func (a *app) findJob(ctx context.Context, locks *core.Client, id string) error {
+	var found report.Ranking
+	for lock, err := range report.WithJobs(ctx, locks, report.Survey(ctx, locks, ""), func(job report.Job) bool { return job.Is(id) }) {
+		if err != nil {
+			return err
+		}
+		if lock.Status == report.Unreadable {
+			say("%s cannot be read, so it was not searched", report.Text(lock.Name))
+		}
+		if len(lock.Jobs) > 0 {
+			found.Add(lock)
+		}
+	}
+	return output(a, found.List(), func(w io.Writer, list report.List) {
+		if list.Total == 0 {
+			fmt.Fprintf(w, "Job %s neither holds a lock nor is in a line. Look in its job system: it may not have started, or may be behind an ordered job.\n", report.Text(id))
+			return
+		}
+		var rows [][]string
+		for _, lock := range list.Locks {
+			for _, place := range lock.Jobs {
+				rows = append(rows, []string{report.Text(lock.Name), status(lock), report.Text(place.Job.Namespace), place.Brief()})
+			}
+		}
+		table(w, []string{"LOCK", "STATUS", "NAMESPACE", "JOB"}, rows)
+	})
 }
 
 // standing continues a sentence about the job that was asked about.

@@ -16,10 +16,11 @@ func TestOnACluster(t *testing.T) {
 	t.Cleanup(func() { _ = rdb.Close() })
 
 	t.Run("conformance", func(t *testing.T) { storetest.Run(t, opener(rdb)) })
+	ctx := t.Context()
 	t.Run("sameSlotKey finds one", rapid.MakeCheck(func(t *rapid.T) {
 		key := "p:l:" + rapid.StringMatching(`[{}a-c]{0,6}.{0,3}`).Draw(t, "name")
-		want, err := rdb.ClusterKeySlot(t.Context(), key).Result()
-		if other := sameSlotKey(key); err != nil || rdb.ClusterKeySlot(t.Context(), other).Val() != want || !strings.HasPrefix(other, key+"\x00") {
+		want, err := rdb.ClusterKeySlot(ctx, key).Result()
+		if other := sameSlotKey(key); err != nil || rdb.ClusterKeySlot(ctx, other).Val() != want || !strings.HasPrefix(other, key+"\x00") {
 			t.Fatalf("for %q it gives %q (%v)", key, other, err)
 		}
 	}))
