@@ -116,18 +116,17 @@ func (s *redisStore) exec(ctx context.Context, how access, cmds []*redis.StringC
 		for _, cmd := range cmds {
 			_ = pipe.Process(ctx, prepare(cmd)) // only queues it
 		}
-		_, err = pipe.Exec(ctx)
+		err = redisx.Exec(ctx, pipe)
 	}
-	ran := false // a pipeline that gets no connection may leave its commands without an error
 	for _, cmd := range cmds {
-		if ran = ran || cmd.Err() != nil; cmd.Err() != nil && !redisx.IsReply(cmd.Err()) {
+		if cmd.Err() != nil && !redisx.IsReply(cmd.Err()) {
 			err = cmd.Err()
 		}
 	}
 	switch {
 	case how == writingOnce && isOutage(err):
 		return errUnsure
-	case !ran || !redisx.IsReply(err):
+	case !redisx.IsReply(err):
 		return err
 	case isRefusal(err):
 		s.log.refused(err)

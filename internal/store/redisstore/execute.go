@@ -94,7 +94,7 @@ func (a *batchAttempt) executeOn(ctx context.Context, client redis.UniversalClie
 		wait = redis.NewIntCmd(ctx, "wait", config.Replicas, timeout.Milliseconds()+1)
 		_ = pipe.Process(ctx, wait)
 	}
-	_, _ = pipe.Exec(ctx)
+	_ = redisx.Exec(ctx, pipe)
 	switch {
 	case wait == nil:
 	case wait.Err() != nil:
