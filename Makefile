@@ -1,10 +1,10 @@
-.PHONY: test lint vet compat baseline bench soak servers
+.PHONY: test lint vet compat versions baseline bench soak servers
 
 # With one build mode, these share their compiled packages. SQLite's engine keeps its
 # data outside Go's heap, so instrumenting it would find nothing, and starve the tests.
-test lint vet compat baseline: export GOFLAGS := $(shell go env GOFLAGS) -race -gcflags=modernc.org/sqlite/lib=-race=false
+test lint vet compat versions baseline: export GOFLAGS := $(shell go env GOFLAGS) -race -gcflags=modernc.org/sqlite/lib=-race=false
 # Otherwise every test process sleeps for a second before it exits.
-test compat: export GORACE := atexit_sleep_ms=0
+test compat versions: export GORACE := atexit_sleep_ms=0
 
 # The tests start servers of their own, so few packages run at a time. Most
 # of them wait more than they work.
@@ -24,6 +24,9 @@ vet:
 compat:
 	go test -run TestTheReleased ./cmd/qlock
 	cd integration && go test -count 1 -run TestTheReleased ./compat
+
+versions: servers
+	scripts/test-versions
 
 # Makes this checkout's API, commands and flags the ones that must keep working.
 baseline: compat

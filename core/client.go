@@ -70,7 +70,7 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 // Close ends every wait, cancels every lease's context with [ErrClosed], and
 // stops all background work. It frees no lock, since work may still be running
 // under it: each is freed by its own Release, which keeps working, or after the
-// liveness timeout. The Redis client stays open. Closing twice is harmless.
+// liveness timeout. The Redis client or SQL pool stays open. Closing twice is harmless.
 func (c *Client) Close() error {
 	c.session.Close()
 	return nil

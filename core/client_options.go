@@ -83,8 +83,8 @@ func WithObserver(observer Observer) ClientOption {
 // default is 1.
 func WithSampling(share float64) ClientOption { return func(c *config) { c.sampling = share } }
 
-// Breaker holds the settings of the circuit breaker, of which each Redis
-// primary has its own. While it is open, new requests fail at once with
+// Breaker holds the settings of the circuit breaker, of which each database or
+// Redis primary has its own. While it is open, new requests fail at once with
 // [ErrUnavailable]; renewals and releases are still sent, and waiters keep
 // waiting. A zero field keeps its default.
 type Breaker struct {
@@ -95,7 +95,7 @@ type Breaker struct {
 	// lock or a caller that gives up is no failure. The default is 3.
 	Failures int
 	// Cooldown is how long the breaker stays open before it lets a call through
-	// to test Redis. The default is 2 s.
+	// to test the store. The default is 2 s.
 	Cooldown time.Duration
 }
 

@@ -10,7 +10,7 @@ import (
 
 // Detach lets a timed lease on one lock stand without this process until its
 // TTL, and returns the id with which any client can [Client.Resume] it. The id
-// is a secret: Redis keeps only its hash, and no listing shows it.
+// is a secret: the store keeps only its hash, and no listing shows it.
 //
 // This Lease then ends. Its context is cancelled, and its Release does nothing.
 // After an error it is still held, and must be released.

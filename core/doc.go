@@ -7,14 +7,17 @@
 //		return charge(ctx)
 //	}, core.WithTTL(time.Minute))
 //
+// The store is where the locks are kept. A lock's line is the callers that wait for it, and a
+// lease is a hold on it. The liveness timeout, 10 s by default, is how long a lease outlives
+// its process.
+//
 // Callers are served in the order in which they reached the lock. A release
-// hands the lock straight to the next of them, so nobody polls. The client
-// renews what it holds in the background; if a process dies, its locks pass on
-// after one liveness timeout.
+// hands the lock straight to the next of them. The client renews what it holds in
+// the background; if a process dies, its locks pass on after one liveness timeout.
 //
 // # Watch the context
 //
-// A lock can end before the work does: its TTL runs out, Redis becomes
+// A lock can end before the work does: its TTL runs out, the store becomes
 // unreachable, or an operator forces it open. The work's context is then
 // cancelled, and [context.Cause] gives [ErrExpired], [ErrLost] or [ErrClosed].
 // Work that cannot stop in time should pass [Lease.Token] to the resource it
@@ -38,7 +41,8 @@
 //
 // # Jobs
 //
-// A [Parker] lets a queued job keep its place in line without keeping a
+// To park a job is to return it to its queue while it keeps its place in line, and to wake it
+// is to have it delivered again. A [Parker] does both, so that a waiting job does not keep a
 // worker. The asynq and River middlewares are built on it.
 //
 // Jobs do not reach their lock in the order in which they were enqueued.
@@ -48,5 +52,5 @@
 //
 // # Testing
 //
-// [NewInMemory] gives the same client without Redis, for unit tests.
+// [NewInMemory] gives the same client without a server, for unit tests.
 package core

@@ -24,7 +24,7 @@ type Term struct {
 	*Lease
 	// Previous is the leader before this one, or nil if that is not known: in a
 	// first election, a few seconds after the last leader left, after a forced
-	// unlock, or after Redis lost data.
+	// unlock, or after the store lost data.
 	Previous *Leader
 }
 
@@ -32,7 +32,7 @@ type Term struct {
 func (t *Term) Resign(ctx context.Context) error { return t.Release(ctx) }
 
 // WithGuard sets how long [Client.Campaign] waits after winning when no
-// previous leader is known, since one that Redis forgot may still believe that
+// previous leader is known, since one that the store forgot may still believe that
 // it leads. Zero turns the guard off. The default is the liveness timeout,
 // which is enough unless other candidates use a longer one. Other calls ignore
 // the option.

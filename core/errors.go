@@ -25,10 +25,10 @@ var (
 	// ErrLost means that a lease could not be renewed in time, or that a lease
 	// or a place in line was taken away.
 	ErrLost = session.ErrLost
-	// ErrUnavailable means that Redis failed or did not answer, or that the
+	// ErrUnavailable means that the store failed or did not answer, or that the
 	// circuit breaker is open.
 	ErrUnavailable = store.ErrUnavailable
-	// ErrRefused means that Redis is there but would not serve the request: the
+	// ErrRefused means that the store is there but would not serve the request: the
 	// credentials are wrong, an ACL forbids a command, the script failed, or the
 	// lock's key is unreadable. Others may hold the lock, so [FailOpen] does not
 	// apply. A refusal that passes by itself, as that of a full server does,
@@ -55,7 +55,7 @@ type BusyError struct {
 	// Name is the lock's name.
 	Name string
 	// Holder is one of the lock's holders. It is nil if the lock was being kept
-	// for a parked job or had no holder, or if Redis did not say in time.
+	// for a parked job or had no holder, or if the store did not say in time.
 	Holder *Request
 	// Ahead is how many requests waited ahead of this one.
 	Ahead int
@@ -116,7 +116,7 @@ func (e *BusyError) Unwrap() error { return e.cause }
 
 func invalid(format string, args ...any) error { return session.Invalid(format, args...) }
 
-// isOutage reports whether err shows that Redis serves nobody, so that no lock
+// isOutage reports whether err shows that the store serves nobody, so that no lock
 // can be had or kept.
 func isOutage(err error) bool {
 	return errors.Is(err, ErrUnavailable) && !errors.Is(err, ErrRefused) && !errors.Is(err, ErrBusy)

@@ -119,7 +119,7 @@ type Event struct {
 	// Err is why a request gave up or ran unlocked, why a lease ended, or why a
 	// wake failed.
 	Err error
-	// Node and Breaker are a Redis primary and the new state of its breaker:
+	// Node and Breaker are a database or a Redis primary, and the new state of its breaker:
 	// "open", "half-open" or "closed".
 	Node, Breaker string
 	// Sampled is false on an event that is reported although [WithSampling]

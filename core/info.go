@@ -26,7 +26,7 @@ type LockInfo struct {
 	// NextGrant is how much longer its rate holds back the first in line.
 	NextGrant time.Duration
 	// LastToken is the fencing token of the latest grant, and Time is the moment,
-	// by the clock of Redis. In a [Selection] they pick the requests counted here.
+	// by the clock of the store. In a [Selection] they pick the requests counted here.
 	LastToken int64
 	Time      time.Time
 }
@@ -79,7 +79,7 @@ type Request struct {
 	// parked here all the same, it has missed a turn before, and holds the line up.
 	WaitsFor string
 	// Since is when a holder was granted, or a waiter joined the line, by the
-	// clock of Redis.
+	// clock of the store.
 	Since time.Time
 	// Zombie says that its client has stopped renewing it.
 	Zombie bool
@@ -131,7 +131,7 @@ type ClientInfo struct {
 
 // Finding is one result of [Client.Check].
 type Finding struct {
-	// Node is the address of the Redis primary.
+	// Node is the address of the Redis primary, or the name of the database.
 	Node string
 	// Topic is what was checked, in one word, such as "eviction".
 	Topic string

@@ -190,9 +190,10 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 	return clients, err
 }
 
-// Check looks at every Redis primary for what endangers locks or slows them
-// down: its version, its eviction policy, its replicas, the user's ACL and
-// Pub/Sub. It returns what is in order too.
+// Check looks for what endangers locks or slows them down, and returns what is in order too.
+// On each Redis primary it checks the version, the eviction policy, the replicas, the user's
+// ACL and Pub/Sub. On a database it checks the tables, the durability, whether it takes
+// writes, and notifications.
 func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 	if c.session.Closed() {
 		return nil, ErrClosed

@@ -140,7 +140,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 // It returns the cause if the lease had already ended by [ErrExpired],
 // [ErrLost] or [ErrClosed].
 //
-// It is safe to call twice, and works with a context that has ended. If Redis
+// It is safe to call twice, and works with a context that has ended. If the store
 // does not confirm it, the error is [ErrUnavailable] or [ErrRefused]. The release
 // then goes on in the background until the lock would have ended anyway or the
 // client is closed, and calling Release again sends it again.
@@ -152,7 +152,7 @@ func (l *Lease) Release(ctx context.Context) error {
 // run calls fn under the lease, and releases it when fn returns or panics.
 func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
 	defer func() {
-		// A release that Redis has not confirmed is no fault of the work's.
+		// A release that the store has not confirmed is no fault of the work's.
 		if cause, _ := l.release(ctx); cause != nil && !errors.Is(err, cause) {
 			err = errors.Join(err, cause)
 		}

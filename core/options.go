@@ -84,7 +84,7 @@ func WithMetadata(metadata map[string]string) Option {
 }
 
 // FailOpen has [Client.Do], and so every middleware, run the work without the
-// lock when Redis is unavailable. Each such run is logged and reported as
+// lock when the store is unavailable. Each such run is logged and reported as
 // [EventUnlocked]. It never applies to [ErrRefused]. Calls that return a [Lease]
 // refuse the option. By default the work does not run.
 func FailOpen() Option { return func(o *options) { o.failOpen = true } }

@@ -24,7 +24,7 @@ func WithLead(d time.Duration) ParkOption { return func(s *parkSettings) { s.tim
 func WithGrace(d time.Duration) ParkOption { return func(s *parkSettings) { s.timing.Grace = d } }
 
 // WithBackstop sets the least delay after which the job system delivers a
-// parked job that nothing woke, as after Redis lost its data. The delay grows
+// parked job that nothing woke, as after the store lost its data. The delay grows
 // with the expected wait, up to an hour. The default is one minute.
 func WithBackstop(d time.Duration) ParkOption { return func(s *parkSettings) { s.timing.Backstop = d } }
 

@@ -140,7 +140,7 @@ func (p *Parker) SetWaitSlots(n int) {
 
 // Do is [Client.Do] for a job. It differs in these ways:
 //
-//   - If fn does not start because the job was parked or evicted, Redis is
+//   - If fn does not start because the job was parked or evicted, the store is
 //     unavailable or refuses it, the line is full or the client is closed, the
 //     error is a [*PutBack].
 //   - If the job is skipped by its policy, Do returns nil.

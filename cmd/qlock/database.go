@@ -17,14 +17,13 @@ import (
 	"strings"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
+	"github.com/jackc/pgx/v5/pgxpool"
+	_ "modernc.org/sqlite" // the driver "sqlite"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/store/mysql"
 	"github.com/queuedlock/qlock/store/postgres"
 	"github.com/queuedlock/qlock/store/sqlite"
-
-	"github.com/jackc/pgx/v5/pgxpool"
-	_ "modernc.org/sqlite" // the driver "sqlite"
 )
 
 // database is a SQL database that has answered. One of postgres, mysql and sqlite is set.

@@ -59,6 +59,9 @@ func (c *connection) openAsynq(ctx context.Context, raw string) (jobSystem, erro
 }
 
 func (c *connection) openRiver(ctx context.Context, raw, schema string) (jobSystem, error) {
+	if !strings.HasPrefix(raw, "postgres") && !strings.HasPrefix(raw, "sqlite:") {
+		return jobSystem{}, usage("River's URL must be postgres://user:password@host/database or sqlite:PATH")
+	}
 	db, err := c.openDatabase(ctx, raw)
 	if err != nil {
 		return jobSystem{}, err
@@ -67,10 +70,6 @@ func (c *connection) openRiver(ctx context.Context, raw, schema string) (jobSyst
 	defer cancel()
 	if db.postgres != nil {
 		return riverOn(ctx, db, riverpgxv5.New(db.postgres), schema)
-	}
-	if db.mysql != nil {
-		db.close()
-		return jobSystem{}, usage("River keeps its jobs in PostgreSQL or SQLite")
 	}
 	return riverOn(ctx, db, riversqlite.New(db.sqlite), schema)
 }

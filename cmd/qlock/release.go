@@ -18,7 +18,7 @@ import (
 const releaseHelp = `Wake every ordered job that waits for earlier ones, and end every halt.
 
 Run it once the ordered policy is off in every process. The jobs then run in no
-order. It needs the job system, which keeps the order, and the locks' Redis,
+order. It needs the job system, which keeps the order, and the locks' store,
 from which it removes what show and ls say about those jobs.`
 
 // schemaName is what River accepts.

@@ -15,7 +15,7 @@
 //	qlock.events               every event, by its kind
 //	qlock.wake.failures        wakes of parked jobs that failed, by queue
 //	qlock.breaker.open         1 from a breaker's opening until it closes, by node
-//	qlock.parked               parked jobs in Redis; see [Observer.ObserveParked]
+//	qlock.parked               parked jobs in the store; see [Observer.ObserveParked]
 //	qlock.halts                halts of ordered jobs that began, by queue
 //	qlock.halted               names that are halted; see [Observer.ObserveOrdered]
 //	qlock.deferred             ordered jobs behind an earlier one; the same

@@ -20,7 +20,7 @@ const scanPatience = 5 * time.Second
 // names start with prefix, until the registration is undone or locks is closed.
 //
 // No process knows that number, since one parks a job and another wakes it. So
-// every collection scans Redis for it, as [core.Client.Locks] does. Call this in
+// every collection scans the store for it, as [core.Client.Locks] does. Call this in
 // one process, or take the maximum over processes, never the sum.
 //
 // If the scan fails or takes over five seconds, the gauge is left out and a

@@ -10,7 +10,7 @@
 // pattern are only known after routing. With chi, use With or Group.
 //
 // A request waits up to 10 s, in a line of at most 256, and is then answered 429.
-// If Redis is down it is answered 503. [WithLock] changes those limits and can
+// If the locks' store is down it is answered 503. [WithLock] changes those limits and can
 // make the lock timed or a semaphore; [WithSharedReads] lets GET requests run
 // side by side; [WithErrorHandler] replaces the replies.
 //

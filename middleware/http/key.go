@@ -33,7 +33,7 @@ func Route() KeyFunc {
 
 // PathValue names the lock after a wildcard's value: "7" for /accounts/7 under
 // /accounts/{id}. The client chooses that text, so put a [Prefix] before it if
-// other locks share the Redis prefix.
+// other locks share the client's prefix.
 func PathValue(name string) KeyFunc {
 	must(name != "", "PathValue needs a name")
 	missing := keyError(fmt.Sprintf("the path has no value for {%s}", name))

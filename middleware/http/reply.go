@@ -68,7 +68,7 @@ func writeProblem(w http.ResponseWriter, _ *http.Request, status int, err error)
 }
 
 // detail quotes no error but a keyError: the others can tell of the holder, of
-// Redis or of the application.
+// the store or of the application.
 func detail(status int, err error) string {
 	if fault, ok := errors.AsType[keyError](err); ok {
 		return string(fault)

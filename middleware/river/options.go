@@ -62,7 +62,7 @@ func WithHaltOnFailure() Option {
 // locks. Every process of one installation must give the same name.
 //
 // The default is "river:<database>:<schema>", where a SQLite database goes by
-// its file's base name. Set it if two databases of one name share one Redis and
+// its file's base name. Set it if two databases of one name share one store and
 // prefix for their locks, or one's jobs would be mistaken for the other's.
 func WithNamespace(namespace string) Option {
 	return func(s *settings) { s.SetNamespace(namespace) }

@@ -1,11 +1,10 @@
-// Command job runs one asynq task under a lock, on the Redis at its argument.
 package main
 
 import (
 	"context"
-	"fmt"
 	"log"
 	"os"
+	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -15,26 +14,27 @@ import (
 )
 
 func main() {
-	rdb := redis.NewClient(&redis.Options{Addr: os.Args[1]})
+	rdb := redis.NewClient(&redis.Options{Addr: os.Getenv("REDIS_ADDR")})
 	locks, err := core.New(rdb)
 	if err != nil {
 		log.Fatal(err)
 	}
-	mw := asynqlock.New(locks, rdb, asynqlock.PayloadField("account:", "id"))
-	srv := asynq.NewServerFromRedisClient(rdb, mw.Configure(asynq.Config{}))
+	defer locks.Close()
 
-	done := make(chan struct{})
-	if err := srv.Start(mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
-		defer close(done)
-		info, err := locks.Inspect(ctx, "account:7")
-		fmt.Println("locked:", info.Locked)
-		return err
-	}))); err != nil {
-		log.Fatal(err)
+	// A task with {"account_id": 7} runs under the lock "account:7", for at most a minute.
+	mw := asynqlock.New(locks, rdb, asynqlock.PayloadField("account:", "account_id"),
+		asynqlock.WithLock(core.WithTTL(time.Minute)))
+
+	mux := asynq.NewServeMux()
+	mux.Use(mw.Wrap)
+	mux.HandleFunc("account:sync", func(ctx context.Context, _ *asynq.Task) error {
+		lease, _ := core.FromContext(ctx)
+		log.Printf("syncing under the lock %s", lease.Name())
+		return nil
+	})
+
+	srv := asynq.NewServerFromRedisClient(rdb, mw.Configure(asynq.Config{Concurrency: 10}))
+	if err := srv.Run(mux); err != nil {
+		log.Print(err)
 	}
-	defer srv.Shutdown()
-	if _, err := asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("bill", []byte(`{"id":7}`))); err != nil {
-		log.Fatal(err)
-	}
-	<-done
 }
