@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/url"
@@ -65,7 +66,7 @@ func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts
 	onRedis := newRedisStore(target, locks.Prefix()+":c:#"+c.id, c.config.redisTimeout, c.log, locks.Done())
 	c.store = onRedis
 	if c.config.hasLocal {
-		c.local = newLocalTier(onRedis, c.config.localEntries, c.config.localAge)
+		c.local = newLocalTier(onRedis, c.groupKey(""), c.config.localEntries, c.config.localAge)
 	}
 	return c
 }
@@ -79,6 +80,7 @@ func NewInMemory[T any](locks *core.Client, name string, opts ...Option) *Cache[
 		panic(fmt.Errorf("dedupe.NewInMemory: %w: %w", core.ErrInvalid, err))
 	}
 	c.store = newMemoryStore()
+	c.prefix += rand.Text() // a loader may read the same key from another cache of this name
 	return c
 }
 

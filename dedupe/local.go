@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"hash/maphash"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 type localTier struct {
 	entries *otter.Cache[string, expiring]
 	maxAge  time.Duration
+	groups  string // the start of every key of a group
 	// listen starts the subscription, on the first call.
 	listen func()
 	// trustedUntil is when the last proof that invalidations arrive runs out, or nil.
@@ -31,8 +33,8 @@ type localTier struct {
 	emptied uint64
 }
 
-func newLocalTier(s *redisStore, entries int, maxAge time.Duration) *localTier {
-	l := &localTier{entries: otter.Must(&otter.Options[string, expiring]{MaximumSize: entries}), maxAge: maxAge, seed: maphash.MakeSeed()}
+func newLocalTier(s *redisStore, groups string, entries int, maxAge time.Duration) *localTier {
+	l := &localTier{entries: otter.Must(&otter.Options[string, expiring]{MaximumSize: entries}), maxAge: maxAge, groups: groups, seed: maphash.MakeSeed()}
 	l.listen = sync.OnceFunc(func() { go s.listen(l) })
 	return l
 }
@@ -95,6 +97,16 @@ func (l *localTier) invalidate(key string) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.drop(key)
+	// If Redis has evicted a group's generation, of which no message tells, this write went to a
+	// new one. The old one's entries are out of reach once the generation is read again.
+	if rest, inGroup := strings.CutPrefix(key, l.groups); inGroup {
+		group, _, _ := strings.Cut(rest, "/")
+		l.drop(l.groups + group)
+	}
+}
+
+func (l *localTier) drop(key string) {
 	*l.slot(key) = l.count.Add(1)
 	l.entries.Invalidate(key)
 }

@@ -95,3 +95,19 @@ func TestWithoutPubSubTheLocalTierIsOffAndSaysSo(t *testing.T) {
 	server.Do(t, "del", entryKey)
 	wantValue(t, p.get(t, gives("loaded")), "loaded")
 }
+
+func TestAWriteToAGroupThatRedisHasEvictedInvalidatesALocalTier(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	reader, writer := newProcess[string](t, server.Client(t), forLong...), newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour))
+	awaitLocal(t, server, reader.Group("g"), "loaded")
+	server.Do(t, "flushall")
+	check(t, reader.Group("g").Set(t.Context(), "k", "own"))
+	if got, _ := reader.Group("g").Get(t.Context(), "k", gives("loaded")); got != "own" {
+		t.Fatalf("got %q after its own Set", got)
+	}
+	awaitLocal(t, server, reader.Group("g"), "own")
+	server.Do(t, "flushall")
+	check(t, writer.Group("g").Set(t.Context(), "k", "other"))
+	awaitLocal(t, server, reader.Group("g"), "other")
+}

@@ -306,3 +306,12 @@ func checkDeletes(t *testing.T, procs []*process[string]) {
 		testserver.Eventually(t, "the readers go on", func() bool { return gets.Load() >= before+pause })
 	}
 }
+
+func TestCachesInMemoryAreApartWhateverTheirNames(t *testing.T) {
+	t.Parallel()
+	locks := core.NewInMemory()
+	defer locks.Close()
+	outer, inner := dedupe.NewInMemory[string](locks, "users"), dedupe.NewInMemory[string](locks, "users")
+	got, err := outer.Get(t.Context(), "k", func(ctx context.Context) (string, error) { return inner.Get(ctx, "k", gives("loaded")) })
+	wantValue(t, result[string]{value: got, err: err}, "loaded")
+}

@@ -42,14 +42,8 @@ func (c *Cache[T]) awaitLoads(ctx context.Context, missing, unread []*query[T], 
 		}
 	}
 	shared := pending
-	var patience <-chan struct{}
-	if outer.isInBatch() {
-		limit, cancel := context.WithTimeout(context.Background(), min(nestedWait, c.config.loadTimeout/4))
-		defer cancel()
-		patience = limit.Done()
-	}
 	for round := 0; round < maxFlights && len(pending) > 0; round++ {
-		pending = c.awaitFlights(ctx, pending, load, patience)
+		pending = c.awaitFlights(ctx, pending, load)
 	}
 	for _, q := range shared {
 		if q.result != Miss {
@@ -63,7 +57,13 @@ func (c *Cache[T]) awaitLoads(ctx context.Context, missing, unread []*query[T], 
 
 // awaitFlights sits through one flight for each query, and gives those that it answers the
 // result Miss. It returns those that should try another.
-func (c *Cache[T]) awaitFlights(ctx context.Context, queries []*query[T], load loader[T], patience <-chan struct{}) (again []*query[T]) {
+func (c *Cache[T]) awaitFlights(ctx context.Context, queries []*query[T], load loader[T]) (again []*query[T]) {
+	var patience <-chan struct{}
+	if loadOf(ctx).isInBatch() {
+		limit, cancel := context.WithTimeout(context.Background(), min(nestedWait, c.config.loadTimeout/4))
+		defer cancel()
+		patience = limit.Done()
+	}
 	flights, leads := c.joinFlights(ctx, queries, load)
 	for i, q := range queries {
 		limit := patience

@@ -104,17 +104,21 @@ func (s *redisStore) pipeline(ctx context.Context, how access, keys []string, bu
 
 // exec runs cmds, which keep the errors that are replies. It returns any other.
 func (s *redisStore) exec(ctx context.Context, how access, cmds []*redis.StringCmd) (err error) {
-	prepare := func(cmd redis.Cmder) redis.Cmder { return cmd }
-	if how == writingOnce {
-		prepare = redisx.Once
-	}
-	if len(cmds) == 1 {
-		err = s.rdb.Process(ctx, prepare(cmds[0]))
+	switch {
+	case len(cmds) == 1 && how == writingOnce:
+		redisx.ProcessOnce(ctx, s.rdb, cmds[0])
+		err = cmds[0].Err()
+	case len(cmds) == 1:
+		err = s.rdb.Process(ctx, cmds[0])
 		cmds[0].SetErr(err)
-	} else {
+	default:
 		pipe := s.rdb.Pipeline()
 		for _, cmd := range cmds {
-			_ = pipe.Process(ctx, prepare(cmd)) // only queues it
+			queued := redis.Cmder(cmd)
+			if how == writingOnce {
+				queued = redisx.Once(cmd)
+			}
+			_ = pipe.Process(ctx, queued) // only queues it
 		}
 		err = redisx.Exec(ctx, pipe)
 	}

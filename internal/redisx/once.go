@@ -1,6 +1,7 @@
 package redisx
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -19,6 +20,18 @@ func Once(cmd redis.Cmder) redis.Cmder {
 	return once{cmd}
 }
 
+// ProcessOnce sends cmd as [Once] does, and leaves it with its reply or its error.
+func ProcessOnce(ctx context.Context, client redis.UniversalClient, cmd redis.Cmder) {
+	if knowsNoRetry {
+		cmd.SetErr(client.Process(ctx, Once(cmd)))
+		return
+	}
+	// Only in a pipeline does an old go-redis note a reply on the command before it tries again.
+	pipe := client.Pipeline()
+	_ = pipe.Process(ctx, Once(cmd)) // only queues it
+	_ = Exec(ctx, pipe)
+}
+
 type once struct{ redis.Cmder }
 
 func (once) NoRetry() bool { return true }
@@ -30,8 +43,8 @@ var _, knowsNoRetry = reflect.TypeFor[redis.Cmder]().MethodByName("NoRetry")
 var errNotResent = errors.New("the command got no reply, and was not sent again")
 
 // singleUse is an argument that fails when go-redis writes it a second time, which stops
-// a version without NoRetry. After an error reply, such as a redirect, nothing has run,
-// and it can be written again.
+// a version without NoRetry. After a reply that turns it away, such as a redirect, nothing
+// has run, and it can be written again.
 type singleUse struct {
 	text    string
 	cmd     redis.Cmder
@@ -41,7 +54,7 @@ type singleUse struct {
 func (a *singleUse) String() string { return a.text }
 
 func (a *singleUse) MarshalBinary() ([]byte, error) {
-	if a.written && !IsReply(a.cmd.Err()) {
+	if a.written && !IsRetryable(a.cmd.Err()) {
 		return nil, errNotResent
 	}
 	a.written = true

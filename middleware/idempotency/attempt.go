@@ -12,9 +12,6 @@ import (
 	"github.com/queuedlock/qlock/core"
 )
 
-// finishFor is how long an attempt keeps trying to store its outcome.
-const finishFor = time.Minute
-
 // attempt is one run of the handler. It owns its lease.
 type attempt struct {
 	guard   *guard
@@ -119,10 +116,15 @@ func (a *attempt) store(outcome, also record, tried func()) {
 		tried()
 		select {
 		case <-time.After(retryGap):
-			if time.Since(start) < finishFor {
+			if time.Since(start) < a.guard.config.finishFor {
 				continue
 			}
 		case <-a.guard.locks.Done():
+		}
+		if outcome.state == done { // its size may be what Redis does not take
+			outcome.state, outcome.reply = oversized, reply{status: outcome.reply.status}
+			a.guard.log.Error("could not store a reply, so a repeat does not get it", zap.String("id", a.request.id), zap.Error(err))
+			continue
 		}
 		a.guard.log.Error("could not store a request's outcome, so a repeat is told that it is unknown", zap.String("id", a.request.id), zap.Error(err))
 		return

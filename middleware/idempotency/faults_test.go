@@ -2,6 +2,7 @@ package idempotency_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -141,7 +142,8 @@ func TestAClaimThatLandsLateDoesNotBlockItsKey(t *testing.T) {
 	s := &shop{T: t, redis: testserver.StartRedis(t)}
 	proxy := testserver.NewProxy(t, s.redis.Addr)
 	rdb := proxy.Client(t)
-	rdb.AddHook(beforeClaim(sync.OnceFunc(proxy.HoldRequests)))
+	hold := sync.OnceFunc(proxy.HoldRequests)
+	rdb.AddHook(beforeWrite{"started", func() error { hold(); return nil }})
 	s.open(rdb, created)
 	s.pay().want(t, http.StatusServiceUnavailable, "unavailable")
 	s.wantRuns(0)
@@ -149,22 +151,67 @@ func TestAClaimThatLandsLateDoesNotBlockItsKey(t *testing.T) {
 	s.pay().want(t, http.StatusCreated, "charge 1")
 }
 
-// beforeClaim is a go-redis hook that runs before a record is marked as started.
-type beforeClaim func()
+// beforeWrite is a go-redis hook that runs before a record is put in a state, and can fail that.
+type beforeWrite struct {
+	state string
+	run   func() error
+}
 
-func (beforeClaim) DialHook(next redis.DialHook) redis.DialHook { return next }
+func (beforeWrite) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (beforeClaim) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+func (beforeWrite) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 
-func (h beforeClaim) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+func (h beforeWrite) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
-		if strings.Contains(fmt.Sprint(cmd.Args()), "1 started") {
-			h()
+		if args := cmd.Args(); len(args) > 4 && strings.HasPrefix(fmt.Sprint(args[4]), "1 "+h.state) {
+			if err := h.run(); err != nil {
+				return err
+			}
 		}
 		return next(ctx, cmd)
 	}
+}
+
+// markStarted rewrites the only record as that of a running attempt.
+func (s *shop) markStarted(attempt string) {
+	rdb := s.redis.Client(s)
+	key := rdb.Keys(s.Context(), "qlock:i:*").Val()[0]
+	fingerprint := strings.Fields(rdb.Get(s.Context(), key).Val())[3]
+	rdb.Set(s.Context(), key, fmt.Sprintf("1 started %s %s 0", attempt, fingerprint), time.Hour)
+}
+
+func TestAStalledDuplicateDoesNotRunBesideANewerAttempt(t *testing.T) {
+	t.Parallel()
+	s := &shop{T: t, redis: testserver.StartRedis(t)}
+	rdb := s.redis.Client(t)
+	rdb.AddHook(beforeWrite{"unknown", func() error { s.markStarted("newer"); return nil }})
+	s.open(rdb, created)
+	s.pay().want(t, http.StatusCreated, "charge 1")
+	s.markStarted("dead")
+	s.pay().want(t, http.StatusConflict, "in_progress")
+	s.wantRuns(1)
+}
+
+func TestTheRecordOfARunningRequestOutlastsAShortTTL(t *testing.T) {
+	t.Parallel()
+	var s *shop
+	s = newShop(t, func(w http.ResponseWriter, r *http.Request, _ int32) {
+		rdb := s.redis.Client(t)
+		fmt.Fprint(w, rdb.TTL(r.Context(), rdb.Keys(r.Context(), "qlock:i:*").Val()[0]).Val() > time.Minute)
+	}, idempotency.WithTTL(time.Second))
+	s.pay().want(t, http.StatusOK, "true")
+}
+
+func TestAReplyThatRedisDoesNotTakeCausesNoSecondRun(t *testing.T) {
+	t.Parallel()
+	s := &shop{T: t, redis: testserver.StartRedis(t)}
+	rdb := s.redis.Client(t)
+	rdb.AddHook(beforeWrite{"done", func() error { return errors.New("too large for the proxy") }})
+	s.open(rdb, created, idempotency.WithRerun(), idempotency.WithFinishFor(0))
+	s.pay().want(t, http.StatusCreated, "charge 1")
+	s.pay().want(t, http.StatusInternalServerError, "reply_not_stored")
 }
 
 func TestWithoutLocksNothingRunsButRepliesAreStillReplayed(t *testing.T) {

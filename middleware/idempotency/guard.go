@@ -104,7 +104,8 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 		return err
 	}
 	seen, err = g.readLocked(r)
-	if err == nil && !g.isFinal(r, seen) {
+	// If it still says started, this request has stalled, and a newer one has begun.
+	if err == nil && seen.state != started && !g.isFinal(r, seen) {
 		return g.newAttempt(r, lease, seen).run(w, next)
 	}
 	_ = lease.Release(r.Context()) // one that cannot be released lapses

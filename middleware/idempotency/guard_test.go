@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
 )
@@ -207,5 +209,43 @@ func TestNewPanicsAndNamesTheCause(t *testing.T) {
 			}()
 			build()
 		}()
+	}
+}
+
+func TestABodyCountsWhoeverElseReadsIt(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	locks := locktest.Client(t, rdb, core.WithLogger(zap.NewNop()))
+	fromForm := func(r *http.Request) (string, error) { return r.FormValue("user"), nil }
+	guarded := idempotency.New(locks, rdb, fromForm)(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	for reader, c := range map[string]struct {
+		read func(*http.Request)
+		want []int
+	}{
+		"scope":  {func(*http.Request) {}, []int{http.StatusOK, http.StatusUnprocessableEntity}},
+		"form":   {func(r *http.Request) { _ = r.ParseForm() }, []int{http.StatusOK, http.StatusUnprocessableEntity}},
+		"buffer": {func(r *http.Request) { _, _ = io.ReadAll(r.Body) }, []int{http.StatusServiceUnavailable}},
+	} {
+		for amount, want := range c.want {
+			r, w := httptest.NewRequest(http.MethodPost, "/pay", strings.NewReader(fmt.Sprint("user=7&amount=", amount))), httptest.NewRecorder()
+			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+			r.Header.Set("Idempotency-Key", reader)
+			c.read(r)
+			if guarded.ServeHTTP(w, r); w.Code != want {
+				t.Errorf("%s, request %d: got %d, want %d", reader, amount, w.Code, want)
+			}
+		}
+	}
+}
+
+func TestAControlCharacterInAHeaderDoesNotSpoilItsRecord(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, func(w http.ResponseWriter, r *http.Request, run int32) {
+		w.Header().Set("File-Name", "a\x01b")
+		created(w, r, run)
+	})
+	s.pay() // which Go's client cannot read either
+	if name := s.pay().want(t, http.StatusCreated, "charge 1").header.Get("File-Name"); name != "a b" {
+		t.Errorf("the header is %q", name)
 	}
 }

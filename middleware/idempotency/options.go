@@ -14,6 +14,8 @@ type config struct {
 	maxRequest, maxReply int
 	stores               func(status int) bool
 	optional, rerun      bool
+	// finishFor is how long an attempt keeps trying to store its outcome.
+	finishFor time.Duration
 }
 
 // WithWait sets how long a duplicate waits for the first request's reply before it gets
@@ -51,7 +53,10 @@ func WithRerun() Option { return func(c *config) { c.rerun = true } }
 
 func newConfig(opts []Option) (config, error) {
 	const largest = 256 << 20 // well within what Redis takes
-	c := config{wait: 10 * time.Second, ttl: 24 * time.Hour, maxRequest: 1 << 20, maxReply: 1 << 20, stores: func(int) bool { return true }}
+	c := config{
+		wait: 10 * time.Second, ttl: 24 * time.Hour, maxRequest: 1 << 20, maxReply: 1 << 20,
+		stores: func(int) bool { return true }, finishFor: time.Minute,
+	}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errors.New("an option is nil")

@@ -111,10 +111,13 @@ func (g *guard) read(ctx context.Context, id string) (record, error) {
 // has. After an error it may still take effect. A second copy does no harm, since no record's
 // first line ever comes back.
 func (g *guard) swap(ctx context.Context, id string, next record, expected ...record) (record, error) {
-	const freeTTL = 10 * time.Minute
 	ttl := g.config.ttl
-	if next.state == free {
-		ttl = freeTTL
+	switch next.state {
+	case free:
+		ttl = 10 * time.Minute
+	case started: // it must outlast its handler, and the lock of a crashed one
+		ttl = max(ttl, time.Hour)
+	default:
 	}
 	args := []any{next.encode(), ttl.Milliseconds()}
 	for _, r := range expected {

@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"time"
 )
 
 // unstored are the headers that belong to one client, one connection or one moment.
 var unstored = []string{"Set-Cookie", "Connection", "Keep-Alive", "Transfer-Encoding", "Trailer", "Upgrade", "Date"}
+
+// controlBytes are those that Go writes in a header, but refuses to read back.
+var controlBytes = regexp.MustCompile(`[\x00-\x08\x0a-\x1f\x7f]`)
 
 // recorder holds a reply back until it is stored, so that a client that is slow or gone
 // cannot keep it from that. One that outgrows the limit is passed through.
@@ -95,8 +99,8 @@ func (r *recorder) reply() (reply, bool) {
 		if slices.Contains(unstored, http.CanonicalHeaderKey(name)) || slices.Equal(values, r.client.Header()[name]) {
 			continue
 		}
-		own[name] = values
 		for _, value := range values {
+			own[name] = append(own[name], controlBytes.ReplaceAllString(value, " "))
 			size += len(name) + len(value)
 		}
 	}

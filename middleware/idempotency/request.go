@@ -24,6 +24,8 @@ var (
 	bareKey   = regexp.MustCompile(`^[!#-+\--~]+$`) // a comma would be a proxy's join of two headers
 )
 
+var errBodyGone = errors.New("a middleware further out has read the body: put it inside this one, or have it restore the body")
+
 type keyKey struct{}
 
 // Key returns the idempotency key of the request that ctx belongs to, without quotes, or ""
@@ -48,22 +50,32 @@ func (g *guard) identify(w http.ResponseWriter, r *http.Request) (request, error
 	if err != nil {
 		return request{}, err
 	}
-	scope, err := g.scope(r)
-	if err != nil {
-		return request{}, errNoScope // its text is not for the client
-	}
 	body, err := g.readBody(w, r)
 	if err != nil {
 		return request{}, err
 	}
-	r = r.WithContext(context.WithValue(r.Context(), keyKey{}, key))
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	// A middleware further out may have parsed the body, and left only a form.
+	form := ""
+	if len(body) == 0 && r.ContentLength != 0 {
+		form = r.PostForm.Encode()
+		if r.ContentLength > 0 && form == "" || r.MultipartForm != nil && len(r.MultipartForm.File) > 0 {
+			return request{}, errBodyGone
+		}
+	}
 	// Unlike the URL, RequestURI is not changed by http.StripPrefix. Only a server sets it.
 	target := r.URL.RequestURI()
 	if strings.HasPrefix(r.RequestURI, "/") {
 		target = r.RequestURI
 	}
-	return request{Request: r, id: digest(scope, key), fingerprint: digest(r.Method, target, string(body))}, nil
+
+	r = r.WithContext(context.WithValue(r.Context(), keyKey{}, key))
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	scope, err := g.scope(r)
+	if err != nil {
+		return request{}, errNoScope // its text is not for the client
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body)) // scope may have read it
+	return request{Request: r, id: digest(scope, key), fingerprint: digest(r.Method, target, string(body), form)}, nil
 }
 
 func parseKey(values []string) (string, error) {

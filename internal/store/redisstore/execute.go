@@ -75,9 +75,7 @@ func (a *batchAttempt) execute(cmds []*redis.StringCmd) (unconfirmed error) {
 func (a *batchAttempt) executeOn(ctx context.Context, client redis.UniversalClient, cmds []*redis.StringCmd) (unconfirmed error) {
 	config := &a.node.store.config
 	if len(cmds) == 1 && config.Replicas == 0 && !a.asking {
-		if err := client.Process(ctx, redisx.Once(cmds[0])); err != nil {
-			cmds[0].SetErr(err)
-		}
+		redisx.ProcessOnce(ctx, client, cmds[0])
 		return nil
 	}
 	pipe := client.Pipeline()
