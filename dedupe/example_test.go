@@ -199,3 +199,12 @@ func ExampleCache_Group() {
 	// building May
 	// Sales in May <nil>
 }
+
+func ExampleNew() {
+	locks, rdb, stop := connect()
+	defer stop()
+	fmt.Println(monthlyReport(context.Background(), newReports(locks, rdb), "June"))
+	// Output:
+	// building June
+	// {Sales in June} <nil>
+}

@@ -31,8 +31,8 @@ func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Contex
 
 // GetMany is [Cache.Get] for up to 10,000 keys, which it reads in one round trip. It
 // calls load once, with the keys that are missing and that nobody else is loading, and
-// waits for the rest. It calls load again only to refresh a value, or to take over
-// from a load that died or was voided.
+// waits for the rest. It calls load again only to refresh a value, to take over from a load
+// that died or that a Delete overtook, or for keys whose cluster node is down.
 //
 // A key that load leaves out of its map is not found: that is cached, and the key is
 // left out of the result. An error from load, even [ErrNotFound], fails all of its keys.

@@ -184,8 +184,14 @@ type after func(redis.Cmder)
 
 func (after) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (after) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+func (fn after) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		err := next(ctx, cmds)
+		for _, cmd := range cmds {
+			fn(cmd)
+		}
+		return err
+	}
 }
 
 func (fn after) ProcessHook(next redis.ProcessHook) redis.ProcessHook {

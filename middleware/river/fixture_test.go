@@ -95,10 +95,15 @@ func onSQLite(t *testing.T) *fixture {
 }
 
 func eachDatabase(t *testing.T, test func(*fixture)) {
+	eachSchema(t, test)
+	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(onSQLite(t)) })
+}
+
+// eachSchema is eachDatabase for PostgreSQL alone.
+func eachSchema(t *testing.T, test func(*fixture)) {
 	t.Parallel()
 	t.Run("postgres", func(t *testing.T) { t.Parallel(); test(onPostgres(t, "")) })
 	t.Run("schema", func(t *testing.T) { t.Parallel(); test(onPostgres(t, "Jobs")) })
-	t.Run("sqlite", func(t *testing.T) { t.Parallel(); test(onSQLite(t)) })
 }
 
 func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema string) *fixture {

@@ -118,7 +118,7 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	case <-time.After(startupWait):
 		return river.JobSnooze(startupWait)
 	case <-ctx.Done():
-		return ctx.Err()
+		return notStarted(ctx, ctx.Err())
 	}
 	m.setup.checkSchema(ctx, job)
 	if err := m.restoreTime(ctx, job, notes.Wait.ScheduledAt); err != nil {
@@ -139,8 +139,19 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		passSteps(ctx, notes)
 	case out.Acknowledged:
 		passSteps(ctx, notes)
+	case !out.Started:
+		return notStarted(ctx, out.Err)
 	}
 	return out.Err
+}
+
+// notStarted returns the result for a job that err has kept from its worker. Before 0.44,
+// River charges an attempt for a job that a hard stop cancels, but never for a snooze.
+func notStarted(ctx context.Context, err error) error {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return river.JobSnooze(0)
+	}
+	return err
 }
 
 // delivery describes a job. It reports false for an ordered job that is not known to

@@ -50,7 +50,7 @@ func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
 }
 
 // serveDeleting is [fixture.record], but the job "deleted" loses its row between
-// River's fetch and the middleware.
+// River's fetch and the middleware. On SQLite, an older River panics at that.
 func (f *fixture) serveDeleting(mw *Middleware) (ran <-chan string, handled <-chan error) {
 	names, outcomes := make(chan string, 10), make(chan error, 1)
 	id := f.ids["deleted"]
@@ -70,7 +70,7 @@ func (f *fixture) serveDeleting(mw *Middleware) (ran <-chan string, handled <-ch
 }
 
 func TestAFirstJobDeletedDuringItsDeliveryHoldsUpNoLaterJob(t *testing.T) {
-	eachDatabase(t, func(f *fixture) {
+	eachSchema(t, func(f *fixture) {
 		mw := f.ordered()
 		f.insert("deleted", nil)
 		ran, handled := f.serveDeleting(mw)
@@ -81,7 +81,7 @@ func TestAFirstJobDeletedDuringItsDeliveryHoldsUpNoLaterJob(t *testing.T) {
 }
 
 func TestAFirstJobDeletedDuringItsDeliveryStopsNoWake(t *testing.T) {
-	eachDatabase(t, func(f *fixture) {
+	eachSchema(t, func(f *fixture) {
 		mw := f.ordered()
 		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 		f.insert("deferred", nil)

@@ -142,11 +142,11 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 			}
 			return err
 		}, "parked", "briefly parked", "reparked", "snoozed", "failed", "completed", "cancelled", "deleted")
+		f.insert("available", nil) // first, since an older River on SQLite would reuse the deleted id
 		_, err := f.admin.JobCancel(f.Context(), f.ids["cancelled"])
 		f.must(err)
 		_, err = f.admin.JobDelete(f.Context(), f.ids["deleted"])
 		f.must(err)
-		f.insert("available", nil)
 
 		for name, want := range map[string]core.WakeResult{
 			"reparked": core.WakeDone, "available": core.WakeDone,
