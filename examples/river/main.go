@@ -58,7 +58,7 @@ func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], r
 	if err := db.migrate(ctx); err != nil {
 		return err
 	}
-	open := func() (*core.Client, error) { return core.Open(db.locks) }
+	open := func() (*core.Client, error) { return core.Open(db.locks, core.WithSlog(logger)) }
 	if redisURL != "" {
 		options, err := redis.ParseURL(redisURL)
 		if err != nil {
@@ -66,7 +66,7 @@ func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], r
 		}
 		rdb := redis.NewClient(options)
 		defer rdb.Close()
-		open = func() (*core.Client, error) { return core.New(rdb, core.WithPrefix(prefix)) }
+		open = func() (*core.Client, error) { return core.New(rdb, core.WithPrefix(prefix), core.WithSlog(logger)) }
 	}
 	locks, err := open()
 	if err != nil {
@@ -88,12 +88,14 @@ func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], locks 
 		return timeline.Work(ctx, job.Args)
 	}))
 	client, err := river.NewClient(db.driver, &river.Config{
-		Middleware:    []rivertype.Middleware{mw},
-		FetchCooldown: 10 * time.Millisecond,
-		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
-		Workers:       workers,
-		Schema:        db.schema,
-		Logger:        logger,
+		// Before 0.40, River on SQLite finds a woken job only by polling.
+		FetchPollInterval: 50 * time.Millisecond,
+		Middleware:        []rivertype.Middleware{mw},
+		FetchCooldown:     10 * time.Millisecond,
+		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
+		Workers:           workers,
+		Schema:            db.schema,
+		Logger:            logger,
 	})
 	if err != nil {
 		return err

@@ -62,7 +62,7 @@ func TestMarkupStaysTextAndAnOddlyNamedLockCanBeUnlocked(t *testing.T) {
 	locks := locktest.Client(t, b.redis.Client(t), core.WithLabel(markup))
 	b.open()
 	lease := locktest.Hold(t, locks, name, core.WithMetadata(map[string]string{markup: markup}))
-	locktest.Park(t, locks, name, markup)
+	locktest.Park(t, locks, name, markup+"1")
 	plain := func() {
 		t.Helper()
 		if b.count("img, b") != 0 || eval[bool](b, `document.body.innerText.includes("\u202e")`) {

@@ -105,8 +105,14 @@ func (b *tab) count(selector string) int {
 func (b *tab) sees(selector, text string) {
 	b.Helper()
 	read := fmt.Sprintf("(e => e?.checkVisibility() ? e.innerText : '')(document.querySelector(%q))", selector)
+	var shown string
+	defer func() {
+		if !strings.Contains(shown, text) {
+			b.Logf("%s shows %q", selector, shown)
+		}
+	}()
 	testserver.Eventually(b, fmt.Sprintf("%q in %s", text, selector), func() bool {
-		shown, _ := chromedp.Run(b.ctx, chromedp.Evaluate[string](read)) // it fails while a page loads
+		shown, _ = chromedp.Run(b.ctx, chromedp.Evaluate[string](read)) // it fails while a page loads
 		return strings.Contains(shown, text)
 	})
 }

@@ -148,9 +148,13 @@ func (f *fixture) insert(name string, opts *river.InsertOpts) {
 	f.ids[name] = result.Job.ID
 }
 
-// serve starts a client that never polls: only notifications bring it new jobs.
+// serve starts a client that never polls, so that only notifications bring it new jobs.
+// An older River on SQLite has none, and does poll.
 func (f *fixture) serve(cfg *river.Config, workers int, work workFunc) riverClient {
 	cfg.FetchPollInterval = time.Hour
+	if !f.waker.table.notifies() {
+		cfg.FetchPollInterval = 20 * time.Millisecond
+	}
 	cfg.Queues = map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}}
 	cfg.Workers = river.NewWorkers()
 	river.AddWorker(cfg.Workers, river.WorkFunc(work))

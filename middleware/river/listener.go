@@ -23,11 +23,11 @@ const (
 // checkListener warns if River cannot hear the notification that ends a wake.
 func checkListener[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], t *table, log *zap.Logger) error {
 	switch {
+	case !driver.SupportsListener():
+		logging.Misconfigured(log, pollAdvice+"use a driver with a listener, such as riverpgxv5, or riversqlite from 0.40")
+		return nil
 	case driver.DatabaseName() != postgres:
 		return nil // SQLite has no connection that could lose them
-	case !driver.SupportsListener():
-		logging.Misconfigured(log, pollAdvice+"use a driver with a listener, such as riverpgxv5")
-		return nil
 	}
 	heard, err := probe(ctx, driver.GetListener(&riverdriver.GetListenenerParams{Schema: t.schema}), t)
 	if err == nil && !heard {

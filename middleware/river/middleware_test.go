@@ -54,7 +54,9 @@ func TestWokenJobKeepsItsScheduledAt(t *testing.T) {
 		first := notesOf(f.await("job", rivertype.JobStateScheduled)).Mark
 		_, err := f.admin.JobRetry(f.Context(), f.ids["job"]) // as the back-stop would
 		f.must(err)
-		f.must(f.waker.table.notify(f.Context(), insertTopic, `{"queue": "default"}`))
+		if f.waker.table.notifies() {
+			f.must(f.waker.table.notify(f.Context(), insertTopic, `{"queue": "default"}`))
+		}
 		testserver.Eventually(f, "another park", func() bool { return notesOf(f.job("job")).Mark != first })
 		release()
 		if at := testserver.Receive(f, seen); !at.Equal(original) {
