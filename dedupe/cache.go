@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
-	"sync"
 
-	"github.com/maypok86/otter/v2"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
@@ -41,7 +39,7 @@ type Cache[T any] struct {
 	flights *flights[T]
 	private *relay[[]outcome[T]] // loads that other processes know nothing of
 	// generations has the one last seen of each group that is in use.
-	generations func() *otter.Cache[string, nonce]
+	generations *generations
 }
 
 // New returns the cache called name, which is 1 to 256 bytes long. Processes
@@ -110,7 +108,7 @@ func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T],
 		locking:     newRunner[*core.Lease](maxLocking, cfg.redisTimeout, locks.Done()),
 		flights:     newFlights[T](),
 		private:     newRelay[[]outcome[T]](),
-		generations: sync.OnceValue(newGenerations),
+		generations: &generations{},
 	}, nil
 }
 

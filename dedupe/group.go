@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -92,8 +93,15 @@ func generationPrefix(groupKey string, generation nonce) string {
 	return fmt.Sprintf("%s/%x:", groupKey, generation)
 }
 
-func newGenerations() *otter.Cache[string, nonce] {
-	return otter.Must(&otter.Options[string, nonce]{MaximumSize: 10_000})
+// generations is made on first use, since most caches have no groups.
+type generations struct {
+	once  sync.Once
+	cache *otter.Cache[string, nonce]
+}
+
+func (g *generations) byGroup() *otter.Cache[string, nonce] {
+	g.once.Do(func() { g.cache = otter.Must(&otter.Options[string, nonce]{MaximumSize: 10_000}) })
+	return g.cache
 }
 
 // lookUpInGroup reads the entries of the generation last seen together with the group's
@@ -103,7 +111,7 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 	under := func(generation nonce) []*query[T] {
 		return newQueries[T](generationPrefix(head.key, generation), head.key+":", names)
 	}
-	last, known := c.generations().GetIfPresent(group)
+	last, known := c.generations.byGroup().GetIfPresent(group)
 	if known {
 		queries = under(last)
 	}
@@ -119,7 +127,7 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 			q.readErr = err
 		}
 	case current != last:
-		c.generations().Set(group, current)
+		c.generations.byGroup().Set(group, current)
 		queries = under(current)
 		c.lookUp(ctx, queries)
 	}

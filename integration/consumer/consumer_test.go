@@ -158,7 +158,7 @@ func TestWithACheckout(t *testing.T) {
 	t.Run("core links no job queue, SQL driver, embedded server or telemetry", func(t *testing.T) {
 		linked := run(t, app, "go", "version", "-m", "bin/coreonly")
 		for name, want := range map[string]bool{"go-redis": true, "asynq": false, "riverqueue": false, "miniredis": false, "opentelemetry": false, "pgx": false, "mysql": false, "sqlite": false} {
-			if strings.Contains(linked, name) != want {
+			if regexp.MustCompile(`\sdep\s+\S*`+name).MatchString(linked) != want {
 				t.Errorf("%s is linked: %v\n%s", name, !want, linked)
 			}
 		}
