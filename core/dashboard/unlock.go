@@ -20,12 +20,13 @@ var errChangedHands = errors.New("the lock has changed hands since you looked")
 // eviction finds those holders gone, and does not offer to evict their successors.
 func (h *handler) askToEvict(ctx context.Context, p *page, query url.Values) *page {
 	var first, last int64 = 0, math.MaxInt64
-	if query.Has("holder") {
+	switch {
+	case query.Has("holder"):
 		first, _ = strconv.ParseInt(query.Get("holder"), 10, 64) // no holder has 0
 		last = first
-	} else if query.Has("seen") {
+	case query.Has("seen"):
 		last, _ = strconv.ParseInt(query.Get("seen"), 10, 64)
-	} else if p.Lock.Holder == nil {
+	case p.Lock.Holder == nil:
 		return p
 	}
 	one, err := report.FindHolder(ctx, h.locks, p.Name, first, last)

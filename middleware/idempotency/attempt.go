@@ -77,9 +77,10 @@ func (a *attempt) outcomeOf(r *recorder) record {
 	if r.WriteHeader(http.StatusOK); !a.guard.config.stores(r.status) {
 		return a.undone()
 	}
-	outcome, fits := a.own.in(done), false
-	if outcome.reply, fits = r.reply(); !fits {
-		outcome.state, outcome.reply = oversized, reply{status: r.status}
+	outcome := a.own.in(oversized)
+	outcome.reply.status = r.status
+	if whole, fits := r.reply(); fits {
+		outcome.state, outcome.reply = done, whole
 	}
 	return outcome
 }

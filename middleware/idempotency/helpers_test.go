@@ -82,17 +82,15 @@ func (s *shop) wantRuns(want int32) {
 	}
 }
 
-// awaitLine returns the name of the only lock, once it has n waiters.
-func awaitLine(t *testing.T, locks *core.Client, n int) (name string) {
+// awaitLine returns once the only lock has n waiters.
+func awaitLine(t *testing.T, locks *core.Client, n int) {
 	t.Helper()
 	testserver.Eventually(t, fmt.Sprint(n, " duplicates wait"), func() bool {
 		for lock, err := range locks.Locks(t.Context(), "idempotency:") {
-			name = lock.Name
 			return err == nil && lock.Waiting == n
 		}
 		return false
 	})
-	return name
 }
 
 type reply struct {

@@ -92,15 +92,19 @@ func (dialect) End() []sqlstore.Statement {
 }
 
 // Lock locks a row that each name shares with others. A name may have no row of its own
-// yet, and inserting one could wait for a client that has stopped. It never waits, since
-// the least time-out is a second.
-func (dialect) Lock(names []string, _ time.Duration, got func(int)) []sqlstore.Statement {
+// yet, and inserting one could wait for a client that has stopped. The least time-out is a
+// second, so it does not wait at all when it may wait much less.
+func (dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlstore.Statement {
 	wanted := make([]string, len(names))
 	for i, name := range names {
 		wanted[i] = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(name)) % stripes))
 	}
+	mode := "FOR UPDATE SKIP LOCKED"
+	if wait.Round(time.Second) > 0 {
+		mode = "FOR UPDATE"
+	}
 	return []sqlstore.Statement{{
-		SQL: "SELECT stripe FROM qlock_stripes WHERE stripe IN (" + strings.Join(wanted, ", ") + ") FOR UPDATE SKIP LOCKED",
+		SQL: "SELECT stripe FROM qlock_stripes WHERE stripe IN (" + strings.Join(wanted, ", ") + ") " + mode,
 		Scan: func(row sqlstore.Row) {
 			for i, stripe := range wanted {
 				if stripe == row[0] {

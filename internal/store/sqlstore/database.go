@@ -51,7 +51,7 @@ type Database interface {
 	// should end it once it has been idle for that long.
 	Begin(idle time.Duration) []Statement
 	// Lock keeps other transactions off the names, and calls got with the index of each that
-	// it has. Unless wait is 0 it has one name, for which it may wait so long.
+	// it has. Unless wait is 0 it has one name, for which it may wait about so long.
 	Lock(names []string, wait time.Duration, got func(int)) []Statement
 	// End follows the COMMIT or the ROLLBACK, and undoes what Begin did to the connection.
 	End() []Statement

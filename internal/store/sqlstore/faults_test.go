@@ -3,8 +3,11 @@ package sqlstore_test
 import (
 	"context"
 	"errors"
+	"hash/crc32"
 	"net/url"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -79,5 +82,32 @@ func TestMySQLWithoutAutocommitIsRefused(t *testing.T) {
 	db.Addr += "?autocommit=0"
 	if _, err := db.Client(t, patient...).TryAcquire(t.Context(), "k"); !errors.Is(err, core.ErrRefused) || !strings.Contains(err.Error(), "autocommit") {
 		t.Errorf("got %v, want a refusal that names the setting", err)
+	}
+}
+
+// The others queue for the name's row, so it passes from one to the next and is never free.
+func TestOnMySQLANameThatIsNeverFreeStillGivesTurns(t *testing.T) {
+	t.Parallel()
+	database := sqltest.MariaDB.Start(t)
+	db, row := database.DB(t), crc32.ChecksumIEEE([]byte("qlock:l:hot"))%4096
+	var stop atomic.Bool
+	var turns atomic.Int32
+	var others sync.WaitGroup
+	defer others.Wait()
+	defer stop.Store(true)
+	for range 4 {
+		others.Go(func() {
+			for !stop.Load() {
+				if _, err := db.Exec("UPDATE qlock_stripes SET stripe = stripe + SLEEP(0.05) WHERE stripe = ?", row); err != nil {
+					t.Error(err)
+					return
+				}
+				turns.Add(1)
+			}
+		})
+	}
+	testserver.Eventually(t, "the others queue", func() bool { return turns.Load() > 4 })
+	if _, err := database.Client(t).Inspect(t.Context(), "hot"); err != nil {
+		t.Error(err)
 	}
 }
