@@ -100,8 +100,15 @@ func pauseQueue(r *run) {
 		return
 	}
 	awaitParked := func(n int) {
+		var info core.LockInfo
+		var err error
+		defer func() {
+			if info.Parked < n {
+				t.Logf("the lock is %+v, %v; the operator's lease: %v", info, err, context.Cause(lease.Context()))
+			}
+		}()
 		testserver.Eventually(t, strconv.Itoa(n)+" jobs are parked", func() bool {
-			info, _ := r.locks.Inspect(ctx, pausedLock)
+			info, err = r.locks.Inspect(ctx, pausedLock)
 			time.Sleep(glance / 2)
 			return info.Parked >= n
 		})
