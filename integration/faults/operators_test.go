@@ -99,29 +99,29 @@ func pauseQueue(r *run) {
 	if lease == nil {
 		return
 	}
-	awaitParked := func(n int) {
+	awaitLine := func(n int) {
 		var info core.LockInfo
 		var err error
 		defer func() {
-			if info.Parked < n {
+			if info.Parked+info.Waiting < n {
 				t.Logf("the lock is %+v, %v; the operator's lease: %v", info, err, context.Cause(lease.Context()))
 			}
 		}()
-		testserver.Eventually(t, strconv.Itoa(n)+" jobs are parked", func() bool {
+		testserver.Eventually(t, strconv.Itoa(n)+" jobs are in line", func() bool {
 			info, err = r.locks.Inspect(ctx, pausedLock)
 			time.Sleep(glance / 2)
-			return info.Parked >= n
+			return info.Parked+info.Waiting >= n // at any moment, a few are back by their back-stop
 		})
 	}
 	jobs := make([]job, absent)
 	for i := range jobs {
 		jobs[i] = r.enqueue(job{system: system, queue: pausedQueue, kind: "a", lock: pausedLock})
 	}
-	awaitParked(absent)
+	awaitLine(absent)
 	r.ledger.update(func() { r.ledger.paused = system })
 	must(t, system.setPaused(ctx, pausedQueue, true))
 	present := r.enqueue(job{system: r.systems()[r.IntN(2)], queue: plainQueue, kind: "a", lock: pausedLock})
-	awaitParked(absent + 1)
+	awaitLine(absent + 1)
 	_ = lease.Release(ctx) // it goes on in the background if it must
 	r.within("paused queue: a job of another queue runs", func() bool { return r.steady.HExists(ctx, finished, present.key()).Val() })
 

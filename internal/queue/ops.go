@@ -15,7 +15,7 @@ func (t *txn) answer() {
 
 // isParkedAs reports whether a job has a place with the given marker.
 func (t *txn) isParkedAs(job, marker string) bool {
-	r, found := t.find(placeID(job))
+	r, found := t.find(PlaceID(job))
 	return found && r.Parking.Marker == marker
 }
 
@@ -30,7 +30,7 @@ func (t *txn) acquire(op store.Acquire) {
 		return
 	}
 	r := t.newRequest(op.ID, op.Terms)
-	place, found := t.find(placeID(op.Job))
+	place, found := t.find(PlaceID(op.Job))
 	if found {
 		t.takePlace(r, place)
 	} else if place.Place = store.PlaceOf(op.Terms, t.Arrivals+1); !t.join(r, place.Place, op.Terms) {
@@ -214,12 +214,12 @@ func (t *txn) resume(op store.Resume) {
 
 func (t *txn) park(op store.Park) {
 	if r, _ := t.find(op.ID); r.State == store.Waiting {
-		if old, found := t.find(placeID(op.Job)); found {
+		if old, found := t.find(PlaceID(op.Job)); found {
 			t.leave(old)
 		}
 		t.leave(r)
 		place := Record{Entry: r.Entry, AtTurn: op.AtTurn}
-		place.ID, place.State, place.Renewed, place.Liveness, place.TTL = placeID(op.Job), store.Parked, t.Now, op.Keep, 0
+		place.ID, place.State, place.Renewed, place.Liveness, place.TTL = PlaceID(op.Job), store.Parked, t.Now, op.Keep, 0
 		place.Parking = store.Parking{Marker: op.ID, Grace: op.Grace}
 		t.insert(place)
 	}
@@ -232,7 +232,7 @@ func (t *txn) park(op store.Park) {
 }
 
 func (t *txn) drop(op store.Drop) {
-	r, found := t.find(placeID(op.Job))
+	r, found := t.find(PlaceID(op.Job))
 	if !found || op.Marker != "" && r.Parking.Marker != op.Marker {
 		t.settle(0)
 		return

@@ -25,7 +25,7 @@ func (t *txn) standBy(op store.StandBy) {
 // rankFor returns a record with the rank that op gives its job, and removes the job's
 // old place. It reports false if the job is to get no new one.
 func (t *txn) rankFor(op store.StandBy) (Record, bool) {
-	place := t.newRequest(placeID(op.Job), op.Terms)
+	place := t.newRequest(PlaceID(op.Job), op.Terms)
 	old, parked := t.find(place.ID)
 	wasWoken := old.State == store.Woken || old.State == store.Passed
 	if wasWoken && old.Parking.Marker == op.Marker {

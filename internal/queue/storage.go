@@ -87,5 +87,5 @@ func (r *Record) isFlow() bool {
 	return r.Rate.Interval != 0 || r.State == store.Elsewhere || r.Parking.ClaimEnd != 0 || r.ID == rateID || r.ID == pauseID
 }
 
-// placeID is the id of a job's parked place.
-func placeID(job string) string { return "@" + job }
+// PlaceID is the id of a job's parked place.
+func PlaceID(job string) string { return "@" + job }

@@ -110,7 +110,7 @@ func (t *txn) someoneHeldUp() bool {
 	}
 	absent, _ := t.earliest(store.Passed)
 	queue := absent.Job[:strings.LastIndexByte(absent.Job, '/')+1]
-	return t.storage.CountIDs(placeID(queue)) < t.jobs()
+	return t.storage.CountIDs(PlaceID(queue)) < t.jobs()
 }
 
 // allowWakeAll lets the next wakeAll go through the whole line. It is for a

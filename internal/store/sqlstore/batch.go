@@ -89,6 +89,7 @@ func (b *batch) try(names []string, wait time.Duration) {
 	ctx, cancel := context.WithTimeout(context.Background(), s.config.Dispatch.Timeout)
 	defer cancel()
 	t := s.transact(ctx, names, wait, func(t *txn) {
+		t.prefetch(b.calls)
 		for _, c := range b.calls {
 			if l := t.locks[c.name]; l != nil {
 				result := t.apply(l, c.Op)

@@ -86,31 +86,43 @@ func (l *lock) learn(data string) queue.Record {
 	return r.Record
 }
 
-// read learns the lock's rows that rest selects.
-func (l *lock) read(rest string) (rows []queue.Record) {
+// selectRows returns a read of the lock's rows that rest selects. It learns each, and passes it to found.
+func (l *lock) selectRows(rest string, found func(queue.Record)) Statement {
 	b := l.txn.sql
-	l.txn.query("SELECT "+b.Hex("data")+" FROM "+b.Table(requestsTable)+" WHERE name = "+b.text(l.name)+" AND "+rest, func(row Row) {
-		rows = append(rows, l.learn(row.text(0)))
-	})
+	return Statement{
+		SQL:  "SELECT " + b.Hex("data") + " FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) + " AND " + rest,
+		Scan: func(row Row) { found(l.learn(row.text(0))) },
+	}
+}
+
+func (l *lock) read(rest string) (rows []queue.Record) {
+	l.txn.run(l.selectRows(rest, func(r queue.Record) { rows = append(rows, r) }))
 	return rows
 }
 
-// need reads the records with the ids in one query.
-func (l *lock) need(ids ...string) {
-	var keys []string
-	for _, id := range ids {
-		if _, seen := l.seen[id]; !seen && !l.whole {
-			keys = append(keys, shorten(id, maxKey))
-		}
+func (l *lock) selectIDs(ids []string) Statement {
+	keys := make([]string, len(ids))
+	for i, id := range ids {
+		keys[i] = shorten(id, maxKey)
 	}
-	if len(keys) > 0 {
-		l.read("id IN " + l.txn.sql.in(keys...))
-	}
+	return l.selectRows("id IN "+l.txn.sql.in(keys...), func(queue.Record) {})
+}
+
+// markRead notes that those of the ids which a read did not find have no row.
+func (l *lock) markRead(ids []string) {
 	for _, id := range ids {
 		if _, seen := l.seen[id]; !seen {
 			l.seen[id] = false
 		}
 	}
+}
+
+// need reads the record with an id, unless that is done.
+func (l *lock) need(id string) {
+	if _, seen := l.seen[id]; !seen && !l.whole {
+		l.txn.run(l.selectIDs([]string{id}))
+	}
+	l.markRead([]string{id})
 }
 
 // cover reads until the first n records in a state past after are known. It returns the

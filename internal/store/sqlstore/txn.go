@@ -94,9 +94,6 @@ func (t *txn) apply(l *lock, op store.Op) store.Result {
 }
 
 func (t *txn) applyToLock(l *lock, op store.LockOp) store.Result {
-	if renew, ok := op.(store.RenewWaiters); ok {
-		l.need(renew.IDs...)
-	}
 	if evict, ok := op.(store.Evict); ok && evict.Waiters && l.err != nil {
 		return l.discard()
 	}
