@@ -138,17 +138,30 @@ func TestAMissingOrNewerSchemaSaysWhatToDo(t *testing.T) {
 }
 
 func TestAnUnreadableRowFailsOnlyItsOwnLock(t *testing.T) {
-	db := sqltest.SQLite.Start(t)
-	locks := db.Client(t, patient...)
-	locktest.Hold(t, locks, "broken")
-	db.Exec(t, "UPDATE qlock_requests SET data = CAST('1 nonsense' AS blob)")
-	if _, err := locks.TryAcquire(t.Context(), "broken"); !errors.Is(err, core.ErrUnreadable) {
-		t.Errorf("got %v, want ErrUnreadable", err)
+	for name, damage := range map[string]struct {
+		holders int
+		sql     string
+	}{
+		"header":      {1, "UPDATE qlock_locks SET data = CAST('1 nonsense' AS blob)"},
+		"lone record": {1, "UPDATE qlock_locks SET data = substr(data, 1, length(data) - 4)"},
+		"record":      {2, "UPDATE qlock_requests SET data = CAST('1 nonsense' AS blob)"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db := sqltest.SQLite.Start(t)
+			locks := db.Client(t, patient...)
+			for range damage.holders {
+				locktest.Hold(t, locks, "broken", core.WithLimit(2))
+			}
+			db.Exec(t, damage.sql)
+			if _, err := locks.TryAcquire(t.Context(), "broken"); !errors.Is(err, core.ErrUnreadable) {
+				t.Errorf("got %v, want ErrUnreadable", err)
+			}
+			locktest.Hold(t, locks, "other")
+			_, err := locks.Clear(t.Context(), "broken")
+			must(t, err)
+			locktest.Hold(t, locks, "broken")
+		})
 	}
-	locktest.Hold(t, locks, "other")
-	_, err := locks.Clear(t.Context(), "broken")
-	must(t, err)
-	locktest.Hold(t, locks, "broken")
 }
 
 func TestOptionsForRedisAloneAreRefused(t *testing.T) {

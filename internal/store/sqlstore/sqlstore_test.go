@@ -78,9 +78,11 @@ func TestExpiredRowsAreRemovedInBatchesAndTokensKeepRising(t *testing.T) {
 			rig.Do(acquire(strconv.Itoa(i), "a", ""))
 		}
 		rig.Do(store.Enlist{Namespace: "n", Lock: "long", Every: time.Second, Keep: time.Second})
-		live := acquire("live", "a", "")
-		live.Liveness = time.Hour
-		rig.Do(live)
+		for _, id := range []string{"a", "b"} {
+			live := acquire("live", id, "")
+			live.Liveness = time.Hour
+			rig.Do(live)
+		}
 		rig.Advance(time.Minute)
 		for s.CleanUp() {
 			continue
@@ -88,7 +90,7 @@ func TestExpiredRowsAreRemovedInBatchesAndTokensKeepRising(t *testing.T) {
 		var locks, requests, items int
 		must(t, db.DB(t).QueryRowContext(t.Context(), "SELECT (SELECT count(*) FROM qlock_locks), (SELECT count(*) FROM qlock_requests), (SELECT count(*) FROM qlock_items)").
 			Scan(&locks, &requests, &items))
-		if locks != 1 || requests != 1 || items != 0 {
+		if locks != 1 || requests != 2 || items != 0 {
 			t.Errorf("%d locks, %d requests and %d items are left, want only the live lock", locks, requests, items)
 		}
 		if next := rig.Do(acquire("long", "next", "")).Token; next <= token {
