@@ -121,7 +121,7 @@ func (p *process) exits(code int) *process {
 
 func (p *process) output() string { return p.stdout.String() + p.stderr.String() }
 
-// says checks that the texts were printed, in this order.
+// says checks that the texts were printed in this order, with all of stdout before stderr.
 func (p *process) says(texts ...string) *process {
 	p.t.Helper()
 	rest := p.output()

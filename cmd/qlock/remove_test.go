@@ -207,10 +207,10 @@ func TestEvictRemovesOneClientOrOneHostFromEveryLock(t *testing.T) {
 	who := s.inspect("a").Holder.Client
 
 	s.run(exitUsage, "evict", "--yes")
-	s.run(0, "evict", "--host", "elsewhere", "--yes").says("no such client", "Removed 0 holders")
+	s.run(0, "evict", "--host", "elsewhere", "--yes").says("Removed 0 holders", "no such client")
 	s.run(1, "evict", "--client", who.ID).says("nothing was changed")
 	s.expectHeld("a", true)
-	s.run(0, "evict", "--client", who.ID, "--yes").says("billing at", "Removed 2 holders and 0 waiters from 2 locks")
+	s.run(0, "evict", "--client", who.ID, "--yes").says("Removed 2 holders and 0 waiters from 2 locks", "billing at")
 	s.expectHeld("b", false)
 	s.expectHeld("c", true)
 	s.run(0, "evict", "--host", who.Host, "--yes").says("Removed 1 holder")
