@@ -55,17 +55,27 @@ type releaseCounter struct{ atomic.Int64 }
 
 func (*releaseCounter) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (h *releaseCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
+func (h *releaseCounter) count(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
 		if strings.Contains(cmd.String(), " release ") {
 			h.Add(1)
 		}
+	}
+}
+
+func (h *releaseCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		h.count(cmd)
 		return next(ctx, cmd)
 	}
 }
 
-func (*releaseCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+// With an old go-redis, even a single command is sent as a pipeline.
+func (h *releaseCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		h.count(cmds...)
+		return next(ctx, cmds)
+	}
 }
 
 func TestAHookThatIsAddedLaterSeesEveryCall(t *testing.T) {
