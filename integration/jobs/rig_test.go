@@ -115,7 +115,7 @@ func (r *rig) wipeLocks() {
 		r.lockRedis.Do(r, "flushall")
 		return
 	}
-	r.lockDB.Exec(r, "DELETE FROM qlock_locks", "DELETE FROM qlock_requests", "DELETE FROM qlock_items")
+	r.lockDB.Wipe(r)
 }
 
 // hold takes a lock from a client that runs no jobs.

@@ -145,12 +145,17 @@ func TestAnUnreadableRowFailsOnlyItsOwnLock(t *testing.T) {
 		"header":      {1, "UPDATE qlock_locks SET data = CAST('1 nonsense' AS blob)"},
 		"lone record": {1, "UPDATE qlock_locks SET data = substr(data, 1, length(data) - 4)"},
 		"record":      {2, "UPDATE qlock_requests SET data = CAST('1 nonsense' AS blob)"},
+		// The lock's counts would otherwise keep it taken for ever, by nobody.
+		"no records":                 {2, "DELETE FROM qlock_requests"},
+		"no records of a large lock": {100, "DELETE FROM qlock_requests"},
+		"a record too many": {2, "INSERT INTO qlock_requests SELECT name, 'x', state, place, deadline, job, " +
+			"CAST('1 x' || substr(data, 3) AS blob) FROM qlock_requests LIMIT 1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			db := sqltest.SQLite.Start(t)
 			locks := db.Client(t, patient...)
 			for range damage.holders {
-				locktest.Hold(t, locks, "broken", core.WithLimit(2))
+				locktest.Hold(t, locks, "broken", core.WithLimit(damage.holders))
 			}
 			db.Exec(t, damage.sql)
 			if _, err := locks.TryAcquire(t.Context(), "broken"); !errors.Is(err, core.ErrUnreadable) {

@@ -38,14 +38,16 @@ type lock struct {
 	name   string // as stored
 	header header
 	exists bool
-	err    error // a row could not be decoded
+	err    error // a row could not be decoded, or the rows disagree
 
 	known *queue.Memory
 	// seen has the ids whose rows need no reading, and whether each has a row.
 	seen           map[string]bool
 	changed, polls map[string]bool
 	whole          bool
-	unknown        map[store.State]int // counts the rows that have not been read
+	// The rows that have not been read are counted by state, and in all with the tombstones.
+	unknown map[store.State]int
+	unread  int
 	// All the records are known up to a place in each state, and before a deadline.
 	placesTo    map[store.State]string
 	deadlinesTo store.Time
@@ -71,7 +73,7 @@ func (l *lock) open(data string) {
 	if h.Records == 0 && h.lastDeadline.Add(store.Linger) <= l.txn.now {
 		*h = header{} // only the clean-up has not got to it
 	}
-	l.whole = hasLone || h.Records <= l.txn.store.wholeLocks
+	l.whole, l.unread = hasLone || h.Records <= l.txn.store.wholeLocks, h.Records
 	l.unknown = map[store.State]int{
 		store.Held: h.Held, store.Waiting: h.Waiting, store.Parked: h.Parked, store.Woken: h.Woken, store.Passed: h.Passed, store.Elsewhere: h.Elsewhere,
 	}
@@ -90,8 +92,17 @@ func (l *lock) learn(data string) queue.Record {
 		l.seen[r.ID], l.polls[r.ID] = true, r.polls
 		l.known.Put(r.Record)
 		l.unknown[r.State]--
+		l.unread--
 	}
 	return r.Record
+}
+
+// verify notes an error if the rows read so far contradict the lock's count of them, as after
+// a DELETE by hand. The rules trust the counts, and would wait for ever for a missing holder.
+func (l *lock) verify() {
+	if allRead := l.whole || l.deadlinesTo == math.MaxInt64; l.unread < 0 || allRead && l.unread > 0 {
+		l.err = store.ErrUnreadable
+	}
 }
 
 // selectRows returns a read of the lock's rows that rest selects. It learns each, and passes it to found.

@@ -87,15 +87,16 @@ func (t *txn) apply(l *lock, op store.Op) store.Result {
 	return result
 }
 
-func (t *txn) applyToLock(l *lock, op store.LockOp) store.Result {
+func (t *txn) applyToLock(l *lock, op store.LockOp) (result store.Result) {
+	if l.verify(); l.err == nil {
+		var notifications []queue.Notification
+		result, notifications = queue.Apply(l, op, queue.Moment{Now: t.now})
+		l.notifications = append(l.notifications, notifications...)
+		l.verify() // a large lock is read as the rules go
+	}
 	if evict, ok := op.(store.Evict); ok && evict.Waiters && l.err != nil {
 		return l.discard()
 	}
-	if l.err != nil {
-		return store.Result{}
-	}
-	result, notifications := queue.Apply(l, op, queue.Moment{Now: t.now})
-	l.notifications = append(l.notifications, notifications...)
 	return result
 }
 

@@ -107,5 +107,5 @@ func (l *lock) expire() (more bool) {
 	if l.header.lastDeadline = last; l.header.Records == 0 {
 		l.header.Header = queue.Header{}
 	}
-	return l.header.Records > 0
+	return l.err == nil && l.header.Records > 0
 }

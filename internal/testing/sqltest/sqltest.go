@@ -109,17 +109,34 @@ func (d Database) DB(tb testing.TB) *sql.DB {
 	return db
 }
 
-// Exec runs statements, and waits while SQLite is busy.
+// Exec runs statements on one connection, and waits while SQLite is busy.
 func (d Database) Exec(tb testing.TB, statements ...string) {
 	tb.Helper()
 	if d.Kind == SQLite {
 		d.Addr += "?_pragma=busy_timeout(60000)"
 	}
-	db := d.DB(tb)
+	conn, err := d.DB(tb).Conn(tb.Context())
+	check(tb, err)
+	defer func() { _ = conn.Close() }()
 	for _, statement := range statements {
-		_, err := db.ExecContext(tb.Context(), statement)
+		_, err := conn.ExecContext(tb.Context(), statement)
 		check(tb, err)
 	}
+}
+
+// Wipe empties the tables between the clients' transactions. One that was under way would write
+// a part of its lock back.
+func (d Database) Wipe(tb testing.TB) {
+	tb.Helper()
+	begin := []string{"BEGIN", "LOCK TABLE qlock_schema"} // which every transaction reads first
+	switch d.Kind {
+	case MariaDB:
+		begin = []string{"BEGIN", "SELECT count(*) FROM qlock_stripes FOR UPDATE"}
+	case SQLite:
+		begin = []string{"BEGIN IMMEDIATE"}
+	default:
+	}
+	d.Exec(tb, append(begin, "DELETE FROM qlock_locks", "DELETE FROM qlock_requests", "DELETE FROM qlock_items", "COMMIT")...)
 }
 
 // Migrate creates the tables.
