@@ -51,7 +51,7 @@ func TestPausedQueueHoldsUpNoOtherAndKeepsItsOrder(t *testing.T) {
 		release()
 		r.tookTurns(present)
 		r.must(r.system.Resume(r.Context(), sideQueue))
-		for step := range slices.Chunk(paused, 100) { // each with its own patience
+		for step := range slices.Chunk(paused, 10) { // each with its own patience
 			r.awaitStart(step[len(step)-1])
 		}
 		r.startedInOrder(slices.Concat([]fleet.Job{present}, paused)...)
