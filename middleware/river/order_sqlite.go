@@ -7,13 +7,11 @@ func sqliteOrder(prefix string, indexed bool) orderSQL {
 	const (
 		// SQLite has no sequence for a late job to draw from, so this leaves room between ids.
 		position = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
-		// Older Rivers let the driver write some times, which then end in " +0000 UTC".
-		// strftime cannot read that, so this cuts them at their second space.
-		scheduledAt = `strftime('%Y-%m-%dT%H:%M:%fZ', substr(scheduled_at, 1, 10 + instr(substr(scheduled_at, 12) || ' ', ' ')))`
-		row         = `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'errors', json_array_length(errors))`
-		unmarked    = `json_remove(metadata, '$.` + orderKey + `', '$.` + positionKey + `', '$.` + haltKey + `')`
-		net         = `attempt - coalesce(json_array_length(errors), 0)`
+		unmarked = `json_remove(metadata, '$.` + orderKey + `', '$.` + positionKey + `', '$.` + haltKey + `')`
+		net      = `attempt - coalesce(json_array_length(errors), 0)`
 	)
+	scheduledAt := `strftime('%Y-%m-%dT%H:%M:%fZ', ` + sqliteTime("scheduled_at") + `)`
+	row := `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'errors', json_array_length(errors))`
 	table := prefix + "river_job"
 	sequence := func(name string) string { return table + ` WHERE ` + nameOf + ` = ` + name }
 	names := func(where string) string {

@@ -62,13 +62,9 @@ func (r orderedRow) job() core.OrderedJob {
 	return job
 }
 
-// query decodes the JSON that a query gives.
-func query[T any](ctx context.Context, t *table, sql string, args ...any) (result T, _ error) {
-	var text string
-	err := t.exec.QueryRow(ctx, sql, args...).Scan(&text)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &result)
-	}
+// query is queryJSON for a query on sequences.
+func query[T any](ctx context.Context, t *table, sql string, args ...any) (T, error) {
+	result, err := queryJSON[T](ctx, t, sql, args...)
 	if err != nil {
 		return result, fmt.Errorf("riverlock: read ordered jobs: %w", err)
 	}

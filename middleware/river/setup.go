@@ -78,7 +78,7 @@ func (s *setup) hasJob(ctx context.Context, job *rivertype.JobRow) bool {
 		return false
 	}
 	row := rows[job.ID]
-	if right = row != nil && row.CreatedAt.Equal(job.CreatedAt); !right {
+	if right = row != nil && row.CreatedAt.Sub(job.CreatedAt).Abs() < s.table.tick; !right {
 		s.report(zap.String("river_schema", schema))
 	}
 	s.mu.Lock()

@@ -27,6 +27,7 @@ const (
 
 // dialect is what differs between databases. {table} stands for River's table.
 type dialect struct {
+	read       string // takes a JSON array of ids; gives one of storedRow
 	wake       string // takes a JSON array of wakeRow
 	restore    string // takes a time and a job's id
 	refund     string // takes a job's id and its attempt
@@ -38,6 +39,11 @@ type dialect struct {
 
 var dialects = map[string]dialect{
 	postgres: {
+		read: `
+			SELECT coalesce(json_agg(json_build_object(` + storedFields + `, 'metadata', metadata,
+				'created', (extract(epoch FROM created_at) * 1000000)::bigint,
+				'scheduled', (extract(epoch FROM scheduled_at) * 1000000)::bigint)), '[]')::text
+			FROM {table} WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text($1::text::jsonb)::bigint))`,
 		// The ANY keeps the planner, which cannot count the rows, on the index.
 		wake: `
 			WITH wake AS (
@@ -63,6 +69,10 @@ var dialects = map[string]dialect{
 	},
 	// These write JSON as text, which every River reads. Older ones cannot read JSONB.
 	sqlite: {
+		read: `
+			SELECT json_group_array(json_object(` + storedFields + `, 'metadata', json(metadata),
+				'created', ` + sqliteMicros("created_at") + `, 'scheduled', ` + sqliteMicros("scheduled_at") + `))
+			FROM {table} WHERE id IN (SELECT value FROM json_each(?))`,
 		wake: `
 			UPDATE {table} AS job
 			SET state = 'available', scheduled_at = wake.value ->> 'at',
@@ -80,6 +90,16 @@ var dialects = map[string]dialect{
 		timeLayout: "2006-01-02 15:04:05.000", // SQLite compares times as text
 		order:      sqliteOrder,
 	},
+}
+
+// sqliteTime returns a column's time as SQLite's functions can read it. Older Rivers let the
+// driver write some times, which then end in " +0000 UTC", so it cuts at the second space.
+func sqliteTime(column string) string {
+	return `substr(` + column + `, 1, 10 + instr(substr(` + column + `, 12) || ' ', ' '))`
+}
+
+func sqliteMicros(column string) string {
+	return `1000 * CAST(round(1000 * unixepoch(` + sqliteTime(column) + `, 'subsec')) AS integer)`
 }
 
 // schemaName is what River accepts. It also makes a name safe to put in SQL.
@@ -110,7 +130,7 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 		}
 		prefix = `"` + schema + `".`
 	}
-	for _, query := range []*string{&d.wake, &d.restore, &d.refund} {
+	for _, query := range []*string{&d.read, &d.wake, &d.restore, &d.refund} {
 		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
 	return &table{
@@ -121,12 +141,40 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 
 func (t *table) format(at time.Time) string { return at.UTC().Format(t.dialect.timeLayout) }
 
-// read returns the jobs that still exist, by id.
+// queryJSON decodes the one text that a query gives.
+func queryJSON[T any](ctx context.Context, t *table, sql string, args ...any) (result T, _ error) {
+	var text string
+	if err := t.exec.QueryRow(ctx, sql, args...).Scan(&text); err != nil {
+		return result, err
+	}
+	err := json.Unmarshal([]byte(text), &result)
+	return result, err
+}
+
+const storedFields = `'id', id, 'queue', queue, 'state', state, 'attempt', attempt`
+
+// storedRow is what this package needs of a job's row.
+type storedRow struct {
+	ID                 int64
+	Queue              string
+	State              rivertype.JobState
+	Attempt            int
+	Metadata           json.RawMessage
+	Created, Scheduled int64 // in Unix microseconds
+}
+
+// read returns the jobs that still exist, by id, with the fields of a storedRow. The driver's
+// own read would not do: the command may have an older River than the one that wrote the
+// rows, and that cannot decode them on SQLite.
 func (t *table) read(ctx context.Context, ids ...int64) (map[int64]*rivertype.JobRow, error) {
-	rows, err := t.exec.JobGetByIDMany(ctx, &riverdriver.JobGetByIDManyParams{ID: ids, Schema: t.schema})
+	list, _ := json.Marshal(append([]int64{}, ids...)) // numbers always encode; nil would be null
+	rows, err := queryJSON[[]storedRow](ctx, t, t.dialect.read, string(list))
 	byID := make(map[int64]*rivertype.JobRow, len(rows))
 	for _, row := range rows {
-		byID[row.ID] = row
+		byID[row.ID] = &rivertype.JobRow{
+			ID: row.ID, Queue: row.Queue, State: row.State, Attempt: row.Attempt, Metadata: row.Metadata,
+			CreatedAt: time.UnixMicro(row.Created), ScheduledAt: time.UnixMicro(row.Scheduled),
+		}
 	}
 	return byID, err
 }
