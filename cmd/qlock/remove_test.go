@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -83,27 +84,36 @@ func TestAnEvictionSparesTheReadersAndWaitersThatCameAfterTheQuestion(t *testing
 	}
 }
 
+// fullPipe returns a pipe to which nothing can be written until it is read.
+func fullPipe(t *testing.T) (r, w *os.File) {
+	r, w, err := os.Pipe()
+	must(t, err)
+	raw, err := w.SyscallConn()
+	must(t, err)
+	// The descriptor does not block, so it takes just what fits.
+	must(t, raw.Control(func(fd uintptr) { _, err = syscall.Write(int(fd), make([]byte, 1<<20)) }))
+	must(t, err)
+	return r, w
+}
+
 func TestAnEvictionWithYesSparesTheSuccessor(t *testing.T) {
 	s := newShell(t)
 	for _, verb := range []string{"unlock", "clear"} {
-		// With no renewals, the next script call is qlock's.
-		first := locktest.Hold(t, locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour)), verb)
+		first := s.hold(verb)
+		s.expectHeld(verb, true) // also loads the script, so that qlock's first call of it runs
 		// qlock prints its list before it evicts, and a full pipe holds it up there.
-		list, pipe, err := os.Pipe()
-		must(t, err)
-		must(t, pipe.SetWriteDeadline(time.Now().Add(100*time.Millisecond)))
-		_, _ = pipe.Write(make([]byte, 1<<20))
-		calls := func() int { return s.server.Count(t, "cmdstat_evalsha") }
-		before := calls()
-		p := s.command(verb, verb, "--yes")
+		list, pipe := fullPipe(t)
+		// Other clients call scripts at any time, so qlock's connection has a name.
+		p := s.command(verb, verb, "--yes", "--redis", s.url+"?client_name="+verb)
 		p.Stderr = pipe
 		p.start()
 		must(t, pipe.Close())
-		testserver.Eventually(t, "qlock has looked at the lock", func() bool { return calls() > before })
+		looked := regexp.MustCompile(" name=" + verb + " .* cmd=evalsha")
+		testserver.Eventually(t, "qlock has looked at the lock", func() bool { return looked.MatchString(s.server.Do(t, "client", "list")) })
 
 		must(t, first.Release(t.Context()))
 		successor := s.hold(verb)
-		_, err = io.Copy(io.Discard, list)
+		_, err := io.Copy(io.Discard, list)
 		must(t, errors.Join(err, list.Close()))
 		p.exits(0).says("Removed 0 holders")
 		must(t, successor.Release(t.Context()))
