@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,19 +96,20 @@ func fullPipe(t *testing.T) (r, w *os.File) {
 }
 
 func TestAnEvictionWithYesSparesTheSuccessor(t *testing.T) {
-	s := newShell(t)
+	s := newShell(t, "--slowlog-log-slower-than", "0")
 	for _, verb := range []string{"unlock", "clear"} {
 		first := s.hold(verb)
-		s.expectHeld(verb, true) // also loads the script, so that qlock's first call of it runs
 		// qlock prints its list before it evicts, and a full pipe holds it up there.
 		list, pipe := fullPipe(t)
-		// Other clients call scripts at any time, so qlock's connection has a name.
-		p := s.command(verb, verb, "--yes", "--redis", s.url+"?client_name="+verb)
+		p := s.command(verb, verb, "--yes")
 		p.Stderr = pipe
 		p.start()
 		must(t, pipe.Close())
-		looked := regexp.MustCompile(" name=" + verb + " .* cmd=evalsha")
-		testserver.Eventually(t, "qlock has looked at the lock", func() bool { return looked.MatchString(s.server.Do(t, "client", "list")) })
+		// Every client, qlock's too, also calls the script in the background. Only
+		// the arguments, which the slow log keeps, tell the inspection apart.
+		testserver.Eventually(t, "qlock has inspected the lock", func() bool {
+			return strings.Contains(s.server.Do(t, "slowlog", "get", "128"), "qlock:l:"+verb+" inspect")
+		})
 
 		must(t, first.Release(t.Context()))
 		successor := s.hold(verb)
