@@ -34,6 +34,8 @@ type Request struct {
 
 	// awaitsRenewal says that the session's renewer has it, whose mutex guards this.
 	awaitsRenewal bool
+	// granted says that it holds or has held the lock, and is read without the mutex.
+	granted atomic.Bool
 	// renewal is its latest as a holder.
 	renewal atomic.Pointer[store.Pending]
 
@@ -77,6 +79,9 @@ func (r *Request) handle(e event) effects {
 		if renewal := r.renewal.Load(); renewal != nil {
 			(*renewal).Retract()
 		}
+	}
+	if fx.phase == Holding && fx.was != Holding {
+		r.granted.Store(true)
 	}
 	if fx.phase != fx.was && fx.was != Holding {
 		select {

@@ -7,16 +7,11 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
-	"github.com/queuedlock/qlock/internal/store/memstore"
 )
 
 func TestAnOlderReplyDoesNotCancelANotificationToCheck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, err := New(Config{Client: "me", Liveness: 10 * time.Second}, func(l store.Listener) (store.Store, error) { return memstore.New(nil).Open("me", l), nil })
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer s.Close()
+		s := start(t, 10*time.Second)
 		r := s.newRequest("k", "a", 1, 1, nil)
 		farOff := store.Result{Status: store.Status{State: store.Waiting, First: true, Now: 1, Check: store.Time(1).Add(time.Hour)}}
 		r.handle(replied{time.Now(), &farOff})

@@ -8,7 +8,6 @@ package session
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,6 +52,8 @@ type Session struct {
 
 	renewer   renewer
 	admission admission
+	// tickingWaiters says that a tick is going through the requests that are not holders.
+	tickingWaiters atomic.Bool
 
 	mu       sync.Mutex
 	requests map[string]*Request // those that have not ended, by key
@@ -92,7 +93,7 @@ func (s *Session) Close() {
 	s.mu.Unlock()
 	s.tasks.Stop()
 
-	for _, r := range s.snapshot() {
+	for _, r := range slices.Concat(s.snapshot()) {
 		if was := r.End(ErrClosed); was == Joining || was == Waiting {
 			r.Withdraw()
 		}
@@ -155,10 +156,20 @@ func (s *Session) unregister(r *Request) {
 	delete(s.requests, r.key)
 }
 
-func (s *Session) snapshot() []*Request {
+// snapshot returns the requests that have not ended. The holders come apart, since a
+// late renewal costs a holder its lease, and must not wait for thousands of waiters.
+func (s *Session) snapshot() (holders, others []*Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.AppendSeq(make([]*Request, 0, len(s.requests)), maps.Values(s.requests))
+	others = make([]*Request, 0, len(s.requests))
+	for _, r := range s.requests {
+		if r.granted.Load() {
+			holders = append(holders, r)
+		} else {
+			others = append(others, r)
+		}
+	}
+	return holders, others
 }
 
 // tick is the period at which requests are renewed if due. One timer for all of
@@ -173,15 +184,23 @@ func (s *Session) renewDue() {
 		s.ticker.Reset(tick(s.liveness))
 	}
 	s.mu.Unlock()
-	s.tellAll(ticked{})
-}
 
-func (s *Session) tellAll(e event) {
+	holders, others := s.snapshot()
 	s.renewer.gather(func() {
-		for _, r := range s.snapshot() {
-			r.handle(e)
+		tell(holders, ticked{})
+		// On a busy CPU the waiters can take longer than a tick. Ticks that piled up
+		// behind them would make it busier still.
+		if s.tickingWaiters.CompareAndSwap(false, true) {
+			tell(others, ticked{})
+			s.tickingWaiters.Store(false)
 		}
 	})
+}
+
+func tell(requests []*Request, e event) {
+	for _, r := range requests {
+		r.handle(e)
+	}
 }
 
 // listener is the session as its store sees it.
@@ -196,7 +215,9 @@ func (l listener) Notify(id string, status store.Status) {
 	}
 }
 
-func (l listener) Resync() { l.session.tellAll(rechecked{}) }
+func (l listener) Resync() {
+	l.session.renewer.gather(func() { tell(slices.Concat(l.session.snapshot()), rechecked{}) })
+}
 
 func (l listener) Relayed(lock string, wake store.Wake) { l.session.handler.Relayed(lock, wake) }
 
