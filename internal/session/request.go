@@ -58,6 +58,9 @@ func (r *Request) handle(e event) effects {
 	r.mu.Lock()
 	now := time.Now()
 	fx := r.machine.step(e, now)
+	if fx.phase == Holding && fx.was != Holding {
+		r.granted.Store(true)
+	}
 	justEnded := fx.phase == Ended && fx.was != Ended
 	// The timer is set under the mutex, or an older setting could replace a newer one.
 	switch {
@@ -79,9 +82,6 @@ func (r *Request) handle(e event) effects {
 		if renewal := r.renewal.Load(); renewal != nil {
 			(*renewal).Retract()
 		}
-	}
-	if fx.phase == Holding && fx.was != Holding {
-		r.granted.Store(true)
 	}
 	if fx.phase != fx.was && fx.was != Holding {
 		select {

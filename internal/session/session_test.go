@@ -31,7 +31,7 @@ func (l losses) Lost(r *Request, _ error) { l <- r }
 func TestSlowWaitersDelayNoHoldersRenewalAndNoTick(t *testing.T) {
 	const holders, waiters, liveness = 20, 100, time.Hour
 	s, lost := start(t, liveness), make(losses, holders)
-	// The store has never heard of these requests, so a holder's renewal shows as its loss.
+	// The store has never heard of these requests, so a renewal ends them.
 	addDue := func(state store.State) *Request {
 		id := s.NewID()
 		r := s.newRequest(id, id, 1, 1, lost)
@@ -42,27 +42,38 @@ func TestSlowWaitersDelayNoHoldersRenewalAndNoTick(t *testing.T) {
 		r.handle(joined{sent: time.Now().Add(-liveness / 2), result: &store.Result{Status: status}})
 		return r
 	}
-	var ticks sync.WaitGroup
-	defer ticks.Wait()
+	var slow []*Request
 	for range waiters {
 		r := addDue(store.Waiting)
 		r.mu.Lock() // stops a tick that gets to it
-		defer r.mu.Unlock()
+		slow = append(slow, r)
 	}
+	unblock := sync.OnceFunc(func() {
+		for _, r := range slow {
+			r.mu.Unlock()
+		}
+	})
+	defer unblock()
 
 	ended := make(chan struct{}, 2)
 	for range cap(ended) {
 		for range holders {
 			addDue(store.Held)
 		}
-		ticks.Go(func() {
+		go func() {
 			s.renewDue()
 			ended <- struct{}{}
-		})
+		}()
 		for range holders {
 			testserver.Receive(t, lost)
 		}
 	}
 	// One tick is stuck among the waiters, and the other leaves them to it.
 	testserver.Receive(t, ended)
+	unblock()
+	testserver.Receive(t, ended)
+
+	late := addDue(store.Waiting)
+	s.renewDue()
+	testserver.Eventually(t, "the next tick renews waiters again", func() bool { return late.View().Phase == Ended })
 }
