@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -35,7 +36,7 @@ var (
 
 func connect(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
 	t.Helper()
-	c, err := core.New(rdb, append([]core.ClientOption{long}, opts...)...)
+	c, err := core.New(rdb, append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
 	ok(t, err)
 	t.Cleanup(func() { ok(t, c.Close()) })
 	return c
@@ -55,14 +56,14 @@ func onEachStore(t *testing.T, test func(t *testing.T, open opener)) {
 	t.Run("sqlite", func(t *testing.T) {
 		db := sqltest.SQLite.Start(t)
 		test(t, func(opts ...core.ClientOption) *core.Client {
-			return db.Client(t, append([]core.ClientOption{long}, opts...)...)
+			return db.Client(t, append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
 		})
 	})
 	t.Run("memory", func(t *testing.T) {
 		var c *core.Client
 		test(t, func(opts ...core.ClientOption) *core.Client {
 			if c == nil {
-				c = core.NewInMemory(append([]core.ClientOption{long}, opts...)...)
+				c = core.NewInMemory(append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
 				t.Cleanup(func() { ok(t, c.Close()) })
 			}
 			return c
@@ -172,9 +173,12 @@ func begin(ctx context.Context, c *core.Client, name string, opts ...core.Option
 // enqueue returns once the request is in line.
 func enqueue(t *testing.T, c *core.Client, name string, opts ...core.Option) ticket {
 	t.Helper()
-	n := inspect(t, c, name).Waiting
-	done := begin(t.Context(), c, name, opts...)
-	awaitWaiters(t, c, name, n+1)
+	done := make(ticket, 1)
+	locktest.Enqueue(t, func(ctx context.Context) error {
+		lease, err := c.Acquire(ctx, name, opts...)
+		done <- result{lease, err}
+		return err
+	})
 	return done
 }
 

@@ -102,7 +102,7 @@ func TestJobIsNotCoalescedIntoOneThatWasRemoved(t *testing.T) {
 func TestJobIsNotCoalescedIntoAPlainWaiter(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		release := r.hold("a")
-		other := r.locks()
+		other := r.locks(locktest.ReportQueued)
 		granted := locktest.Wait(r, other, "a")
 		r.serve(fleet.Server{Policy: core.PolicyCoalesce})
 		kept := r.coalesceFive()

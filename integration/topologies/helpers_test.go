@@ -16,6 +16,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -42,7 +43,7 @@ func must(t *testing.T, err error) {
 
 func newLocks(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
 	t.Helper()
-	locks, err := core.New(rdb, opts...)
+	locks, err := core.New(rdb, append([]core.ClientOption{locktest.ReportQueued}, opts...)...)
 	must(t, err)
 	return closing(t, locks)
 }
@@ -87,21 +88,11 @@ type waiter struct {
 // enqueue returns once a new request for name is in line.
 func enqueue(t *testing.T, locks *core.Client, name string) *waiter {
 	t.Helper()
-	before, err := locks.Inspect(t.Context(), name)
-	must(t, err)
 	w := &waiter{done: make(chan struct{})}
-	go func() {
+	locktest.Enqueue(t, func(ctx context.Context) error {
 		defer close(w.done)
-		w.lease, w.err = locks.Acquire(t.Context(), name)
-	}()
-	testserver.Eventually(t, "the request is in line", func() bool {
-		select {
-		case <-w.done:
-			t.Fatalf("the request for %q did not wait: %v", name, w.err)
-		default:
-		}
-		info, _ := locks.Inspect(t.Context(), name)
-		return info.Waiting > before.Waiting
+		w.lease, w.err = locks.Acquire(ctx, name)
+		return w.err
 	})
 	return w
 }

@@ -19,7 +19,10 @@ import (
 )
 
 // With so long a timeout, only a message can be what moves a lock in time.
-var patient = []core.ClientOption{core.WithLivenessTimeout(time.Hour), core.WithLogger(zap.NewNop()), core.WithBreaker(core.Breaker{Timeout: time.Minute})}
+var patient = []core.ClientOption{
+	core.WithLivenessTimeout(time.Hour), core.WithLogger(zap.NewNop()), core.WithBreaker(core.Breaker{Timeout: time.Minute}),
+	locktest.ReportQueued,
+}
 
 type wakes chan string
 

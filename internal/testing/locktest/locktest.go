@@ -1,22 +1,21 @@
-// Package locktest puts locks into the states that the tests of the command, the
-// dashboard and the telemetry look at.
+// Package locktest puts locks into the states that tests start from.
 package locktest
 
 import (
 	"context"
 	"errors"
+	"slices"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// Client returns a client that is closed when the test ends.
+// Client returns a client with [ReportQueued] that is closed when the test ends.
 func Client(tb testing.TB, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
 	tb.Helper()
-	locks, err := core.New(rdb, opts...)
+	locks, err := core.New(rdb, append(slices.Clip(opts), ReportQueued)...) // last, so other observers have heard
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -42,20 +41,6 @@ func Inspect(tb testing.TB, locks *core.Client, name string) core.LockInfo {
 		tb.Fatal(err)
 	}
 	return info
-}
-
-// Wait adds a waiter to the line of a busy lock. The channel gets the end of its
-// wait. If it is granted, it keeps the lock.
-func Wait(tb testing.TB, locks *core.Client, name string, opts ...core.Option) <-chan error {
-	tb.Helper()
-	before := Inspect(tb, locks, name).Waiting
-	ended := make(chan error, 1)
-	go func() {
-		_, err := locks.Acquire(tb.Context(), name, opts...)
-		ended <- err
-	}()
-	testserver.Eventually(tb, "the waiter is in line", func() bool { return Inspect(tb, locks, name).Waiting > before })
-	return ended
 }
 
 // Park adds jobs of the queue "default" to the line of a busy lock. They never
