@@ -73,7 +73,8 @@ func TestInAnOutageGetsSkipRedisUntilItIsBack(t *testing.T) {
 			}
 			testserver.Eventually(t, "values are cached again", func() bool {
 				p.get(t, gives("cached"))
-				return p.get(t, gives("loaded")).value == "cached"
+				// Redis may be back only for this Get, which must then cache nothing.
+				return p.get(t, func(context.Context) (string, error) { return "", errSource }).value == "cached"
 			})
 		})
 	}
