@@ -143,12 +143,23 @@ func TestALoaderChoosesItsTTLs(t *testing.T) {
 
 func TestAWarmGetManyIsOneCommandAndSoIsAGroupsDeletion(t *testing.T) {
 	t.Parallel()
-	server := testserver.StartRedis(t)
-	p, source := newProcess[string](t, server.Client(t)), &pages{}
+	// On the same server, the lock client's background commands would count as the cache's.
+	var locked atomic.Int32
+	locks := core.NewInMemory(core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventAcquired {
+			locked.Add(1)
+		}
+	})))
+	defer locks.Close()
+	server, source := testserver.StartRedis(t), &pages{}
+	p := dedupe.New[string](locks, server.Client(t), "test", dedupe.WithRedisTimeout(testserver.Timeout))
 	for i, cache := range []manyGetter{p, p.Group("g")} {
 		wantMany(t.Context(), t, cache, source.load, numbers(0, 200)...)
 		server.Do(t, "config", "resetstat")
 		wantMany(t.Context(), t, cache, source.load, numbers(0, 200)...)
+		if n := locked.Swap(0); n != 1 {
+			t.Errorf("read %d and the load before it took %d locks", i, n)
+		}
 		if mgets, others := server.Count(t, "cmdstat_mget"), server.Count(t, "cmdstat_get")+server.Count(t, "cmdstat_eval"); mgets != 1 || others != 0 {
 			t.Errorf("read %d took %d MGETs and %d other commands", i, mgets, others)
 		}
