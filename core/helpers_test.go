@@ -34,9 +34,14 @@ var (
 	long  = core.WithLivenessTimeout(time.Hour)
 )
 
+// withUsual puts the options that test clients have in common before opts.
+func withUsual(opts []core.ClientOption) []core.ClientOption {
+	return append([]core.ClientOption{long, locktest.ReportQueued}, opts...)
+}
+
 func connect(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
 	t.Helper()
-	c, err := core.New(rdb, append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
+	c, err := core.New(rdb, withUsual(opts)...)
 	ok(t, err)
 	t.Cleanup(func() { ok(t, c.Close()) })
 	return c
@@ -56,14 +61,14 @@ func onEachStore(t *testing.T, test func(t *testing.T, open opener)) {
 	t.Run("sqlite", func(t *testing.T) {
 		db := sqltest.SQLite.Start(t)
 		test(t, func(opts ...core.ClientOption) *core.Client {
-			return db.Client(t, append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
+			return db.Client(t, withUsual(opts)...)
 		})
 	})
 	t.Run("memory", func(t *testing.T) {
 		var c *core.Client
 		test(t, func(opts ...core.ClientOption) *core.Client {
 			if c == nil {
-				c = core.NewInMemory(append([]core.ClientOption{long, locktest.ReportQueued}, opts...)...)
+				c = core.NewInMemory(withUsual(opts)...)
 				t.Cleanup(func() { ok(t, c.Close()) })
 			}
 			return c
@@ -161,12 +166,15 @@ type result struct {
 	err   error
 }
 
+func (k ticket) acquire(ctx context.Context, c *core.Client, name string, opts []core.Option) error {
+	lease, err := c.Acquire(ctx, name, opts...)
+	k <- result{lease, err}
+	return err
+}
+
 func begin(ctx context.Context, c *core.Client, name string, opts ...core.Option) ticket {
 	done := make(ticket, 1)
-	go func() {
-		lease, err := c.Acquire(ctx, name, opts...)
-		done <- result{lease, err}
-	}()
+	go func() { _ = done.acquire(ctx, c, name, opts) }()
 	return done
 }
 
@@ -174,11 +182,7 @@ func begin(ctx context.Context, c *core.Client, name string, opts ...core.Option
 func enqueue(t *testing.T, c *core.Client, name string, opts ...core.Option) ticket {
 	t.Helper()
 	done := make(ticket, 1)
-	locktest.Enqueue(t, func(ctx context.Context) error {
-		lease, err := c.Acquire(ctx, name, opts...)
-		done <- result{lease, err}
-		return err
-	})
+	locktest.Enqueue(t, func(ctx context.Context) error { return done.acquire(ctx, c, name, opts) })
 	return done
 }
 

@@ -74,7 +74,7 @@ func TestInAnOutageGetsSkipRedisUntilItIsBack(t *testing.T) {
 			testserver.Eventually(t, "values are cached again", func() bool {
 				p.get(t, gives("cached"))
 				// Redis may be back only for this Get, which must then cache nothing.
-				return p.get(t, func(context.Context) (string, error) { return "", errSource }).value == "cached"
+				return p.get(t, fails(errSource)).value == "cached"
 			})
 		})
 	}

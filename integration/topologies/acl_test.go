@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -56,7 +57,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		server := testserver.StartRedis(t)
 		server.Do(t, documentedACL(t)...)
 		rdb := connect(t, server, 0)
-		a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient)
+		a, b := locktest.Client(t, rdb, patient), locktest.Client(t, rdb, patient)
 		handOffByNotification(t, a, b, "k", server)
 		exercise(t, a, b)
 		expectNoRefusal(t, server)
@@ -73,7 +74,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		server.StartReplica(t)
 		server.Do(t, documentedACL(t, "database", "dedupe", "WithReplicas", "WithQuarantine")...)
 		rdb := connect(t, server, 2)
-		locks := newLocks(t, rdb, core.WithReplicas(1), core.WithQuarantine(), core.WithLivenessTimeout(3*time.Second))
+		locks := locktest.Client(t, rdb, core.WithReplicas(1), core.WithQuarantine(), core.WithLivenessTimeout(3*time.Second))
 		handOff(t, locks, locks, "k")
 		newCaches(locks, locks, rdb).expectLoads(t, "k", 1)
 		expectNoRefusal(t, server)
@@ -88,7 +89,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 			node.Do(t, documentedACL(t, "Cluster")...)
 		}
 		rdb := closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs(), Username: "qlock", Password: "secret"}))
-		a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient)
+		a, b := locktest.Client(t, rdb, patient), locktest.Client(t, rdb, patient)
 		holder := acquire(t, a, "k")
 		move := beginMove(t, c, key("k"))
 		w := enqueue(t, b, "k")
@@ -117,7 +118,7 @@ func TestWithoutPubSubWaitersPollInOrder(t *testing.T) {
 			t.Parallel()
 			rdb := testserver.StartRedis(t, setup.args...).ClientAs(t, "~qlock:* +@all "+setup.rules)
 			sink, logs := observer.New(zap.WarnLevel)
-			a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient, core.WithLogger(zap.New(sink)))
+			a, b := locktest.Client(t, rdb, patient), locktest.Client(t, rdb, patient, core.WithLogger(zap.New(sink)))
 			holder := acquire(t, a, "k")
 			line := []*waiter{enqueue(t, b, "k"), enqueue(t, a, "k"), enqueue(t, b, "k")}
 			testserver.Eventually(t, "the log says so", func() bool { return logs.Len() > 0 })

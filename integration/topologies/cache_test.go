@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -17,7 +18,7 @@ import (
 func TestAClientSideCacheCannotHideADelete(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	locks, slow := newLocks(t, server.Client(t)), dedupe.WithRedisTimeout(testserver.Timeout)
+	locks, slow := locktest.Client(t, server.Client(t)), dedupe.WithRedisTimeout(testserver.Timeout)
 	caching := closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 3, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}}))
 	reader, writer := dedupe.New[string](locks, caching, "c", slow), dedupe.New[string](locks, server.Client(t), "c", slow)
 	expect := func(want string) {
@@ -36,7 +37,7 @@ func TestAClientSideCacheCannotHideADelete(t *testing.T) {
 
 func TestACacheRefusesAMultiDBClient(t *testing.T) {
 	t.Parallel()
-	locks := newLocks(t, testserver.StartRedis(t).Client(t))
+	locks := locktest.Client(t, testserver.StartRedis(t).Client(t))
 	defer func() {
 		if got := fmt.Sprint(recover()); !strings.Contains(got, "MultiDBClient") {
 			t.Errorf("New panicked with %q", got)

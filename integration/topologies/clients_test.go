@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -93,7 +94,7 @@ func TestBehindAShardingProxyEachLockStaysOnItsShard(t *testing.T) {
 	connect := func() *core.Client {
 		rdb := closing(t, redis.NewClient(&redis.Options{Addr: proxy, Protocol: 2, DisableIdentity: true}))
 		rdb.AddHook(hook(withoutHello))
-		return newLocks(t, rdb, patient)
+		return locktest.Client(t, rdb, patient)
 	}
 	a, b := connect(), connect()
 	for _, round := range []string{"before the probe ", "after the probe "} {
@@ -113,7 +114,7 @@ func TestBehindAShardingProxyEachLockStaysOnItsShard(t *testing.T) {
 func TestOnOneServerLocksShareScriptCalls(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	locks, round := newLocks(t, server.Client(t), patient), 0
+	locks, round := locktest.Client(t, server.Client(t), patient), 0
 	testserver.Eventually(t, "100 requests take fewer calls", func() bool {
 		round++
 		before := server.Count(t, "cmdstat_evalsha")
@@ -129,13 +130,13 @@ func TestAWrappedClientIsKnownForWhatItIs(t *testing.T) {
 		for wrapping, client := range wrappings(t, rdb) {
 			name := topology + " in " + wrapping
 			t.Run(name, func(t *testing.T) {
-				locks := newLocks(t, client, patient)
+				locks := locktest.Client(t, client, patient)
 				takeMany(t, locks, name, 30)
 				if n := len(listed(t, locks, name)); n != 30 {
 					t.Errorf("%d of 30 locks are listed", n)
 				}
 				handOff(t, locks, locks, "k")
-				confirmed := newLocks(t, client, core.WithReplicas(1), core.WithLivenessTimeout(time.Second))
+				confirmed := locktest.Client(t, client, core.WithReplicas(1), core.WithLivenessTimeout(time.Second))
 				if _, err := confirmed.TryAcquire(t.Context(), name); !errors.Is(err, core.ErrUnavailable) {
 					t.Errorf("with no replica to confirm it, a request got %v", err)
 				}
@@ -154,7 +155,7 @@ func TestAWrappedClientIsKnownForWhatItIs(t *testing.T) {
 func TestAPlainClientOfOneClusterNodeIsToldSo(t *testing.T) {
 	t.Parallel()
 	c := testserver.StartCluster(t, 2, false)
-	locks := newLocks(t, c.Shards[0].Primary.Client(t))
+	locks := locktest.Client(t, c.Shards[0].Primary.Client(t))
 	err := locks.Do(t.Context(), nameOn(t, c, c.Shards[1], "k"), func(context.Context) error { return nil }, core.FailOpen())
 	_, listing := locks.Sweep(t.Context(), "")
 	for _, err := range []error{err, listing} {
@@ -193,7 +194,7 @@ func TestLocksWorkWhileTheApplicationHasEveryConnection(t *testing.T) {
 			rdb, server := connect(t)
 			var blocked sync.WaitGroup
 			t.Cleanup(blocked.Wait) // closing the client ends them
-			locks := newLocks(t, closing(t, rdb), core.WithLivenessTimeout(liveness))
+			locks := locktest.Client(t, closing(t, rdb), core.WithLivenessTimeout(liveness))
 			lease := acquire(t, locks, "k")
 			for range poolSize {
 				blocked.Go(func() { rdb.BLPop(context.Background(), 0, "nothing") })

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestCluster(t *testing.T) {
 	t.Parallel()
 	c := testserver.StartCluster(t, 3, false)
-	connect := func(t *testing.T) *core.Client { return newLocks(t, clusterClient(t, c), patient) }
+	connect := func(t *testing.T) *core.Client { return locktest.Client(t, clusterClient(t, c), patient) }
 
 	t.Run("locks spread over the primaries and are all listed", func(t *testing.T) {
 		const n = 300
@@ -68,7 +69,7 @@ func TestCluster(t *testing.T) {
 	})
 
 	t.Run("a prefix with a hash tag works", func(t *testing.T) {
-		tagged := func() *core.Client { return newLocks(t, clusterClient(t, c), patient, core.WithPrefix("{app}")) }
+		tagged := func() *core.Client { return locktest.Client(t, clusterClient(t, c), patient, core.WithPrefix("{app}")) }
 		handOffByNotification(t, tagged(), tagged(), "k", c.Nodes()...)
 	})
 
@@ -85,11 +86,11 @@ func TestEverythingSurvivesTheFailoverOfAClusterPrimary(t *testing.T) {
 	t.Parallel()
 	c := testserver.StartCluster(t, 3, true)
 	shard, rdb := c.Shards[1], clusterClient(t, c)
-	a, b := newLocks(t, clusterClient(t, c), patient), newLocks(t, clusterClient(t, c), patient)
+	a, b := locktest.Client(t, clusterClient(t, c), patient), locktest.Client(t, clusterClient(t, c), patient)
 	name, jobs, probe := nameOn(t, c, shard, "k"), nameOn(t, c, shard, "jobs"), nameOn(t, c, shard, "probe")
 	holder, jobsHolder := acquire(t, a, name), acquire(t, a, jobs)
 	w := enqueue(t, b, name)
-	worker := newLocks(t, clusterClient(t, c))
+	worker := locktest.Client(t, clusterClient(t, c))
 	await := parkJobs(t, worker, jobs)
 	cache := newCaches(a, b, rdb)
 	const entries = 12 // enough for some to be on each shard
@@ -120,7 +121,7 @@ func TestOnePrimarysOutageOpensOnlyItsOwnBreaker(t *testing.T) {
 	sick, well := c.Shards[0], c.Shards[1]
 	opened := make(chan string, 1000)
 	const liveness = 3 * time.Second
-	locks := newLocks(t, clusterClient(t, c), core.WithLivenessTimeout(liveness),
+	locks := locktest.Client(t, clusterClient(t, c), core.WithLivenessTimeout(liveness),
 		core.WithBreaker(core.Breaker{Timeout: time.Second, Failures: 2}),
 		core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
 			if e.Breaker == "open" {
@@ -158,7 +159,7 @@ func TestManyLocksStayHeldThroughOneEndpointThatEnforcesSlots(t *testing.T) {
 	t.Parallel()
 	const liveness = 2 * time.Second
 	node := testserver.StartCluster(t, 1, false).Shards[0].Primary
-	locks := newLocks(t, node.Client(t), core.WithLivenessTimeout(liveness))
+	locks := locktest.Client(t, node.Client(t), core.WithLivenessTimeout(liveness))
 	var leases []*core.Lease
 	for i := range 200 {
 		leases = append(leases, acquire(t, locks, strconv.Itoa(i)))
@@ -172,5 +173,5 @@ func TestManyLocksStayHeldThroughOneEndpointThatEnforcesSlots(t *testing.T) {
 	for _, lease := range leases {
 		release(t, lease)
 	}
-	exercise(t, locks, newLocks(t, node.Client(t)))
+	exercise(t, locks, locktest.Client(t, node.Client(t)))
 }

@@ -41,13 +41,6 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func newLocks(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
-	t.Helper()
-	locks, err := core.New(rdb, append([]core.ClientOption{locktest.ReportQueued}, opts...)...)
-	must(t, err)
-	return closing(t, locks)
-}
-
 func clusterClient(t *testing.T, c *testserver.Cluster) *redis.ClusterClient {
 	return closing(t, redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs()}))
 }

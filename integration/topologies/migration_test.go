@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -27,7 +28,7 @@ func TestSlotMigration(t *testing.T) {
 	t.Parallel()
 	c := testserver.StartCluster(t, 2, true)
 	connect := func(t *testing.T, opts ...core.ClientOption) *core.Client {
-		return newLocks(t, clusterClient(t, c), append([]core.ClientOption{patient}, opts...)...)
+		return locktest.Client(t, clusterClient(t, c), append([]core.ClientOption{patient}, opts...)...)
 	}
 
 	// While a slot is on its way out, a script cannot bring back a key that it
@@ -52,7 +53,7 @@ func TestSlotMigration(t *testing.T) {
 			node.Do(t, "acl", "setuser", "careful", "on", ">secret", "~*", "&*", "+@all", "-restore")
 		}
 		options := &redis.ClusterOptions{Addrs: c.Addrs(), Username: "careful", Password: "secret"}
-		locks := newLocks(t, closing(t, redis.NewClusterClient(options)), patient)
+		locks := locktest.Client(t, closing(t, redis.NewClusterClient(options)), patient)
 		holder := acquire(t, locks, "careful")
 		move := beginMove(t, c, key("careful"))
 		if _, err := locks.Acquire(t.Context(), "careful"); !errors.Is(err, core.ErrUnavailable) {

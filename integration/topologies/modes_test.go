@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -19,7 +20,7 @@ func restart(t *testing.T, opts []core.ClientOption) (*core.Lease, *testserver.R
 	server := testserver.StartRedis(t)
 	server.StartReplica(t)
 	link := testserver.NewProxy(t, server.Addr)
-	holder := acquire(t, newLocks(t, link.Client(t), opts...), "k")
+	holder := acquire(t, locktest.Client(t, link.Client(t), opts...), "k")
 	link.Blackhole()
 	server.Kill()
 	server.Wipe(t)
@@ -38,7 +39,7 @@ func laggingFailover(partitioned bool) mishap {
 		link := testserver.NewProxy(t, primary.Addr)
 		host, port, _ := net.SplitHostPort(link.Addr)
 		replica.Do(t, "replicaof", host, port)
-		locks := newLocks(t, primary.Client(t), opts...)
+		locks := locktest.Client(t, primary.Client(t), opts...)
 		testserver.Eventually(t, "the replica follows through the proxy", func() bool { return replica.Info(t, "master_link_status") == "up" })
 		release(t, acquire(t, locks, "warm-up"))
 
@@ -77,7 +78,7 @@ func TestWhichOverlapEachStrongerModePrevents(t *testing.T) {
 				t.Parallel()
 				holder, primary := test.mishap(t, opts)
 				var successor *core.Lease
-				locks := newLocks(t, primary.Client(t), opts...)
+				locks := locktest.Client(t, primary.Client(t), opts...)
 				testserver.Eventually(t, "the lock is granted again", func() bool {
 					successor, _ = locks.Acquire(t.Context(), "k", core.WithWait(2*liveness))
 					return successor != nil
@@ -97,12 +98,12 @@ func TestAConfirmedHolderKeepsItsLockThroughAFailover(t *testing.T) {
 	t.Parallel()
 	primary := testserver.StartRedis(t)
 	replica := primary.StartReplica(t)
-	a, b := newLocks(t, primary.Client(t), patient, core.WithReplicas(1)), newLocks(t, primary.Client(t), patient, core.WithReplicas(1))
+	a, b := locktest.Client(t, primary.Client(t), patient, core.WithReplicas(1)), locktest.Client(t, primary.Client(t), patient, core.WithReplicas(1))
 	holder := acquire(t, a, "k")
 	holder = passOn(t, holder, enqueue(t, b, "k"))
 	primary.Kill()
 	replica.Do(t, "replicaof", "no", "one")
-	if info := listed(t, newLocks(t, replica.Client(t)), "k")["k"]; !info.Locked || info.Holder.Token != holder.Token() {
+	if info := listed(t, locktest.Client(t, replica.Client(t)), "k")["k"]; !info.Locked || info.Holder.Token != holder.Token() {
 		t.Errorf("the new primary has %+v", info)
 	}
 }
@@ -111,7 +112,7 @@ func TestTheQuarantineCatchesARestartUnderARunningClient(t *testing.T) {
 	t.Parallel()
 	const liveness = 2 * time.Second
 	server := testserver.StartRedis(t)
-	locks := newLocks(t, server.Client(t), core.WithQuarantine(), core.WithLivenessTimeout(liveness))
+	locks := locktest.Client(t, server.Client(t), core.WithQuarantine(), core.WithLivenessTimeout(liveness))
 	release(t, acquire(t, locks, "k"))
 	server.Kill()
 	killed := time.Now()
@@ -121,7 +122,7 @@ func TestTheQuarantineCatchesARestartUnderARunningClient(t *testing.T) {
 		t.Errorf("a lock was granted %v after the restart", took)
 	}
 	// Once it is over, it is over for a new client too.
-	lease, err := newLocks(t, server.Client(t), core.WithQuarantine(), core.WithLivenessTimeout(liveness/2)).TryAcquire(t.Context(), "k")
+	lease, err := locktest.Client(t, server.Client(t), core.WithQuarantine(), core.WithLivenessTimeout(liveness/2)).TryAcquire(t.Context(), "k")
 	must(t, err)
 	release(t, lease)
 }

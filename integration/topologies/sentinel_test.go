@@ -7,6 +7,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -21,7 +22,7 @@ func TestTheSameClientsWorkThroughASentinelFailover(t *testing.T) {
 			group := testserver.StartSentinel(t)
 			connect := func() *core.Client {
 				options := &redis.FailoverOptions{MasterName: testserver.SentinelGroup, SentinelAddrs: []string{group.Addr}}
-				return newLocks(t, closing(t, redis.NewFailoverClient(options)), patient)
+				return locktest.Client(t, closing(t, redis.NewFailoverClient(options)), patient)
 			}
 			a, b := connect(), connect()
 			handOffByNotification(t, a, b, "k", group.Primary)

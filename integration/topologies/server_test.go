@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -25,7 +26,7 @@ func TestEveryWayToConnectWorks(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			server.Do(t, "flushall")
 			rdb := closing(t, redis.NewClient(&options))
-			a, b := newLocks(t, rdb, patient), newLocks(t, rdb, patient)
+			a, b := locktest.Client(t, rdb, patient), locktest.Client(t, rdb, patient)
 			handOffByNotification(t, a, b, "k", server)
 			exercise(t, a, b)
 			newCaches(a, b, rdb).expectLoads(t, "k", 1)
@@ -41,7 +42,7 @@ func TestLocksSurviveScriptFlush(t *testing.T) {
 	c := testserver.StartCluster(t, 1, false)
 	server := c.Shards[0].Primary
 	for name, rdb := range map[string]redis.UniversalClient{"single": server.Client(t), "cluster": clusterClient(t, c)} {
-		locks := newLocks(t, rdb, patient)
+		locks := locktest.Client(t, rdb, patient)
 		holder := acquire(t, locks, name)
 		server.Do(t, "script", "flush")
 		w := enqueue(t, locks, name)
@@ -54,7 +55,7 @@ func TestAFullServerStillRenewsAndReleases(t *testing.T) {
 	t.Parallel()
 	const liveness = 2 * time.Second
 	server := testserver.StartRedis(t)
-	locks := newLocks(t, server.Client(t), core.WithLivenessTimeout(liveness))
+	locks := locktest.Client(t, server.Client(t), core.WithLivenessTimeout(liveness))
 	lone, contended := acquire(t, locks, "lone"), acquire(t, locks, "contended")
 	first, second := enqueue(t, locks, "contended"), enqueue(t, locks, "contended")
 
@@ -79,19 +80,19 @@ func TestCheckReportsWhatEndangersLocks(t *testing.T) {
 			t.Errorf("Check warns of %q, want %q", got, want)
 		}
 	}
-	locks := newLocks(t, server.Client(t))
+	locks := locktest.Client(t, server.Client(t))
 	expect(locks)
-	expect(newLocks(t, server.Client(t), core.WithReplicas(1)), "replication")
-	expect(newLocks(t, server.StartReplica(t).Client(t)), "replication", "acl")
-	expect(newLocks(t, server.ClientAs(t, "~* &* +@all -zlexcount")), "acl")
-	expect(newLocks(t, server.ClientAs(t, "~* resetchannels +@all")), "pubsub")
+	expect(locktest.Client(t, server.Client(t), core.WithReplicas(1)), "replication")
+	expect(locktest.Client(t, server.StartReplica(t).Client(t)), "replication", "acl")
+	expect(locktest.Client(t, server.ClientAs(t, "~* &* +@all -zlexcount")), "acl")
+	expect(locktest.Client(t, server.ClientAs(t, "~* resetchannels +@all")), "pubsub")
 	server.Do(t, "config", "set", "maxmemory-policy", "volatile-lru")
 	expect(locks, "eviction")
 
 	c := testserver.StartCluster(t, 2, false)
 	for i, shard := range c.Shards {
 		shard.Primary.Do(t, "config", "set", "maxmemory-policy", "allkeys-lru")
-		if got := dangers(t, newLocks(t, clusterClient(t, c))); len(got) != i+1 {
+		if got := dangers(t, locktest.Client(t, clusterClient(t, c))); len(got) != i+1 {
 			t.Errorf("with %d evicting primaries Check warns of %q", i+1, got)
 		}
 	}
