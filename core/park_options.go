@@ -29,7 +29,8 @@ func WithGrace(d time.Duration) ParkOption { return func(s *parkSettings) { s.ti
 func WithBackstop(d time.Duration) ParkOption { return func(s *parkSettings) { s.timing.Backstop = d } }
 
 // WithWaitSlots lets about n jobs whose turn is near wait in their workers,
-// over all locks together. Half of the workers is a good number. The default is 5.
+// over all locks together. Half of the workers is a good number: fewer jobs wait while
+// busy locks occupy most of 2n workers. The default is 5.
 func WithWaitSlots(n int) ParkOption {
 	return func(s *parkSettings) { s.timing.Slots, s.slotsSet = n, true }
 }

@@ -31,12 +31,21 @@ func (s *Slots) resize(n int) {
 func (s *Slots) Take(force bool) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !force && s.taken >= s.total {
+	if !force && s.full() {
 		return false
 	}
 	s.taken++
 	return true
 }
+
+// spare is how many workers may wait, beside those of the hot locks and one for the
+// backlog. Without that one the backlog would starve, and would not even show, since
+// none of its jobs would come.
+func (s *Slots) spare() int { return max(2*s.total-1-max(s.hot, 1), 0) }
+
+// full says that one more waiting job would be too many. A lone hot lock keeps its
+// slots, since with two workers it would otherwise have none.
+func (s *Slots) full() bool { return s.taken >= s.total || s.hot > 1 && s.taken >= s.spare() }
 
 // Free undoes a Take.
 func (s *Slots) Free() {
@@ -66,13 +75,10 @@ func (s *Slots) WakeAhead(lead, pace time.Duration) int {
 	hot := max(s.hot, 1)
 	// Rounded up, since some of those awake are still on their way to a worker.
 	share := (s.total + hot - 1) / hot
-	// Woken jobs go first, so a backlog would starve if they took the last worker. It
-	// would then not even show, since none of its jobs would come.
-	spare := max(2*s.total-1-hot, 0)
 	switch {
 	case s.taken >= s.total || time.Since(s.lastNew) < backlogSpan:
-		share = min(share, spare/hot) // a busy job system delivers at once, and needs no lead
-	case s.taken >= spare && hot > 1:
+		share = min(share, s.spare()/hot) // a busy job system delivers at once, and needs no lead
+	case s.full():
 		share = 0
 	}
 	return int(min(lead/max(pace, time.Microsecond), time.Duration(share), store.Batch))
