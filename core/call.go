@@ -106,7 +106,7 @@ func (k *call) obtainAll(ctx context.Context, l *Lease, waits []session.Wait) er
 		if err := l.add(hold{request: request, trace: &k.trace, own: true}); err != nil {
 			return err
 		}
-		if requests = append(requests, request); waited || len(waits) > 1 && time.Since(asked) > store.CatchUp/4 {
+		if requests = append(requests, request); waited || len(waits) > 1 && time.Since(asked) > store.Jitter/2 {
 			stale = i
 		}
 	}
@@ -156,7 +156,7 @@ func awaitNewTimes(ctx context.Context, holders []*session.Request, waits []sess
 // wait returns the wait that a lock's options describe.
 func (k *call) wait(lock wanted, start time.Time) session.Wait {
 	o := lock.options
-	wait := session.Wait{Lock: lock.name, Start: start, Limit: session.Forever, Observer: &k.trace, Terms: store.Terms{
+	wait := session.Wait{Lock: lock.name, Start: start, Limit: session.Forever, Observer: &k.trace, Mode: o.mode, Terms: store.Terms{
 		About: k.trace.client.encodeAbout(o.metadata), Weight: o.weight, Limit: o.limit, Priority: o.priority,
 		TTL: o.ttl, Rate: o.rate.terms(),
 	}}

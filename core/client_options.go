@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // A ClientOption configures a [Client].
@@ -26,7 +27,7 @@ type config struct {
 	replicas       int
 	waiterLimit    int
 	waiterLimitSet bool
-	quarantine     bool
+	quarantine     store.Quarantine
 }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,
@@ -108,11 +109,22 @@ func WithBreaker(b Breaker) ClientOption { return func(c *config) { c.breaker = 
 // default is 0.
 func WithReplicas(n int) ClientOption { return func(c *config) { c.replicas = n } }
 
-// WithQuarantine grants nothing for one liveness timeout after a Redis server
-// restarts or is promoted, by when every holder that it forgot has stopped.
-// Every client of the locks must set it, with the same timeout. It is off by
-// default.
-func WithQuarantine() ClientOption { return func(c *config) { c.quarantine = true } }
+// WithQuarantine makes the quarantine strict.
+//
+// After a restart, a promotion or an eviction, a Redis server may have forgotten a
+// holder. So it grants nothing for one liveness timeout, by when that holder has stopped.
+// By default the wait is under a second on a server that has just started, if nothing
+// shows that locks were held before. With this option it is the whole timeout there too.
+func WithQuarantine() ClientOption {
+	return func(c *config) { c.quarantine = store.StrictQuarantine }
+}
+
+// WithoutQuarantine grants locks at once after Redis may have lost data, and on a server
+// that keeps evicting keys. Two holders can then overlap, so it is for locks that only
+// save work. Of this and [WithQuarantine], the later wins.
+func WithoutQuarantine() ClientOption {
+	return func(c *config) { c.quarantine = store.NoQuarantine }
+}
 
 func newConfig(opts []ClientOption) (config, error) {
 	const (

@@ -128,15 +128,3 @@ type ClientInfo struct {
 	// Zombie says that it has stopped renewing all of them.
 	Zombie bool
 }
-
-// Finding is one result of [Client.Check].
-type Finding struct {
-	// Node is the address of the Redis primary, or the name of the database.
-	Node string
-	// Topic is what was checked, in one word, such as "eviction".
-	Topic string
-	// Detail says what was found, and what to do about it.
-	Detail string
-	// Danger says that it endangers locks, or slows them down.
-	Danger bool
-}

@@ -189,19 +189,3 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 	})
 	return clients, err
 }
-
-// Check looks for what endangers locks or slows them down, and returns what is in order too.
-// On each Redis primary it checks the version, the eviction policy, the replicas, the user's
-// ACL and Pub/Sub. On a database it checks the tables, the durability, whether it takes
-// writes, and notifications.
-func (c *Client) Check(ctx context.Context) ([]Finding, error) {
-	if c.session.Closed() {
-		return nil, ErrClosed
-	}
-	found, err := c.session.Store().Check(ctx)
-	findings := make([]Finding, len(found))
-	for i, f := range found {
-		findings[i] = Finding(f)
-	}
-	return findings, err
-}

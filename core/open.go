@@ -21,7 +21,7 @@ func Open(backend Backend, opts ...ClientOption) (*Client, error) {
 			return nil, errors.New("the backend is nil")
 		case cfg.replicas > 0:
 			return nil, errors.New("WithReplicas does not apply to a SQL store: use the database's synchronous replication")
-		case cfg.quarantine:
+		case cfg.quarantine == store.StrictQuarantine:
 			return nil, errors.New("WithQuarantine does not apply to a SQL store, which keeps its locks through a restart")
 		}
 		return sqlstore.Open(backend, sqlstore.Config{Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Dispatch: cfg.dispatch(listener)})

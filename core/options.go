@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -30,11 +31,15 @@ type options struct {
 	reentry                           Reentry
 	rate                              rateOption
 	also                              []alsoOption
+	mode                              session.Mode
 
 	timed, waitBounded, queueBounded, guardSet bool
 	shared, random, failOpen, alwaysSample     bool
 	noDefaults                                 bool
 }
+
+// SetMode is for [session.WithMode].
+func (o *options) SetMode(mode session.Mode) { o.mode = mode }
 
 // WithTTL makes a timed lock: the lease ends d after the grant, and its context
 // is cancelled with [ErrExpired] before the next holder starts. The least d is

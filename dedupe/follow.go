@@ -54,7 +54,7 @@ func (c *Cache[T]) waitForLoad(ctx context.Context, keys []string, claim nonce) 
 	defer stop()
 	granted := make(chan error, 1)
 	go func() {
-		lease, err := c.locks.Acquire(waitCtx, c.lockName(claim), core.Shared(), core.WithoutDefaults())
+		lease, err := c.locks.Acquire(waitCtx, c.lockName(claim), core.Shared(), core.WithoutDefaults(), bestEffort)
 		granted <- err
 		if err == nil {
 			c.release(ctx, lease)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/bounded"
+	"github.com/queuedlock/qlock/internal/session"
 )
 
 const (
@@ -102,6 +103,10 @@ func (c *Cache[T]) endAsFound(f *flight[T], current found) {
 	}
 }
 
+// bestEffort marks a claim's lock, which only saves work. A second load is better than
+// none while Redis may have lost data, and a cache's Redis often evicts.
+var bestEffort = session.WithMode[core.Option](session.Mode{BestEffort: true})
+
 // lock takes the lock of a new claim. If it arrives after the timeout, it guards
 // nothing and lapses at its TTL.
 func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
@@ -110,7 +115,7 @@ func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
 	c.locking.Submit(&bounded.Task[*core.Lease]{
 		Values: ctx,
 		Run: func(ctx context.Context) (*core.Lease, error) {
-			return c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()), core.WithoutDefaults())
+			return c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()), core.WithoutDefaults(), bestEffort)
 		},
 		Finish: func(taken *core.Lease, err error) {
 			lease = taken

@@ -76,8 +76,14 @@ func (m *machine) acceptRollback(status store.Status) {
 
 // deadline is when a holder must stop unless it hears more. The store waits for
 // the whole liveness timeout, and the tenth less covers drift and a late timer.
-func (m *machine) deadline() time.Time {
-	alive, expires := m.renewal.sent.Add(m.liveness-m.liveness/10), m.hold.expires
+func (m *machine) deadline() time.Time { return m.endOfHold(m.liveness / 10) }
+
+// safeUntil is [View.SafeUntil]. It allows only for drift.
+func (m *machine) safeUntil() time.Time { return m.endOfHold(m.liveness / 1000) }
+
+// endOfHold is when the TTL ends or, if that is sooner, a margin before the liveness timeout.
+func (m *machine) endOfHold(margin time.Duration) time.Time {
+	alive, expires := m.renewal.sent.Add(m.liveness-margin), m.hold.expires
 	if m.hold.detached || !expires.IsZero() && expires.Before(alive) {
 		return expires
 	}

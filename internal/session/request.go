@@ -130,6 +130,9 @@ type View struct {
 	Granted time.Time
 	// Expires is when a timed holder stops, on the local clock.
 	Expires time.Time
+	// SafeUntil is a time before which the store passes a holder's lock to nobody, unless
+	// it is released or detached.
+	SafeUntil time.Time
 	// At Sent on the local clock, the store's read Stamp or less.
 	Sent  time.Time
 	Stamp store.Time
@@ -140,7 +143,11 @@ func (r *Request) View() View {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	m := &r.machine
-	return View{Phase: m.phase, Status: m.status, Cause: m.cause, Granted: m.hold.granted, Expires: m.hold.expires, Sent: m.renewal.sent, Stamp: m.renewal.stamp}
+	return View{
+		Phase: m.phase, Status: m.status, Cause: m.cause,
+		Granted: m.hold.granted, Expires: m.hold.expires, SafeUntil: m.safeUntil(),
+		Sent: m.renewal.sent, Stamp: m.renewal.stamp,
+	}
 }
 
 // Place returns the [store.Result.Place] and Missed of a job's request.

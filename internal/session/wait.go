@@ -37,6 +37,7 @@ type Wait struct {
 	Start    time.Time
 	Limit    time.Duration
 	Observer Observer
+	Mode     Mode
 	// Exit is nil for a caller that has nowhere else to wait, and so rides out an
 	// outage in line. With one, an outage ends the wait.
 	Exit Exit
@@ -173,6 +174,9 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 	r := s.newRequest(w.wait.Lock, s.NewID(), terms.Weight, terms.Limit, w.wait.Observer)
 	r.machine.hold.wantTTL = terms.TTL
 	w.seen.RequestID = r.id
+	if supervise := w.wait.Mode.Supervisor; supervise != nil {
+		supervise(r)
+	}
 	if err := s.register(r); err != nil {
 		return nil, err
 	}

@@ -116,6 +116,8 @@ const (
 	// CatchUp is how late a grant under a rate can be, and still count as made on time.
 	// Without it every small delay would lower the rate.
 	CatchUp = 200 * time.Millisecond
+	// Jitter is how late a grant under a rate can be without delaying those after it.
+	Jitter = 20 * time.Millisecond
 	// TombstoneTTL is how long an eviction or a withdrawal is remembered, so that
 	// a late copy of an operation cannot undo or repeat it.
 	TombstoneTTL = 10 * time.Second
