@@ -225,8 +225,8 @@ func TestPrefixesKeepLocksApart(t *testing.T) {
 	rdb := testserver.StartRedis(t).Client(t)
 	hold(t, connect(t, rdb, core.WithPrefix("a")), "k")
 	hold(t, connect(t, rdb, core.WithPrefix("b")), "k", core.WithWait(0))
-	equal(t, "keys under a", len(rdb.Keys(t.Context(), "a:*").Val()), 1)
-	equal(t, "keys", rdb.DBSize(t.Context()).Val(), 2)
+	equal(t, "keys under a: the lock and the server's record", len(rdb.Keys(t.Context(), "a:*").Val()), 2)
+	equal(t, "keys", rdb.DBSize(t.Context()).Val(), 4)
 }
 
 func TestALeaseKnowsItsNameAndTimes(t *testing.T) {

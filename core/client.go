@@ -30,7 +30,7 @@ type Client struct {
 func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	return newClient(opts, func(cfg *config, id string, listener store.Listener) (store.Store, error) {
 		return redisstore.New(rdb, redisstore.Config{
-			Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Replicas: cfg.replicas, Quarantine: cfg.quarantine == store.StrictQuarantine,
+			Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Replicas: cfg.replicas, Quarantine: cfg.quarantine,
 			Dispatch: cfg.dispatch(listener),
 		})
 	})

@@ -23,8 +23,8 @@ type Leader struct {
 type Term struct {
 	*Lease
 	// Previous is the leader before this one, or nil if that is not known: in a
-	// first election, a few seconds after the last leader left, after a forced
-	// unlock, or after the store lost data.
+	// first election, an hour after the last leader resigned or a few seconds after it
+	// crashed, after a forced unlock, or after the store lost data.
 	Previous *Leader
 }
 

@@ -76,3 +76,24 @@ func TestTheSuccessorOfACrashedLeaderKnowsIt(t *testing.T) {
 	ok(t, crashed.Close())
 	equal(t, "previous", campaign(t, connect(t, rdb), "b").Previous.Client, crashed.Identity())
 }
+
+func TestALoneLeaderThatResignedLeadsAgainAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := core.NewInMemory()
+		defer func() { ok(t, c.Close()) }()
+		ok(t, campaign(t, c, "a").Resign(t.Context()))
+		time.Sleep(time.Hour - time.Second)
+		start := time.Now()
+		equal(t, "previous", campaign(t, c, "b").Previous.Metadata["who"], "a")
+		equal(t, "guard", time.Since(start), 0)
+	})
+}
+
+func TestRedisKeepsAResignedLeaderForAnHour(t *testing.T) {
+	t.Parallel()
+	rdb := testserver.StartRedis(t).Client(t)
+	c := connect(t, rdb, short)
+	ok(t, campaign(t, c, "a", core.WithGuard(0)).Resign(t.Context()))
+	equal(t, "it is kept", rdb.PTTL(t.Context(), "qlock:l:e").Val() > time.Hour-testserver.Timeout, true)
+	equal(t, "locks in use", len(collect(t, c.Locks(t.Context(), ""))), 0)
+}

@@ -14,7 +14,7 @@ import (
 // The errors of this package, for [errors.Is].
 var (
 	// ErrBusy means that the lock was not obtained because others came first, or
-	// because of its rate or a pause.
+	// because of its rate, a pause or a quarantine.
 	// The error is a [*BusyError].
 	ErrBusy = session.ErrBusy
 	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows, or
@@ -59,19 +59,22 @@ type BusyError struct {
 	Holder *Request
 	// Ahead is how many requests waited ahead of this one.
 	Ahead int
-	// RetryAfter is the least time until the lock's rate or a pause would let the request
-	// through, or 0 if neither stood in its way.
+	// RetryAfter is the least time until the lock's rate, a pause or a quarantine would let
+	// the request through, or 0 if none of them stood in its way.
 	RetryAfter time.Duration
 	// Paused says that the lock was paused.
 	Paused bool
 
-	full  bool
-	limit int // of the client's waiters, if it has reached that
-	cause error
+	full, quarantined bool
+	limit             int // of the client's waiters, if it has reached that
+	cause             error
 }
 
 func newBusyError(name string, busy *session.BusyError) *BusyError {
-	err := &BusyError{Name: name, Ahead: busy.Ahead, RetryAfter: busy.RetryAfter, Paused: busy.Paused, full: busy.Full, limit: busy.Limit, cause: busy.Cause}
+	err := &BusyError{
+		Name: name, Ahead: busy.Ahead, RetryAfter: busy.RetryAfter, Paused: busy.Paused,
+		full: busy.Full, quarantined: busy.Quarantined, limit: busy.Limit, cause: busy.Cause,
+	}
 	if busy.Holder.Entry != nil {
 		err.Holder = new(newRequest(busy.Holder.Entry, busy.Holder.Now))
 	}
@@ -89,9 +92,12 @@ func (e *BusyError) Error() string {
 		}
 		b.WriteString(", ")
 	}
-	if after := e.RetryAfter.Round(time.Millisecond); e.Paused {
+	switch after := e.RetryAfter.Round(time.Millisecond); {
+	case e.Paused:
 		fmt.Fprintf(&b, "paused, with no turn for %v, ", after)
-	} else if e.RetryAfter > 0 {
+	case e.quarantined:
+		fmt.Fprintf(&b, "Redis may have lost data, and allows no turn for %v, ", after)
+	case e.RetryAfter > 0:
 		fmt.Fprintf(&b, "its rate allows no turn for %v, ", after)
 	}
 	fmt.Fprintf(&b, "%d waiting ahead", e.Ahead)

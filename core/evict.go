@@ -3,8 +3,10 @@ package core
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -39,17 +41,20 @@ func (c *Client) Evict(ctx context.Context, name string, which Selection) (Remov
 	return c.evictFrom(ctx, name, op)
 }
 
-// ForceUnlock evicts the holders of the lock name, and returns their number.
-// The next in line is served at once, and the evicted are told with [ErrLost]
-// at the same time, so their work can overlap with the successor's. To evict
-// only holders that you have seen, use [Client.Evict].
+// ForceUnlock evicts the holders of the lock name, and returns their number. Each is told
+// with [ErrLost]. The lock passes on once its client has cancelled the work's context or,
+// if that client does not answer, when its lease lapses. A detached lease has nobody to
+// tell, and is freed at once.
+//
+// The call waits up to half a second for the lock to pass on. To evict only holders that you have
+// seen, use [Client.Evict].
 func (c *Client) ForceUnlock(ctx context.Context, name string) (int, error) {
-	n, err := c.evict(ctx, name, store.Evict{})
+	n, err := c.evictFrom(ctx, name, store.Evict{})
 	return n.Holders, err
 }
 
-// Clear is [Client.ForceUnlock] that also empties the line. Waiters fail with
-// [ErrLost]. Jobs are not lost: they come back and line up anew.
+// Clear is [Client.ForceUnlock] that also empties the line, and resets the schedule
+// of a rate. Waiters fail with [ErrLost]. Jobs are not lost: they come back and line up anew.
 //
 // If the lock's key is damaged, or holds another program's value, Clear deletes
 // it and counts one lock. It leaves a key of a newer release alone.
@@ -60,26 +65,26 @@ func (c *Client) Clear(ctx context.Context, name string) (Removed, error) {
 // ForceUnlockAll is [Client.ForceUnlock] for every lock whose name starts with
 // prefix. It leaves alone those that cannot be read, and its error names them.
 func (c *Client) ForceUnlockAll(ctx context.Context, prefix string) (Removed, error) {
-	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{}) })
+	return removeFromAll(c.Locks(ctx, prefix), func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{}) })
 }
 
 // ClearAll is [Client.Clear] for every lock whose name starts with prefix. It
 // leaves alone those that cannot be read, and its error names them.
 func (c *Client) ClearAll(ctx context.Context, prefix string) (Removed, error) {
-	return c.removeFromAll(ctx, prefix, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{Waiters: true}) })
+	stored := c.locks(ctx, prefix, func(LockInfo) bool { return true }) // one that is not in use may have a schedule
+	return removeFromAll(stored, func(name string) (store.Removed, error) { return c.evict(ctx, name, store.Evict{Waiters: true}) })
 }
 
 // EvictClients evicts the holders whose client matches from every lock whose name starts
-// with prefix, as [Client.Evict] does. It spares a wait for the liveness timeout when a
-// host or a process is known to be dead.
+// with prefix, as [Client.Evict] does.
 //
-// It also evicts a waiter of such a client that gets the lock as a result. Other waiters
-// lapse by themselves. Parked jobs and detached leases belong to no client, and stay.
+// It also evicts a waiter of such a client that gets the lock meanwhile. Other waiters
+// stay in line. Parked jobs and detached leases belong to no client, and stay.
 func (c *Client) EvictClients(ctx context.Context, prefix string, match func(Identity) bool) (Removed, error) {
 	if match == nil {
 		return Removed{}, invalid("EvictClients: the function that matches clients is nil")
 	}
-	return c.removeFromAll(ctx, prefix, func(name string) (total store.Removed, _ error) {
+	return removeFromAll(c.Locks(ctx, prefix), func(name string) (total store.Removed, _ error) {
 		// Only the requests of this moment count, or a live client could keep it going.
 		chosen := map[string]bool{}
 		for _, line := range []bool{true, false} { // in this order, a grant in between hides none
@@ -87,7 +92,7 @@ func (c *Client) EvictClients(ctx context.Context, prefix string, match func(Ide
 				if err != nil {
 					return total, err
 				}
-				if r.ID != "" && !r.Detached && match(r.Client) {
+				if r.ID != "" && !r.Detached && !r.Revoked && match(r.Client) {
 					chosen[r.ID] = true
 				}
 			}
@@ -108,8 +113,8 @@ func (c *Client) evictHolders(ctx context.Context, name string, chosen map[strin
 	for r, err := range c.Holders(ctx, name) {
 		if err == nil && chosen[r.ID] {
 			delete(chosen, r.ID)
-			var n store.Removed
-			n, err = c.evict(ctx, name, store.Evict{FirstToken: r.Token, LastToken: r.Token})
+			var n Removed
+			n, err = c.evictFrom(ctx, name, store.Evict{FirstToken: r.Token, LastToken: r.Token})
 			evicted += n.Holders
 		}
 		if err != nil {
@@ -121,8 +126,28 @@ func (c *Client) evictHolders(ctx context.Context, name string, chosen map[strin
 
 func (c *Client) evictFrom(ctx context.Context, name string, op store.Evict) (removed Removed, _ error) {
 	n, err := c.evict(ctx, name, op)
-	removed.add(n)
+	if removed.add(n); err == nil && n.Holders > 0 {
+		c.awaitConfirmations(ctx, name)
+	}
 	return removed, err
+}
+
+// awaitConfirmations gives evicted holders a moment to confirm. One that is alive and in
+// reach needs a round trip, so its lock has passed on when the caller looks again.
+func (c *Client) awaitConfirmations(ctx context.Context, name string) {
+	const longest = 500 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, longest)
+	defer cancel()
+	revoked := func(e store.Entry) bool {
+		_, is := store.CutRevoked(e.ID)
+		return is
+	}
+	for pause := time.Millisecond; background.Sleep(ctx, pause); pause *= 2 {
+		result, err := c.firstHolders(ctx, name, store.Batch)
+		if err != nil || !slices.ContainsFunc(result.Entries, revoked) {
+			return
+		}
+	}
 }
 
 // evict goes through the lock in batches, with the bounds in op.

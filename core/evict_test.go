@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -109,19 +110,58 @@ func TestOneBadKeyStopsNoCallOnAllLocks(t *testing.T) {
 func TestEvictingAClientLeavesOthersAndDetachedLeases(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	dead, live := connect(t, server.Client(t), core.WithLivenessTimeout(time.Hour)), connect(t, server.Client(t))
-	hold(t, dead, "mutex")
-	enqueue(t, dead, "mutex")
-	behind := enqueue(t, live, "mutex")
-	hold(t, dead, "shared", core.Shared())
-	reader := hold(t, live, "shared", core.Shared())
-	_, err := hold(t, dead, "detached", core.WithTTL(time.Hour)).Detach(t.Context())
+	chosen, other := connect(t, server.Client(t), core.WithLivenessTimeout(time.Hour)), connect(t, server.Client(t))
+	hold(t, chosen, "mutex")
+	behind := enqueue(t, other, "mutex")
+	hold(t, chosen, "shared", core.Shared())
+	reader := hold(t, other, "shared", core.Shared())
+	_, err := hold(t, chosen, "detached", core.WithTTL(time.Hour)).Detach(t.Context())
 	ok(t, err)
 
-	removed, err := live.EvictClients(t.Context(), "", func(id core.Identity) bool { return id.ID == dead.Identity().ID })
+	removed, err := other.EvictClients(t.Context(), "", func(id core.Identity) bool { return id.ID == chosen.Identity().ID })
 	ok(t, err)
-	equal(t, "removed", removed, core.Removed{Locks: 2, Holders: 3})
+	equal(t, "removed", removed, core.Removed{Locks: 2, Holders: 2})
 	behind.granted(t)
 	ok(t, reader.Release(t.Context()))
-	equal(t, "the detached lease is held", inspect(t, live, "detached").Locked, true)
+	equal(t, "the detached lease is held", inspect(t, other, "detached").Locked, true)
+}
+
+func TestAForcedUnlockPassesTheLockOnOnlyOnceTheWorkIsCancelled(t *testing.T) {
+	onEachStore(t, func(t *testing.T, open opener) {
+		holder := hold(t, open(), "k") // which hangs, and so never releases
+		next := enqueue(t, open(), "k")
+		_, err := open().ForceUnlock(t.Context(), "k")
+		ok(t, err)
+		next.granted(t)
+		is(t, context.Cause(holder.Context()), core.ErrLost)
+		is(t, holder.Release(t.Context()), core.ErrLost)
+	})
+}
+
+func TestAnEvictedHolderThatIsCutOffKeepsOthersOutUntilItHasStopped(t *testing.T) {
+	f, c := newFaulty(t, core.WithLivenessTimeout(2*shortLiveness))
+	holder := hold(t, c, "k")
+	f.Blackhole()
+	evicted, err := f.direct.ForceUnlock(t.Context(), "k")
+	ok(t, err)
+	equal(t, "evicted", evicted, 1)
+	if shown := inspect(t, f.direct, "k").Holder; shown != nil && (!shown.Revoked || shown.Token != holder.Token()) {
+		t.Errorf("it is listed as %+v", shown)
+	}
+	hold(t, f.direct, "k")
+	is(t, context.Cause(holder.Context()), core.ErrLost)
+}
+
+func TestClearingResetsTheScheduleOfALockThatIsNotInUse(t *testing.T) {
+	onEachStore(t, func(t *testing.T, open opener) {
+		c := open()
+		try := func() error { return c.Do(t.Context(), "k", nothing, core.WithRate(1, time.Hour), core.WithWait(0)) }
+		ok(t, try())
+		for _, reset := range []func(context.Context, string) (core.Removed, error){c.Clear, c.ClearAll} {
+			is(t, try(), core.ErrBusy)
+			_, err := reset(t.Context(), "k")
+			ok(t, err)
+			ok(t, try())
+		}
+	})
 }

@@ -23,6 +23,8 @@ type LockInfo struct {
 	Reserved time.Duration
 	// Paused is how much longer a pause lasts.
 	Paused time.Duration
+	// Quarantine is how much longer nothing is granted, because Redis may have lost data.
+	Quarantine time.Duration
 	// NextGrant is how much longer its rate holds back the first in line.
 	NextGrant time.Duration
 	// LastToken is the fencing token of the latest grant, and Time is the moment,
@@ -96,6 +98,9 @@ type Request struct {
 	Reentries, Extensions int
 	// Detached says that the holder stands without a process.
 	Detached bool
+	// Revoked says that the holder was evicted. It keeps the lock until its client has
+	// cancelled its work, or its lease has lapsed.
+	Revoked bool
 }
 
 func newRequest(e *store.Entry, now store.Time) Request {
@@ -107,7 +112,7 @@ func newRequest(e *store.Entry, now store.Time) Request {
 		_, r.WaitsFor = parking.OtherLocks(e.About)
 	}
 	if e.State == store.Held || e.State == store.Waiting {
-		r.ID = e.ID
+		r.ID, r.Revoked = store.CutRevoked(e.ID)
 	}
 	if grant := e.Grant; e.State == store.Held {
 		r.Since, r.Token, r.TTL = grant.At.Wall(), grant.Token, e.TTL

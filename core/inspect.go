@@ -30,6 +30,7 @@ func newLockInfo(name string, result *store.Result) LockInfo {
 		Name: name, Holders: n.Holders, Waiting: n.Waiting, Parked: n.Parked,
 		Reserved: max(n.Reserved.Sub(result.Now), 0), LastToken: n.Token, Time: result.Now.Wall(),
 		Paused: max(n.PauseEnd.Sub(result.Now), 0), NextGrant: max(n.NextGrant.Sub(result.Now), 0),
+		Quarantine: max(result.QuarantineEnd.Sub(result.Now), 0),
 	}
 	live := slices.IndexFunc(result.Entries, func(e store.Entry) bool { return e.Deadline() > result.Now })
 	info.Locked = live >= 0 || n.Holders > len(result.Entries)
@@ -89,6 +90,13 @@ func (c *Client) firstHolders(ctx context.Context, name string, n int) (store.Re
 // An error about one lock comes with that lock's name, and the listing goes on
 // if the caller does. Any other error ends it.
 func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, error] {
+	return c.locks(ctx, prefix, LockInfo.inUse)
+}
+
+func (l LockInfo) inUse() bool { return l.Holders > 0 || l.Queued() || l.Paused > 0 }
+
+// locks is Locks for the stored locks that are wanted.
+func (c *Client) locks(ctx context.Context, prefix string, wanted func(LockInfo) bool) iter.Seq2[LockInfo, error] {
 	return func(yield func(LockInfo, error) bool) {
 		for names, err := range c.names(ctx, prefix) {
 			if err != nil {
@@ -102,7 +110,7 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 			for i, answer := range answers {
 				result, err := c.session.Await(ctx, answer)
 				info := newLockInfo(names[i], &result)
-				if err == nil && info.Holders == 0 && !info.Queued() && info.Paused == 0 {
+				if err == nil && !wanted(info) {
 					continue
 				}
 				if !yield(info, err) || err != nil && !store.IsLastingRefusal(err) {
@@ -113,13 +121,13 @@ func (c *Client) Locks(ctx context.Context, prefix string) iter.Seq2[LockInfo, e
 	}
 }
 
-// eachLock calls visit for every lock in use whose name starts with prefix. It
-// goes on past errors about single locks, and returns them together.
-func (c *Client) eachLock(ctx context.Context, prefix string, visit func(LockInfo) error) error {
+// eachLock calls visit for each of the locks. It goes on past errors about single
+// locks, and returns them together.
+func eachLock(locks iter.Seq2[LockInfo, error], visit func(LockInfo) error) error {
 	const most = 20 // an ACL can make every lock fail
 	var errs []error
 	failed := 0
-	for lock, err := range c.Locks(ctx, prefix) {
+	for lock, err := range locks {
 		if err == nil {
 			err = visit(lock)
 		}
@@ -168,7 +176,7 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 			info.Waiting++
 		}
 	}
-	err := c.eachLock(ctx, prefix, func(lock LockInfo) error {
+	err := eachLock(c.Locks(ctx, prefix), func(lock LockInfo) error {
 		if lock.Holders == 1 && lock.Waiting == 0 {
 			count(*lock.Holder)
 			return nil

@@ -3,10 +3,13 @@ package core_test
 import (
 	"context"
 	"runtime"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -16,6 +19,10 @@ import (
 // subscription and layout probe, and as many again. go-redis dials whenever it has no
 // idle connection, and keeps the new one even if another came free first.
 const handful = 10
+
+func hasOnlyTheServersRecord(t *testing.T, rdb *redis.Client) bool {
+	return slices.Equal(rdb.Keys(t.Context(), "*").Val(), []string{"qlock:e:server"})
+}
 
 func TestRacingCancellationsLeaveNoHolderAndNoTraffic(t *testing.T) {
 	t.Parallel()
@@ -35,7 +42,7 @@ func TestRacingCancellationsLeaveNoHolderAndNoTraffic(t *testing.T) {
 	}
 	wg.Wait()
 	testserver.Eventually(t, "no lock is in use", func() bool { return len(collect(t, c.Locks(t.Context(), ""))) == 0 })
-	testserver.Eventually(t, "every key is gone", func() bool { return len(rdb.Keys(t.Context(), "*").Val()) == 0 })
+	testserver.Eventually(t, "every key is gone", func() bool { return hasOnlyTheServersRecord(t, rdb) })
 
 	calls := scriptCalls(t, rdb)
 	ok(t, rdb.Set(t.Context(), "hourglass", 1, shortLiveness).Err())
@@ -61,7 +68,7 @@ func TestManyNamesLeaveNoKeysGoroutinesOrConnections(t *testing.T) {
 		})
 	}
 	wg.Wait()
-	testserver.Eventually(t, "every key is gone", func() bool { return len(rdb.Keys(t.Context(), "*").Val()) == 0 })
+	testserver.Eventually(t, "every key is gone", func() bool { return hasOnlyTheServersRecord(t, rdb) })
 	testserver.Eventually(t, "goroutines return to their level", func() bool { return runtime.NumGoroutine() <= goroutines })
 	if n := stat(t, rdb, "clients", "connected_clients:") - 1; n > handful {
 		t.Errorf("%d connections", n)

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -23,7 +24,7 @@ func (r *Removed) add(n store.Removed) {
 //
 // If some locks cannot be read, the rest are swept, and the error names those.
 func (c *Client) Sweep(ctx context.Context, prefix string) (Removed, error) {
-	return c.removeFromAll(ctx, prefix, func(name string) (total store.Removed, _ error) {
+	return removeFromAll(c.Locks(ctx, prefix), func(name string) (total store.Removed, _ error) {
 		for {
 			result, err := c.session.Call(ctx, store.Tend{Lock: name})
 			total.Holders += result.Swept.Holders
@@ -62,11 +63,11 @@ func (c *Client) ExtendLock(ctx context.Context, name string, d time.Duration) (
 	return extended, nil
 }
 
-func (c *Client) removeFromAll(ctx context.Context, prefix string, remove func(name string) (store.Removed, error)) (Removed, error) {
+func removeFromAll(locks iter.Seq2[LockInfo, error], remove func(name string) (store.Removed, error)) (Removed, error) {
 	var removed Removed
 	// A scan can repeat a name, and a second eviction would hit the successor.
 	seen := map[string]bool{}
-	err := c.eachLock(ctx, prefix, func(lock LockInfo) error {
+	err := eachLock(locks, func(lock LockInfo) error {
 		if seen[lock.Name] {
 			return nil
 		}

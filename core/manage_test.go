@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -43,6 +44,7 @@ func TestListingsShowHoldersAndTheLineAcrossPages(t *testing.T) {
 		removed, err := open().Clear(ctx, "k")
 		ok(t, err)
 		equal(t, "removed", removed, core.Removed{Locks: 1, Holders: n, Waiters: n + 1})
+		locktest.AwaitHolders(t, c, "k", 0)
 		equal(t, "locks in use", len(collect(t, c.Locks(ctx, ""))), 0)
 	})
 }

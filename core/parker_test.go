@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -141,7 +142,7 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	var events recorder
-	c := connect(t, server.Client(t), core.WithObserver(&events))
+	c := connect(t, server.Client(t), core.WithObserver(&events), short)
 	s := newSystem(t, c, nil)
 	hold(t, c, "k")
 	s.putBack("1", core.ErrQueueFull, core.WithMaxWaiters(0))
@@ -215,6 +216,7 @@ func TestAClearedJobComesBack(t *testing.T) {
 		s.putBack("1", nil)
 		_, err := open().Clear(t.Context(), "k")
 		ok(t, err)
+		locktest.AwaitHolders(t, open(), "k", 0)
 		s.runs("1")
 	})
 }

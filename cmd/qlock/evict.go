@@ -19,7 +19,7 @@ func (a *app) evict() *cobra.Command {
 	var yes bool
 	cmd := &cobra.Command{
 		Use:     "evict --host NAME | --client ID",
-		Short:   "Evict a dead host or client from every lock that it holds",
+		Short:   "Evict a host or a client from every lock that it holds",
 		Example: "  qlock clients\n  qlock evict --host worker-3",
 		Args: func(cmd *cobra.Command, args []string) error {
 			if (host == "") == (id == "") {
@@ -40,7 +40,7 @@ func (a *app) evict() *cobra.Command {
 				return cmp.Or(err, output(a, removed{}, printRemoved))
 			}
 			printClients(os.Stderr, newClients(found))
-			fmt.Fprintf(os.Stderr, "\nThis evicts %s from all locks. %s\n", report.Count(len(found), "client"), overlapWarning)
+			fmt.Fprintf(os.Stderr, "\nThis evicts %s from all locks. %s\n", report.Count(len(found), "client"), report.EvictionEffect)
 			if !yes {
 				if err := askToGoAhead(ctx); err != nil {
 					return err

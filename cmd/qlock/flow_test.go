@@ -30,6 +30,10 @@ func TestRunKeepsToARate(t *testing.T) {
 	for _, code := range []int{0, 0, 75} {
 		s.run(code, "run", "--rate", "1/h", "--burst", "2", "--wait", "0", "k", "--", "true")
 	}
+	s.run(0, "clear", "k", "--yes")
+	for range 2 {
+		s.run(0, "run", "--rate", "1/h", "--burst", "2", "--wait", "0", "k", "--", "true")
+	}
 	locktest.Wait(t, s.locks, "k", core.WithRate(1, time.Hour), core.WithBurst(2))
 	s.run(0, "show", "k").says("k is rate-limited", "next grant in 59m", "one every 1h0m0s, burst 2")
 }

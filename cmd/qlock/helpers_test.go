@@ -181,6 +181,12 @@ func (s *shell) expectHeld(name string, want bool) {
 	}
 }
 
+// awaitFree waits until an evicted holder has confirmed.
+func (s *shell) awaitFree(name string) {
+	s.Helper()
+	locktest.AwaitHolders(s, s.locks, name, 0)
+}
+
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

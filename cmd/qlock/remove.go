@@ -19,8 +19,6 @@ import (
 // planRows is how many locks a question lists.
 const planRows = 20
 
-const overlapWarning = "The next in line starts at once, maybe before the evicted work has stopped."
-
 type removed struct {
 	Locks   int `json:"locks"`
 	Holders int `json:"holders"`
@@ -124,7 +122,12 @@ func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) 
 			return plan.List(), nil
 		}
 		e.consider(&plan, report.NewLock(info))
-		return plan.List(), err
+		list := plan.List()
+		if err == nil && e.line && list.Total == 0 {
+			// There is nobody to ask about, but the lock may have a rate's schedule.
+			_, err = locks.Evict(ctx, args[0], core.Selection{JoinedBy: time.Unix(1, 0)})
+		}
+		return list, err
 	}
 	for lock, err := range report.Scan(ctx, locks, e.start) {
 		if err != nil {
@@ -141,6 +144,10 @@ func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) 
 func (e *eviction) consider(plan *report.Ranking, lock report.Lock) {
 	if !e.line {
 		lock.Counted.JoinedBy = time.Time{}
+	}
+	if lock.Status == report.Evicted {
+		say("the holder of %s is evicted already. %s", report.Text(lock.Name), report.EvictionEffect)
+		lock.Holding = 0
 	}
 	if lock.Holding > 0 || e.line && lock.InLine() > 0 {
 		plan.Add(lock)
@@ -164,7 +171,7 @@ func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name stri
 func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 	plan.Locks = plan.Locks[:min(len(plan.Locks), planRows)]
 	printList(os.Stderr, plan)
-	victims, effect := report.Count(plan.Holding, "holder"), overlapWarning
+	victims, effect := report.Count(plan.Holding, "holder"), report.EvictionEffect
 	if e.line {
 		victims += " and " + report.Count(plan.Waiting+plan.Parked, "waiter")
 		effect = "Waiting calls fail. Jobs come back and line up anew."

@@ -61,7 +61,7 @@ func TestUnlockSparesWhatItDidNotShow(t *testing.T) {
 	must(t, err)
 	p.exits(0).says("Removed 1 holder", "job:1 has changed hands")
 	s.expectHeld("job:1", true)
-	s.expectHeld("job:2", false)
+	s.awaitFree("job:2")
 	s.expectHeld("job:3", true)
 }
 
@@ -77,7 +77,8 @@ func TestAnEvictionSparesTheReadersAndWaitersThatCameAfterTheQuestion(t *testing
 		must(t, err)
 		p.exits(0).says("Removed 1 holder and 0 waiters")
 		testserver.Receive(t, shown.Context().Done())
-		if info := s.inspect(verb); info.Holders != 2 || info.Waiting != 1 {
+		locktest.AwaitHolders(t, s.locks, verb, 2)
+		if info := s.inspect(verb); info.Waiting != 1 {
 			t.Errorf("%s left %+v", verb, info)
 		}
 	}
@@ -131,10 +132,18 @@ func TestUnlockEvictsOneChosenHolder(t *testing.T) {
 	}
 	s.answer("y\n", "unlock", "pool", token).exits(0).says("Removed 1 holder", "evicts 1 holder")
 	testserver.Receive(t, chosen.Context().Done())
+	locktest.AwaitHolders(t, s.locks, "pool", 2)
 	s.run(0, "unlock", "pool", token, "--yes").says("Removed 0 holders", "no holder of pool has the token")
-	if got := s.inspect("pool").Holders; got != 2 {
-		t.Fatalf("%d holders are left", got)
-	}
+}
+
+func TestAnEvictedHolderThatDoesNotAnswerIsShownAsSuch(t *testing.T) {
+	s := newShell(t)
+	dead := locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour))
+	locktest.Hold(t, dead, "k")
+	must(t, dead.Close())
+	s.run(0, "unlock", "k", "--yes").says("Removed 1 holder", "within the liveness timeout")
+	s.run(0, "show", "k").says("k is evicted", "within the liveness timeout")
+	s.run(0, "unlock", "k", "--yes").says("Removed 0 holders", "evicted already")
 }
 
 func TestOneBadKeyIsReportedAndStopsNothingElse(t *testing.T) {
@@ -176,7 +185,7 @@ func TestEveryLockIsSelectedOnlyByAll(t *testing.T) {
 	}
 	s.expectHeld("a", true)
 	s.run(0, "unlock", "--all", "--yes")
-	s.expectHeld("a", false)
+	s.awaitFree("a")
 }
 
 func TestClearEmptiesTheLineToo(t *testing.T) {
@@ -221,8 +230,8 @@ func TestEvictRemovesOneClientOrOneHostFromEveryLock(t *testing.T) {
 	s.run(1, "evict", "--client", who.ID).says("nothing was changed")
 	s.expectHeld("a", true)
 	s.run(0, "evict", "--client", who.ID, "--yes").says("Removed 2 holders and 0 waiters from 2 locks", "billing at")
-	s.expectHeld("b", false)
+	s.awaitFree("b")
 	s.expectHeld("c", true)
 	s.run(0, "evict", "--host", who.Host, "--yes").says("Removed 1 holder")
-	s.expectHeld("c", false)
+	s.awaitFree("c")
 }

@@ -157,9 +157,10 @@ func TestUnlockNeedsTheOptionTheSameOriginAndTheSameHolder(t *testing.T) {
 		t.Fatal("a refused unlock was offered, or carried out")
 	}
 	reply := ask(h, "POST", query, "Sec-Fetch-Site", "same-origin")
-	if reply.Header().Get("Location") != "?lock=a%26b" || locktest.Inspect(t, locks, "a&b").Locked {
+	if reply.Header().Get("Location") != "?lock=a%26b" {
 		t.Fatalf("%d %v", reply.Code, reply.Header())
 	}
+	locktest.AwaitHolders(t, locks, "a&b", 0)
 }
 
 // formOn returns the query that the form on a page posts.
@@ -180,9 +181,10 @@ func TestUnlockEvictsExactlyTheHoldersThatWereShown(t *testing.T) {
 	join := func() *core.Lease { return locktest.Hold(t, locks, "x", core.Shared()) }
 	post := func(form string, status, holdersLeft int) {
 		t.Helper()
-		if got, left := ask(h, "POST", form).Code, locktest.Inspect(t, locks, "x").Holders; got != status || left != holdersLeft {
-			t.Fatalf("%s gave %d and left %d holders, want %d and %d", form, got, left, status, holdersLeft)
+		if got := ask(h, "POST", form).Code; got != status {
+			t.Fatalf("%s gave %d, want %d", form, got, status)
 		}
+		locktest.AwaitHolders(t, locks, "x", holdersLeft)
 	}
 	join()
 	join()

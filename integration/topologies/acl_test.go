@@ -72,7 +72,7 @@ func TestTheDocumentedACLIsEnough(t *testing.T) {
 		t.Parallel()
 		server := testserver.StartRedis(t)
 		server.StartReplica(t)
-		server.Do(t, documentedACL(t, "database", "dedupe", "WithReplicas", "WithQuarantine")...)
+		server.Do(t, documentedACL(t, "database", "dedupe", "WithReplicas")...)
 		rdb := connect(t, server, 2)
 		locks := locktest.Client(t, rdb, core.WithReplicas(1), core.WithQuarantine(), core.WithLivenessTimeout(3*time.Second))
 		handOff(t, locks, locks, "k")

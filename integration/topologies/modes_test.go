@@ -15,16 +15,14 @@ import (
 // if it was granted, and the server that is the primary afterwards.
 type mishap func(t *testing.T, opts []core.ClientOption) (*core.Lease, *testserver.Redis)
 
-// restart brings the server back empty, while the holder cannot reach it.
+// restart brings the server back empty, while the one client that knew it cannot reach it.
 func restart(t *testing.T, opts []core.ClientOption) (*core.Lease, *testserver.Redis) {
 	server := testserver.StartRedis(t)
 	server.StartReplica(t)
 	link := testserver.NewProxy(t, server.Addr)
 	holder := acquire(t, locktest.Client(t, link.Client(t), opts...), "k")
 	link.Blackhole()
-	server.Kill()
-	server.Wipe(t)
-	server.Start(t)
+	restartEmpty(t, server)
 	server.StartReplica(t)
 	return holder, server
 }
@@ -56,38 +54,31 @@ func laggingFailover(partitioned bool) mishap {
 	}
 }
 
-func TestWhichOverlapEachStrongerModePrevents(t *testing.T) {
+func TestWhichOverlapEachModePrevents(t *testing.T) {
 	t.Parallel()
 	const liveness = 4 * time.Second
 	plain := []core.ClientOption{core.WithLivenessTimeout(liveness)}
 	modes := map[string][]core.ClientOption{
-		"default":    plain,
-		"replicas":   {plain[0], core.WithReplicas(1)},
-		"quarantine": {plain[0], core.WithQuarantine()},
+		"default":  plain,
+		"replicas": {plain[0], core.WithReplicas(1)},
+		"strict":   {plain[0], core.WithQuarantine()},
+		"off":      {plain[0], core.WithoutQuarantine()},
 	}
 	for name, test := range map[string]struct {
 		mishap mishap
 		safe   map[string]bool
 	}{
-		"restart without data":     {restart, map[string]bool{"quarantine": true}},
-		"promotion after a crash":  {laggingFailover(false), map[string]bool{"replicas": true, "quarantine": true}},
+		"restart that nobody sees": {restart, map[string]bool{"strict": true}},
+		"promotion after a crash":  {laggingFailover(false), map[string]bool{"default": true, "replicas": true, "strict": true}},
 		"promotion in a partition": {laggingFailover(true), map[string]bool{"replicas": true}},
 	} {
 		for mode, opts := range modes {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				t.Parallel()
 				holder, primary := test.mishap(t, opts)
-				var successor *core.Lease
-				locks := locktest.Client(t, primary.Client(t), opts...)
-				testserver.Eventually(t, "the lock is granted again", func() bool {
-					successor, _ = locks.Acquire(t.Context(), "k", core.WithWait(2*liveness))
-					return successor != nil
-				})
-				if overlap := holder != nil && holder.Context().Err() == nil; overlap == test.safe[mode] {
+				overlap := holder != nil && succeed(t, locktest.Client(t, primary.Client(t), opts...), holder)
+				if overlap == test.safe[mode] {
 					t.Errorf("two holders at once: %v", overlap)
-				}
-				if holder != nil && successor.Token() <= holder.Token() {
-					t.Errorf("token %d follows %d", successor.Token(), holder.Token())
 				}
 			})
 		}

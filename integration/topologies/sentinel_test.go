@@ -22,7 +22,7 @@ func TestTheSameClientsWorkThroughASentinelFailover(t *testing.T) {
 			group := testserver.StartSentinel(t)
 			connect := func() *core.Client {
 				options := &redis.FailoverOptions{MasterName: testserver.SentinelGroup, SentinelAddrs: []string{group.Addr}}
-				return locktest.Client(t, closing(t, redis.NewFailoverClient(options)), patient)
+				return locktest.Client(t, closing(t, redis.NewFailoverClient(options)), patient, core.WithoutQuarantine())
 			}
 			a, b := connect(), connect()
 			handOffByNotification(t, a, b, "k", group.Primary)

@@ -16,6 +16,9 @@ func (t *txn) evict(op store.Evict) {
 		done = t.tombstone(op.ID, store.Released)
 		done.Eviction = t.evictBatch(op)
 		t.insert(done)
+		if op.Waiters {
+			t.unset(rateID)
+		}
 	}
 	t.settle(0)
 	t.result.Eviction = done.Eviction
@@ -33,7 +36,8 @@ func (t *txn) evictBatch(op store.Evict) store.Eviction {
 	batch = append(batch, t.list(after, store.Batch-len(batch), store.Held)...)
 	for _, r := range batch {
 		holds, token := r.State == store.Held, r.Grant.Token
-		if holds && token >= op.FirstToken && token <= outcome.LastToken || !holds && r.Since <= joinedBy {
+		_, revoked := store.CutRevoked(r.ID)
+		if holds && !revoked && token >= op.FirstToken && token <= outcome.LastToken || !holds && r.Since <= joinedBy {
 			tally(&outcome.Removed, r)
 			t.expel(r)
 		}
@@ -51,9 +55,24 @@ func (t *txn) expel(r Record) {
 		return
 	}
 	t.leave(r)
-	if r.Grant.Leads {
-		t.Previous = "" // it may not have heard yet, and a leader that knows of none waits first
+	evicted := t.tombstone(r.ID, store.Evicted)
+	if r.State == store.Held && !r.Grant.Detached {
+		// Its work may go on until its client hears, which can take as long as its next renewal.
+		revoked := r
+		revoked.ID, revoked.Grant.Leads = store.RevokedID(r.ID), false
+		t.insert(revoked)
+		evicted.Liveness = max(evicted.Liveness, r.Liveness)
 	}
-	t.insert(t.tombstone(r.ID, store.Evicted))
+	if r.Grant.Leads {
+		t.Previous = "" // a leader that knows of none waits first, in case this one is slow to stop
+	}
+	t.insert(evicted)
 	t.notify(r)
+}
+
+// confirmRevocation frees the share of an evicted holder, whose client has stopped its work.
+func (t *txn) confirmRevocation(id string) {
+	if r, found := t.find(store.RevokedID(id)); found {
+		t.leave(r)
+	}
 }

@@ -14,7 +14,7 @@ func (t *txn) settle(wakeAhead int) {
 	}
 	t.heldUntil = 0
 	absent := t.advance()
-	waitsForTime := t.Flow > 0 && (absent != nil || t.heldUntil != 0)
+	waitsForTime := (t.Flow > 0 || t.QuarantineEnd != 0) && (absent != nil || t.heldUntil != 0)
 	if absent == nil && !t.result.More {
 		t.Reserved = 0
 	}
@@ -37,9 +37,6 @@ func (t *txn) settle(wakeAhead int) {
 // advance serves the line until its head does not fit, must wait for its time, or is a
 // parked job for which the lock is then reserved. It returns that job.
 func (t *txn) advance() (absent *Record) {
-	if t.QuarantineEnd != 0 {
-		return nil
-	}
 	for range store.Batch {
 		head, ok := t.earliest(store.Waiting, store.Woken, store.Parked)
 		// Nobody passes the head: light requests would starve a heavy one.

@@ -147,6 +147,9 @@ func (t *txn) renewWaiters(op store.RenewWaiters) {
 	}
 }
 
+// resignedID is the tombstone that a leader's release leaves.
+const resignedID = "!resigned"
+
 func (t *txn) release(op store.Release) {
 	r, found := t.find(op.ID)
 	switch {
@@ -155,6 +158,9 @@ func (t *txn) release(op store.Release) {
 	case !found:
 	case r.isTombstone():
 		t.result.State = r.State
+		if r.State == store.Evicted {
+			t.confirmRevocation(op.ID)
+		}
 	case r.State == store.Held && op.Unused:
 		t.refund(r)
 		t.leave(r)
@@ -168,6 +174,10 @@ func (t *txn) release(op store.Release) {
 		t.explain(r, store.Released)
 		t.leave(r)
 		t.settle(0)
+	}
+	if r.Grant.Leads {
+		// The header names the last leader, and this keeps the header.
+		t.set(store.Entry{ID: resignedID, Renewed: t.Now}, t.Now.Add(store.LeaderMemory))
 	}
 	if op.MayBeInFlight && !r.isTombstone() {
 		t.insert(t.tombstone(op.ID, store.Released))

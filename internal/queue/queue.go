@@ -5,7 +5,7 @@
 // the same names. A property test fails if the two differ.
 //
 // [Apply] is the way in. ops.go and evict.go have one function for each
-// operation, grant.go decides who gets the lock, flow.go when, and wake.go which
+// operation, grant.go decides who gets the lock, flow.go and rate.go when, and wake.go which
 // parked jobs are woken.
 package queue
 

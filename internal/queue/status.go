@@ -22,7 +22,7 @@ func (t *txn) remindFirstWaiter() {
 // check is the next time at which the lock can change with nobody's doing.
 func (t *txn) check() store.Time {
 	next := t.storage.NextDeadline()
-	for _, end := range []store.Time{t.Reserved, t.QuarantineEnd, t.heldUntil} {
+	for _, end := range []store.Time{t.Reserved, t.heldUntil} {
 		if end != 0 {
 			next = min(next, end)
 		}

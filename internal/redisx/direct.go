@@ -98,7 +98,7 @@ type DirectConn struct {
 var errRedial = errors.New("a direct connection is not dialled again")
 
 func (c *DirectConn) open() bool {
-	options := OwnOptions(c.owner.user)
+	options := impatientOptions(c.owner.user, directPause)
 	dial := options.Dialer
 	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if c.socket.Load() != nil {
@@ -113,11 +113,7 @@ func (c *DirectConn) open() bool {
 		// before each command. A failure here is cheap, and is not retried.
 		return struct{ net.Conn }{socket}, nil
 	}
-	options.PoolSize, options.MaxRetries = 1, -1
-	if tries := option(options, "DialerRetries"); tries.IsValid() {
-		tries.SetInt(1)
-	}
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = directPause, directTimeout, directTimeout
+	options.ReadTimeout, options.WriteTimeout = directTimeout, directTimeout
 	options.ContextTimeoutEnabled, options.ConnMaxIdleTime, options.ConnMaxLifetime = false, -1, 0
 	c.client = redis.NewClient(options)
 	ctx, cancel := context.WithTimeout(context.Background(), directPause)

@@ -2,6 +2,7 @@ package redisx
 
 import (
 	"reflect"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -33,6 +34,23 @@ func OwnOptions(client *redis.Client) *redis.Options {
 		field.Elem().FieldByName("Mode").SetString("disabled")
 	}
 	return options
+}
+
+// impatientOptions are [OwnOptions] for one connection, with which nothing is tried twice.
+func impatientOptions(client *redis.Client, dialTimeout time.Duration) *redis.Options {
+	options := OwnOptions(client)
+	options.PoolSize, options.MaxRetries, options.DialTimeout = 1, -1, dialTimeout
+	if tries := option(options, "DialerRetries"); tries.IsValid() {
+		tries.SetInt(1)
+	}
+	return options
+}
+
+// NewImpatient returns a client of its own for one try to reach the server of like.
+func NewImpatient(like *redis.Client, dialTimeout time.Duration) *redis.Client {
+	options := impatientOptions(like, dialTimeout)
+	options.PoolSize = 2 // as many failures as that start a goroutine that goes on dialling
+	return redis.NewClient(options)
 }
 
 // MayReadStale reports whether a GET may be answered by a replica or by the driver's

@@ -105,6 +105,9 @@ func newRequests(rows []core.Request) []Request {
 	return requests
 }
 
+// EvictionEffect says when an evicted holder's lock passes on.
+const EvictionEffect = "The next in line starts once the holder's process has cancelled its work or, if it does not answer, within the liveness timeout."
+
 func (d *Detail) explainHold() []string {
 	h := d.Holder
 	switch d.Status {
@@ -112,7 +115,7 @@ func (d *Detail) explainHold() []string {
 		return []string{"Nobody holds this lock or waits for it. A job that is not running has not reached it: look in the job's queue, and check the lock's name."}
 	case Waiting, Halted:
 		return nil // the sequences say it all
-	case Paused, RateLimited:
+	case Paused, Quarantined, RateLimited:
 		return []string{"Nobody holds it."}
 	case Reserved:
 		left := Duration(time.Duration(d.Reserved) * time.Millisecond)
@@ -122,6 +125,8 @@ func (d *Detail) explainHold() []string {
 			return []string{"Nobody holds it."}
 		}
 		return []string{"Nobody holds it, and nobody in line has come for it."}
+	case Evicted:
+		return []string{fmt.Sprintf("The holder, %s, was evicted.", h.Who()), EvictionEffect}
 	case Stalled:
 		cause := "has run out of time"
 		if h.Zombie {
@@ -153,6 +158,9 @@ func (d *Detail) explainHolders() []string {
 func (d *Detail) explainTime() (said []string) {
 	if d.Paused > 0 {
 		said = append(said, "It is paused, and is granted to nobody for "+Duration(time.Duration(d.Paused)*time.Millisecond)+" more. qlock unpause lifts that.")
+	}
+	if d.Quarantine > 0 && d.Status != Free {
+		said = append(said, "Redis may have lost data, so it grants no lock for "+Duration(time.Duration(d.Quarantine)*time.Millisecond)+" more.")
 	}
 	if d.NextGrant > 0 {
 		said = append(said, "Its rate allows the next grant in "+Duration(time.Duration(d.NextGrant)*time.Millisecond)+".")

@@ -19,6 +19,8 @@ const (
 	Free        Status = "free"
 	Held        Status = "held"
 	Stalled     Status = "stalled"      // its holder has stopped renewing, or has run out of time
+	Evicted     Status = "evicted"      // its holder was evicted, and has yet to confirm that it has stopped
+	Quarantined Status = "quarantined"  // it has no holder, and Redis may have lost data
 	Reserved    Status = "reserved"     // it is kept for a woken job
 	Unclaimed   Status = "unclaimed"    // it has a line, but no holder
 	Paused      Status = "paused"       // it has no holder, and is paused
@@ -32,16 +34,17 @@ const (
 type Lock struct {
 	Name string `json:"name"`
 	// RawName is set if the name is not UTF-8, which a JSON string cannot carry.
-	RawName   []byte   `json:"name_base64,omitempty"`
-	Status    Status   `json:"status"`
-	Holding   int      `json:"holding"`
-	Waiting   int      `json:"waiting"`
-	Parked    int      `json:"parked"`
-	Holder    *Request `json:"holder,omitempty"`
-	Reserved  int64    `json:"reserved_ms,omitempty"`
-	Paused    int64    `json:"paused_ms,omitempty"`
-	NextGrant int64    `json:"next_grant_ms,omitempty"`
-	Error     string   `json:"error,omitempty"`
+	RawName    []byte   `json:"name_base64,omitempty"`
+	Status     Status   `json:"status"`
+	Holding    int      `json:"holding"`
+	Waiting    int      `json:"waiting"`
+	Parked     int      `json:"parked"`
+	Holder     *Request `json:"holder,omitempty"`
+	Reserved   int64    `json:"reserved_ms,omitempty"`
+	Paused     int64    `json:"paused_ms,omitempty"`
+	Quarantine int64    `json:"quarantine_ms,omitempty"`
+	NextGrant  int64    `json:"next_grant_ms,omitempty"`
+	Error      string   `json:"error,omitempty"`
 	// Sequences has one for each namespace whose ordered jobs wait or are halted.
 	Sequences []Sequence `json:"sequences,omitempty"`
 	// Jobs has the jobs that were searched for.
@@ -53,7 +56,7 @@ type Lock struct {
 // NewLock describes info.
 func NewLock(info core.LockInfo) Lock {
 	l := Lock{Name: info.Name, Holding: info.Holders, Waiting: info.Waiting, Parked: info.Parked, Reserved: info.Reserved.Milliseconds()}
-	l.Paused, l.NextGrant = millisUp(info.Paused), millisUp(info.NextGrant)
+	l.Paused, l.Quarantine, l.NextGrant = millisUp(info.Paused), millisUp(info.Quarantine), millisUp(info.NextGrant)
 	l.Counted = core.Selection{LastToken: info.LastToken, JoinedBy: info.Time}
 	if !utf8.ValidString(l.Name) {
 		l.RawName = []byte(l.Name)
@@ -62,12 +65,16 @@ func NewLock(info core.LockInfo) Lock {
 		l.Holder = new(newRequest(info.Holder))
 	}
 	switch {
+	case l.Holder != nil && l.Holding == 1 && l.Holder.Revoked:
+		l.Status = Evicted
 	case l.Holder != nil && (!info.Locked || l.Holding == 1 && l.Holder.Zombie):
 		l.Status = Stalled
 	case l.Holder != nil:
 		l.Status = Held
 	case info.Paused > 0:
 		l.Status = Paused
+	case info.Quarantine > 0 && info.Queued():
+		l.Status = Quarantined
 	case info.NextGrant > 0:
 		l.Status = RateLimited
 	case info.Reserved > 0:

@@ -67,13 +67,14 @@ type Request struct {
 	TimeLeft int64             `json:"time_left_ms,omitempty"`
 	Zombie   bool              `json:"zombie,omitempty"`
 	Detached bool              `json:"detached,omitempty"`
+	Revoked  bool              `json:"revoked,omitempty"`
 }
 
 func newRequest(r *core.Request) Request {
 	request := Request{
 		ID: r.ID, State: r.State, Client: Client(r.Client), Metadata: r.Metadata, Since: r.Since.UTC(),
 		Weight: r.Weight, Limit: r.Limit, Position: r.Position, Priority: r.Priority, Token: r.Token,
-		TTL: r.TTL.Milliseconds(), TimeLeft: r.TimeLeft.Milliseconds(), Zombie: r.Zombie, Detached: r.Detached,
+		TTL: r.TTL.Milliseconds(), TimeLeft: r.TimeLeft.Milliseconds(), Zombie: r.Zombie, Detached: r.Detached, Revoked: r.Revoked,
 		Interval: r.Interval.Microseconds(), Burst: r.Burst, WaitsFor: r.WaitsFor,
 	}
 	if r.Job != (core.Job{}) {
@@ -99,7 +100,9 @@ func (r Request) Notes() []string {
 	if r.WaitsFor != "" {
 		notes = append(notes, "waits for "+Text(r.WaitsFor))
 	}
-	if r.Zombie {
+	if r.Revoked {
+		notes = append(notes, "evicted")
+	} else if r.Zombie {
 		notes = append(notes, "not renewing")
 	}
 	if r.Detached {

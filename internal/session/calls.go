@@ -102,26 +102,26 @@ func (s *Session) Send(op store.Op) { s.Persist(op, s.liveness, nil) }
 // Persist is Send for an op that matters for the given time. It passes the first
 // outcome to first, unless that is nil.
 func (s *Session) Persist(op store.Op, matters time.Duration, first func(store.Result, error)) {
-	s.persist(op, false, time.Now(), matters, first)
+	s.persist(context.Background(), op, false, time.Now(), matters, first)
 }
 
-func (s *Session) persist(op store.Op, here bool, start time.Time, matters time.Duration, first func(store.Result, error)) {
+func (s *Session) persist(ctx context.Context, op store.Op, here bool, start time.Time, matters time.Duration, first func(store.Result, error)) {
 	s.tasks.Begin()
-	s.submit(context.Background(), op, here, func(result store.Result, err error) {
+	s.submit(ctx, op, here, func(result store.Result, err error) {
 		defer s.tasks.End()
 		if first != nil {
 			first(result, err)
 		}
 		if err != nil {
-			s.retry(op, start, matters)
+			s.retry(ctx, op, start, matters)
 		}
 	})
 }
 
 // retry has op, which has failed, applied again while it still matters.
-func (s *Session) retry(op store.Op, start time.Time, matters time.Duration) {
+func (s *Session) retry(ctx context.Context, op store.Op, start time.Time, matters time.Duration) {
 	backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
-	s.tasks.Retry(backoff, start, func() { s.persist(op, false, start, matters, nil) })
+	s.tasks.Retry(backoff, start, func() { s.persist(ctx, op, false, start, matters, nil) })
 }
 
 // Listed is a request as the store had it at the time Now.

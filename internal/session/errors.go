@@ -28,10 +28,10 @@ type BusyError struct {
 	Ahead  int
 	Full   bool
 	Limit  int // the client's on its waiters, if that is what is full
-	// RetryAfter is for how long a rate or a pause bars a grant, and Paused says which.
-	RetryAfter time.Duration
-	Paused     bool
-	Cause      error // the context's error, if that ended the wait
+	// RetryAfter is for how long a rate, a pause or a quarantine bars a grant.
+	RetryAfter          time.Duration
+	Paused, Quarantined bool
+	Cause               error // the context's error, if that ended the wait
 }
 
 func (e *BusyError) Error() string { return ErrBusy.Error() }
@@ -39,7 +39,7 @@ func (e *BusyError) Error() string { return ErrBusy.Error() }
 func busy(result store.Result, cause error) *BusyError {
 	return &BusyError{
 		Holder: Listed{result.Blocker, result.Now}, Ahead: result.Ahead, Full: result.State == store.Full, Cause: cause,
-		RetryAfter: result.UntilTurn(), Paused: result.Paused,
+		RetryAfter: result.UntilTurn(), Paused: result.Paused, Quarantined: result.QuarantineEnd != 0,
 	}
 }
 

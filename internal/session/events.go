@@ -97,6 +97,7 @@ type effects struct {
 	urgent   bool      // a waiter's renewal may bring its grant
 	watchers []Watcher // to be told the cause
 	lost     bool      // a hold has ended by none of the client's doing
+	revoked  bool      // an operator has ended it, and the store waits for word of that
 
 	// For releasing: whether to send the release, and what it must allow for.
 	release, again, mayBeInFlight, withdrawal bool

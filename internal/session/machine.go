@@ -201,6 +201,7 @@ func (m *machine) accept(status store.Status, fresh bool) {
 		m.acceptTTL(status)
 		m.effects.alarm = m.deadline()
 	default:
+		m.effects.revoked = status.State == store.Evicted && m.phase == Holding
 		m.end(m.explain(status))
 	}
 }

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"errors"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -42,14 +43,15 @@ func (m *machine) startRenewal() {
 }
 
 // onRenewalFailed has the renewal tried again at the next tick. A waiter rides out
-// an outage, but gives up once refusals have cost it its place.
+// an outage, but gives up once refusals have cost it its place, or if the
+// store has already granted nothing for that long.
 func (m *machine) onRenewalFailed(e renewalFailed) {
 	m.renewal.due = e.sent
 	if !store.IsLastingRefusal(e.err) {
 		return
 	}
 	m.renewal.refusal = e.err
-	if m.phase == Waiting && m.now.Sub(m.renewal.sent) > m.liveness {
+	if m.phase == Waiting && (m.now.Sub(m.renewal.sent) > m.liveness || errors.Is(e.err, store.ErrEvicting)) {
 		m.end(e.err)
 	}
 }

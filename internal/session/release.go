@@ -15,13 +15,13 @@ const releaseTimeout = 150 * time.Millisecond
 // receipt is the part of a release's result that matters. The whole would be a
 // tenth of what a lock and its release allocate.
 type receipt struct {
-	state     store.State
-	again     bool // an earlier release was not confirmed
-	paused    bool
-	now, turn store.Time
-	ahead     int
-	blocker   *store.Entry
-	err       error
+	state                    store.State
+	again                    bool // an earlier release was not confirmed
+	paused                   bool
+	now, turn, quarantineEnd store.Time
+	ahead                    int
+	blocker                  *store.Entry
+	err                      error
 }
 
 // Releasing is a release on its way. The zero value means that none was needed.
@@ -60,8 +60,11 @@ func (r *Request) Release(how ReleaseOptions) Releasing {
 	}
 	answer, sent := make(chan receipt, 1), time.Now()
 	op := store.Release{Lock: r.lock, ID: r.id, WakeAhead: how.WakeAhead, Unused: how.Unused, MayBeInFlight: fx.mayBeInFlight, Withdrawal: fx.withdrawal}
-	r.session.persist(op, how.Here, sent, fx.matters, func(result store.Result, err error) {
-		answer <- receipt{state: result.State, now: result.Now, turn: result.Turn, paused: result.Paused, ahead: result.Ahead, blocker: result.Blocker, err: err}
+	r.session.persist(r.context(context.Background()), op, how.Here, sent, fx.matters, func(result store.Result, err error) {
+		answer <- receipt{
+			state: result.State, now: result.Now, turn: result.Turn, quarantineEnd: result.QuarantineEnd,
+			paused: result.Paused, ahead: result.Ahead, blocker: result.Blocker, err: err,
+		}
 	})
 	return Releasing{request: r, answer: answer, sent: sent, again: fx.again}
 }

@@ -79,7 +79,7 @@ func (n *renewer) send(lock string) {
 	for i, r := range requests {
 		op.IDs[i] = r.id
 	}
-	pending := n.session.Submit(context.Background(), op, func(result store.Result, err error) {
+	pending := n.session.Submit(requests[0].context(context.Background()), op, func(result store.Result, err error) {
 		if err == nil && len(result.Statuses) != len(requests) {
 			err = fmt.Errorf("%w: %d statuses for %d renewals", store.ErrRefused, len(result.Statuses), len(requests))
 		}

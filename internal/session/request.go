@@ -29,6 +29,7 @@ type Request struct {
 	lock, id      string
 	key           string // in Session.requests
 	weight, limit int
+	mode          Mode
 	// changed tells the goroutine that waits for the grant of a new phase.
 	changed chan struct{}
 
@@ -92,6 +93,11 @@ func (r *Request) handle(e event) effects {
 	if fx.lost {
 		r.observer.Lost(r, fx.cause)
 	}
+	if fx.revoked && r.mode.Supervisor == nil {
+		// The watchers have cancelled the work's context. Work that hangs would never
+		// release, and is what a forced unlock is for.
+		r.Release(ReleaseOptions{})
+	}
 	switch {
 	case !fx.renew:
 	case fx.phase == Holding:
@@ -102,13 +108,21 @@ func (r *Request) handle(e event) effects {
 	return fx
 }
 
+// context returns the context in which to submit one of the request's operations.
+func (r *Request) context(parent context.Context) context.Context {
+	if r.mode.BestEffort {
+		return store.BestEffort(parent)
+	}
+	return parent
+}
+
 // renewHold sends a holder's renewal, unless the last one is still in the queue. A new
 // one would start at the back, and under load might never get to the front.
 func (r *Request) renewHold(sent time.Time) {
 	if last := r.renewal.Load(); last != nil && (*last).IsQueued() {
 		return
 	}
-	r.renewal.Store(new(r.session.Submit(context.Background(), store.Renew{Lock: r.lock, ID: r.id}, func(result store.Result, err error) {
+	r.renewal.Store(new(r.session.Submit(r.context(context.Background()), store.Renew{Lock: r.lock, ID: r.id}, func(result store.Result, err error) {
 		r.renewed(sent, &result, err)
 	})))
 }

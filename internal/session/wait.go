@@ -81,6 +81,8 @@ func (w *waiter) obtain(ctx context.Context) (_ *Request, err error) {
 		r, err := w.attempt(ctx)
 		if w.inLine && w.wait.Exit == nil && errors.Is(err, store.ErrUnavailable) {
 			err = w.pause(ctx)
+		} else if notYet, ok := errors.AsType[store.NotYetError](err); ok {
+			err = w.awaitNewServer(ctx, notYet)
 		}
 		if !errors.Is(err, errLapsed) {
 			return r, err
@@ -172,7 +174,7 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 func (w *waiter) join(ctx context.Context) (*Request, error) {
 	s, terms := w.session, &w.wait.Terms
 	r := s.newRequest(w.wait.Lock, s.NewID(), terms.Weight, terms.Limit, w.wait.Observer)
-	r.machine.hold.wantTTL = terms.TTL
+	r.mode, r.machine.hold.wantTTL = w.wait.Mode, terms.TTL
 	w.seen.RequestID = r.id
 	if supervise := w.wait.Mode.Supervisor; supervise != nil {
 		supervise(r)
@@ -185,7 +187,7 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 	}
 	sent := time.Now()
 	op := store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms, Contended: w.line != nil}
-	w.joining = s.submit(ctx, op, true, func(result store.Result, err error) { r.handle(joined{sent, &result, err}) })
+	w.joining = s.submit(r.context(ctx), op, true, func(result store.Result, err error) { r.handle(joined{sent, &result, err}) })
 	return r, nil
 }
 
@@ -258,6 +260,20 @@ func (w *waiter) pause(ctx context.Context) error {
 	}
 }
 
+// awaitNewServer waits until a new server grants locks. That is no time in line, so it
+// does not count against the limit, and even a try waits.
+func (w *waiter) awaitNewServer(ctx context.Context, notYet store.NotYetError) error {
+	select {
+	case <-time.After(notYet.Wait):
+		w.wait.Start = w.wait.Start.Add(notYet.Wait)
+		return errLapsed
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", w.giveUp(nil, ContextError(ctx)), notYet)
+	case <-w.session.life.Done():
+		return ErrClosed
+	}
+}
+
 // giveUp withdraws r, if there is one, and returns the error for a wait that
 // ended because of cause, or else because of its limit.
 func (w *waiter) giveUp(r *Request, cause error) error {
@@ -274,7 +290,7 @@ func (w *waiter) giveUp(r *Request, cause error) error {
 			}
 			if got, _ := withdrawal.within(timeout); got.state == store.Released {
 				result.Now, result.Ahead, result.Blocker = got.now, got.ahead, got.blocker
-				result.Turn, result.Paused = got.turn, got.paused
+				result.Turn, result.Paused, result.QuarantineEnd = got.turn, got.paused, got.quarantineEnd
 			}
 		}
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -77,6 +78,16 @@ func (e *Entry) Priority() int {
 	}
 	return MaxPriority - class
 }
+
+// revokedPrefix starts no id of a client's.
+const revokedPrefix = "!x"
+
+// RevokedID is the id under which the evicted holder id keeps its share of the lock, until
+// its client confirms that it has stopped. Nobody renews that id, so it lapses otherwise.
+func RevokedID(id string) string { return revokedPrefix + id }
+
+// CutRevoked undoes [RevokedID], and reports whether id was one.
+func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revokedPrefix) }
 
 // PlaceOf returns the place of the nth request to join a line.
 func PlaceOf(terms Terms, n int64) string {

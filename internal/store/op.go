@@ -146,7 +146,8 @@ type Tend struct {
 }
 
 // Evict looks at up to [Batch] requests past the place After, and removes those
-// that it selects.
+// that it selects. A holder that is not detached keeps its share under its [RevokedID], until
+// it is released or lapses.
 type Evict struct {
 	Lock string
 	// ID names the operation, so that a replay finds its outcome.
@@ -154,7 +155,7 @@ type Evict struct {
 	// FirstToken and LastToken select holders. A LastToken of zero is the latest.
 	FirstToken, LastToken int64
 	// Waiters has it start at the waiters, and select those that had joined by
-	// JoinedBy, or all if that is zero. It also has a damaged lock deleted.
+	// JoinedBy, or all if that is zero. It also resets the schedule, and has a damaged lock deleted.
 	Waiters  bool
 	JoinedBy Time
 	After    string

@@ -34,11 +34,15 @@ type Status struct {
 
 	// For a waiter. The first three are also set when one is refused or released.
 	Ahead      int
-	Turn       Time // before which its rate or a pause bars its grant, or zero
+	Turn       Time // before which its rate, a pause or a quarantine bars its grant, or zero
 	Paused     bool
 	First      bool // only parked jobs are ahead of it
 	WokenEarly bool // it is a job that was woken ahead of its turn
 	Check      Time // the next time at which something in the lock lapses
+
+	// QuarantineEnd is zero, or until when the backend grants nothing because it may have
+	// lost data. It comes with any reply, but not with a notification.
+	QuarantineEnd Time
 
 	// For both.
 	Hold   time.Duration // the lock's recent hold time, or zero

@@ -113,11 +113,14 @@ const (
 	// Overtime is how long a timed lock stays held past its TTL, so that the
 	// holder's timer fires first even on a busy machine.
 	Overtime = 50 * time.Millisecond
-	// CatchUp is how late a grant under a rate can be, and still count as made on time.
-	// Without it every small delay would lower the rate.
-	CatchUp = 200 * time.Millisecond
 	// Jitter is how late a grant under a rate can be without delaying those after it.
+	// Without it every timer's delay would lower the rate.
 	Jitter = 20 * time.Millisecond
+	// CatchUp is how late a grant under a fast rate can be, and still be followed at once by
+	// those that have become due. Job systems fetch jobs in groups, at most this far apart.
+	CatchUp = 200 * time.Millisecond
+	// LeaderMemory is how long a lock remembers a leader that has resigned.
+	LeaderMemory = time.Hour
 	// TombstoneTTL is how long an eviction or a withdrawal is remembered, so that
 	// a late copy of an operation cannot undo or repeat it.
 	TombstoneTTL = 10 * time.Second

@@ -19,8 +19,9 @@ type Call struct {
 
 	ctx     context.Context
 	done    func(store.Result, error)
-	verdict func(error) // the breaker's, if it let the call through
-	taken   atomic.Bool // for a batch, or by Retract
+	verdict func(error)  // the breaker's, if it let the call through
+	answers *atomic.Bool // its dispatcher's, if it has one
+	taken   atomic.Bool  // for a batch, or by Retract
 	judged  atomic.Bool
 	over    atomic.Bool
 	// answered says that the node replied, even if too late.
@@ -67,6 +68,7 @@ func (c *Call) reportAbandoned() {
 // Finish ends a call that the node has answered, even if with an error.
 func (c *Call) Finish(result store.Result, err error) {
 	c.answered.Store(true)
+	c.noteAnswer(true)
 	c.end(result, err, nil)
 }
 
@@ -77,7 +79,14 @@ func (c *Call) Fail(result store.Result, err error) {
 	if errors.Is(err, store.ErrRefused) {
 		c.Finish(result, err)
 	} else {
+		c.noteAnswer(false)
 		c.end(result, err, err)
+	}
+}
+
+func (c *Call) noteAnswer(answered bool) {
+	if c.answers != nil && c.answers.Load() != answered { // a load is cheaper than a store
+		c.answers.Store(answered)
 	}
 }
 

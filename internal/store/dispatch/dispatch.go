@@ -48,6 +48,8 @@ type Dispatcher struct {
 	node    Node
 	breaker *gobreaker.TwoStepCircuitBreaker[struct{}]
 	open    atomic.Bool // the breaker is not closed
+	// answers says that the node has answered since it last failed a call.
+	answers atomic.Bool
 	// Renewals have a batcher of their own, so that stuck calls cannot cost a lease.
 	calls, renewals *batcher
 }
@@ -55,13 +57,11 @@ type Dispatcher struct {
 // New returns a dispatcher for node. The name is for people.
 func New(name string, node Node, config Config) *Dispatcher {
 	silence := fmt.Errorf("%w: no answer from %s in %v", store.ErrUnavailable, name, config.Timeout)
-	d := &Dispatcher{
-		name: name, node: node,
-		calls: newBatcher(node, connections, config.Timeout, silence, config.Done),
-		// A late renewal is still worth having, so none is failed. The timeout only
-		// keeps the next one from waiting behind it.
-		renewals: newBatcher(node, 1, max(config.Liveness/8, 50*time.Millisecond), nil, config.Done),
-	}
+	d := &Dispatcher{name: name, node: node}
+	d.calls = newBatcher(node, connections, config.Timeout, silence, config.Done)
+	// A late renewal is still worth having, so none is failed. The timeout only
+	// keeps the next one from waiting behind it.
+	d.renewals = newBatcher(node, 1, max(config.Liveness/8, 50*time.Millisecond), nil, config.Done)
 	d.breaker = gobreaker.NewTwoStepCircuitBreaker[struct{}](gobreaker.Settings{
 		Timeout:     config.Cooldown,
 		ReadyToTrip: func(c gobreaker.Counts) bool { return int64(c.ConsecutiveFailures) >= int64(config.Failures) },
@@ -77,6 +77,7 @@ func New(name string, node Node, config Config) *Dispatcher {
 // Submit is [store.Store.Submit] for this node. An open breaker stops only new
 // requests, since the other operations keep or free what the client already has.
 func (d *Dispatcher) Submit(c *Call) store.Pending {
+	c.answers = &d.answers
 	switch c.Op.(type) {
 	case store.Renew, store.RenewWaiters:
 		d.renewals.push(c)
@@ -84,11 +85,11 @@ func (d *Dispatcher) Submit(c *Call) store.Pending {
 		verdict, err := d.breaker.Allow()
 		if err != nil {
 			d.node.Suspect() // no traffic is left that would notice a failover
-			err = fmt.Errorf("%w: the circuit breaker of %s is open", store.ErrUnavailable, d.name)
+			err = d.openError()
 			if !c.Replayed {
 				err = fmt.Errorf("%w (%w)", err, store.ErrNotSent)
 			}
-			c.Fail(store.Result{Replayed: c.Replayed}, err)
+			c.report(store.Result{Replayed: c.Replayed}, err)
 			return store.Sent{}
 		}
 		c.verdict = verdict
@@ -98,6 +99,19 @@ func (d *Dispatcher) Submit(c *Call) store.Pending {
 	}
 	return c
 }
+
+// openError is for a request that the breaker stops. A node that answers again may be renewing
+// leases, or be in quarantine. So that is no outage, in which callers may run without locks.
+func (d *Dispatcher) openError() error {
+	text := "the circuit breaker of " + d.name + " is open"
+	if d.answers.Load() {
+		return store.TransientError(text)
+	}
+	return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
+}
+
+// NoteAnswer says that the node has answered a call that did not go through the dispatcher.
+func (d *Dispatcher) NoteAnswer() { d.answers.Store(true) }
 
 // IsIdle reports whether the node is quick, and calls come one at a time. A store may
 // then apply one without the dispatcher, which would add nothing to it.

@@ -17,9 +17,10 @@ import (
 // separator is between the texts of a reply.
 const separator = "\x00"
 
-// retryDelays are the pauses before a batch is sent again. The first two are
-// for what one more try cures, such as a missing script or a stale connection.
-var retryDelays = [...]time.Duration{0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
+// retryDelays are the pauses before a batch is sent again. The first three are for what
+// one more try cures, all of which a restart brings: a stale connection, a missing
+// script, and a server that the client has not seen.
+var retryDelays = [...]time.Duration{0, 0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
 
 // batchAttempt takes a batch of calls to one node, through all its tries.
 //
@@ -31,12 +32,16 @@ type batchAttempt struct {
 
 	replayed bool // an earlier try may have been applied
 	withBody bool // the server does not know the script
-	newEpoch bool // the server was restarted or promoted
+	recheck  bool // the server has refused the client's pass
 	split    bool // each call goes alone
 	diverted bool // it went through the spare client
 	asking   bool // the server is importing the calls' slot
 	hops     int  // redirects followed so far
 	hangUps  int
+
+	// layout is what a probe has found for this batch, and checkSent is when its latest check left.
+	layout    layout
+	checkSent time.Time
 }
 
 // complete tries until every call has an outcome.
@@ -52,6 +57,9 @@ func (a *batchAttempt) complete() {
 	}
 	if err != nil {
 		s.reloadSlots()
+		if !redisx.IsReply(err) && !errors.Is(err, redis.ErrClosed) {
+			a.node.reconnect()
+		}
 		a.fail(a.calls, err)
 	}
 }
@@ -61,20 +69,23 @@ func (a *batchAttempt) prepareRetry(err error) bool {
 	network, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case redis.HasErrorPrefix(err, "NOSCRIPT"):
-		a.withBody = true
+		a.withBody, a.recheck = true, true // the server is probably new
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		a.node.store.endpoint.set(slotted)
 	case redisx.IsDenied(err) && !a.split:
 		a.split = true // an ACL that forbids one key fails the whole call
-	case redis.HasErrorPrefix(err, "NEWEPOCH"):
-		a.newEpoch = true
+	case redis.HasErrorPrefix(err, "RECHECK"):
+		a.recheck = true
+	case redis.HasErrorPrefix(err, "OTHERSERVER"):
+		// If the probe cannot tell, the safe guess is that the server replaces the last.
+		a.recheck, a.layout = true, cmp.Or(a.node.store.probeLayout(context.Background()), oneServer)
 	case redisx.IsReply(err):
 		a.node.store.reloadSlots()
 		return redisx.IsRetryable(err)
 	case errors.Is(err, redis.ErrClosed), network != nil && network.Op == "dial":
 		return false // the driver has already dialled several times
 	default:
-		a.replayed = true
+		a.replayed, a.recheck = true, true
 		a.node.subscriber.echoSoon()
 	}
 	return true
@@ -85,12 +96,6 @@ func (a *batchAttempt) try() (err error) {
 	if a.node.isStandIn() {
 		a.calls, err = a.node.forward(a.calls)
 		return err
-	}
-	if a.newEpoch {
-		if err := a.node.learnEpoch(); err != nil {
-			return err
-		}
-		a.newEpoch = false
 	}
 	groups := a.node.store.groups(a.calls)
 	if a.split {
@@ -143,16 +148,14 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 // deliver finishes calls with their replies, after which comes the server's time.
 func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) {
 	mustPoll := a.node.subscriber.noteReply()
-	var now store.Time
-	if last := (fields{rest: replies[strings.LastIndex(replies, separator)+1:]}); last.rest != "" {
-		now = last.time()
-	} else if clock := a.node.store.config.Clock; clock != nil {
-		now = clock.Now()
-	}
+	now, quarantineEnd := a.readTrailer(replies)
 	for _, c := range calls {
 		var reply string
 		reply, replies, _ = strings.Cut(replies, separator)
 		result, err := decodeReply(c.Op, now, reply)
+		if _, isAcquire := c.Op.(store.Acquire); isAcquire && quarantineEnd != 0 {
+			a.node.warnOfQuarantine(quarantineEnd.Sub(now))
+		}
 		_, isRelease := c.Op.(store.Release)
 		replayed := a.replayed || c.Replayed
 		switch {
@@ -164,9 +167,24 @@ func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) 
 			// An eviction would have left a tombstone, so the first copy removed it.
 			result.State = store.Released
 		}
-		result.Replayed, result.MustPoll = replayed, mustPoll
+		result.Replayed, result.MustPoll, result.QuarantineEnd = replayed, mustPoll, quarantineEnd
 		c.Finish(result, err)
 	}
+}
+
+// readTrailer reads the last text of a script's reply: the server's time, if it has read
+// that, and the outcome of a check, if it has made one.
+func (a *batchAttempt) readTrailer(replies string) (now, quarantineEnd store.Time) {
+	first, check, checked := strings.Cut(replies[strings.LastIndex(replies, separator)+1:], "\n")
+	if f := (fields{rest: first}); first != "" {
+		now = f.time()
+	} else if clock := a.node.store.config.Clock; clock != nil {
+		now = clock.Now()
+	}
+	if checked {
+		quarantineEnd = a.noteCheck(check, now)
+	}
+	return now, quarantineEnd
 }
 
 func (a *batchAttempt) fail(calls []call, cause error) {

@@ -49,6 +49,11 @@ func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, e
 	switch {
 	case denied(err):
 		r.add("settings", false, "not checked, because INFO is not allowed")
+		r.add("restart", false, "%s", s.describeQuarantine("without INFO an eviction goes unseen, and so does a promotion by a client "+
+			"that is the first to connect after it: allow INFO"))
+	case err == nil && info["run_id"] == "":
+		r.add("restart", false, "%s", s.describeQuarantine("INFO does not identify the server, so a restart, a failover or an eviction goes unseen, "+
+			"and can grant a held lock again"))
 	case err != nil:
 		return nil, err
 	default:
@@ -61,7 +66,7 @@ func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, e
 		r.add("acl", false, "the commands that locks need are allowed")
 	}
 	if err := s.tryPubSub(ctx, primary.rdb); err != nil {
-		r.add("pubsub", true, "not available, so waiters poll and hand-offs are slower: %v", err)
+		r.add("pubsub", true, "not available, so waiters poll, hand-offs are slower, and holders learn late of a restart: %v", err)
 	} else {
 		r.add("pubsub", false, "a test message arrived")
 	}
@@ -81,17 +86,16 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 		r.add("version", false, "%s", version)
 	}
 
-	if policy := info["maxmemory_policy"]; policy == "noeviction" {
+	switch policy := info["maxmemory_policy"]; {
+	case policy == "noeviction":
 		r.add("eviction", false, "maxmemory-policy is noeviction")
-	} else {
-		r.add("eviction", true, "maxmemory-policy %q can drop a held lock: set it to noeviction", policy)
+	case s.config.Quarantine == store.NoQuarantine:
+		r.add("eviction", true, "maxmemory-policy %q can drop a held lock, which is then granted again: set it to noeviction", policy)
+	default:
+		r.add("eviction", true, "maxmemory-policy %q has evicted %s keys. Each eviction stops all grants for %v, and while "+
+			"evictions go on locks are refused: set it to noeviction", policy, info["evicted_keys"], s.config.Dispatch.Liveness)
 	}
-
-	if s.config.Quarantine {
-		r.add("restart", false, "nothing is granted for %v after a restart or a promotion", s.config.Dispatch.Liveness)
-	} else {
-		r.add("restart", false, "a restart or a failover that loses writes can grant a held lock again: use fencing tokens or the quarantine")
-	}
+	r.add("restart", false, "%s", s.describeQuarantine(fmt.Sprintf("nothing is granted for %v after a restart or a promotion", s.config.Dispatch.Liveness)))
 
 	replicas, _ := strconv.Atoi(info["connected_slaves"])
 	if info["role"] == "slave" {
@@ -101,10 +105,18 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 	}
 }
 
+// describeQuarantine returns text, unless the client has no quarantine.
+func (s *Store) describeQuarantine(text string) string {
+	if s.config.Quarantine == store.NoQuarantine {
+		return "the quarantine is off, so a restart or a failover that loses writes can grant a held lock again"
+	}
+	return text
+}
+
 // tryCommands runs each command that the scripts use, on a key of its own.
 func (s *Store) tryCommands(ctx context.Context) error {
 	probe := redis.NewScript(lua("check"))
-	return probe.Run(ctx, s.target.Client, []string{s.keys.epoch("check-" + s.config.Client)}).Err()
+	return probe.Run(ctx, s.target.Client, []string{s.keys.scratch("check-" + s.config.Client)}).Err()
 }
 
 func (s *Store) tryPubSub(ctx context.Context, primary redis.UniversalClient) error {

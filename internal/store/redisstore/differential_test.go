@@ -24,7 +24,7 @@ func TestScriptsAgreeWithMemstore(t *testing.T) {
 			t.Parallel()
 			server, quarantines := testserver.StartRedis(t), mix != differential.Plain
 			user := server.ClientAs(t, "~* &* +@all")
-			s := scripts{storetest.NewRig(t, opener(user, func(c *Config) { c.Quarantine = quarantines })), server.Client(t), user.Options().Username}
+			s := scripts{storetest.NewRig(t, opener(user)), server.Client(t), user.Options().Username}
 			hooks := differential.Hooks{Quarantines: quarantines, Try: s.tryWithout}
 			if mix != differential.Flow {
 				hooks.After = s.expectFormat1

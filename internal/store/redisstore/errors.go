@@ -24,7 +24,13 @@ func classify(err error) error { return failure(redisx.Classify(err), err.Error(
 
 // scriptError returns the error of an operation that failed inside the script.
 func scriptError(message string) error {
+	if micros, isNew := strings.CutPrefix(message, "NEWSERVER "); isNew {
+		f := fields{rest: micros}
+		return store.NotYetError{Wait: f.micros()}
+	}
 	switch {
+	case message == "EVICTING":
+		return store.ErrEvicting
 	case message == "NEWERFORMAT":
 		return errNewer
 	case message == "DAMAGED", strings.Contains(message, "WRONGTYPE"):

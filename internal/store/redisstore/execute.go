@@ -27,8 +27,9 @@ func (a *batchAttempt) command(group []call) *redis.StringCmd {
 		verb, id, params := encode(c.Op)
 		args = append(args, verb, id, params)
 	}
-	args = append(args, s.channelsArg)
-	if s.target.Cluster != nil || s.config.Clock != nil || s.config.Quarantine {
+	pass, check := a.guardArgs(group)
+	args = append(args, s.channelsArg, pass)
+	if s.target.Cluster != nil || s.config.Clock != nil || check != nil {
 		var clock, sameSlot string
 		if s.config.Clock != nil {
 			clock = strconv.FormatInt(int64(s.config.Clock.Now()), 10)
@@ -36,7 +37,8 @@ func (a *batchAttempt) command(group []call) *redis.StringCmd {
 		if s.target.Cluster != nil {
 			sameSlot = sameSlotKey(group[0].key)
 		}
-		args = append(args, a.node.subscriber.shardTag(), clock, a.node.quarantine(), sameSlot)
+		args = append(args, a.node.subscriber.shardTag(), clock, sameSlot)
+		args = append(args, check...)
 	}
 	cmd := redis.NewStringCmd(context.Background(), args...)
 	cmd.SetFirstKeyPos(3)

@@ -16,7 +16,11 @@ func (k keyspace) index(namespace string) string { return string(k) + ":t:" + na
 
 func (k keyspace) summaries() string { return string(k) + ":o:" }
 
-func (k keyspace) epoch(replicationID string) string { return string(k) + ":e:" + replicationID }
+// record starts the key of a server's record: see quarantine.go.
+func (k keyspace) record() string { return string(k) + ":e:server" }
+
+// scratch is for keys that last seconds.
+func (k keyspace) scratch(name string) string { return string(k) + ":e:" + name }
 
 func (k keyspace) channel(client string) string { return string(k) + ":c:" + client }
 

@@ -59,6 +59,11 @@ func (e *endpoint) due() bool {
 
 // groups splits calls into those that can share a script call.
 func (s *Store) groups(calls []call) [][]call {
+	// A script call is under the quarantine or not as a whole.
+	if slices.ContainsFunc(calls, call.isBestEffort) && slices.ContainsFunc(calls, call.isGuarded) {
+		guarded := slices.DeleteFunc(slices.Clone(calls), call.isBestEffort)
+		return append(s.groups(guarded), s.groups(slices.DeleteFunc(slices.Clone(calls), call.isGuarded))...)
+	}
 	if s.endpoint.get() == oneServer || s.target.Cluster == nil && sameKey(calls) {
 		return [][]call{calls}
 	}
@@ -80,7 +85,7 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 	keys := make([]string, probeKeys)
 	pipe := s.target.Client.Pipeline()
 	for i := range keys {
-		keys[i] = s.keys.epoch("probe-" + rand.Text())
+		keys[i] = s.keys.scratch("probe-" + rand.Text())
 		pipe.Set(ctx, keys[i], "1", probeGap)
 	}
 	_, err := pipe.Exec(ctx)

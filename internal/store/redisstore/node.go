@@ -22,7 +22,9 @@ type node struct {
 	dispatcher *dispatch.Dispatcher
 	subscriber *subscriber
 	spare      spare
-	epoch      atomic.Pointer[epoch]
+	history    history
+	// reconnecting says that a goroutine of reconnect runs.
+	reconnecting atomic.Bool
 }
 
 func (s *Store) newNode(primary *redis.Client) *node {
@@ -40,6 +42,10 @@ type call struct {
 	*dispatch.Call
 	key string
 }
+
+func (c call) isBestEffort() bool { return store.IsBestEffort(c.Context()) }
+
+func (c call) isGuarded() bool { return !c.isBestEffort() }
 
 // Apply implements [dispatch.Node].
 func (n *node) Apply(batch []*dispatch.Call) {

@@ -14,10 +14,10 @@ import (
 const maxHops = 2
 
 // pinned reports whether a command must reach this very primary: WAIT counts only
-// the writes of its own connection, and an epoch is that of one server. The
-// driver then follows no redirect, so the store does.
+// the writes of its own connection. The driver then follows no redirect, so the
+// store does.
 func (n *node) pinned() bool {
-	return n.store.target.Cluster != nil && (n.store.config.Replicas > 0 || n.store.config.Quarantine)
+	return n.store.target.Cluster != nil && n.store.config.Replicas > 0
 }
 
 // redirect is where a cluster has sent a call.

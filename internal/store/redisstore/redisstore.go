@@ -28,9 +28,9 @@ type Config struct {
 
 	// Replicas must confirm a grant or a renewal before it is reported.
 	Replicas int
-	// Quarantine bars grants for a liveness timeout after a restart or a promotion.
-	Quarantine bool
-	// Clock, if set, replaces the server's. It is for tests.
+	// Quarantine bars grants after a sign that a server has lost data.
+	Quarantine store.Quarantine
+	// Clock, if set, replaces the server's clock and its quarantine. It is for tests.
 	Clock store.Clock
 }
 

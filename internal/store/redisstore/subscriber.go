@@ -137,6 +137,9 @@ func (s *subscriber) run() {
 	for n.store.life.Err() == nil {
 		err := s.listen()
 		if s.hearing.Swap(false) {
+			if !errors.Is(err, context.Canceled) && !errors.Is(err, redis.ErrClosed) {
+				n.reconnect()
+			}
 			n.store.listener.Resync() // waiters learn from the replies that they must poll
 			pause, silent = minResubscribe, 0
 		} else if errors.Is(err, errNoEcho) || errors.Is(err, io.EOF) && s.answered.Swap(false) {

@@ -89,8 +89,37 @@ var faultTests = map[string]func(s script){
 		for range 2 {
 			equal(s, "removed", s.expect(absent, store.Evict{Lock: name, ID: "op"}).Eviction.Removed, store.Removed{Holders: 1})
 		}
-		s.told("a:x b:h")
 		s.expect(store.Evicted, store.Release{Lock: name, ID: "a"})
+		s.expect(absent, store.Evict{Lock: name, ID: "op"})
+		s.holders("b")
+	},
+	"an evicted holder keeps others out until its release": func(s script) {
+		s.acquire("a", held)
+		s.acquire("b", waiting)
+		s.expect(absent, store.Evict{Lock: name, ID: "op"})
+		s.told("a:x")
+		equal(s, "evicted again", s.expect(absent, store.Evict{Lock: name, ID: "op2"}).Eviction.Holders, 0)
+		s.renew("a", store.Evicted)
+		s.renew("b", waiting)
+		s.expect(store.Evicted, store.Release{Lock: name, ID: "a"})
+		s.told("b:h")
+	},
+	"an evicted holder that does not answer lapses when it would have": func(s script) {
+		s.acquire("a", held)
+		s.Advance(liveness - second)
+		s.acquire("b", waiting)
+		s.expect(absent, store.Evict{Lock: name, ID: "op"})
+		s.Advance(second - time.Microsecond)
+		s.renew("a", store.Evicted)
+		s.renew("b", waiting)
+		s.Advance(time.Microsecond)
+		s.renew("b", held)
+	},
+	"an evicted detached holder has nobody to tell": func(s script) {
+		s.acquire("a", held, ttl(time.Minute))
+		s.expect(held, store.Amend{Lock: name, ID: "a", Secret: "s"})
+		s.acquire("b", waiting)
+		s.expect(absent, store.Evict{Lock: name, ID: "op"})
 		s.holders("b")
 	},
 	"an eviction takes only the tokens and arrivals that it names": func(s script) {
@@ -102,7 +131,7 @@ var faultTests = map[string]func(s script){
 		s.Advance(second)
 		s.acquire("late", waiting)
 		s.expect(absent, store.Evict{Lock: name, ID: "op", FirstToken: token, LastToken: token, Waiters: true, JoinedBy: seen})
-		s.holders("r1 r3")
+		s.holders("r1 !xr2 r3")
 		s.line("late")
 	},
 	"an eviction in batches spares the successor": func(s script) {
@@ -114,6 +143,11 @@ var faultTests = map[string]func(s script){
 			left -= last.Eviction.Holders
 		}
 		equal(s, "readers left", left, 0)
+		for _, id := range s.list(false) {
+			reader, _ := store.CutRevoked(id)
+			s.expect(store.Evicted, store.Release{Lock: name, ID: reader})
+		}
+		s.expect(absent, store.Evict{Lock: name, ID: "op5", LastToken: last.Eviction.LastToken})
 		s.holders("w")
 	},
 }

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -42,16 +43,58 @@ var flowTests = map[string]func(s script){
 		s.renew("d", waiting)
 		s.holders("c")
 	},
-	"a late grant keeps its time, unless it is very late": func(s script) {
-		r := rate(second, 1)
-		s.acquire("a", held, reader, r)
-		s.acquire("b", waiting, reader, r)
-		s.acquire("c", waiting, reader, r)
-		s.Advance(second + 50*milli)
-		equal(s, "turn of c", s.renew("c", waiting).UntilTurn(), 950*milli)
-		s.Advance(950*milli + store.CatchUp)
-		s.renew("c", held)
-		equal(s, "retry after", s.retryAfter(r), second)
+	"a late grant under a slow rate delays the next": func(s script) {
+		r := rate(100*milli, 1)
+		for i, want := range []store.State{held, waiting, waiting, waiting} {
+			s.acquire("n"+strconv.Itoa(i), want, reader, r)
+		}
+		s.Advance(100*milli + store.Jitter)
+		equal(s, "after jitter", s.renew("n2", waiting).UntilTurn(), 100*milli-store.Jitter)
+		s.Advance(250 * milli)
+		equal(s, "after a delay", s.renew("n3", waiting).UntilTurn(), 100*milli-store.Jitter)
+	},
+	"grants under a fast rate catch up, but no second has too many": func(s script) {
+		const perSecond = 50
+		r := rate(second/perSecond, 1)
+		s.acquire("first", held, reader, r)
+		n := s.crowd(waiting, reader, r)
+		s.Advance(190 * milli)
+		equal(s, "caught up", s.tend().Census.Holders, 10)
+		for step := 0; s.tend().Census.Holders <= n; step++ {
+			s.Advance([]time.Duration{5 * milli, 30 * milli, 5 * milli, 5 * milli}[step%4])
+		}
+		grants := s.Do(store.Inspect{Lock: name, Count: 1 + n}).Entries
+		for i := perSecond; i < len(grants); i++ {
+			if span := grants[i].Grant.At.Sub(grants[i-perSecond].Grant.At); span < second-store.Jitter {
+				s.t.Fatalf("%d grants came within %v", perSecond+1, span)
+			}
+		}
+	},
+	"a faster rate applies at once": func(s script) {
+		for i := range 100 {
+			s.acquire("n"+strconv.Itoa(i), held, reader, rate(36*second, 100))
+		}
+		equal(s, "at the same rate", s.retryAfter(rate(36*second, 100)), 36*second)
+		equal(s, "at ten times the rate", s.retryAfter(rate(3600*milli, 100)), 3600*milli)
+		equal(s, "with a smaller burst", s.retryAfter(rate(36*second, 1)), 36*second)
+		s.Advance(3600 * milli)
+		s.acquire("a", held, reader, rate(3600*milli, 100))
+		equal(s, "after a grant at that rate", s.retryAfter(rate(3600*milli, 100)), 3600*milli)
+	},
+	"a slower rate does not start with a new burst": func(s script) {
+		for i := range 100 {
+			s.acquire("n"+strconv.Itoa(i), held, reader, rate(3600*milli, 100))
+		}
+		equal(s, "retry after", s.retryAfter(rate(36*second, 100)), 36*second)
+	},
+	"clearing a lock resets its schedule": func(s script) {
+		r := rate(time.Hour, 1)
+		s.acquire("a", held, r)
+		s.release("a")
+		s.Do(store.Evict{Lock: name, ID: "unlock"})
+		equal(s, "after an unlock", s.retryAfter(r), time.Hour)
+		s.Do(store.Evict{Lock: name, ID: "clear", Waiters: true})
+		s.acquire("b", held, r)
 	},
 	"a newcomer does not use a time that passed before it came": func(s script) {
 		r := rate(10*milli, 1)

@@ -138,6 +138,14 @@ var queueTests = map[string]func(s script){
 		s.expect(absent, store.Evict{Lock: name, ID: "op"})
 		equal(s, "after an eviction", previous(), "")
 	},
+	"a leader that has resigned is remembered for an hour": func(s script) {
+		s.acquire("a", held)
+		s.expect(held, store.Amend{Lock: name, ID: "a", Lead: true})
+		s.release("a")
+		s.Advance(store.LeaderMemory - second)
+		s.acquire("other", held) // which lets a store clean up
+		equal(s, "previous", s.tend().Census.Previous, "about-a")
+	},
 	"names are listed by a prefix that is plain text": func(s script) {
 		for _, name := range []string{"a*b", "a*", "axb", `a\*`, "{}", "b"} {
 			s.Do(store.Acquire{Lock: name, ID: "a", Terms: store.Terms{Client: Client, Liveness: liveness, Weight: 1}})

@@ -4,12 +4,14 @@ package locktest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // Client returns a client with [ReportQueued] that is closed when the test ends.
@@ -41,6 +43,12 @@ func Inspect(tb testing.TB, locks *core.Client, name string) core.LockInfo {
 		tb.Fatal(err)
 	}
 	return info
+}
+
+// AwaitHolders waits until a lock has n holders, as it may not just after an eviction.
+func AwaitHolders(tb testing.TB, locks *core.Client, name string, n int) {
+	tb.Helper()
+	testserver.Eventually(tb, fmt.Sprintf("%q has %d holders", name, n), func() bool { return Inspect(tb, locks, name).Holders == n })
 }
 
 // Park adds jobs of the queue "default" to the line of a busy lock. They never

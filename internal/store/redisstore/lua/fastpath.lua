@@ -4,7 +4,7 @@
 -- a number each cost about as much as a command. So this pass has no functions
 -- and goes by position, and the script ends here if nothing is left over.
 --
--- Reads:   KEYS and ARGV; lone.lua and prelude.lua.
+-- Reads:   KEYS and ARGV; lone.lua, prelude.lua and quarantine.lua.
 -- Defines: values, out_of_memory, STRING_HOLDER. It fills in replies.
 
 local STRING_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
@@ -12,7 +12,7 @@ local STRING_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
 -- What each key holds: its text, false for a queue or nothing, nil if unknown.
 local values = {}
 for i = 1, #KEYS do values[KEYS[i]] = replies[i] end
-replies[#KEYS + 1] = now_text
+replies[#KEYS + 1] = trailer
 
 -- The keys that have an operation left over. Their later ones must follow it.
 local left_over
@@ -54,6 +54,8 @@ for i = 1, #KEYS do
   local written = new and pcall_redis('SET', key, new, 'PX', life, value and 'XX' or 'NX')
   if written and not written.err then
     values[key], replies[i] = new, reply
+  elseif refusal and (sub(verb, 1, 7) == 'acquire' or verb == 'renew_waiters' and refusal == '!EVICTING') then
+    replies[i] = refusal
   else
     if written and find_text(written.err, 'OOM', 1, true) then out_of_memory = written.err end
     left_over = left_over or {}

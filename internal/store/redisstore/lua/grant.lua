@@ -31,7 +31,6 @@ end
 -- advance serves the line until its head does not fit, must wait for its time, or is a
 -- parked job for which the lock is then reserved. It returns that job.
 local function advance()
-  if quarantine_end then return end
   for _ = 1, BATCH do
     if L.w + L.k + L.p == 0 or L.weight >= limit() then return end
     local head = earliest('w', earliest('k', earliest('p')))
@@ -65,7 +64,7 @@ local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
   op.held_until = 0
   local absent = advance()
-  local waits_for_time = L.flow > 0 and (absent or op.held_until ~= 0)
+  local waits_for_time = (L.flow > 0 or quarantine_end) and (absent or op.held_until ~= 0)
   if not absent and not op.more then L.reserved = 0 end
   -- Coming and parking free nothing, and a job that parks must not wake itself.
   if op.arriving and not op.reserving then absent = nil end

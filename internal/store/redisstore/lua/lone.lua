@@ -4,14 +4,16 @@
 -- KEYS[i]       the key of operation i, of n
 -- ARGV[3i-2..]  the verb, id and parameters of operation i: see ops.lua
 -- ARGV[3n+1]    the prefix of the notification channels
--- The next four are left out if all are empty.
--- ARGV[3n+2]    in a cluster, the hash tag of this node's shard channels
--- ARGV[3n+3]    a clock reading that overrides TIME, for tests
--- ARGV[3n+4]    '<replication id> <microseconds of quarantine left>'
+-- ARGV[3n+2]    the pass, with which the check of quarantine.lua is skipped; for tests,
+--               '+' and the microseconds of a quarantine
+-- The rest are left out if all are empty.
+-- ARGV[3n+3]    in a cluster, the hash tag of this node's shard channels
+-- ARGV[3n+4]    a clock reading that overrides TIME, for tests
 -- ARGV[3n+5]    in a cluster, where a batch has one key: another in its slot, see slot.go
+-- ARGV[3n+6..]  the arguments of a check: see guardArgs in quarantine.go
 --
 -- Reply: a text for each operation (see decode.go), then the server's time if it
--- was read, with NULs between them.
+-- was read, with NULs between them. A check adds two lines to the time.
 --
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
 -- provided that its first write is of a kind that needs no memory.
@@ -32,13 +34,13 @@ if replies.err then return redis.error_reply(replies.err .. ' (MGET)') end
 local now_text, contended
 
 if #replies == 1 then
-  local value, verb, id, params, _, _, clock, quarantine = replies[1], unpack(ARGV)
+  local value, verb, id, params, _, pass, _, clock = replies[1], unpack(ARGV)
   if verb == 'release' then
     if value and sub(value, ID_START, ID_START + #id) == id .. ' ' and sub(value, 1, 2) == '1 ' and
         not pcall_redis('SET', KEYS[1], sub(value, 1, IDLE_LENGTH), 'PX', '3000').err then
       return 'z\0'
     end
-  elseif verb == 'acquire' and (not value or #value == IDLE_LENGTH) and (not quarantine or quarantine == '') then
+  elseif verb == 'acquire' and (not value or #value == IDLE_LENGTH) and (pass == tostring(pcall_redis) or pass == 'any') then
     local time = (not clock or clock == '') and pcall_redis('TIME')
     now_text = not time and clock or not time.err and time[1] .. sub('00000', #time[2]) .. time[2]
     -- The token is the time, if the last one was earlier.

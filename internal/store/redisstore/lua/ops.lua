@@ -5,11 +5,16 @@
 -- Reads:   out_of_memory; lock.lua; queue.lua; wake_followers, settle and ahead_of.
 -- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
+-- As in queue/ops.go and store.go.
+local RESIGNED, LEADER_MEMORY = '!resigned', 3600000000
+
 local ops = {}
 -- Defined with the rare operations.
 local discard_if_damaged
 
 local function place_id(job) return '@' .. job end
+
+local function revoked_id(id) return '!x' .. id end
 
 local function has_missed(place) return place.mark == 'm' or place.time ~= 0 end
 
@@ -116,10 +121,13 @@ function ops.release(params)
   local reply = op.requester_lapsed and 'z' or '-'
   if r and is_tombstone(r) then
     reply = r.state
+    local revoked = r.state == 'x' and find(revoked_id(op.id))
+    if revoked then leave(revoked) end
   elseif r and r.state == 'h' then
     leave(r)
     local held = max(now - r.granted, 1)
     if not op.unused then L.hold = floor((3 * (L.hold == 0 and held or L.hold) + held) / 4) end
+    if r.mark == 'l' then set(new_request(RESIGNED, 'z', 0), now + LEADER_MEMORY) end
     reply = 'z'
   elseif r then
     reply = explain(r, 'z')

@@ -1,10 +1,10 @@
 -- What the rest of the script needs, once lone.lua has not ended it.
 --
 -- Reads:   ARGV; what lone.lua defines.
--- Defines: now, quarantine_end, the arguments after the operations by name, format.
+-- Defines: now, the arguments after the operations by name, format.
 
 local format = string.format
-local channel_prefix, shard_tag, clock, quarantine, same_slot_key = unpack(ARGV, 3 * #KEYS + 1)
+local channel_prefix, pass, shard_tag, clock, same_slot_key, record_key = unpack(ARGV, 3 * #KEYS + 1)
 
 -- As in store.go: microseconds, and milliseconds for key expiry.
 local OVERTIME, LINGER_MS = 50000, '3000'
@@ -19,14 +19,3 @@ elseif not now_text then
 end
 local now = now_text + 0
 
--- Nothing is granted while this is set.
-local quarantine_end
-if quarantine and quarantine ~= '' then
-  local known, left = match(quarantine, '^(%S*) (%d+)$')
-  local info = pcall_redis('INFO', 'replication')
-  if type(info) == 'table' then return redis.error_reply(info.err .. ' (INFO)') end
-  if match(info, 'master_replid:(%x+)') ~= known then
-    return redis.error_reply('NEWEPOCH the server was restarted or promoted')
-  end
-  if left ~= '0' then quarantine_end = now + left end
-end

@@ -19,14 +19,17 @@ local function census()
   say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o + L.e, L.reserved, L.token) .. L.previous)
   if L.flow == 0 then return end
   local head = earliest('w', earliest('k', earliest('p')))
-  local at = head and head.interval > 0 and time_by_rate(head, (schedule()), 0) or 0
+  local at = head and head.interval > 0 and time_by_rate(head, schedule(head).due, 0) or 0
   say(format('F %d %d', pause_end(), at > now and at or 0))
 end
 
 local function refund(r)
-  local due, latest = schedule()
-  local back = r.interval - max(latest - r.time, 0)
-  if r.time ~= 0 and latest ~= 0 and back > 0 then set(RATE, latest, max(due - back, latest) + CATCH_UP) end
+  if r.time == 0 then return end
+  local s = schedule(r)
+  local back = r.interval - max(s.latest - r.time, 0)
+  if s.latest == 0 or back <= 0 then return end
+  s.due = max(s.due - back, s.latest)
+  save_schedule(s)
 end
 
 -- release_unused: ahead in_flight
@@ -42,7 +45,7 @@ end
 function ops.pause(params)
   local length, at_least = match(params, '^(%d+) (%d)$')
   local was = pause_end()
-  if at_least == '0' or now + length > was then set(PAUSE, now, now + length) end
+  if at_least == '0' or now + length > was then set(new_request(PAUSE, 'z', 0), now + length) end
   if was ~= 0 then stop_catching_up() end
   settle()
 end
@@ -131,8 +134,13 @@ local function expel(r)
     return
   end
   leave(r)
-  if r.mark == 'l' then L.previous = '' end -- it may not have heard yet, so its successor must take care
-  notify(tombstone(r.id, 'x'), r.client)
+  if r.mark == 'l' then L.previous, r.mark = '', '-' end -- its successor waits first, in case it is slow to stop
+  local evicted = tombstone(r.id, 'x')
+  if r.state == 'h' and r.secret == '' then
+    r.id, evicted.liveness = revoked_id(r.id), max(evicted.liveness, r.liveness)
+    insert(r)
+  end
+  notify(evicted, r.client)
 end
 
 -- A holder's place is longer than a waiter's.
@@ -151,7 +159,8 @@ function ops.evict(params)
     for _, r in ipairs(in_state('h', after, BATCH - #batch)) do batch[#batch + 1] = r end
     for _, r in ipairs(batch) do
       local holds = r.state == 'h'
-      if holds and r.token >= first + 0 and r.token <= last or not holds and r.since <= joined then
+      local revoked = sub(r.id, 1, 2) == revoked_id('')
+      if holds and not revoked and r.token >= first + 0 and r.token <= last or not holds and r.since <= joined then
         tally(n, r)
         expel(r)
       end
@@ -159,6 +168,7 @@ function ops.evict(params)
     done = tombstone(op.id, 'z')
     done.token, done.extensions, done.reentries = last, n.holders, n.waiters
     done.about = batch[BATCH] and batch[BATCH].place or ''
+    if op.verb == 'clear' then unset(RATE) end
   end
   settle()
   say(format('N %d %d %d ', done.extensions, done.reentries, done.token) .. done.about)

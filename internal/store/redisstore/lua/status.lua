@@ -1,6 +1,6 @@
 -- What clients are told of their requests.
 --
--- Reads:   quarantine_end; lock.lua's L and lists; op and notify.
+-- Reads:   lock.lua's L and lists; op and notify.
 -- Defines: ahead_of, turn_text, status, remind_first_waiter.
 
 local function ahead_of(r) return before('w', r.place) + before('k', r.place) + before('p', r.place) end
@@ -16,8 +16,7 @@ end
 local function check()
   if not op.check then
     local soonest = sub(call('ZRANGE', key, '1', '1')[1], 2, 17) + 0
-    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, quarantine_end or soonest,
-      op.held_until ~= 0 and op.held_until or soonest)
+    op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, op.held_until ~= 0 and op.held_until or soonest)
   end
   return op.check
 end

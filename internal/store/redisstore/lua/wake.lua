@@ -76,7 +76,7 @@ local function wake_next(absent, ahead)
     local due = absent and at == 0 and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
     if not due then
-      local overdue = r.interval > 0 and floor(max(now - schedule(), 0) / r.interval) or 0
+      local overdue = r.interval > 0 and floor(max(now - schedule(r).due, 0) / r.interval) or 0
       if ahead == 0 or awake >= ahead + overdue or r.mark == 't' or at > now + (op.lead or 0) then return end
       r.mark = 'i'
     end
