@@ -27,10 +27,10 @@ func TestEveryDescendantStopsThoughItLeftTheGroup(t *testing.T) {
 		s.run(0, "unlock", "job", "--yes")
 		p.exits(exitLeaseEnded)
 	})
-	t.Run("when the command returns", func(t *testing.T) {
+	t.Run("at a signal after the command has returned", func(t *testing.T) {
 		_, p, finish := start(t)
 		must(t, finish())
-		p.exits(0)
+		p.await("still run").signal(syscall.SIGTERM).exits(143)
 	})
 	t.Run("when qlock is killed", func(t *testing.T) {
 		_, p, _ := start(t, "--kill-after=1h")

@@ -129,21 +129,27 @@ func (g *group) signalAll(signals ...syscall.Signal) {
 
 func (g *group) alive() bool { return !g.childless.Load() || unix.Kill(-g.id, 0) == nil }
 
-// stop ends what is left of the command, by force after killAfter or once hurry
-// is closed.
-func (g *group) stop(killAfter time.Duration, hurry <-chan struct{}) {
-	if g.alive() {
-		g.signalAll(unix.SIGTERM, unix.SIGCONT)
-	}
+// awaitEnd reports whether all of the command ends within d, and before hurry is closed.
+func (g *group) awaitEnd(d time.Duration, hurry <-chan struct{}) bool {
 	// Most commands leave nothing behind, so the first looks come soon.
 	pause := time.Millisecond
-	for deadline := time.Now().Add(killAfter); g.alive() && time.Now().Before(deadline); pause = min(2*pause, pollInterval) {
+	for deadline := time.Now().Add(d); g.alive() && time.Now().Before(deadline); pause = min(2*pause, pollInterval) {
 		select {
 		case <-hurry:
 			deadline = time.Now()
 		case <-time.After(pause):
 		}
 	}
+	return !g.alive()
+}
+
+// stop ends what is left of the command, by force after killAfter or once hurry
+// is closed.
+func (g *group) stop(killAfter time.Duration, hurry <-chan struct{}) {
+	if g.alive() {
+		g.signalAll(unix.SIGTERM, unix.SIGCONT)
+	}
+	g.awaitEnd(killAfter, hurry)
 	// A process can fork between the scan and the signal, so this is repeated.
 	for deadline := time.Now().Add(killTimeout); g.alive(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {

@@ -19,7 +19,7 @@ type program struct {
 	exit    error         // valid after that
 }
 
-func startProgram(argv, env []string, _ time.Duration) (*program, error) {
+func startProgram(argv, env []string, _ time.Duration, _ time.Time) (*program, error) {
 	command := attached(argv[0], argv[1:]...)
 	command.Env = env
 	if err := command.Start(); err != nil {
@@ -36,6 +36,9 @@ func startProgram(argv, env []string, _ time.Duration) (*program, error) {
 
 // signal has nothing to do: the console tells all of its processes.
 func (*program) signal(os.Signal) {}
+
+// setDeadline has nothing to do: stop is called before the deadline, and kills at once.
+func (*program) setDeadline(time.Time) {}
 
 // stop kills the command at once, for there is no way to ask it.
 func (p *program) stop() {

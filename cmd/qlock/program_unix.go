@@ -28,7 +28,8 @@ type program struct {
 	exit   error         // valid after that
 }
 
-func startProgram(argv, env []string, killAfter time.Duration) (*program, error) {
+// startProgram runs a command that is killed at the deadline, unless that is moved.
+func startProgram(argv, env []string, killAfter time.Duration, deadline time.Time) (*program, error) {
 	warden, lifeline, err := startWarden(env)
 	if err != nil {
 		return nil, fmt.Errorf("start the process that watches over the command: %w", err)
@@ -36,7 +37,7 @@ func startProgram(argv, env []string, killAfter time.Duration) (*program, error)
 	ignoreJobControl()
 	p := &program{warden: warden, lifeline: lifeline, orders: gob.NewEncoder(lifeline), exited: make(chan struct{})}
 	// An order fails only if the warden has died, which wait reports.
-	_ = p.orders.Encode(assignment{Argv: argv, KillAfter: killAfter, CallerGroup: ownGroup()})
+	_ = p.orders.Encode(assignment{Argv: argv, KillAfter: killAfter, Deadline: deadline, CallerGroup: ownGroup()})
 	go func() {
 		defer close(p.exited)
 		p.exit = p.wait()
@@ -63,6 +64,9 @@ func (p *program) wait() error {
 		return errors.Join(errors.New("the process that watched over the command has died"), died)
 	}
 
+	if end.Overdue {
+		return leaseEnded(errors.New("it was not renewed in time"))
+	}
 	exit := &exitError{code: end.Code}
 	switch {
 	case end.Code != exitSignal+int(unix.SIGINT):
@@ -81,6 +85,8 @@ func (p *program) signal(sig os.Signal) {
 	}
 	_ = p.orders.Encode(order{Signal: number})
 }
+
+func (p *program) setDeadline(deadline time.Time) { _ = p.orders.Encode(order{Deadline: deadline}) }
 
 // stop returns once nothing of the command is left.
 func (p *program) stop() {

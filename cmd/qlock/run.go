@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -14,6 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/session"
 )
 
 const runHelp = `Run a command while holding a lock, like flock across machines.
@@ -21,8 +21,10 @@ const runHelp = `Run a command while holding a lock, like flock across machines.
 The command gets the lock's name in $QLOCK_NAME and the fencing token in
 $QLOCK_TOKEN. Signals are passed on to it, and its exit code is passed back.
 
-When the lease ends, or the command itself does, all that it started gets SIGTERM,
-and SIGKILL after --kill-after. Outside Linux that covers its process group only.`
+The lock is held until all that the command started has ended too. At --ttl, or
+when the lease is lost, all of it gets SIGTERM. SIGKILL follows after --kill-after,
+or sooner if the lock could otherwise pass on. Outside Linux that covers the
+command's process group only.`
 
 // runner is one use of run.
 type runner struct {
@@ -30,7 +32,8 @@ type runner struct {
 	liveness               time.Duration
 	limit, replicas, burst int
 	rate                   rateFlag
-	shared, quarantine     bool
+	shared                 bool
+	strict, noQuarantine   bool
 	givesUp                bool // --wait was given
 }
 
@@ -62,7 +65,9 @@ func (a *app) run() *cobra.Command {
 	flags.DurationVar(&r.killAfter, "kill-after", time.Second, "the time between SIGTERM and SIGKILL")
 	flags.DurationVar(&r.liveness, "liveness", 10*time.Second, "how long a crash of this machine holds others up")
 	flags.IntVar(&r.replicas, "replicas", 0, "trust a grant only once `n` replicas have it")
-	flags.BoolVar(&r.quarantine, "quarantine", false, "take nothing for one liveness timeout after Redis restarts")
+	flags.BoolVar(&r.strict, "quarantine", false, "wait a whole liveness timeout on a Redis that has just started, too")
+	flags.BoolVar(&r.noQuarantine, "no-quarantine", false, "do not wait after Redis may have lost data, and accept a second holder")
+	cmd.MarkFlagsMutuallyExclusive("quarantine", "no-quarantine")
 	cmd.MarkFlagsMutuallyExclusive("limit", "shared")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if r.killAfter < 0 {
@@ -70,8 +75,11 @@ func (a *app) run() *cobra.Command {
 		}
 		r.givesUp = flags.Changed("wait")
 		a.options = []core.ClientOption{core.WithLivenessTimeout(r.liveness), core.WithReplicas(r.replicas)}
-		if r.quarantine {
+		if r.strict {
 			a.options = append(a.options, core.WithQuarantine())
+		}
+		if r.noQuarantine {
+			a.options = append(a.options, core.WithoutQuarantine())
 		}
 		return core.Validate(r.options(flags)...)
 	}
@@ -107,6 +115,11 @@ func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv 
 	}
 	// Listings show the program alone, since its arguments may be secret.
 	options = append(options, core.WithMetadata(map[string]string{"command": filepath.Base(argv[0])}))
+	var request *session.Request // the latest, which is the one that is granted
+	options = append(options, session.WithMode[core.Option](session.Mode{Supervisor: func(r *session.Request) { request = r }}))
+	if r.ttl > 0 {
+		options = append(options, core.WithTTL(r.ttl+r.stopTime()))
+	}
 
 	signals := notify(passedOn...)
 	ctx, stopListening := untilSignal(ctx, signals)
@@ -116,35 +129,15 @@ func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv 
 		return orInterruption(ctx, err)
 	}
 	if err = context.Cause(ctx); err == nil {
-		err = r.supervise(lease.Context(), argv, environment(name, lease.Token()), signals)
+		err = r.supervise(lease, request, argv, environment(name, lease.Token()), signals)
 	}
 	switch ended := lease.Release(context.WithoutCancel(ctx)); {
 	case errors.Is(ended, core.ErrLost), errors.Is(ended, core.ErrExpired):
-		return &exitError{code: exitLeaseEnded, err: fmt.Errorf("the lease ended before the command did: %w", ended)}
+		return leaseEnded(ended)
 	case ended != nil:
 		say("the store did not confirm the release, so the lock may stay held for up to %v", r.liveness)
 	}
 	return err
-}
-
-// supervise runs the command until it ends or the lease does, and leaves nothing
-// of it running.
-func (r *runner) supervise(lease context.Context, argv, env []string, signals <-chan os.Signal) error {
-	program, err := startProgram(argv, env, r.killAfter)
-	if err != nil {
-		return cannotRun(err)
-	}
-	defer program.stop()
-	for {
-		select {
-		case sig := <-signals:
-			program.signal(sig)
-		case <-lease.Done():
-			return context.Cause(lease)
-		case <-program.exited:
-			return program.exit
-		}
-	}
 }
 
 // attached returns a command that has this process's input and output.

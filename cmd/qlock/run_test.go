@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -97,13 +98,69 @@ func TestTheWholeGroupStopsWhenTheLeaseEnds(t *testing.T) {
 		s.server.Kill()
 		p.exits(exitLeaseEnded).says("could not be renewed")
 	})
-	t.Run("when the command returns", func(t *testing.T) {
-		newShell(t).script("sleep 100 &").exits(0)
+	t.Run("when a signal ends the command", func(t *testing.T) {
+		newShell(t).script(`trap "" TERM; sleep 100 & kill -KILL $$`, "--kill-after=0").exits(137).says("were stopped")
 	})
 	t.Run("when qlock is killed", func(t *testing.T) {
 		// An answered signal shows that qlock has finished starting the command.
 		p := newShell(t).script(`trap "echo up" USR1; trap "" TERM; echo ready; for i in 1 2; do sleep 100 & wait; done`).await("ready")
 		p.signal(syscall.SIGUSR1).await("up").signal(syscall.SIGKILL).exits(-1)
+	})
+}
+
+func TestTheCommandIsDeadBeforeTheLockPassesOn(t *testing.T) {
+	for name, test := range map[string]struct {
+		flags []string
+		end   func(*shell, *process, *testserver.Proxy)
+	}{
+		"at the TTL":         {[]string{"--ttl=1s"}, func(*shell, *process, *testserver.Proxy) {}},
+		"by an operator":     {nil, func(s *shell, _ *process, _ *testserver.Proxy) { s.run(0, "unlock", "job", "--yes") }},
+		"when cut off":       {[]string{"--liveness=4s", "--kill-after=1h"}, func(_ *shell, _ *process, link *testserver.Proxy) { link.Blackhole() }},
+		"when it is stopped": {[]string{"--liveness=4s"}, func(_ *shell, p *process, _ *testserver.Proxy) { p.signal(syscall.SIGSTOP) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newShell(t)
+			link := testserver.NewProxy(t, s.server.Addr)
+			p := s.script(`trap "" TERM; echo "$$."; exec sleep 100`, append(test.flags, "--redis=redis://"+link.Addr)...).await(".")
+			pid, err := strconv.Atoi(strings.Trim(p.stdout.String(), ".\n"))
+			must(t, err)
+			test.end(s, p, link)
+			_, err = s.locks.Acquire(t.Context(), "job")
+			must(t, err)
+			if syscall.Kill(pid, 0) == nil {
+				t.Error("the command runs beside the next holder")
+			}
+			link.Resume()
+			_ = p.Process.Signal(syscall.SIGCONT) // it may have ended
+			p.exits(exitLeaseEnded)
+		})
+	}
+}
+
+func TestTheLockIsHeldUntilWhatTheCommandStartedHasEnded(t *testing.T) {
+	start := func(t *testing.T) (*shell, *process, func() error) {
+		s := newShell(t)
+		p := s.command("run", "job", "--", "sh", "-c", `exec 3<&0; (cat <&3; echo whole) &`)
+		stdin, err := p.StdinPipe()
+		must(t, err)
+		p.start().await("still run")
+		s.expectHeld("job", true)
+		return s, p, stdin.Close
+	}
+	t.Run("by itself", func(t *testing.T) {
+		s, p, finish := start(t)
+		must(t, finish())
+		p.exits(0).says("whole")
+		s.expectHeld("job", false)
+	})
+	t.Run("by a signal", func(t *testing.T) {
+		_, p, _ := start(t)
+		p.signal(syscall.SIGTERM).exits(143).says("were stopped").omits("whole")
+	})
+	t.Run("with the lease", func(t *testing.T) {
+		s, p, _ := start(t)
+		s.run(0, "unlock", "job", "--yes")
+		p.exits(exitLeaseEnded).says("were stopped").omits("whole")
 	})
 }
 

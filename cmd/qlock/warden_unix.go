@@ -19,8 +19,8 @@ import (
 )
 
 // The warden is a second qlock process, which is the parent of run's command. It
-// outlives the first, so it can kill the command when that one dies, as after
-// SIGKILL. And it has no other children, so all that descends from it is the
+// outlives the first, so it can kill the command when that one dies or hangs, as
+// after SIGKILL or SIGSTOP. And it has no other children, so all that descends from it is the
 // command's.
 //
 // The two talk over a socket, the lifeline. The warden receives an assignment and
@@ -32,13 +32,15 @@ const wardenCommand = "__warden"
 type assignment struct {
 	Argv        []string
 	KillAfter   time.Duration
-	CallerGroup int // the first process's group, which lends the command its terminal
+	Deadline    time.Time // when the command is killed, since its lock is about to pass on
+	CallerGroup int       // the first process's group, which lends the command its terminal
 }
 
-// order passes a signal on to the command, or stops it.
+// order passes a signal on to the command, moves its deadline, or stops it.
 type order struct {
-	Signal syscall.Signal
-	Stop   bool
+	Signal   syscall.Signal
+	Deadline time.Time
+	Stop     bool
 }
 
 // ending says how the command ended.
@@ -46,6 +48,7 @@ type ending struct {
 	Code        int // as a shell would give it
 	Signaled    bool
 	HadTerminal bool
+	Overdue     bool // it was killed at its deadline
 }
 
 func startWarden(env []string) (warden *exec.Cmd, lifeline *os.File, err error) {
@@ -106,27 +109,6 @@ func serveAsWarden(lifeline *os.File) error {
 	}
 	_ = reports.Encode(g.id)
 
-	abandoned, stopped := make(chan struct{}), make(chan struct{}, 1)
-	go func() {
-		defer close(abandoned)
-		for {
-			var next order
-			if orders.Decode(&next) != nil {
-				return
-			}
-			if next.Stop {
-				stopped <- struct{}{}
-			} else {
-				g.signal(next.Signal)
-			}
-		}
-	}()
-	select {
-	case <-g.exited:
-	case <-stopped:
-	case <-abandoned:
-	}
-	g.stop(job.KillAfter, abandoned)
-	_ = reports.Encode(g.ending)
+	_ = reports.Encode(newWatch(g, job, orders).run())
 	return nil
 }
