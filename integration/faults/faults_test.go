@@ -53,13 +53,31 @@ func poison(d time.Duration, toxics ...toxic) func(*run) {
 	}
 }
 
-// losing runs breakAndMend, during which Redis may forget writes to the locks it touches.
+// losing runs breakAndMend, during which Redis may forget writes to the locks it touches. One
+// worker is cut off from just before, so that its holders are not told, and go on for as
+// long as their leases allow.
 func (r *run) losing(touches func(lock string) bool, breakAndMend func()) {
-	from := now()
+	network := r.anyWorker().network
+	network.poison(r.t, swallow(requests), swallow(replies))
+	healing := time.Now().Add(outage)
+	// The released workers do not wait after a loss.
+	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, breakAndMend)
+	time.Sleep(time.Until(healing))
+	network.heal(r.t)
+}
+
+// overlapping is for a loss of data that no design can keep from causing overlaps.
+func (r *run) overlapping(breakAndMend func()) {
+	r.noteLoss(loss{touches: everyLock, mayOverlap: true}, breakAndMend)
+}
+
+func (r *run) noteLoss(l loss, breakAndMend func()) {
+	l.from = now()
 	r.ledger.update(func() { r.ledger.lostUpTo = math.MaxInt64 })
 	breakAndMend()
 	r.ledger.update(func() { r.ledger.lostUpTo = now().add(liveness) })
-	r.losses = append(r.losses, loss{from: from, to: now(), touches: touches})
+	l.to = now()
+	r.losses = append(r.losses, l)
 }
 
 func everyLock(string) bool { return true }

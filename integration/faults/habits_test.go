@@ -88,10 +88,17 @@ func (c *caller) overstay() {
 	}, core.WithTTL(20*time.Millisecond), core.WithWait(0))
 }
 
+func tenureLocks() (names []string) {
+	for i := range tenures {
+		names = append(names, "tenure:"+strconv.Itoa(i))
+	}
+	return names
+}
+
 // cling holds on whenever Redis is in trouble, so that faults meet leases that
 // have to be ended from outside.
 func (c *caller) cling() {
-	name := "tenure:" + strconv.Itoa(c.index)
+	name := tenureLocks()[c.index]
 	c.use(name, 1, patience, func(t *tenancy) {
 		t.stay(150 * time.Millisecond)
 		ctx, cancel := context.WithTimeout(t.lease.Context(), 100*time.Millisecond)

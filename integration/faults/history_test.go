@@ -92,15 +92,18 @@ type report struct {
 }
 
 // loss is a time in which Redis may have forgotten writes to some locks. It is
-// over once every worker can reach only the server that carries on.
+// over once every worker can reach only the server that carries on. It excuses a lease
+// that ends early, a request that comes back and a place that is lost, but no overlap.
 type loss struct {
 	from, to instant
 	touches  func(lock string) bool
+	// mayOverlap is set for a loss after which no design can prevent two holders.
+	mayOverlap bool
 	// lastToken is set for a forced unlock, which spares the grants after that one.
 	lastToken int64
 }
 
-// covers reports whether l excuses h: the request was made before the loss was
+// covers reports whether l touched h: the request was made before the loss was
 // over, and its holder stopped within one liveness timeout of that. A holder that
 // went on for longer must have been confirmed since, and has no excuse.
 func (l loss) covers(h hold) bool {

@@ -40,7 +40,7 @@ func (r *run) watchIdling(ctx context.Context, lock string) (spells []spell) {
 				spells = append(spells, current)
 			}
 			current = spell{lock: lock, token: info.LastToken, from: at}
-		case info.Queued():
+		case info.Queued() && info.Quarantine == 0:
 			if j, found := r.jobThatCouldRun(ctx, lock); found {
 				current.wasted, current.job = current.wasted+step, j
 			}

@@ -50,7 +50,7 @@ func lockModel(capacity int) porcupine.Model {
 // verdict is the judgement of one lock's history.
 type verdict struct {
 	violations []string
-	// unseen holds fell within a pause, and excused ones were cut short by a loss.
+	// unseen holds fell within a pause, and excused ones met a loss that may cause overlaps.
 	unseen, excused int
 }
 
@@ -77,10 +77,13 @@ func judge(lock string, holds []hold, losses []loss) (v verdict) {
 			v.unseen++
 			continue
 		}
-		switch {
+		if i >= 0 {
+			h.Queued = 0
+		}
+		switch i = slices.IndexFunc(losses, func(l loss) bool { return l.mayOverlap && l.covers(h) }); {
 		case i >= 0:
 			v.excused++
-			if h.Last, h.Queued = min(h.Last, losses[i].from), 0; h.Last < h.First {
+			if h.Last = min(h.Last, losses[i].from); h.Last < h.First {
 				continue
 			}
 		case h.Lapsed:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -14,26 +15,37 @@ import (
 var operatorFaults = []fault{
 	{"forced unlocks", forceUnlocks},
 	{"deleted jobs", deleteJobs},
-}
-
-// newFaults are those that the released workers are known not to withstand.
-var newFaults = []fault{
 	{"denied commands", denyCommands},
 	{"paused queue", pauseQueue},
 }
 
 // forceUnlocks evicts the holders that it has seen, some time after it saw them.
-// Only those are excused, so the judge blames the eviction of a successor.
+// Only those may end early, so the judge blames the eviction of a successor. One worker
+// is cut off meanwhile, and so does not hear that it is evicted.
 func forceUnlocks(r *run) {
-	for _, lock := range slices.Concat(busyLocks, []string{"job:0", "job:1", "tenure:0", "tenure:1"}) {
-		ctx, cancel := context.WithTimeout(r.t.Context(), liveness)
-		if seen, err := r.locks.Inspect(ctx, lock); err == nil && seen.LastToken != 0 {
-			time.Sleep(time.Duration(r.IntN(2)) * 20 * time.Millisecond)
+	network := r.anyWorker().network
+	network.poison(r.t, swallow(requests), swallow(replies))
+	defer network.heal(r.t)
+	defer time.Sleep(outage)
+
+	var evictions sync.WaitGroup
+	defer evictions.Wait()
+	for _, lock := range slices.Concat(busyLocks, []string{"job:0", "job:1"}, tenureLocks()) {
+		delay := time.Duration(r.IntN(2)) * 20 * time.Millisecond
+		evictions.Go(func() {
+			ctx, cancel := context.WithTimeout(r.t.Context(), liveness)
+			defer cancel()
+			seen, err := r.locks.Inspect(ctx, lock)
+			if err != nil || seen.LastToken == 0 {
+				return
+			}
+			time.Sleep(delay)
 			from := now()
 			_, _ = r.locks.Evict(ctx, lock, core.Selection{LastToken: seen.LastToken}) // after an error it may have worked too
+			r.mu.Lock()
+			defer r.mu.Unlock()
 			r.losses = append(r.losses, loss{from: from, to: now(), lastToken: seen.LastToken, touches: func(name string) bool { return name == lock }})
-		}
-		cancel()
+		})
 	}
 }
 
@@ -57,7 +69,7 @@ func denyCommands(r *run) {
 	for _, i := range r.Perm(len(commands)) {
 		// The workers seldom meet a lone holder in so short a time, so the test does.
 		lock := "lone:" + commands[i]
-		lease, _ := r.locks.TryAcquire(r.t.Context(), lock)
+		lease, _ := r.patient.TryAcquire(r.t.Context(), lock)
 		allow("-" + commands[i])
 		r.expectBusy(lock, lease)
 		time.Sleep(40 * time.Millisecond)
@@ -75,7 +87,7 @@ func (r *run) expectBusy(lock string, holder *core.Lease) {
 	if holder == nil {
 		return
 	}
-	if second, _ := r.locks.TryAcquire(r.t.Context(), lock); second != nil {
+	if second, _ := r.patient.TryAcquire(r.t.Context(), lock); second != nil {
 		if holder.Context().Err() == nil {
 			r.t.Errorf("exclusion: %s was granted twice", lock)
 		}
@@ -93,7 +105,7 @@ func pauseQueue(r *run) {
 	t, ctx, system := r.t, r.t.Context(), r.systems()[r.IntN(2)]
 	var lease *core.Lease
 	r.within("paused queue: its lock can be taken", func() bool {
-		lease, _ = r.locks.TryAcquire(ctx, pausedLock)
+		lease, _ = r.patient.TryAcquire(ctx, pausedLock)
 		return lease != nil
 	})
 	if lease == nil {

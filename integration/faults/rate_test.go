@@ -29,26 +29,28 @@ func (r *run) checkRate() {
 	}
 }
 
-// judgeRate checks every span between two grants in which Redis lost no data. A token is
-// the server's time of its grant, which may be up to CatchUp after the scheduled one.
+// judgeRate checks the spans between two grants in which Redis lost no data. A token is the
+// server's time of its grant. Late grants may catch up, but only within a second.
 func judgeRate(holds []hold, losses []loss) string {
+	const perSecond = int(time.Second / rateInterval)
 	var grants []instant
 	for _, h := range holds {
 		grants = append(grants, instant(h.Token*1000))
 	}
 	slices.Sort(grants)
-	var first, due instant // of the span that comes nearest to the bound
-	for i, at := range grants {
-		forgotten := func(l loss) bool {
-			return l.lastToken == 0 && l.from <= at && l.to >= grants[i-1] && l.touches(ratedLock)
+	for i, from := range grants {
+		for j := i + 1; j < min(len(grants), i+10*perSecond); j++ {
+			turns, slack := j-i-(rateBurst-1), store.Jitter
+			if turns < perSecond {
+				slack = store.CatchUp
+			}
+			forgotten := func(l loss) bool {
+				return l.lastToken == 0 && l.from <= grants[j] && l.to >= from && l.touches(ratedLock)
+			}
+			if grants[j].sub(from)+slack < time.Duration(turns)*rateInterval && !slices.ContainsFunc(losses, forgotten) {
+				return fmt.Sprintf("rate: %d grants from %v to %v", j-i+1, from, grants[j])
+			}
 		}
-		if i == 0 || due < at || slices.ContainsFunc(losses, forgotten) {
-			first, due = at, at
-		}
-		if early := due.sub(at); early > (rateBurst-1)*rateInterval+store.CatchUp {
-			return fmt.Sprintf("rate: %d grants from %v to %v", due.sub(first)/rateInterval+1, first, at)
-		}
-		due = due.add(rateInterval)
 	}
 	return ""
 }

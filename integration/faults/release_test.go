@@ -7,7 +7,7 @@ import (
 )
 
 // released is the commit whose workers must be able to share locks with this one's.
-const released = "c5cfc7d"
+const released = "975bf69"
 
 // Half of the workers are built from the released commit, as in a rolling deploy.
 func TestSoakBesideTheRelease(t *testing.T) {

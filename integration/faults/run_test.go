@@ -35,19 +35,22 @@ const (
 type run struct {
 	*rand.Rand
 	topology
-	t       *testing.T
-	steady  *redis.Client
-	locks   *core.Client // the test's own, which no network fault touches
-	asynq   *asynqSystem
-	river   *riverSystem
-	ledger  *ledger
-	deck    []fault
-	spells  []spell
-	workers []*post
-	losses  []loss
-	tally   map[string]int // of faults, by name
-	diary   []string       // when each fault was, for a failed run
-	reading sync.WaitGroup
+	t      *testing.T
+	steady *redis.Client
+	// No network fault touches the test's own clients. It holds locks with the patient one.
+	locks, patient *core.Client
+	asynq          *asynqSystem
+	river          *riverSystem
+	ledger         *ledger
+	deck           []fault
+	spells         []spell
+	workers        []*post
+	losses         []loss
+	tally          map[string]int // of faults, by name
+	diary          []string       // when each fault was, for a failed run
+	reading        sync.WaitGroup
+	// hasOldWorkers says that some workers are built from the released commit.
+	hasOldWorkers bool
 
 	mu      sync.Mutex
 	holds   map[string][]hold // by lock
@@ -69,19 +72,21 @@ func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *ru
 	r := &run{
 		Rand: random, topology: top, t: t, steady: testserver.StartRedis(t).Client(t),
 		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(), river: newRiver(t),
-		deck: slices.Concat(clientFaults, operatorFaults, top.faults),
+		deck: slices.Concat(clientFaults, operatorFaults, top.faults), hasOldWorkers: oldWorker != "",
 	}
 	r.asynq = newAsynq(r.steady)
-	if oldWorker == "" {
-		r.deck = append(r.deck, newFaults...)
-	}
 	if len(top.servers) == 0 {
 		r.deck = slices.DeleteFunc(r.deck, func(f fault) bool { return f.name == "denied commands" })
 	}
-	locks, closePool, err := r.endpoint.open(new(net.Dialer).DialContext, core.WithLivenessTimeout(3*liveness), core.WithLogger(zap.NewNop()), breaker)
-	must(t, err)
-	t.Cleanup(func() { _ = locks.Close(); closePool() })
-	r.locks = locks
+	open := func(opts ...core.ClientOption) *core.Client {
+		locks, closePool, err := r.endpoint.open(new(net.Dialer).DialContext, append(opts, core.WithLogger(zap.NewNop()), breaker)...)
+		must(t, err)
+		t.Cleanup(func() { _ = locks.Close(); closePool() })
+		return locks
+	}
+	r.locks = open(core.WithLivenessTimeout(liveness))
+	// Its timeout would lengthen the workers' quarantine, and so hide one that is too short.
+	r.patient = open(core.WithLivenessTimeout(3*liveness), core.WithoutQuarantine())
 	t.Cleanup(r.reading.Wait)
 	for i := range workers {
 		p := &post{number: i, network: newNetwork(t, top.addrs())}

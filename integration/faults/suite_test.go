@@ -52,7 +52,7 @@ type namedTopology struct {
 }
 
 var (
-	onRedis       = []namedTopology{{"single", single}, {"sentinel", sentinel}, {"cluster", cluster}}
+	onRedis       = []namedTopology{{"single", single}, {"evicting", evicting}, {"sentinel", sentinel}, {"cluster", cluster}}
 	postgresAlone = []namedTopology{{"postgres", onPostgres}}
 )
 
@@ -101,15 +101,13 @@ func suite(t *testing.T, topologies []namedTopology, length time.Duration, oldWo
 			r.checkHandOffs(firstFault)
 			r.checkVitals()
 			r.checkCoalescing()
-			if oldWorker == "" { // the old ones do not report the jobs that they put back
-				r.checkIdling()
-			}
+			r.checkIdling()
 			checkResource(t, r.steady)
 			sum.faults += len(r.diary)
 			t.Logf("faults: %v", r.tally)
 		})
 	}
-	t.Logf("in all: %d operations and %d faults; of %d holds, %d fell within a pause and %d met a loss of data",
+	t.Logf("in all: %d operations and %d faults; of %d holds, %d fell within a pause and %d met a loss that may cause overlaps",
 		sum.operations, sum.faults, sum.holds, sum.unseen, sum.excused)
 	return sum
 }

@@ -2,6 +2,8 @@ package faults
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,17 +24,49 @@ func single(t *testing.T) topology {
 				time.Sleep(downtime)
 				server.Start(t)
 			}},
-			// With no downtime, every holder lives to renew a lease that Redis forgot.
+			// Deleting keys leaves no sign, and every holder lives to renew a lease that Redis forgot.
 			{"FLUSHALL", func(r *run) {
 				r.awaitProgress()
-				r.losing(everyLock, func() { server.Do(t, "flushall") })
+				r.overlapping(func() { server.Do(t, "flushall") })
 			}},
 			{"restart without data", func(r *run) {
+				r.awaitProgress()
 				r.losing(everyLock, func() {
 					server.Kill()
 					time.Sleep(downtime)
 					server.Wipe(t)
 					server.Start(t)
+				})
+			}},
+		},
+	}
+}
+
+// evicting has the policy of most managed services.
+func evicting(t *testing.T) topology {
+	server := testserver.StartRedis(t, "--maxmemory-policy", "volatile-lru")
+	rdb, filler := server.Client(t), strings.Repeat("x", 32<<10)
+	limit := func(bytes int) { server.Do(t, "config", "set", "maxmemory", strconv.Itoa(bytes)) }
+	return topology{
+		endpoint: endpoint{Addrs: []string{server.Addr}},
+		servers:  []*testserver.Redis{server},
+		faults: []fault{
+			{"eviction of every key", func(r *run) {
+				r.awaitProgress()
+				r.losing(everyLock, func() {
+					limit(1)
+					limit(0)
+				})
+			}},
+			{"evictions that go on", func(r *run) {
+				r.awaitProgress()
+				r.losing(everyLock, func() {
+					limit(server.Count(t, "used_memory") + 8*len(filler))
+					defer limit(0)
+					for i, start := 0, time.Now(); time.Since(start) < 2*liveness; i++ {
+						rdb.Set(t.Context(), "filler"+strconv.Itoa(i), filler, liveness) // it may be refused
+						time.Sleep(5 * time.Millisecond)
+					}
 				})
 			}},
 		},
@@ -54,8 +88,9 @@ func sentinel(t *testing.T) topology {
 				group.Replica.Start(t)
 				group.Replica.Follow(t, group.Primary)
 			}},
+			// The old primary goes on granting and renewing leases for the workers that still reach it.
 			{"Sentinel failover from a live primary", func(r *run) {
-				r.losing(everyLock, func() {
+				r.overlapping(func() {
 					group.Failover(t)
 					group.Replica.Follow(t, group.Primary)
 				})

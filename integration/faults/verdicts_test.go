@@ -15,8 +15,9 @@ func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
 		change(&h)
 		return h
 	}
-	wipe := []loss{{from: ms(100), to: ms(200), touches: everyLock}}
-	elsewhere := []loss{{from: ms(100), to: ms(200), touches: func(string) bool { return false }}}
+	restart := []loss{{from: ms(100), to: ms(200), touches: everyLock}}
+	wipe := []loss{{from: ms(100), to: ms(200), touches: everyLock, mayOverlap: true}}
+	elsewhere := []loss{{from: ms(100), to: ms(200), touches: func(string) bool { return false }, mayOverlap: true}}
 	forced := []loss{{from: ms(100), to: ms(200), touches: everyLock, lastToken: 1}}
 	revoked := func(h *hold) { h.Revoked = h.Last }
 	for name, test := range map[string]struct {
@@ -24,20 +25,23 @@ func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
 		losses []loss
 		want   string
 	}{
-		"turns":                   {[]hold{held(1, 10, 20), held(2, 30, 40)}, nil, ""},
-		"an overlap":              {[]hold{held(1, 10, 35), held(2, 30, 40)}, nil, "exclusion"},
-		"a falling token":         {[]hold{held(2, 10, 20), held(1, 30, 40)}, nil, "exclusion"},
-		"a forgotten holder":      {[]hold{held(1, 10, 500), held(2, 300, 400)}, wipe, ""},
-		"one that never learns":   {[]hold{held(1, 10, 1500), held(2, 300, 400)}, wipe, "exclusion"},
-		"a loss of other locks":   {[]hold{held(1, 10, 500), held(2, 300, 400)}, elsewhere, "exclusion"},
-		"an overlap before it":    {[]hold{held(1, 10, 500), held(2, 30, 40)}, wipe, "exclusion"},
-		"an overlap after it":     {[]hold{held(1, 250, 500), held(2, 300, 400)}, wipe, "exclusion"},
-		"a lapse with no margin":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lapsed = true }), held(2, 30, 40)}, nil, "exclusion"},
-		"a live lease taken away": {[]hold{with(held(1, 10, 20), func(h *hold) { h.Revoked = ms(21) })}, nil, "revocation"},
-		"an evicted holder":       {[]hold{with(held(1, 10, 150), revoked), held(2, 120, 400)}, forced, ""},
-		"an evicted successor":    {[]hold{with(held(2, 50, 150), revoked)}, forced, "revocation"},
-		"a request that lingers":  {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lingered = ms(21) })}, nil, "nothing left behind"},
-		"a waiter passed":         {[]hold{held(1, 10, 20), with(held(2, 30, 40), func(h *hold) { h.Called, h.Queued = ms(1), ms(2) })}, nil, "order"},
+		"turns":                       {[]hold{held(1, 10, 20), held(2, 30, 40)}, nil, ""},
+		"an overlap":                  {[]hold{held(1, 10, 35), held(2, 30, 40)}, nil, "exclusion"},
+		"a falling token":             {[]hold{held(2, 10, 20), held(1, 30, 40)}, nil, "exclusion"},
+		"a forgotten holder":          {[]hold{held(1, 10, 500), held(2, 300, 400)}, wipe, ""},
+		"one after a restart":         {[]hold{held(1, 10, 500), held(2, 300, 400)}, restart, "exclusion"},
+		"a lease that a restart ends": {[]hold{with(held(1, 10, 250), revoked), held(2, 300, 400)}, restart, ""},
+		"one that never learns":       {[]hold{held(1, 10, 1500), held(2, 300, 400)}, wipe, "exclusion"},
+		"a loss of other locks":       {[]hold{held(1, 10, 500), held(2, 300, 400)}, elsewhere, "exclusion"},
+		"an overlap before it":        {[]hold{held(1, 10, 500), held(2, 30, 40)}, wipe, "exclusion"},
+		"an overlap after it":         {[]hold{held(1, 250, 500), held(2, 300, 400)}, wipe, "exclusion"},
+		"a lapse with no margin":      {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lapsed = true }), held(2, 30, 40)}, nil, "exclusion"},
+		"a live lease taken away":     {[]hold{with(held(1, 10, 20), func(h *hold) { h.Revoked = ms(21) })}, nil, "revocation"},
+		"an evicted holder":           {[]hold{with(held(1, 10, 150), revoked), held(2, 160, 400)}, forced, ""},
+		"one beside its successor":    {[]hold{with(held(1, 10, 150), revoked), held(2, 120, 400)}, forced, "exclusion"},
+		"an evicted successor":        {[]hold{with(held(2, 50, 150), revoked)}, forced, "revocation"},
+		"a request that lingers":      {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lingered = ms(21) })}, nil, "nothing left behind"},
+		"a waiter passed":             {[]hold{held(1, 10, 20), with(held(2, 30, 40), func(h *hold) { h.Called, h.Queued = ms(1), ms(2) })}, nil, "order"},
 	} {
 		got, _, _ := strings.Cut(strings.Join(judge("mutex:0", test.holds, test.losses).violations, ""), ":")
 		if got != test.want {
