@@ -2,6 +2,7 @@ package faults
 
 import (
 	"math"
+	"slices"
 	"syscall"
 	"time"
 
@@ -57,13 +58,41 @@ func poison(d time.Duration, toxics ...toxic) func(*run) {
 // worker is cut off from just before, so that its holders are not told, and go on for as
 // long as their leases allow.
 func (r *run) losing(touches func(lock string) bool, breakAndMend func()) {
-	network := r.anyWorker().network
-	network.poison(r.t, swallow(requests), swallow(replies))
-	healing := time.Now().Add(outage)
+	heal := r.cutOffAHolder()
+	defer heal()
 	// The released workers do not wait after a loss.
 	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, breakAndMend)
-	time.Sleep(time.Until(healing))
-	network.heal(r.t)
+}
+
+// lagging is losing for a failover. The replica misses the last writes of its primary.
+func (r *run) lagging(touches func(lock string) bool, primary, replica *testserver.Redis, failover func()) {
+	r.awaitProgress()
+	replica.Do(r.t, "config", "set", "masterauth", "wrong") // which keeps it from linking up again
+	defer replica.Do(r.t, "config", "set", "masterauth", "")
+	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, func() {
+		primary.Do(r.t, "client", "kill", "type", "replica")
+		time.Sleep(liveness) // by when all that it knows of has lapsed
+		r.losing(touches, failover)
+	})
+}
+
+// cutOffAHolder cuts off the worker that holds the most of the clinging callers' locks. The
+// function that it returns ends that, once those leases have lapsed.
+func (r *run) cutOffAHolder() (heal func()) {
+	r.awaitProgress()
+	held := map[int]int{} // by process id
+	for _, lock := range tenureLocks() {
+		if info, _ := r.locks.Inspect(r.t.Context(), lock); info.Holder != nil {
+			held[info.Holder.Client.PID]++
+		}
+	}
+	victim := slices.MaxFunc(r.workers, func(a, b *post) int { return held[a.child.PID()] - held[b.child.PID()] })
+	victim.network.poison(r.t, swallow(requests), swallow(replies))
+	lapsed := time.Now().Add(outage)
+	return func() {
+		time.Sleep(time.Until(lapsed))
+		victim.network.heal(r.t)
+	}
 }
 
 // overlapping is for a loss of data that no design can keep from causing overlaps.

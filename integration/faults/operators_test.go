@@ -23,11 +23,8 @@ var operatorFaults = []fault{
 // Only those may end early, so the judge blames the eviction of a successor. One worker
 // is cut off meanwhile, and so does not hear that it is evicted.
 func forceUnlocks(r *run) {
-	network := r.anyWorker().network
-	network.poison(r.t, swallow(requests), swallow(replies))
-	defer network.heal(r.t)
-	defer time.Sleep(outage)
-
+	heal := r.cutOffAHolder()
+	defer heal()
 	var evictions sync.WaitGroup
 	defer evictions.Wait()
 	for _, lock := range slices.Concat(busyLocks, []string{"job:0", "job:1"}, tenureLocks()) {

@@ -30,7 +30,6 @@ func single(t *testing.T) topology {
 				r.overlapping(func() { server.Do(t, "flushall") })
 			}},
 			{"restart without data", func(r *run) {
-				r.awaitProgress()
 				r.losing(everyLock, func() {
 					server.Kill()
 					time.Sleep(downtime)
@@ -52,14 +51,12 @@ func evicting(t *testing.T) topology {
 		servers:  []*testserver.Redis{server},
 		faults: []fault{
 			{"eviction of every key", func(r *run) {
-				r.awaitProgress()
 				r.losing(everyLock, func() {
 					limit(1)
 					limit(0)
 				})
 			}},
 			{"evictions that go on", func(r *run) {
-				r.awaitProgress()
 				r.losing(everyLock, func() {
 					limit(server.Count(t, "used_memory") + 8*len(filler))
 					defer limit(0)
@@ -80,7 +77,7 @@ func sentinel(t *testing.T) topology {
 		servers:  []*testserver.Redis{group.Primary, group.Replica},
 		faults: []fault{
 			{"Sentinel failover from a dead primary", func(r *run) {
-				r.losing(everyLock, func() {
+				r.lagging(everyLock, group.Primary, group.Replica, func() {
 					group.Primary.Kill()
 					group.Failover(t)
 				})
@@ -117,7 +114,7 @@ func cluster(t *testing.T) topology {
 				for _, lock := range r.lockNames() {
 					served[lock] = c.Owner(slot(lock)) == shard
 				}
-				r.losing(func(lock string) bool { return served[lock] }, func() {
+				r.lagging(func(lock string) bool { return served[lock] }, shard.Primary, shard.Replica, func() {
 					shard.Primary.Kill()
 					shard.Failover(t)
 				})

@@ -1,6 +1,7 @@
 package harness
 
 import (
+	"context"
 	"testing"
 
 	"github.com/go-redsync/redsync/v4"
@@ -10,12 +11,14 @@ import (
 	"github.com/queuedlock/qlock/core"
 )
 
-// NewLocks returns a qlock client that tb's cleanup closes.
+// NewLocks returns a qlock client that tb's cleanup closes. It has taken a lock, so the
+// wait on a new server is over.
 func NewLocks(tb testing.TB, rdb *redis.Client, opts ...core.ClientOption) *core.Client {
 	tb.Helper()
 	locks, err := core.New(rdb, opts...)
 	Check(tb, err)
 	tb.Cleanup(func() { _ = locks.Close() })
+	Check(tb, locks.Do(tb.Context(), "first", func(context.Context) error { return nil }))
 	return locks
 }
 

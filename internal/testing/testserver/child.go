@@ -100,6 +100,9 @@ func (c *Child) Line(tb testing.TB) string {
 // Signal sends sig to the child.
 func (c *Child) Signal(sig os.Signal) { c.proc.signal(sig) }
 
+// PID returns the child's process id.
+func (c *Child) PID() int { return c.proc.cmd.Process.Pid }
+
 // Kill ends the child with SIGKILL and waits until it is gone.
 func (c *Child) Kill() { c.proc.stop(syscall.SIGKILL) }
 
