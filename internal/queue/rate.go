@@ -28,7 +28,7 @@ const rateID = "!rate"
 
 // schedule is the state of a lock's rate.
 type schedule struct {
-	// rate is that of the latest grant. Format 2 did not store it at first, so it may be zero.
+	// rate is that of the latest grant. It is zero if the stored schedule does not say.
 	rate store.Rate
 	// due is when the next grant is due, and latest is the time of the latest one, or zero.
 	due, latest store.Time

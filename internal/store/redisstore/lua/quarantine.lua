@@ -136,6 +136,7 @@ else
     end
     if strict == '1' then wait_until(record, math.min(record.sign, now - server.uptime) + liveness, 'r') end
     note_evictions(record, server)
+    if now >= record.till then record.till = 0 end -- or a clock that steps back would revive it
 
     -- The last field changes once a day, which renews the key's expiry.
     local new_text = format('1 %s %s %s %d %d %d %s %d', record.run, record.promotion, record.evicted,
