@@ -23,12 +23,13 @@ type warning struct {
 	limit   rate.Sometimes
 }
 
-func newLogger(base *zap.Logger, cache string) *logger {
+// newLogger is for a cache that servesOld values if it may hide a failed load behind one.
+func newLogger(base *zap.Logger, cache string, servesOld bool) *logger {
 	log := base.Named("dedupe").With(zap.String("cache", cache))
 	warn := func(message string) *warning {
 		return &warning{log: log, message: message, limit: rate.Sometimes{Interval: time.Second}}
 	}
-	return &logger{
+	l := &logger{
 		Logger:      log,
 		undecodable: warn("a cache entry does not decode; treating it as a miss"),
 		unstored:    warn("a loaded value was not stored"),
@@ -38,10 +39,14 @@ func newLogger(base *zap.Logger, cache string) *logger {
 		listening:   rate.Sometimes{Interval: time.Minute},
 		failed:      warn("a load failed"),
 	}
+	if !servesOld {
+		l.failed.log = logging.Returned(log)
+	}
+	return l
 }
 
-// refused reports a misconfiguration, even in a program that gave no logger:
-// Get goes on working, so nothing else would show that the cache does not.
+// refused reports a misconfiguration. Get goes on working, so nothing else would show that
+// the cache does not.
 func (l *logger) refused(err error) {
 	l.refusals.Do(func() {
 		logging.Misconfigured(l.Logger, "Redis refuses the cache's commands, so each process loads for itself; check the credentials and the ACL", zap.Error(err))

@@ -1,12 +1,11 @@
-// Package logging writes qlock's log to log/slog. It also keeps a misconfiguration
-// from being silent in a program that gave qlock no logger.
+// Package logging writes qlock's log to log/slog. It also keeps a failure from being
+// silent in a program that gave qlock no logger.
 package logging
 
 import (
 	"context"
 	"log/slog"
 	"slices"
-	"strings"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
@@ -20,27 +19,27 @@ func Misconfigured(logger *zap.Logger, msg string, fields ...zap.Field) {
 	logger.Named(configName).Warn(msg, fields...)
 }
 
-// Fallback returns the logger of a client that was given none. It passes
-// misconfigurations to [slog.Default], and drops the rest.
-func Fallback() *zap.Logger { return zap.New(toSlog{}) }
-
 // FromSlog returns a logger that passes everything to target.
 func FromSlog(target *slog.Logger) *zap.Logger { return zap.New(toSlog{target: target}) }
 
 // toSlog implements [zapcore.Core].
 type toSlog struct {
-	target *slog.Logger // nil for the fallback
+	target *slog.Logger // nil for whichever is the default at the time
 	fields []zap.Field
 }
 
 // levelOf relies on both packages having Info at 0, with slog's levels 4 apart.
 func levelOf(level zapcore.Level) slog.Level { return 4 * slog.Level(min(level, zap.ErrorLevel)) }
 
-func (c toSlog) Enabled(level zapcore.Level) bool {
+func (c toSlog) logger() *slog.Logger {
 	if c.target == nil {
-		return level >= zap.WarnLevel
+		return slog.Default()
 	}
-	return c.target.Enabled(context.Background(), levelOf(level))
+	return c.target
+}
+
+func (c toSlog) Enabled(level zapcore.Level) bool {
+	return c.logger().Enabled(context.Background(), levelOf(level))
 }
 
 func (c toSlog) With(fields []zap.Field) zapcore.Core {
@@ -48,7 +47,7 @@ func (c toSlog) With(fields []zap.Field) zapcore.Core {
 }
 
 func (c toSlog) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if c.Enabled(entry.Level) && (c.target != nil || strings.HasSuffix(entry.LoggerName, configName)) {
+	if c.Enabled(entry.Level) {
 		return checked.AddCore(entry, c)
 	}
 	return checked
@@ -63,11 +62,7 @@ func (c toSlog) Write(entry zapcore.Entry, fields []zap.Field) error {
 			attrs = append(attrs, slog.Any(key, value))
 		}
 	}
-	target := c.target
-	if target == nil {
-		target = slog.Default()
-	}
-	target.LogAttrs(context.Background(), levelOf(entry.Level), "qlock: "+entry.Message, attrs...)
+	c.logger().LogAttrs(context.Background(), levelOf(entry.Level), "qlock: "+entry.Message, attrs...)
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/background"
@@ -32,6 +33,9 @@ var errNotSaved = errors.New("asynqlock: could not save a copy of the task")
 func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error) error {
 	jobs := []core.OrderedJob{{Queue: d.Queue, ID: d.ID}}
 	tickets, err := m.sequencer.each(ctx, "save", jobs)
+	if err != nil && ctx.Err() == nil {
+		m.log.Warn("could not save a copy of a task, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
+	}
 	if err != nil || tickets[0] == "" {
 		if !background.Sleep(ctx, saveRetry) {
 			return errors.Join(err, ctx.Err())

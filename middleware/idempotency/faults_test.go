@@ -214,6 +214,18 @@ func TestAReplyThatRedisDoesNotTakeCausesNoSecondRun(t *testing.T) {
 	s.pay().want(t, http.StatusInternalServerError, "reply_not_stored")
 }
 
+func TestWithoutALoggerAReplyThatCannotBeStoredIsLogged(t *testing.T) {
+	log, server := locktest.CaptureLog(t), testserver.StartRedis(t)
+	rdb := server.Client(t)
+	rdb.AddHook(beforeWrite{"done", func() error { return errors.New("too large for the proxy") }})
+	guard := idempotency.New(locktest.Client(t, server.Client(t)), rdb, user, patient, idempotency.WithFinishFor(0))
+	web := httptest.NewServer(guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { created(w, r, 1) })))
+	defer web.Close()
+	pay(t.Context(), web.URL).want(t, http.StatusCreated, "charge 1")
+	pay(t.Context(), web.URL).want(t, http.StatusInternalServerError, "reply_not_stored")
+	log.Want(t, "could not store a reply")
+}
+
 func TestWithoutLocksNothingRunsButRepliesAreStillReplayed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, created)
