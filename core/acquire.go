@@ -13,13 +13,13 @@ import (
 // ended before fn did, even when fn returned nil.
 func (c *Client) Do(ctx context.Context, name string, fn func(ctx context.Context) error, opts ...Option) error {
 	var o options
-	if err := o.applyOver(c.config.defaults, opts); err != nil {
+	if err := c.resolve(&o, opts); err != nil {
 		return err
 	}
 	if fn == nil {
 		return invalid("the function to run is nil")
 	}
-	switch lease, err := c.newCall(ctx, &o, nil).leaseForDo(name); {
+	switch lease, err := c.newCall(ctx, &o, nil).leaseForDo([]string{name}); {
 	case err != nil:
 		return err
 	case lease == nil:
@@ -41,16 +41,11 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 // TryAcquire takes the lock name if it is free and nobody waits for it, and
 // otherwise fails with [ErrBusy].
 func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
-	return c.acquire(ctx, []string{name}, append(slices.Clip(opts), tryOnce))
+	return c.acquire(ctx, []string{name}, opts, tryOnce)
 }
 
 // tryOnce is WithWait(0) for all of a call's locks.
-func tryOnce(o *options) {
-	o.wait, o.waitBounded = 0, true
-	for i := range o.also {
-		o.also[i].given = append(slices.Clip(o.also[i].given), WithWait(0))
-	}
-}
+func tryOnce(o *options) { o.try = true }
 
 // AcquireAll takes all of the named locks as one lease, or none of them. It
 // takes them in sorted order and each once, so callers cannot deadlock each
@@ -60,12 +55,12 @@ func (c *Client) AcquireAll(ctx context.Context, names []string, opts ...Option)
 	if len(names) == 0 {
 		return nil, invalid("AcquireAll needs at least one name")
 	}
-	return c.acquire(ctx, slices.Compact(slices.Sorted(slices.Values(names))), opts)
+	return c.acquire(ctx, slices.Sorted(slices.Values(names)), opts)
 }
 
-func (c *Client) acquire(ctx context.Context, names []string, opts []Option) (*Lease, error) {
+func (c *Client) acquire(ctx context.Context, names []string, opts []Option, last ...Option) (*Lease, error) {
 	var o options
-	if err := o.applyOver(c.config.defaults, opts); err != nil {
+	if err := c.resolve(&o, opts, last...); err != nil {
 		return nil, err
 	}
 	return c.acquireWith(ctx, names, &o)
@@ -75,7 +70,7 @@ func (c *Client) acquireWith(ctx context.Context, names []string, o *options) (*
 	if o.failOpen {
 		return nil, invalid("FailOpen works only with Do, since a lease cannot stand for no lock")
 	}
-	lease := newLease(ctx, len(names)+len(o.also) > 1)
+	lease := newLease(ctx, len(names)+len(o.also)+len(o.extra.Aliases) > 1)
 	if err := c.newCall(ctx, o, nil).take(lease, names); err != nil {
 		return nil, err
 	}

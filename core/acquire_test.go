@@ -194,7 +194,8 @@ func TestBadInputIsInvalidAndNamesItsCause(t *testing.T) {
 		"WithReentry(9)": core.WithReentry(9), "WithGuard": core.WithGuard(-1), "nil": nil,
 		"16385 bytes": core.WithMetadata(map[string]string{"k": strings.Repeat("v", 16<<10)}),
 	} {
-		check(cause, core.Validate(opt))
+		_, err := c.Resolve("", opt)
+		check(cause, err)
 		check(cause, (<-begin(t.Context(), c, "k", opt)).err)
 	}
 	check("FailOpen", (<-begin(t.Context(), c, "k", core.FailOpen())).err)

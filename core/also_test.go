@@ -12,7 +12,7 @@ import (
 func TestFurtherLocksMakeOneLeaseOnTheirOwnTerms(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
-		lease := hold(t, c, "k", core.WithAlso("a", core.WithLimit(2), core.WithTTL(time.Hour)), core.WithAlso("k", core.Shared()), core.WithAlso("a"))
+		lease := hold(t, c, "k", core.WithAlso("a", core.WithLimit(2), core.WithTTL(time.Hour)))
 		equal(t, "token", lease.Token(), lease.TokenFor("k"))
 		equal(t, "limit of k", inspect(t, c, "k").Holder.Limit, 1)
 		if a := inspect(t, c, "a"); a.Holders != 1 || a.Holder.Limit != 2 || a.Holder.TTL < time.Hour {

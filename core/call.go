@@ -31,17 +31,17 @@ func (c *Client) newCall(ctx context.Context, o *options, job *parking.JobWait) 
 	return k
 }
 
-// leaseForDo returns a lease on name whose work ends with the caller's context. It
+// leaseForDo returns a lease on names whose work ends with the caller's context. It
 // returns neither a lease nor an error if the work should run unlocked.
-func (k *call) leaseForDo(name string) (*Lease, error) {
+func (k *call) leaseForDo(names []string) (*Lease, error) {
 	ctx := k.trace.ctx
 	lease := newLease(ctx, true)
-	err := k.take(lease, []string{name})
+	err := k.take(lease, names)
 	switch {
 	case err == nil:
 		return lease, nil
-	case k.options.failsOpen() && isOutage(err) && ctx.Err() == nil:
-		k.trace.report(Event{Kind: EventUnlocked, Name: name, RequestID: k.lastRequest, Err: err})
+	case k.options.failsOpen(names) && isOutage(err) && ctx.Err() == nil:
+		k.trace.report(Event{Kind: EventUnlocked, Name: lease.main, RequestID: k.lastRequest, Err: err})
 		return nil, nil
 	default:
 		return nil, err
@@ -64,21 +64,24 @@ func (k *call) take(l *Lease, names []string) error {
 }
 
 func (k *call) takeEach(l *Lease, names []string) error {
-	for _, name := range names {
-		if err := checkName(name); err != nil {
-			return err
-		}
+	locks, err := k.options.locks(make([]wanted, 0, 1), names)
+	if err != nil {
+		return err
 	}
-	if l.main = names[0]; len(k.options.also) > 0 {
-		k.trace.main = names[0]
+	l.main, l.tokenLock = k.options.naming(names)
+	if len(k.options.also) > 0 {
+		k.trace.main = l.main
 	}
-	ctx, locks := k.trace.ctx, k.options.locks(make([]wanted, 0, 1), names)
+	ctx := k.trace.ctx
 	if len(locks) > 1 {
 		ctx = l.work // losing one lock ends the wait for the next
 	}
 	waits, start := make([]session.Wait, 0, 1), time.Now()
 	for _, lock := range locks {
-		if reentered, err := l.reenter(ctx, &k.trace, lock.name, lock.options); err != nil {
+		if lock.alias {
+			l.aliases = append(l.aliases, lock.name)
+		}
+		if reentered, err := l.reenter(ctx, &k.trace, lock); err != nil {
 			return err
 		} else if !reentered {
 			waits = append(waits, k.wait(lock, start))
@@ -156,10 +159,11 @@ func awaitNewTimes(ctx context.Context, holders []*session.Request, waits []sess
 // wait returns the wait that a lock's options describe.
 func (k *call) wait(lock wanted, start time.Time) session.Wait {
 	o := lock.options
-	wait := session.Wait{Lock: lock.name, Start: start, Limit: session.Forever, Observer: &k.trace, Mode: o.mode, Terms: store.Terms{
+	wait := session.Wait{Lock: lock.name, Start: start, Limit: session.Forever, Observer: &k.trace, Mode: k.options.mode}
+	wait.Terms = store.Terms{
 		About: k.trace.client.encodeAbout(o.metadata), Weight: o.weight, Limit: o.limit, Priority: o.priority,
 		TTL: o.ttl, Rate: o.rate.terms(),
-	}}
+	}
 	if o.waitBounded {
 		wait.Limit = o.wait
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -31,8 +30,8 @@ type config struct {
 }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,
-// outages and forced unlocks as warnings. Without a logger, misconfigurations
-// go to [log/slog.Default], and nothing else is logged.
+// outages and forced unlocks as warnings. Without a logger, misconfigurations and
+// the failures that no caller is told of go to [log/slog.Default].
 func WithLogger(logger *zap.Logger) ClientOption { return func(c *config) { c.logger = logger } }
 
 // WithSlog is [WithLogger] for the standard library's logger. Of the two, the later wins.
@@ -45,9 +44,9 @@ func WithSlog(logger *slog.Logger) ClientOption {
 }
 
 // WithDefaults puts opts before the options of each call for a lock, through a middleware
-// too, so that the call's own win. Repeats add up. They do not apply to an election, to a
-// further lock of [WithAlso], or to a call with [WithoutDefaults]. [FailOpen] and WithAlso
-// cannot be defaults.
+// too. The call's own options win over them, and they win over a middleware's built-in ones.
+// Repeats add up. They do not apply to an election, to a further lock of [WithAlso], or to
+// a call with [WithoutDefaults]. [FailOpen] and WithAlso cannot be defaults.
 func WithDefaults(opts ...Option) ClientOption {
 	return func(c *config) { c.defaults = append(c.defaults, opts...) }
 }
@@ -143,13 +142,10 @@ func newConfig(opts []ClientOption) (config, error) {
 			return c, invalid("WithObserver: the observer is nil")
 		}
 	}
-	var defaults options
 	b := &c.breaker
-	switch err := defaults.apply(c.defaults); {
+	switch err := checkDefaults(c.defaults); {
 	case err != nil:
-		return c, fmt.Errorf("WithDefaults: %w", err)
-	case defaults.failOpen || len(defaults.also) > 0:
-		return c, invalid("WithDefaults: FailOpen and WithAlso are for single calls")
+		return c, err
 	case c.prefix == "":
 		return c, invalid("WithPrefix: the prefix is empty")
 	case c.liveness < minLiveness || c.liveness > maxLiveness:

@@ -42,7 +42,7 @@ func WithGuard(d time.Duration) Option { return func(o *options) { o.guard, o.gu
 // exclusive lock of that name. Candidates win in the order in which they came.
 func (c *Client) Campaign(ctx context.Context, name string, opts ...Option) (*Term, error) {
 	var o options
-	if err := o.apply(opts); err != nil {
+	if err := c.resolve(&o, opts, WithoutDefaults()); err != nil {
 		return nil, err
 	}
 	if o.limit != 1 || o.reentry > ReentryWait {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/parking"
@@ -20,15 +21,23 @@ type Lease struct {
 	work     context.Context
 	stopWork context.CancelCauseFunc
 	// outer is the lease that the caller's context already carried.
-	outer  *Lease
-	main   string // the name of the lock whose token is the lease's
-	unused bool   // the call failed before it had all its locks
+	outer *Lease
+	main  string // the lease's name
+	// tokenLock, unless it is empty, is the lock whose token the lease has in place of main's.
+	tokenLock string
+	aliases   []string // its locks that it has only as other spellings of a name
+	unused    bool     // the call failed before it had all its locks
 	// turn, for a job, says how much of the line its release should wake.
 	turn *parking.Turn
 
-	mu    sync.Mutex
-	all   []hold // only ever appended to
-	found error  // why the lease had ended, if only its release could tell
+	// ending says that its contexts are cancelled, and its requests are being ended.
+	ending atomic.Bool
+
+	mu       sync.Mutex
+	all      []hold          // only ever appended to
+	byName   map[string]hold // all but the first
+	halfMade halfMade
+	found    error // why the lease had ended, if only its release could tell
 }
 
 // hold is one of a lease's locks. One that is not its own belongs to an outer lease.
@@ -40,18 +49,15 @@ type hold struct {
 
 func (h hold) token() int64 { return h.request.View().Status.Token }
 
-func (h hold) extend(ctx context.Context, d time.Duration) error {
-	err := h.request.Extend(ctx, d)
-	if err == nil {
-		h.trace.report(holdEvent(EventExtended, h.request))
-	}
-	return err
-}
-
 // watcher is a lease as its requests see it.
 type watcher Lease
 
-func (w *watcher) RequestEnded(cause error) { (*Lease)(w).end(cause) }
+func (w *watcher) RequestEnded(cause error) {
+	l := (*Lease)(w)
+	if !l.ending.Load() { // each request that end ends comes here, and must not start it over
+		l.end(cause)
+	}
+}
 
 type leaseKey struct{}
 
@@ -104,36 +110,15 @@ func (l *Lease) Deadline() (deadline time.Time, timed bool) {
 
 // Token returns the fencing token, which is greater than that of every earlier
 // grant of the lock. After AcquireAll it is that of the first name in sorted order.
-func (l *Lease) Token() int64 { return l.TokenFor(l.main) }
+func (l *Lease) Token() int64 { return l.TokenFor(cmp.Or(l.tokenLock, l.main)) }
 
 // TokenFor returns the fencing token of the lock name, or 0 if the lease does
 // not cover it.
 func (l *Lease) TokenFor(name string) int64 {
-	for _, h := range l.holds() {
-		if h.request.Lock() == name {
-			return h.token()
-		}
+	if h, found := l.find(name); found {
+		return h.token()
 	}
 	return 0
-}
-
-// Extend adds d to a timed lease. It returns the cause if the lease has ended.
-// After any other error the extension may or may not have been made, and
-// repeating the call does not add d twice.
-func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
-	if d <= 0 {
-		return invalid("Extend(%v): the extension must be positive", d)
-	}
-	if cause := context.Cause(l.ctx); cause != nil {
-		return cause
-	}
-	for _, h := range l.holds() {
-		if err := h.extend(ctx, d); err != nil {
-			l.noticeEnd()
-			return err
-		}
-	}
-	return nil
 }
 
 // Release cancels the lease's context and hands the lock to the next in line.
@@ -175,8 +160,7 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 		}
 		releases = append(releases, release)
 	}
-	for i, release := range releases {
-		released := release.Await(ctx)
+	for i, released := range awaitAll(ctx, releases, make([]session.Released, 0, 1)) {
 		holds[i].trace.released(holds[i].request, released)
 		cause, err = cmp.Or(cause, released.Cause), cmp.Or(err, released.Err)
 	}
@@ -189,6 +173,32 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 	return l.found, err
 }
 
+// awaitAll appends how each release ended to buf. Each wait lasts a moment even after ctx
+// has ended, so several are made side by side.
+func awaitAll(ctx context.Context, releases []session.Releasing, buf []session.Released) []session.Released {
+	if len(releases) == 1 {
+		return append(buf, releases[0].Await(ctx))
+	}
+	outcomes := make([]session.Released, len(releases))
+	var waits sync.WaitGroup
+	for i, release := range releases {
+		waits.Go(func() { outcomes[i] = release.Await(ctx) })
+	}
+	waits.Wait()
+	return append(buf, outcomes...)
+}
+
+// find returns the lease's hold on name.
+func (l *Lease) find(name string) (hold, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.all) > 0 && l.all[0].request.Lock() == name {
+		return l.all[0], true
+	}
+	h, found := l.byName[name]
+	return h, found
+}
+
 func (l *Lease) holds() []hold {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -198,6 +208,12 @@ func (l *Lease) holds() []hold {
 // add makes h part of the lease, and returns its cause if it has ended.
 func (l *Lease) add(h hold) error {
 	l.mu.Lock()
+	if len(l.all) == 1 { // a lease on one lock needs no map
+		l.byName = map[string]hold{}
+	}
+	if l.byName != nil {
+		l.byName[h.request.Lock()] = h
+	}
 	l.all = append(l.all, h)
 	l.mu.Unlock()
 	return cmp.Or(h.request.Watch((*watcher)(l)), context.Cause(l.ctx))
@@ -209,6 +225,7 @@ func (l *Lease) noticeEnd() {
 	for _, h := range l.holds() {
 		if cause := h.request.View().Cause; cause != nil {
 			l.end(cause)
+			return
 		}
 	}
 }
@@ -220,6 +237,7 @@ func (l *Lease) end(cause error) {
 	if l.work != nil {
 		l.stopWork(context.Cause(l.ctx))
 	}
+	l.ending.Store(true)
 	for _, h := range l.holds() {
 		if h.own {
 			h.request.End(cause)

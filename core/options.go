@@ -2,9 +2,9 @@ package core
 
 import (
 	"maps"
-	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/lockopt"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -32,14 +32,19 @@ type options struct {
 	rate                              rateOption
 	also                              []alsoOption
 	mode                              session.Mode
+	extra                             lockopt.Extra
 
 	timed, waitBounded, queueBounded, guardSet bool
 	shared, random, failOpen, alwaysSample     bool
 	noDefaults                                 bool
+	try                                        bool // no lock of the call is waited for, whatever its options say
 }
 
 // SetMode is for [session.WithMode].
 func (o *options) SetMode(mode session.Mode) { o.mode = mode }
+
+// Extra implements [lockopt.Target].
+func (o *options) Extra() *lockopt.Extra { return &o.extra }
 
 // WithTTL makes a timed lock: the lease ends d after the grant, and its context
 // is cancelled with [ErrExpired] before the next holder starts. The least d is
@@ -100,37 +105,23 @@ func AlwaysSample() Option { return func(o *options) { o.alwaysSample = true } }
 // WithoutDefaults leaves out the options that the client has from [WithDefaults].
 func WithoutDefaults() Option { return func(o *options) { o.noDefaults = true } }
 
-// Validate returns the [ErrInvalid] that a request with these options would
-// get, or nil. It lets a constructor refuse bad options early.
-func Validate(opts ...Option) error {
-	var o options
-	return o.apply(opts)
-}
-
-// applyOver is apply with the client's defaults first, unless opts refuse them.
-func (o *options) applyOver(defaults, opts []Option) error {
-	if len(defaults) == 0 {
-		return o.apply(opts)
-	}
-	var own options
-	if _ = own.apply(opts); own.noDefaults { // opts may be valid only together with the defaults
-		return o.apply(opts)
-	}
-	return o.apply(slices.Concat(defaults, opts))
-}
-
-func (o *options) apply(opts []Option) error {
+// apply gives o the built-in terms, and then each list of options in turn.
+func (o *options) apply(lists ...[]Option) error {
 	o.limit, o.weight = 1, 1
-	for _, opt := range opts {
-		if opt == nil {
-			return invalid("an option is nil")
+	for _, opts := range lists {
+		for _, opt := range opts {
+			if opt == nil {
+				return invalid("an option is nil")
+			}
+			opt(o)
 		}
-		opt(o)
 	}
-	size := 0
-	for key, value := range o.metadata {
-		size += len(key) + len(value)
-	}
+	return nil
+}
+
+// finish checks the terms of one lock once all its options are applied, since one option
+// may be valid only together with another.
+func (o *options) finish() error {
 	switch {
 	case o.timed && (o.ttl < time.Millisecond || o.ttl > maxDuration):
 		return invalid("WithTTL(%v): a TTL is from 1ms to ten years", o.ttl)
@@ -148,8 +139,6 @@ func (o *options) apply(opts []Option) error {
 		return invalid("WithPriority(%d): a priority is from -100 to 100", o.priority)
 	case o.maxQueue < 0:
 		return invalid("WithMaxWaiters(%d): the number cannot be negative", o.maxQueue)
-	case size > maxMetadata:
-		return invalid("WithMetadata: %d bytes of metadata, and at most %d are allowed", size, maxMetadata)
 	case o.reentry < ReentryFail || o.reentry > ReentryExtend:
 		return invalid("WithReentry(%d): unknown strategy", o.reentry)
 	case o.reentry == ReentryExtend && !o.timed:
@@ -158,10 +147,24 @@ func (o *options) apply(opts []Option) error {
 	if o.shared {
 		o.limit = 0
 	}
+	if o.try {
+		o.wait, o.waitBounded = 0, true
+	}
 	if err := o.rate.check(); err != nil {
 		return err
 	}
-	return o.applyAlso()
+	return checkMetadata(o.metadata)
+}
+
+func checkMetadata(metadata map[string]string) error {
+	size := 0
+	for key, value := range metadata {
+		size += len(key) + len(value)
+	}
+	if size > maxMetadata {
+		return invalid("WithMetadata: %d bytes of metadata, and at most %d are allowed", size, maxMetadata)
+	}
+	return nil
 }
 
 func checkName(name string) error {

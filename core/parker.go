@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/lockopt"
 	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
@@ -138,6 +139,10 @@ func (p *Parker) SetWaitSlots(n int) {
 	}
 }
 
+// unattended is for every job, since neither a put-back's cause nor the end of a lease
+// under a handler that succeeds is returned as an error.
+var unattended = lockopt.Unattended[Option]()
+
 // Do is [Client.Do] for a job. It differs in these ways:
 //
 //   - If fn does not start because the job was parked or evicted, the store is
@@ -151,10 +156,12 @@ func (p *Parker) SetWaitSlots(n int) {
 //   - If fn returns [PauseFor], the error is a [*PutBack].
 //   - With [WithAlso], a parked job holds none of its locks, and keeps its rank in each.
 //     That works with [PolicyWait] and the ordered policies, whose order is by name alone.
+//   - With WithAlso and PolicyWait, name may be empty. The job then takes only the further
+//     locks, and the first of them names its lease.
 //   - [WithWait] bounds the job's whole time in line, parked time included.
 func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx context.Context) error, opts ...Option) error {
 	var o options
-	switch err := o.applyOver(p.client.config.defaults, opts); {
+	switch err := p.client.resolve(&o, opts, unattended); {
 	case err != nil:
 		return err
 	case fn == nil:
@@ -165,6 +172,8 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 		return invalid("unknown policy %d", d.Policy)
 	case len(o.also) > 0 && (d.Policy == PolicySkip || d.Policy == PolicyCoalesce):
 		return invalid(parking.AlsoRefusal)
+	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
+		return checkName(name)
 	case d.Policy >= PolicyOrdered:
 		return p.doInOrder(ctx, name, d, fn, &o)
 	default:
@@ -175,9 +184,11 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 // do runs a job under its lock, by a policy that is about the lock alone.
 func (p *Parker) do(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) error {
 	wait := p.parker.NewJobWait(parking.Delivery{Queue: d.Queue, ID: d.ID, Type: d.Type, Policy: parking.Policy(d.Policy), Pinned: d.Pinned})
+	names := mainNames(name)
+	name, _ = o.naming(names)
 	for {
 		call := p.client.newCall(ctx, o, wait)
-		lease, err := call.leaseForDo(name)
+		lease, err := call.leaseForDo(names)
 		var back *parking.PutBackError
 		switch {
 		case err == nil:
@@ -186,6 +197,7 @@ func (p *Parker) do(ctx context.Context, name string, d Delivery, fn func(contex
 			}
 			err = afterPause(ctx, back, d.Pinned)
 		case wait.Skipped():
+			wait.Abandon()
 			return nil
 		default:
 			err = wait.Recover(ctx, err)

@@ -10,7 +10,6 @@ import (
 
 // Pause grants the lock name to nobody for d, in place of any earlier pause. Zero lifts a
 // pause. Holders go on, waiters keep their order, and a rate's state stays as it is.
-// Older releases refuse a lock that is paused, so finish a deploy first.
 func (c *Client) Pause(ctx context.Context, name string, d time.Duration) error {
 	if err := checkName(name); err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 // 200 ms late keeps that time, so that delays do not lower the rate.
 //
 // Give every request for the name the same rate: one without is neither held back nor
-// counted. Older releases refuse a lock that has a rate, so finish a deploy first.
+// counted.
 func WithRate(n int, per time.Duration) Option {
 	return func(o *options) { o.rate.n, o.rate.per, o.rate.set = n, per, true }
 }
@@ -51,4 +51,15 @@ func (r rateOption) terms() store.Rate {
 	}
 	interval := (r.per + time.Duration(r.n) - 1) / time.Duration(r.n)
 	return store.Rate{Interval: (interval + time.Microsecond - 1).Truncate(time.Microsecond), Burst: max(r.burst, 1)}
+}
+
+// slower returns a rate that keeps to both a and b.
+func slower(a, b rateOption) rateOption {
+	if a.terms().Interval < b.terms().Interval {
+		a, b = b, a
+	}
+	if b.set {
+		a.burst = min(a.terms().Burst, b.terms().Burst)
+	}
+	return a
 }

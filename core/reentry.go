@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"fmt"
+	"slices"
 )
 
 // Reentry says what a request does when its context already holds the lock.
@@ -30,16 +31,17 @@ const (
 // WithReentry sets the strategy for re-entry. The default is [ReentryFail].
 func WithReentry(strategy Reentry) Option { return func(o *options) { o.reentry = strategy } }
 
-// reenter lets l share an outer lease's hold on name, and reports whether it did.
-func (l *Lease) reenter(ctx context.Context, t *trace, name string, o *options) (bool, error) {
+// reenter lets l share an outer lease's hold on lock, and reports whether it did.
+func (l *Lease) reenter(ctx context.Context, t *trace, lock wanted) (bool, error) {
+	name, o := lock.name, lock.options
 	if o.reentry == ReentryWait {
 		return false, nil
 	}
-	h, found := l.outer.holding(t.client, name)
+	holder, h := l.outer.holding(t.client, name)
 	switch {
-	case !found:
+	case holder == nil:
 		return false, nil
-	case o.reentry == ReentryFail:
+	case o.reentry == ReentryFail && !lock.alias && !slices.Contains(holder.aliases, name):
 		return false, fmt.Errorf("%w: %q", ErrDeadlock, name)
 	case !h.covers(o):
 		return false, fmt.Errorf("%w: %q is held with less than this request asks for", ErrDeadlock, name)
@@ -56,16 +58,14 @@ func (l *Lease) reenter(ctx context.Context, t *trace, name string, o *options) 
 	return true, context.Cause(l.ctx)
 }
 
-// holding returns the live hold on name of l or a lease around it.
-func (l *Lease) holding(c *Client, name string) (hold, bool) {
+// holding returns l or the lease around it that has a live hold on name, and that hold.
+func (l *Lease) holding(c *Client, name string) (*Lease, hold) {
 	for ; l != nil; l = l.outer {
-		for _, h := range l.holds() {
-			if h.trace.client == c && h.request.Lock() == name && l.ctx.Err() == nil {
-				return h, true
-			}
+		if h, found := l.find(name); found && h.trace.client == c && l.ctx.Err() == nil {
+			return l, h
 		}
 	}
-	return hold{}, false
+	return nil, hold{}
 }
 
 // covers reports whether the hold keeps out everyone that o would.

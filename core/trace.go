@@ -21,12 +21,14 @@ type trace struct {
 	job      Job
 	main     string // the call's own lock, if it has others by WithAlso
 	sampled  bool
+	// unattended says that the call's error does not reach the user's code.
+	unattended bool
 }
 
 func (c *Client) newTrace(ctx context.Context, o *options) trace {
 	share := c.config.sampling
 	sampled := share == 1 || o.alwaysSample || rand.Float64() < share
-	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled}
+	return trace{client: c, ctx: ctx, metadata: o.metadata, sampled: sampled, unattended: o.extra.Unattended}
 }
 
 // ownTrace is for events that no call causes.
@@ -41,7 +43,20 @@ func (t trace) audience(e *Event) (zapcore.Level, bool) {
 		return level, false
 	}
 	cfg := &t.client.config
-	return level, len(cfg.observers) > 0 || cfg.logs && cfg.logger.Core().Enabled(level)
+	return level, len(cfg.observers) > 0 || t.logs(e) && cfg.logger.Core().Enabled(level)
+}
+
+// logs reports whether e goes to the logger. A client that was given none logs only the
+// failures that no caller is told of.
+func (t trace) logs(e *Event) bool {
+	switch {
+	case t.client.config.logs, e.Kind == EventUnlocked, e.Kind == EventHalted:
+		return true
+	case errors.Is(e.Err, ErrRefused): // the handler logs these, once a minute
+		return false
+	default:
+		return t.unattended && e.Err != nil
+	}
 }
 
 // report delivers e now. No lock may be held.
@@ -54,8 +69,10 @@ func (t trace) report(e Event) {
 	if t.job != (Job{}) {
 		e.Job = t.job
 	}
-	if line := t.client.config.logger.Check(level, "lock "+e.Kind.String()); line != nil {
-		line.Write(e.fields()...)
+	if t.logs(&e) {
+		if line := t.client.config.logger.Check(level, "lock "+e.Kind.String()); line != nil {
+			line.Write(e.fields()...)
+		}
 	}
 	for _, observer := range t.client.config.observers {
 		t.deliver(observer, e)

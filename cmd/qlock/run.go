@@ -81,7 +81,10 @@ func (a *app) run() *cobra.Command {
 		if r.noQuarantine {
 			a.options = append(a.options, core.WithoutQuarantine())
 		}
-		return core.Validate(r.options(flags)...)
+		offline := core.NewInMemory()
+		defer offline.Close()
+		_, err := offline.Resolve("", r.options(flags)...)
+		return err
 	}
 	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
 		return r.run(ctx, locks, args[0], args[1:], r.options(flags))

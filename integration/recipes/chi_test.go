@@ -14,7 +14,7 @@ import (
 func TestKeysWorkOnChi(t *testing.T) {
 	locks := core.NewInMemory()
 	defer locks.Close()
-	for want, key := range map[string]httplock.KeyFunc{"7": httplock.PathValue("id"), "/v1/accounts/{id}/close": httplock.Route()} {
+	for want, key := range map[string]httplock.KeyFunc{"account:7": httplock.Prefix("account:", httplock.PathValue("id")), "/v1/accounts/{id}/close": httplock.Route()} {
 		guard, held := httplock.New(locks, key), ""
 		closeAccount := func(_ http.ResponseWriter, r *http.Request) {
 			lease, _ := core.FromContext(r.Context())

@@ -28,12 +28,13 @@ func TaskType() KeyFunc {
 // PayloadField names the lock prefix followed by a field of the task's JSON
 // payload. With PayloadField("account:", "id"), both {"id": 7} and {"id": "7"}
 // take the lock "account:7". Numbers keep all their digits, and "owner.id"
-// selects a nested field.
+// selects a nested field. A task whose string spells an integer or a UUID
+// another way, such as "007", also takes the lock of the usual spelling.
 //
 // A field that is missing, empty, or neither a string nor a number is an error.
 func PayloadField(prefix, field string) KeyFunc {
-	return func(_ context.Context, task *asynq.Task) (string, error) {
-		name, err := joblock.FieldName(task.Payload(), prefix, field)
+	return func(ctx context.Context, task *asynq.Task) (string, error) {
+		name, err := joblock.FieldName(ctx, task.Payload(), prefix, field)
 		if err != nil {
 			return "", fmt.Errorf("payload of %q: %w", task.Type(), err)
 		}

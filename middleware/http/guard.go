@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/lockopt"
 )
 
 type guard struct {
@@ -24,14 +25,17 @@ type guard struct {
 }
 
 // New returns middleware that runs each request under the lock that key names.
-// It panics on a nil argument or a nonsensical option.
+// It panics on a nil argument, a nonsensical option, or a key that starts with
+// [PathValue] or [Header] outside a [Prefix].
 func New(locks *core.Client, key KeyFunc, opts ...Option) func(http.Handler) http.Handler {
 	must(locks != nil, "locks is nil")
 	must(key != nil, "the key is nil")
+	must(!isUnprefixed(key), prefixAdvice)
+	fallback := lockopt.WithFallback[core.Option](lockopt.Bounds{Wait: defaultWait, MaxWaiters: defaultMaxWaiters})
 	g := &guard{
 		locks:       locks,
 		key:         key,
-		lockOpts:    []core.Option{core.WithWait(defaultWait), core.WithMaxWaiters(defaultMaxWaiters)},
+		lockOpts:    []core.Option{fallback, lockopt.Unattended[core.Option]()},
 		retryAfter:  time.Second,
 		bodyTimeout: defaultBodyTimeout,
 		onError:     writeProblem,
@@ -41,10 +45,7 @@ func New(locks *core.Client, key KeyFunc, opts ...Option) func(http.Handler) htt
 		opt(g)
 	}
 	g.lockOpts = slices.Clip(g.lockOpts) // requests append to it concurrently
-	err := core.Validate(g.lockOpts...)
-	if err == nil && g.sharedReads {
-		err = core.Validate(append(g.lockOpts, core.Shared())...)
-	}
+	_, err := locks.Resolve("", g.lockOpts...)
 	if err != nil {
 		panic(fmt.Errorf("httplock: %w", err))
 	}
@@ -55,25 +56,25 @@ func New(locks *core.Client, key KeyFunc, opts ...Option) func(http.Handler) htt
 	}
 }
 
-func (g *guard) serve(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	name, err := g.key(r)
-	if err == nil && len(name) > core.MaxNameLen {
-		err = keyError("the key of this request is too long")
-	}
+func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.Handler) {
+	n := naming{key: g.key, request: original}
+	name, aliases, err := n.names()
+	r := n.request
+	defer removeUploads(r, original)
 	switch {
-	case errors.Is(err, errNoPattern):
+	case errors.Is(err, errNoPattern), errors.Is(err, errUnprefixed):
 		g.fail(w, r, http.StatusInternalServerError, err)
 	case err != nil:
 		g.fail(w, r, http.StatusBadRequest, err)
 	case name == "":
 		next.ServeHTTP(w, r)
 	default:
-		g.serveLocked(w, r, name, next)
+		g.serveLocked(w, r, name, aliases, next)
 	}
 }
 
-func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string, next http.Handler) {
-	opts, err := g.optionsFor(r)
+func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string, aliases []string, next http.Handler) {
+	opts, err := g.optionsFor(r, aliases)
 	if err != nil {
 		g.fail(w, r, http.StatusBadRequest, err)
 		return
@@ -115,8 +116,11 @@ func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string,
 	}
 }
 
-func (g *guard) optionsFor(r *http.Request) ([]core.Option, error) {
+func (g *guard) optionsFor(r *http.Request, aliases []string) ([]core.Option, error) {
 	opts := g.lockOpts
+	if len(aliases) > 0 {
+		opts = append(opts, lockopt.WithAliases[core.Option](aliases))
+	}
 	if g.sharedReads && isSafe(r.Method) {
 		opts = append(opts, core.Shared())
 	}

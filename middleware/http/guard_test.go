@@ -18,7 +18,7 @@ var patient = httplock.WithLock(core.WithWait(testserver.Timeout))
 func TestOnlyRequestsThatShareAKeyAreSerialised(t *testing.T) {
 	t.Parallel()
 	locks, g, mux := newLocks(t), newGate(), http.NewServeMux()
-	mux.Handle("POST /accounts/{id}", httplock.New(locks, httplock.PathValue("id"), patient)(g))
+	mux.Handle("POST /accounts/{id}", httplock.New(locks, httplock.Prefix("", httplock.PathValue("id")), patient)(g))
 	url := serve(t, mux)
 	var pending []<-chan reply
 	for _, id := range []string{"7", "7", "8"} {

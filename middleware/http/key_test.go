@@ -29,7 +29,7 @@ func TestEachKeyTakesTheLockThatIsDocumented(t *testing.T) {
 		`a\:b\\:7`:            httplock.Join(httplock.Header("X-Tenant"), httplock.PathValue("id")),
 	} {
 		mux := http.NewServeMux()
-		mux.Handle("POST /accounts/{id}", httplock.New(locks, key)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mux.Handle("POST /accounts/{id}", httplock.New(locks, httplock.Prefix("", key))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if _, err := locks.TryAcquire(t.Context(), name); !errors.Is(err, core.ErrBusy) {
 				t.Errorf("%s is not held: %v", name, err)
 			}

@@ -18,9 +18,9 @@ const (
 type Option func(*guard)
 
 // WithLock sets options for every request's lock. Repeats add up, and of two
-// that set the same thing the later wins. The defaults are core.WithWait(10 s)
-// and core.WithMaxWaiters(256). To run unlocked in an outage, pass
-// [core.FailOpen].
+// that set the same thing the later wins. Where neither these nor the client's
+// [core.WithDefaults] say otherwise, a request has core.WithWait(10 s) and
+// core.WithMaxWaiters(256). To run unlocked in an outage, pass [core.FailOpen].
 func WithLock(opts ...core.Option) Option {
 	return func(g *guard) { g.lockOpts = append(g.lockOpts, opts...) }
 }

@@ -31,13 +31,14 @@ func JobKind() KeyFunc {
 // ArgsField names the lock prefix followed by a field of the job's arguments,
 // under its JSON name. With ArgsField("account:", "id"), both {"id": 7} and
 // {"id": "7"} take the lock "account:7". Numbers keep all their digits, and
-// "owner.id" selects a nested field.
+// "owner.id" selects a nested field. A job whose string spells an integer or a UUID
+// another way, such as "007", also takes the lock of the usual spelling.
 //
 // A field that is missing, empty, or neither a string nor a number is an error,
 // whatever the job's kind.
 func ArgsField(prefix, field string) KeyFunc {
-	return func(_ context.Context, job *rivertype.JobRow) (string, error) {
-		name, err := joblock.FieldName(job.EncodedArgs, prefix, field)
+	return func(ctx context.Context, job *rivertype.JobRow) (string, error) {
+		name, err := joblock.FieldName(ctx, job.EncodedArgs, prefix, field)
 		if err != nil {
 			return "", fmt.Errorf("arguments of %q: %w", job.Kind, err)
 		}

@@ -1,10 +1,15 @@
 package riverlock
 
 import (
+	"context"
+	"errors"
 	"strings"
 	"testing"
 
 	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 )
 
 type renamedArgs struct{ Account string }
@@ -36,5 +41,16 @@ func TestKeysNameTheLockOrTheCause(t *testing.T) {
 		if name != tc.name || (err == nil) != (tc.cause == "") || err != nil && !strings.Contains(err.Error(), tc.cause) {
 			t.Errorf("%s %s = %q, %v; want %q, %q", tc.kind, tc.args, name, err, tc.name, tc.cause)
 		}
+	}
+}
+
+func TestAJobWaitsForAnotherSpellingOfItsID(t *testing.T) {
+	t.Parallel()
+	f := onSQLite(t)
+	mw := f.middleware(ArgsField("account:", "id"), WithLock(core.WithWait(0)))
+	locktest.Hold(t, f.locks, "account:7")
+	job := &rivertype.JobRow{ID: 1, Kind: "sync", EncodedArgs: []byte(`{"id": "007"}`)}
+	if err := mw.Work(t.Context(), job, func(context.Context) error { return nil }); !errors.Is(err, core.ErrBusy) {
+		t.Errorf("got %v, want ErrBusy", err)
 	}
 }

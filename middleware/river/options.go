@@ -38,9 +38,9 @@ func WithLockFunc(fn func(context.Context, *rivertype.JobRow) ([]core.Option, er
 }
 
 // WithAlso has each job take a further lock, named by key and with opts as its options, and
-// may be repeated. The job runs when it has all its locks, and holds none while it is parked.
-// An empty name adds no lock, and one that comes twice is taken once. [core.WithAlso] has the
-// details. It does not go with [core.PolicySkip] or [core.PolicyCoalesce].
+// may be given up to 100 times. The job runs when it has all its locks, and holds none while it
+// is parked. An empty name adds no lock. [core.WithAlso] has the details. It does not go with
+// [core.PolicySkip] or [core.PolicyCoalesce].
 func WithAlso(key KeyFunc, opts ...core.Option) Option {
 	return func(s *settings) { s.AddAlso(key, opts) }
 }

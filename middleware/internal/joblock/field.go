@@ -2,6 +2,7 @@ package joblock
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"sync"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/middleware/internal/spelling"
 )
 
 // FieldName returns prefix followed by the string or number that path selects
@@ -23,7 +25,7 @@ import (
 // be that of the id which it works on. So the value is the one that
 // encoding/json leaves in a struct's field: keys match in any case, the last
 // match wins, repeated objects are merged, and null changes nothing.
-func FieldName(document []byte, prefix, path string) (string, error) {
+func FieldName(ctx context.Context, document []byte, prefix, path string) (string, error) {
 	values, err := lookUp(assignments{document}, path)
 	if err != nil {
 		return "", fmt.Errorf("field %q: %w", path, err)
@@ -32,7 +34,7 @@ func FieldName(document []byte, prefix, path string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("field %q: %w", path, err)
 	}
-	return prefix + text, nil
+	return prefix + spelling.Read(ctx, text), nil
 }
 
 // assignments are the values that encoding/json gives to one field, in order.

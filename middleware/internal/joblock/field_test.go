@@ -29,7 +29,7 @@ func TestFieldNameIsWhatAPersonExpects(t *testing.T) {
 		{`{"a,b": 7, "a": 8}`, "a,b", "7"}, // no struct tag can spell these two
 		{`{"€": 7, "Field": 8}`, "€", "7"},
 	} {
-		got, err := joblock.FieldName([]byte(tc.document), "account:", tc.path)
+		got, err := joblock.FieldName(t.Context(), []byte(tc.document), "account:", tc.path)
 		if want := "account:" + tc.want; got != want || err != nil {
 			t.Errorf("%s in %s = %q, %v; want %q", tc.path, tc.document, got, err, want)
 		}
@@ -63,7 +63,7 @@ func TestFieldNameIsThatOfTheValueAStructGets(t *testing.T) {
 		if want == 0 {
 			path, want = "owner.id", args.Owner.ID
 		}
-		if got, err := joblock.FieldName([]byte(document), "", path); got != strconv.Itoa(want) || err != nil {
+		if got, err := joblock.FieldName(t.Context(), []byte(document), "", path); got != strconv.Itoa(want) || err != nil {
 			t.Errorf("%s in %s = %q, %v; a struct gets %d", path, document, got, err, want)
 		}
 	}
@@ -83,7 +83,7 @@ func TestUnusableFieldIsAnErrorThatNamesTheCause(t *testing.T) {
 		`{"id": 7`:             "not in a JSON object",
 		``:                     "not in a JSON object",
 	} {
-		name, err := joblock.FieldName([]byte(document), "account:", "id")
+		name, err := joblock.FieldName(t.Context(), []byte(document), "account:", "id")
 		if err == nil || !strings.Contains(err.Error(), `field "id"`) || !strings.Contains(err.Error(), cause) {
 			t.Errorf("%s = %q, %v; want an error with %q", document, name, err, cause)
 		}

@@ -35,8 +35,6 @@ type Also[J any] struct {
 func (s *Settings[J]) AddAlso(key func(context.Context, J) (string, error), opts []core.Option) {
 	if key == nil {
 		s.err = Invalid("the key function given to WithAlso is nil")
-	} else if err := core.Validate(core.WithAlso("any", opts...)); err != nil {
-		s.err = fmt.Errorf("WithAlso: %w", err)
 	}
 	s.Also = append(s.Also, Also[J]{key, slices.Clone(opts)})
 }
@@ -44,6 +42,11 @@ func (s *Settings[J]) AddAlso(key func(context.Context, J) (string, error), opts
 // Ordered reports whether the policy keeps jobs in the order of their enqueuing.
 func (s *Settings[J]) Ordered() bool {
 	return s.Policy == core.PolicyOrdered || s.Policy == core.PolicyLatest
+}
+
+// skips reports whether the policy skips a job for others that have or await its lock.
+func (s *Settings[J]) skips() bool {
+	return s.Policy == core.PolicySkip || s.Policy == core.PolicyCoalesce
 }
 
 // AddLockFunc adds a source of per-job lock options.
@@ -65,6 +68,7 @@ func (s *Settings[J]) SetNamespace(namespace string) {
 // Guard runs jobs under the locks that their keys name.
 type Guard[J any] struct {
 	name     string // the middleware's, for errors
+	locks    *core.Client
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
 }
@@ -78,15 +82,23 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 		return nil, Invalid("the key function is nil")
 	case s.Policy < core.PolicyWait || s.Policy > core.PolicyLatest:
 		return nil, Invalid("unknown policy %d", s.Policy)
-	case len(s.Also) > 0 && s.Policy != core.PolicyWait && !s.Ordered():
-		return nil, Invalid(parking.AlsoRefusal)
 	case s.HaltOnFailure && !s.Ordered():
 		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
 	}
-	if err := errors.Join(s.err, core.Validate(s.Lock...)); err != nil {
-		return nil, err
+	if s.err != nil {
+		return nil, s.err
 	}
-	return &Guard[J]{name: name, key: key, settings: s}, nil
+	opts := slices.Clone(s.Lock)
+	for i, also := range s.Also {
+		opts = append(opts, core.WithAlso(fmt.Sprint("further lock ", i+1), also.Lock...))
+	}
+	switch further, err := locks.Resolve("", opts...); {
+	case err != nil:
+		return nil, err
+	case len(further) > 0 && s.skips():
+		return nil, Invalid(parking.AlsoRefusal)
+	}
+	return &Guard[J]{name: name, locks: locks, key: key, settings: s}, nil
 }
 
 // Outcome is how a delivery ended.
@@ -108,14 +120,13 @@ func (o Outcome) Skipped() bool { return !o.Started && !o.Acknowledged && o.Err 
 // Deferred reports whether the job is put back to wait for earlier jobs.
 func (o Outcome) Deferred() bool { return o.PutBack != nil && o.PutBack.Marker == core.OrderMarker }
 
-// Run calls handler under the job's lock, or unlocked if its key is empty. left
+// Run calls handler under the job's lock, or unlocked if its keys are empty. left
 // is the place that was stored with the job, if any. Run gives it up if the job
 // no longer asks for that lock, which would otherwise be kept free for it.
 func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
 	t, err := g.terms(ctx, job)
-	name := t.name()
-	if !t.hasMain {
+	if t.main == "" {
 		d = Unordered(d)
 	} else if g.settings.Ordered() {
 		ctx, err = g.claimOrder(ctx)
@@ -128,17 +139,17 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 		return Outcome{Err: err}
 	}
 
-	out := Outcome{Place: Place{Lock: name, Depth: depth}}
+	out := Outcome{Place: Place{Lock: t.main, Depth: depth}}
 	var handlerErr error
 	start := func(ctx context.Context) error {
 		out.Started = true
 		handlerErr = handler(ctx)
 		return handlerErr
 	}
-	if name == "" {
+	if len(t.names) == 0 {
 		out.Err = start(ctx)
 	} else {
-		out.Err = parker.Do(ctx, name, d, start, t.opts...)
+		out.Err = parker.Do(ctx, t.main, d, start, t.opts...)
 	}
 	if !out.Started && errors.Is(out.Err, core.ErrSucceeded) {
 		out.Acknowledged, out.Err = true, nil

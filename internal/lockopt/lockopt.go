@@ -1,0 +1,48 @@
+// Package lockopt has the lock options that only qlock's middlewares can give.
+//
+// Each function returns an option of the type O, which is core.Option. That type's
+// parameter is not exported, so they reach it by its method.
+package lockopt
+
+import "time"
+
+// Extra is what these options have set.
+type Extra struct {
+	// Fallback is nil unless [WithFallback] was given.
+	Fallback *Bounds
+	// Aliases are those of [WithAliases].
+	Aliases []string
+	// Unattended is set by [Unattended].
+	Unattended bool
+}
+
+// Bounds limit a wait, as core.WithWait and core.WithMaxWaiters do.
+type Bounds struct {
+	Wait       time.Duration
+	MaxWaiters int
+}
+
+// Target is the parameter of a core.Option.
+type Target interface{ Extra() *Extra }
+
+// WithFallback gives the bounds that apply where neither the call's options nor the
+// client's defaults have one.
+func WithFallback[O ~func(P), P Target](bounds Bounds) O {
+	return func(options P) { options.Extra().Fallback = &bounds }
+}
+
+// WithAliases gives other names that the lock's resource may have. They are taken too, on
+// the same terms. The last is the usual one, which every spelling of the name takes, so the
+// lease has its token.
+//
+// An alias may also be another resource's name. So a context that holds one name as an
+// alias, or asks for it as one, passes through instead of getting core.ErrDeadlock.
+func WithAliases[O ~func(P), P Target](names []string) O {
+	return func(options P) { options.Extra().Aliases = names }
+}
+
+// Unattended says that the call's error does not reach the user's code. So an outage or a
+// lost lease is logged even if the client has no logger.
+func Unattended[O ~func(P), P Target]() O {
+	return func(options P) { options.Extra().Unattended = true }
+}
