@@ -82,8 +82,8 @@ func TestCheckReportsWhatEndangersLocks(t *testing.T) {
 	}
 	locks := locktest.Client(t, server.Client(t))
 	expect(locks)
-	expect(locktest.Client(t, server.Client(t), core.WithReplicas(1)), "replication")
-	expect(locktest.Client(t, server.StartReplica(t).Client(t)), "replication", "acl")
+	expect(locktest.Client(t, server.Client(t), core.WithReplicas(1)), "replication", "locking")
+	expect(locktest.Client(t, server.StartReplica(t).Client(t)), "replication", "acl", "locking")
 	expect(locktest.Client(t, server.ClientAs(t, "~* &* +@all -zlexcount")), "acl")
 	expect(locktest.Client(t, server.ClientAs(t, "~* resetchannels +@all")), "pubsub")
 	server.Do(t, "config", "set", "maxmemory-policy", "volatile-lru")
