@@ -21,6 +21,10 @@ func Shared() LockOption { return func(a *advisory) { a.mode = "_shared" } }
 
 // LockTx waits for an advisory lock, which is freed when tx ends. If ctx ends first, it
 // returns the context's error, and tx goes on without the lock.
+//
+// Above READ COMMITTED it fails with [core.ErrInvalid]. Such a transaction reads the database
+// as it was before the wait, and so would miss what the last holder wrote. Call [LockConn]
+// before it begins.
 func LockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) error {
 	return inTx(tx, key, opts).lock(ctx)
 }
@@ -32,6 +36,9 @@ func TryLockTx(ctx context.Context, tx pgx.Tx, key Key, opts ...LockOption) erro
 
 // LockConn waits for an advisory lock, which lasts until [UnlockConn] or the connection's
 // end. If ctx ends first, it returns the context's error, and conn goes on without the lock.
+//
+// Outside a transaction it rejoins the server's queue about twice a second, so that the holder
+// can build an index concurrently. Inside one, the isolation level must suit [LockTx].
 //
 // Unlock it before conn goes back to a pool. Behind a pooler in transaction mode, such a lock
 // stays with a connection that others use, and so excludes nobody: use [LockTx] there.
@@ -48,7 +55,8 @@ func TryLockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOptio
 // [core.ErrLost] if conn does not hold that lock.
 func UnlockConn(ctx context.Context, conn *pgx.Conn, key Key, opts ...LockOption) error {
 	a := newAdvisory(conn, key, opts)
-	if held, err := a.ask(ctx, a.call("pg_advisory_unlock")); err != nil || held {
+	var held bool
+	if err := a.ask(ctx, "SELECT "+a.call("pg_advisory_unlock"), &held); err != nil || held {
 		return err
 	}
 	return fmt.Errorf("%w: the connection does not hold the advisory lock %v", core.ErrLost, key)
@@ -90,7 +98,7 @@ func newAdvisory(conn *pgx.Conn, key Key, opts []LockOption) advisory {
 }
 
 func (a advisory) call(function string) string {
-	return "SELECT " + function + a.mode + "(" + a.key.String() + ")"
+	return function + a.mode + "(" + a.key.String() + ")"
 }
 
 // patiently runs a query with a context that outlasts ctx, since pgx closes the connection
@@ -109,19 +117,34 @@ func (a advisory) exec(ctx context.Context, sql string) error {
 	return patiently(ctx, func(ctx context.Context) error { return a.conn.Exec(ctx, sql).Close() })
 }
 
-func (a advisory) ask(ctx context.Context, sql string) (yes bool, _ error) {
-	err := patiently(ctx, func(ctx context.Context) error { return a.querier.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(&yes) })
-	return yes, err
+func (a advisory) ask(ctx context.Context, sql string, results ...any) error {
+	return patiently(ctx, func(ctx context.Context) error {
+		return a.querier.QueryRow(ctx, sql, pgx.QueryExecModeExec).Scan(results...)
+	})
 }
+
+func (a advisory) isInTx() bool { return a.scope != "" || a.conn.TxStatus() != 'I' }
 
 func (a advisory) try(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if got, err := a.ask(ctx, a.call("pg_try_advisory"+a.scope+"_lock")); err != nil || got {
+	// Even a try has taken its snapshot before it gets the lock.
+	query := fmt.Sprintf("SELECT upper(level), CASE WHEN level LIKE 'read %%' OR %t THEN %s END "+
+		"FROM current_setting('transaction_isolation') AS level", !a.isInTx(), a.call("pg_try_advisory"+a.scope+"_lock"))
+	var level string
+	var got *bool
+	switch err := a.ask(ctx, query, &level, &got); {
+	case err != nil:
 		return err
+	case got == nil:
+		return fmt.Errorf("%w: a %s transaction would miss what the last holder of the advisory lock wrote: "+
+			"use READ COMMITTED, or call LockConn before the transaction begins", core.ErrInvalid, level)
+	case !*got:
+		return fmt.Errorf("%w: the advisory lock %v is held by another session", core.ErrBusy, a.key)
+	default:
+		return nil
 	}
-	return fmt.Errorf("%w: the advisory lock %v is held by another session", core.ErrBusy, a.key)
 }
 
 // lock waits in the server's own queue, and cancels the wait there when ctx ends.
@@ -129,32 +152,36 @@ func (a advisory) lock(ctx context.Context) error {
 	if err := a.try(ctx); !errors.Is(err, core.ErrBusy) {
 		return err
 	}
-	// An error aborts a transaction, unless a savepoint guards it.
-	guarded := a.conn.TxStatus() != 'I'
-	if guarded {
-		if err := a.exec(ctx, "SAVEPOINT qlock_wait"); err != nil {
-			return err
-		}
+	wait := a.waitInSlices
+	if a.isInTx() {
+		wait = a.waitInTx
 	}
-	err := a.wait(ctx)
-	var cleanUp error
-	switch {
-	case a.conn.IsClosed(), !guarded:
-	case err == nil:
-		cleanUp = a.exec(ctx, "RELEASE SAVEPOINT qlock_wait")
-	default: // this also frees a transaction's lock whose grant raced with the error
-		cleanUp = a.exec(ctx, "ROLLBACK TO SAVEPOINT qlock_wait; RELEASE SAVEPOINT qlock_wait")
+	err := wait(ctx)
+	// The try has failed, so a lock that the session holds now is from a grant that raced with the error.
+	if err != nil && a.scope == "" && !a.conn.IsClosed() && a.conn.TxStatus() != 'E' {
+		return errors.Join(err, a.exec(ctx, "SELECT "+a.call("pg_advisory_unlock")))
 	}
-	// The try has failed, so a lock that the session holds now can only be from such a race.
-	if err != nil && a.scope == "" && !a.conn.IsClosed() && cleanUp == nil {
-		cleanUp = a.exec(ctx, a.call("pg_advisory_unlock"))
-	}
-	return errors.Join(err, cleanUp)
+	return err
 }
 
-// wait sends a cancel request when ctx ends. Cancelling the query through pgx would close
+// waitInTx waits under a savepoint, without which an error would abort the transaction.
+func (a advisory) waitInTx(ctx context.Context) error {
+	if err := a.exec(ctx, "SAVEPOINT qlock_wait"); err != nil {
+		return err
+	}
+	switch err := a.wait(ctx, "SELECT "+a.call("pg_advisory"+a.scope+"_lock")); {
+	case a.conn.IsClosed():
+		return err
+	case err == nil:
+		return a.exec(ctx, "RELEASE SAVEPOINT qlock_wait")
+	default: // this also frees a transaction's lock whose grant raced with the error
+		return errors.Join(err, a.exec(ctx, "ROLLBACK TO SAVEPOINT qlock_wait; RELEASE SAVEPOINT qlock_wait"))
+	}
+}
+
+// wait runs sql, and sends a cancel request when ctx ends. Cancelling it through pgx would close
 // the connection. A request can overtake its query, so it is repeated.
-func (a advisory) wait(ctx context.Context) error {
+func (a advisory) wait(ctx context.Context, sql string) error {
 	answered, cancelled := make(chan struct{}), make(chan struct{})
 	stop := context.AfterFunc(ctx, func() {
 		defer close(cancelled)
@@ -169,7 +196,7 @@ func (a advisory) wait(ctx context.Context) error {
 			}
 		}
 	})
-	err := a.exec(ctx, a.call("pg_advisory"+a.scope+"_lock"))
+	err := a.exec(ctx, sql)
 	if close(answered); !stop() {
 		<-cancelled // or it could hit the caller's next query
 	}

@@ -1,0 +1,96 @@
+package postgres_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
+	"github.com/queuedlock/qlock/store/postgres"
+)
+
+func exec(t *testing.T, conn *pgx.Conn, sql string) {
+	t.Helper()
+	_, err := conn.Exec(t.Context(), sql)
+	must(t, err)
+}
+
+func TestATransactionWhoseSnapshotWouldPredateTheLockIsRefused(t *testing.T) {
+	t.Parallel()
+	url, key := testserver.PostgresDatabase(t), postgres.IntKey(1)
+	conn, other := connect(t, url), connect(t, url)
+	for _, level := range []pgx.TxIsoLevel{pgx.RepeatableRead, pgx.Serializable} {
+		exec(t, conn, "SET default_transaction_isolation = '"+string(level)+"'")
+		tx, err := conn.Begin(t.Context())
+		must(t, err)
+		for _, err := range []error{
+			postgres.LockTx(t.Context(), tx, key), postgres.TryLockTx(t.Context(), tx, key, postgres.Shared()),
+			postgres.LockConn(t.Context(), conn, key), postgres.TryLockConn(t.Context(), conn, key),
+		} {
+			if is(t, err, core.ErrInvalid); !strings.Contains(err.Error(), strings.ToUpper(string(level))) {
+				t.Errorf("%q does not name the level", err)
+			}
+		}
+		must(t, postgres.TryLockConn(t.Context(), other, key))
+		must(t, postgres.UnlockConn(t.Context(), other, key))
+		must(t, tx.Commit(t.Context()))
+
+		// A lock from before the transaction is what such a level needs.
+		must(t, postgres.LockConn(t.Context(), conn, key))
+		must(t, pgx.BeginFunc(t.Context(), conn, func(pgx.Tx) error { return postgres.UnlockConn(t.Context(), conn, key) }))
+	}
+}
+
+func TestAWaitLetsTheHolderBuildAnIndexConcurrently(t *testing.T) {
+	t.Parallel()
+	url, key := testserver.PostgresDatabase(t), postgres.NameKey("migrate")
+	holder, waiter := connect(t, url), connect(t, url)
+	exec(t, holder, "CREATE TABLE accounts (id int)")
+	must(t, postgres.LockConn(t.Context(), holder, key))
+	granted := waitingIn(t, holder, func() error { return postgres.LockConn(t.Context(), waiter, key) })
+	exec(t, holder, "CREATE INDEX CONCURRENTLY ON accounts (id)")
+	must(t, postgres.UnlockConn(t.Context(), holder, key))
+	must(t, testserver.Receive(t, granted))
+	must(t, postgres.UnlockConn(t.Context(), waiter, key))
+	is(t, postgres.UnlockConn(t.Context(), waiter, key), core.ErrLost)
+}
+
+func wantState(t *testing.T, err error, state string) {
+	t.Helper()
+	if fromServer, ok := errors.AsType[*pgconn.PgError](err); !ok || fromServer.Code != state {
+		t.Errorf("got %v, want the state %s", err, state)
+	}
+}
+
+func TestADeadlockOfTwoConnectionsEndsAWait(t *testing.T) {
+	t.Parallel()
+	url := testserver.PostgresDatabase(t)
+	conns := []*pgx.Conn{connect(t, url), connect(t, url)}
+	keys := []postgres.Key{postgres.IntKey(-7), postgres.PairKey(-1, -2)}
+	for i, conn := range conns {
+		must(t, postgres.LockConn(t.Context(), conn, keys[i]))
+	}
+	outcomes := make(chan error)
+	for i, conn := range conns {
+		go func() {
+			err := postgres.LockConn(t.Context(), conn, keys[1-i])
+			outcomes <- errors.Join(err, postgres.UnlockConn(t.Context(), conn, keys[i]))
+		}()
+	}
+	wantState(t, errors.Join(testserver.Receive(t, outcomes), testserver.Receive(t, outcomes)), "40P01")
+}
+
+func TestASessionsOwnTimeOutEndsAWait(t *testing.T) {
+	t.Parallel()
+	url, key := testserver.PostgresDatabase(t), postgres.IntKey(1)
+	must(t, postgres.LockConn(t.Context(), connect(t, url), key))
+	for setting, state := range map[string]string{"lock_timeout": "55P03", "statement_timeout": "57014"} {
+		waiter := connect(t, url)
+		exec(t, waiter, "SET "+setting+" = 700")
+		wantState(t, postgres.LockConn(t.Context(), waiter, key), state)
+	}
+}
