@@ -3,6 +3,7 @@ package mysql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"regexp"
@@ -34,18 +35,46 @@ var errNoAutocommit = fmt.Errorf("%w: MySQL: its connections have autocommit off
 func (dialect) Name() string { return "MySQL" }
 
 func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
-	conn, err := sqlstore.Connect(ctx, d.db)
+	return d.open(ctx, sqlstore.Connect)
+}
+
+func (d dialect) Dial(ctx context.Context) (sqlstore.Conn, error) { return d.open(ctx, sqlstore.Dial) }
+
+// source is a way to get a connection of a database.
+type source func(context.Context, *sql.DB) (sqlstore.StdConn, error)
+
+func (d dialect) open(ctx context.Context, from source) (sqlstore.Conn, error) {
+	std, err := from(ctx, d.db)
 	if err != nil || d.checked.Load() {
-		return conn, err
+		return conn{std}, err
 	}
 	var on bool
-	if err = conn.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&on); err == nil && !on {
+	if err = std.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&on); err == nil && !on {
 		err = errNoAutocommit
 	}
 	if d.checked.Store(err == nil); err != nil {
-		conn.Close(false)
+		std.Close(false)
 	}
-	return conn, err
+	return conn{std}, err
+}
+
+type conn struct{ sqlstore.StdConn }
+
+// The settings of "safe updates" fail a statement for its plan, and cut a result short. Each
+// server lifts them for one statement by a comment that the other skips.
+const (
+	unsafeOnMariaDB = "/*M! SET STATEMENT sql_safe_updates = 0, sql_big_selects = 1, sql_select_limit = 4294967295 FOR */"
+	unsafeOnMySQL   = "/*+ SET_VAR(sql_safe_updates = 0) SET_VAR(sql_big_selects = 1) SET_VAR(sql_select_limit = 4294967295) */"
+)
+
+func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
+	statements = slices.Clone(statements)
+	for i, s := range statements {
+		if verb, rest, _ := strings.Cut(s.SQL, " "); verb == "SELECT" || verb == "DELETE" {
+			statements[i].SQL = unsafeOnMariaDB + " " + verb + " " + unsafeOnMySQL + " " + rest
+		}
+	}
+	return c.StdConn.Run(ctx, statements)
 }
 
 func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
@@ -73,6 +102,10 @@ func (dialect) Delete(table string) string {
 // Now avoids UNIX_TIMESTAMP, which is ambiguous in the hour that a time zone repeats.
 func (dialect) Now() string { return "TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6))" }
 
+// ReadOnly is for a privileged account too, which could still write to the old primary. Newer
+// MariaDBs give the setting as a word.
+func (dialect) ReadOnly() string { return "CONCAT(@@read_only) NOT IN ('0', 'OFF')" }
+
 // Begin uses wait_timeout, since MySQL has no time-out for idle transactions alone. The
 // settings are in whole seconds. READ COMMITTED takes no gap locks, by which the
 // transactions of different names would wait for each other.
@@ -86,9 +119,13 @@ func (dialect) Begin(idle time.Duration) []sqlstore.Statement {
 	}
 }
 
-func (dialect) End() []sqlstore.Statement {
-	return []sqlstore.Statement{{SQL: "SET SESSION wait_timeout = @qlock_idle, SESSION innodb_lock_wait_timeout = @qlock_wait, " +
-		"SESSION net_read_timeout = @qlock_read, SESSION net_write_timeout = @qlock_write"}}
+// End overrides completion_type, which can have it start another transaction or disconnect.
+func (dialect) End(verb string) []sqlstore.Statement {
+	return []sqlstore.Statement{
+		{SQL: verb + " AND NO CHAIN NO RELEASE"},
+		{SQL: "SET SESSION wait_timeout = @qlock_idle, SESSION innodb_lock_wait_timeout = @qlock_wait, " +
+			"SESSION net_read_timeout = @qlock_read, SESSION net_write_timeout = @qlock_write"},
+	}
 }
 
 // Lock locks a row that each name shares with others. A name may have no row of its own
@@ -115,24 +152,34 @@ func (dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlstor
 	}}
 }
 
-// errorNumber finds the server's number in an error's text, so that no driver is imported.
-var errorNumber = regexp.MustCompile(`^Error (\d+)`)
+var numberedError = regexp.MustCompile(`^Error (\d+)`)
+
+// errorNumber finds the server's number in an error's text, so that no driver is imported. It
+// is 0 if there is none.
+func errorNumber(err error) (number int) {
+	for ; err != nil && number == 0; err = errors.Unwrap(err) {
+		if found := numberedError.FindStringSubmatch(err.Error()); found != nil {
+			number, _ = strconv.Atoi(found[1])
+		}
+	}
+	return number
+}
 
 func (dialect) Classify(err error) sqlstore.Failure {
-	number := 0
-	if found := errorNumber.FindStringSubmatch(err.Error()); found != nil {
-		number, _ = strconv.Atoi(found[1])
-	}
-	switch {
-	case number == 1205, number == 1213: // a lock's time-out, a deadlock
+	switch errorNumber(err) {
+	case 0:
+		return sqlstore.ClassifyUncoded(err)
+	case 1205, 1213: // a lock's time-out, a deadlock
 		return sqlstore.Contention
-	case number == 1146:
+	case 1146:
 		return sqlstore.NoSchema
-	case slices.Contains([]int{1021, 1040, 1114, 1203, 1226, 1290, 1792, 1836}, number): // full, out of connections, read-only
+	case 1290, 1792, 1836, 1874:
+		return sqlstore.ReadOnly
+	case 1021, 1040, 1114, 1203, 1226: // full, or out of connections
 		return sqlstore.Exhaustion
-	case strings.Contains(err.Error(), "database is closed"):
-		return sqlstore.Exhaustion // the program closed it, which says nothing of the server
-	case slices.Contains([]int{0, 1053, 1159, 1160, 1161, 1927, 4031}, number): // the connection has ended
+	case 1053, 1159, 1160, 1161, 1927, 2006, 2013, 4031:
+		return sqlstore.Disconnection
+	case 2002, 2003: // from a router
 		return sqlstore.Outage
 	default:
 		return sqlstore.Refusal

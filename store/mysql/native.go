@@ -18,6 +18,8 @@ const (
 	waitSlice = 250 * time.Millisecond
 	// hungTimeout is how long after its context's end a query is given up, with its connection.
 	hungTimeout = 2 * time.Second
+	// wrongLockName is the number of MySQL's error for a name that it does not take.
+	wrongLockName = 3057
 )
 
 // LockConn waits for a lock, which lasts until [UnlockConn] or the connection's end. Unlock it
@@ -71,5 +73,8 @@ func call(ctx context.Context, conn *sql.Conn, key Key, function string) (result
 	patient, cancel := bounded.Outlast(ctx, hungTimeout)
 	defer cancel()
 	err := conn.QueryRowContext(patient, "SELECT "+function, key.name).Scan(&result)
+	if key.fallback != "" && errorNumber(err) == wrongLockName {
+		err = conn.QueryRowContext(patient, "SELECT "+function, key.fallback).Scan(&result)
+	}
 	return result, err
 }

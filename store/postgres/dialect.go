@@ -48,6 +48,8 @@ func (d dialect) Delete(table string) string { return "DELETE FROM " + d.Table(t
 
 func (dialect) Now() string { return "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint" }
 
+func (dialect) ReadOnly() string { return "current_setting('transaction_read_only')::bool::int" }
+
 // Begin keeps the planner on the indexes, since the tables' sizes change faster than their
 // statistics. A bitmap scan would also never mark the entries of deleted rows as dead.
 // A transaction whose client has stopped reading is not idle, hence the TCP timeout.
@@ -86,7 +88,7 @@ func (d dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlst
 	}}
 }
 
-func (dialect) End() []sqlstore.Statement { return nil }
+func (dialect) End(verb string) []sqlstore.Statement { return []sqlstore.Statement{{SQL: verb}} }
 
 // serverError is that of pgx and of lib/pq.
 type serverError interface {
@@ -103,23 +105,33 @@ func sqlState(err error) string {
 
 const lockNotAvailable, queryCanceled = "55P03", "57014"
 
-// poolerRefusal matches what PgBouncer says while it serves others. All of its errors have one code.
-var poolerRefusal = regexp.MustCompile(`no more connections|query_wait_timeout|authentication failed|no such (user|database)|not allowed`)
+// PgBouncer's errors all have one code. These match what it says when it cannot reach its
+// server, and when it has ended a connection.
+var (
+	poolerOutage = regexp.MustCompile(`cannot connect to server|\(server down\)|` +
+		`login has been failing, (try again|cached error: (connect|server conn|server DNS))`)
+	poolerDisconnection = regexp.MustCompile(`conn crashed|shutting down|idle.transaction.timeout|client_idle_timeout`)
+)
 
 func (dialect) Classify(err error) sqlstore.Failure {
+	const fromPooler = "08P01"
 	switch state := sqlState(err); {
+	case state == "":
+		return sqlstore.ClassifyUncoded(err)
 	case state == lockNotAvailable, strings.HasPrefix(state, "40"): // or a deadlock
 		return sqlstore.Contention
 	case state == "42P01", state == "3F000":
 		return sqlstore.NoSchema
-	case strings.HasPrefix(state, "53"), state == "25006", state == queryCanceled: // out of something, or read-only
-		return sqlstore.Exhaustion
-	case state == "" && strings.Contains(err.Error(), "closed pool"), state == "" && strings.Contains(err.Error(), "database is closed"):
-		return sqlstore.Exhaustion // the program closed it, which says nothing of the server
-	case state == "08P01" && poolerRefusal.MatchString(err.Error()):
-		return sqlstore.Exhaustion
-	case state == "", strings.HasPrefix(state, "08"), strings.HasPrefix(state, "57P"), state == "25P03": // the connection has ended
+	case state == "25006":
+		return sqlstore.ReadOnly
+	case state == fromPooler && poolerOutage.MatchString(err.Error()):
 		return sqlstore.Outage
+	case state == fromPooler && !poolerDisconnection.MatchString(err.Error()):
+		return sqlstore.Exhaustion
+	case strings.HasPrefix(state, "53"), state == queryCanceled, state == "57P03": // out of something, or starting or stopping
+		return sqlstore.Exhaustion
+	case strings.HasPrefix(state, "08"), strings.HasPrefix(state, "57P"), state == "25P03", state == "25P04":
+		return sqlstore.Disconnection
 	default:
 		return sqlstore.Refusal
 	}

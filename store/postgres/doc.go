@@ -6,8 +6,9 @@
 //	locks, err := core.Open(postgres.New(pool))
 //
 // The client is the same as on Redis. It holds no connection for a lease or a waiter, and
-// works through PgBouncer in transaction mode. With [New] it takes one connection out of
-// the pool to listen on, which the pool replaces. Where nothing can be heard, it polls.
+// works through PgBouncer in transaction mode. With [New] it listens on one connection outside
+// the pool. Where nothing can be heard, it polls. While the pool is full, it makes spare
+// connections with the pool's settings.
 //
 // # Native locks
 //

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"reflect"
 	"strings"
 	"time"
 
@@ -55,17 +56,66 @@ func (p onPool) Connect(ctx context.Context) (sqlstore.Conn, error) {
 	return poolConn{conn}, err
 }
 
+// IsPoolFull counts the connections that are being made too, as after a cancelled query.
 func (p onPool) IsPoolFull() bool {
 	stat := p.pool.Stat()
-	return stat.AcquiredConns() >= stat.MaxConns()
+	return stat.TotalConns()-stat.IdleConns() >= stat.MaxConns()
 }
 
 func (c poolConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	return run(ctx, c.conn.Conn().PgConn(), statements)
 }
 
-// Close leaves it to the pool to discard a connection that is broken or in a transaction.
-func (c poolConn) Close(bool) { c.conn.Release() }
+func (c poolConn) Close(discard bool) {
+	if discard {
+		hangUp(c.conn.Conn())
+	}
+	c.conn.Release()
+}
+
+// hangUpTimeout bounds the last words to a server, which may not be listening.
+const hangUpTimeout = 250 * time.Millisecond
+
+func hangUp(conn *pgx.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
+	defer cancel()
+	_ = conn.Close(ctx)
+}
+
+// ownConn is a connection outside the pool.
+type ownConn struct {
+	conn        *pgx.Conn
+	beforeClose func(*pgx.Conn) // the pool's hook, or nil
+}
+
+func (p onPool) Dial(ctx context.Context) (sqlstore.Conn, error) { return p.dial(ctx) }
+
+// dial goes through a pool for the one connection, so that all of the user's hooks run.
+func (p onPool) dial(ctx context.Context) (ownConn, error) {
+	config := p.pool.Config()
+	config.MinConns, config.MinIdleConns = 0, 0
+	own, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return ownConn{}, err
+	}
+	defer own.Close()
+	pooled, err := own.Acquire(ctx)
+	if err != nil {
+		return ownConn{}, err
+	}
+	return ownConn{pooled.Hijack(), config.BeforeClose}, nil
+}
+
+func (c ownConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
+	return run(ctx, c.conn.PgConn(), statements)
+}
+
+func (c ownConn) Close(bool) {
+	if c.beforeClose != nil {
+		c.beforeClose(c.conn)
+	}
+	hangUp(c.conn)
+}
 
 // channel needs no quoting, since a client's id is letters and digits.
 func channel(client string) string { return "qlock_" + client }
@@ -76,16 +126,16 @@ func (onPool) Notify(client, message string) (sqlstore.Statement, bool) {
 }
 
 func (p onPool) Listen(ctx context.Context, client string, ready func(), hear func(string)) error {
-	pooled, err := p.pool.Acquire(ctx)
+	own, err := p.dial(ctx)
 	if err != nil {
 		return err
 	}
-	conn := pooled.Hijack()
+	conn := own.conn
 	defer func() {
-		ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
+		ctx, cancel := context.WithTimeout(context.Background(), hangUpTimeout)
 		defer cancel()
 		_ = conn.PgConn().Exec(ctx, "UNLISTEN "+channel(client)).Close() // a pooler's connection outlives this one
-		_ = conn.Close(ctx)
+		own.Close(true)
 	}()
 	if err := conn.PgConn().Exec(ctx, "LISTEN "+channel(client)).Close(); err != nil {
 		return err
@@ -114,7 +164,32 @@ func (d onDB) Connect(ctx context.Context) (sqlstore.Conn, error) {
 	return dbConn{conn}, err
 }
 
-func (d onDB) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
+func (d onDB) Dial(ctx context.Context) (sqlstore.Conn, error) {
+	if behind, ok := d.poolBehind(); ok {
+		return behind.Dial(ctx)
+	}
+	conn, err := sqlstore.Dial(ctx, d.db)
+	return dbConn{conn}, err
+}
+
+func (d onDB) IsPoolFull() bool {
+	behind, ok := d.poolBehind()
+	return ok && behind.IsPoolFull() || sqlstore.IsPoolFull(d.db)
+}
+
+// poolBehind returns the pgx pool of a database from stdlib.OpenDBFromPool. Its connector makes
+// no connections but waits for that pool, which would pass for a silent server.
+func (d onDB) poolBehind() (onPool, bool) {
+	connector := reflect.Indirect(reflect.ValueOf(sqlstore.Connector(d.db)))
+	if connector.Kind() != reflect.Struct {
+		return onPool{}, false
+	}
+	field := connector.FieldByName("pool")
+	if !field.IsValid() || field.Type() != reflect.TypeFor[*pgxpool.Pool]() || field.IsNil() {
+		return onPool{}, false
+	}
+	return onPool{d.dialect, (*pgxpool.Pool)(field.UnsafePointer())}, true
+}
 
 // Run goes past database/sql if the driver is pgx, which would prepare every statement.
 func (c dbConn) Run(ctx context.Context, statements []sqlstore.Statement) error {

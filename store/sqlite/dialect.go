@@ -1,8 +1,10 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"strings"
 	"time"
 
@@ -10,7 +12,7 @@ import (
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
-// dialect implements [sqlstore.Database].
+// dialect implements [sqlstore.Database] and [sqlstore.Embedded].
 type dialect struct {
 	db *sql.DB
 	// turn has a client use one connection at a time. SQLite has one writer, and the others
@@ -22,7 +24,7 @@ func newDialect(db *sql.DB) dialect { return dialect{db, make(chan struct{}, 1)}
 
 type conn struct {
 	sqlstore.StdConn
-	turn <-chan struct{}
+	turn <-chan struct{} // nil outside the pool
 }
 
 func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
@@ -38,6 +40,21 @@ func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
 	return conn{std, d.turn}, err
 }
 
+// Dial fails for a database in memory, of which another connection would get an empty one.
+func (d dialect) Dial(ctx context.Context) (sqlstore.Conn, error) {
+	std, err := sqlstore.Dial(ctx, d.db)
+	if err != nil {
+		return nil, err
+	}
+	var file string
+	scan := func(row sqlstore.Row) { file = cmp.Or(file, row[2]) }
+	if err := std.Run(ctx, []sqlstore.Statement{{SQL: "PRAGMA database_list", Scan: scan}}); err != nil || file == "" {
+		std.Close(true)
+		return nil, cmp.Or[error](err, sqlstore.ErrNoSpare)
+	}
+	return conn{StdConn: std}, nil
+}
+
 // Run lets its statements finish. They wait for no network, and drivers differ in what
 // an interrupted one leaves behind.
 func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
@@ -51,11 +68,14 @@ func (c conn) Close(discard bool) {
 		_, _ = c.ExecContext(context.Background(), "ROLLBACK")
 	}
 	c.StdConn.Close(false)
-	<-c.turn
+	if c.turn != nil {
+		<-c.turn
+	}
 }
 
-// IsPoolFull is true, since nothing else makes Connect wait.
-func (dialect) IsPoolFull() bool { return true }
+func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
+
+func (d dialect) HasOneConnection() bool { return d.db.Stats().MaxOpenConnections == 1 }
 
 func (dialect) Name() string { return "SQLite" }
 
@@ -72,6 +92,9 @@ func (dialect) Delete(table string) string { return "DELETE FROM " + table }
 // Now is empty, since SQLite reads this machine's clock too, but only to a millisecond.
 func (dialect) Now() string { return "" }
 
+// ReadOnly is 0, since another connection would lead to the same file.
+func (dialect) ReadOnly() string { return "0" }
+
 func (dialect) Begin(time.Duration) []sqlstore.Statement {
 	return []sqlstore.Statement{{SQL: "BEGIN IMMEDIATE"}}
 }
@@ -84,7 +107,7 @@ func (dialect) Lock(names []string, _ time.Duration, got func(int)) []sqlstore.S
 	return nil
 }
 
-func (dialect) End() []sqlstore.Statement { return nil }
+func (dialect) End(verb string) []sqlstore.Statement { return []sqlstore.Statement{{SQL: verb}} }
 
 // Classify goes by SQLite's own texts, so that no driver is imported. No error is an outage:
 // a file that this process cannot use may be serving others.
@@ -94,7 +117,9 @@ func (dialect) Classify(err error) sqlstore.Failure {
 		return sqlstore.Contention
 	case strings.Contains(text, "no such table"):
 		return sqlstore.NoSchema
-	case strings.Contains(text, "is full"), strings.Contains(text, "is closed"), strings.Contains(text, context.DeadlineExceeded.Error()):
+	case strings.Contains(text, "is full"), strings.Contains(text, "is closed"):
+		return sqlstore.Exhaustion
+	case errors.Is(err, context.DeadlineExceeded), errors.Is(err, context.Canceled):
 		return sqlstore.Exhaustion
 	default:
 		return sqlstore.Refusal

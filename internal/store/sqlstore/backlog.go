@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync"
@@ -48,15 +49,17 @@ func (l *backlog) refill(b *batch) bool {
 func (l *backlog) run() {
 	b := &batch{store: l.store}
 	for round := 0; l.refill(b); round++ {
+		ctx, cancel := l.store.limit(context.Background())
 		names := b.names()
 		if len(names) > 1 {
-			b.try(names, 0)
+			b.try(ctx, names, 0)
 			names = b.names()
 		}
 		if len(names) > 0 {
-			b.try([]string{names[round%len(names)]}, backlogWait)
+			b.try(ctx, []string{names[round%len(names)]}, backlogWait)
 		}
-		b.calls, b.failures = slices.DeleteFunc(b.calls, l.giveUp), 0
+		cancel()
+		b.calls = slices.DeleteFunc(b.calls, l.giveUp)
 		if len(b.calls) > 0 {
 			time.Sleep(retryGap)
 		}

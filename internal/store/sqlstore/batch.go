@@ -3,21 +3,17 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
 
-const (
-	// patience is for how long a batch holds up the next while its names are locked. A client
-	// that is stopped inside a transaction keeps them locked for much longer.
-	patience = 100 * time.Millisecond
-	// retries is how often a batch is sent again after an outage, such as a stale connection.
-	retries = 2
-)
+// patience is for how long a batch holds up the next while its names are locked. A client
+// that is stopped inside a transaction keeps them locked for much longer.
+const patience = 100 * time.Millisecond
 
 // call is one that has no outcome yet.
 type call struct {
@@ -32,9 +28,8 @@ func (c *call) fail(err error) { c.Fail(store.Result{Replayed: c.replayed}, err)
 // batch takes calls to the database. It applies those whose names it can lock, and tries
 // again with the rest.
 type batch struct {
-	store    *Store
-	calls    []*call
-	failures int
+	store *Store
+	calls []*call
 }
 
 type outcome struct {
@@ -53,6 +48,8 @@ func (n node) Apply(calls []*dispatch.Call) {
 	for _, c := range calls {
 		b.calls = append(b.calls, &call{Call: c, name: n.nameOf(c.Op), start: start})
 	}
+	ctx, cancel := n.limit(context.Background())
+	defer cancel()
 	for stuck := false; len(b.calls) > 0; {
 		if time.Since(start) > patience {
 			n.backlog.add(b.calls)
@@ -62,7 +59,7 @@ func (n node) Apply(calls []*dispatch.Call) {
 		if stuck {
 			names = []string{b.calls[0].name}
 		}
-		b.try(names, patience)
+		b.try(ctx, names, patience)
 		if stuck = len(b.calls) == before; stuck {
 			time.Sleep(time.Since(start) / 8) // not every database can wait for a name
 		}
@@ -79,29 +76,52 @@ func (b *batch) names() []string {
 	return slices.Compact(names)
 }
 
-// try runs one transaction for the calls of the names. It waits for a name only if that is
-// the only one, so transactions cannot deadlock.
-func (b *batch) try(names []string, wait time.Duration) {
-	s, results := b.store, map[*call]outcome{}
+// route is urgent if a call keeps or frees a lock.
+func (b *batch) route() route {
+	for _, c := range b.calls {
+		switch c.Op.(type) {
+		case store.Renew, store.RenewWaiters, store.Amend, store.Release:
+			return urgent
+		}
+	}
+	return usual
+}
+
+// try applies the calls of the names, under a context from [Store.limit]. It waits for a name
+// only if that is the only one, so transactions cannot deadlock. After any failure but
+// contention, it fails all the calls.
+func (b *batch) try(ctx context.Context, names []string, wait time.Duration) {
 	if len(names) > 1 {
 		wait = 0
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), s.config.Dispatch.Timeout)
-	defer cancel()
-	t := s.transact(ctx, names, wait, func(t *txn) {
-		t.prefetch(b.calls)
-		for _, c := range b.calls {
-			if l := t.locks[c.name]; l != nil {
-				result := t.apply(l, c.Op)
-				results[c] = outcome{result, l.err}
-			}
-		}
-	})
-	if t.err != nil {
-		b.recover(ctx, t)
-		return
+	s := b.store
+	err := s.reconnecting(ctx, b.route(), func(via route) error { return b.apply(s.newTxn(ctx, via), names, wait) })
+	if err != nil && s.classify(err) != Contention {
+		b.fail(s.explain(ctx, err))
 	}
-	s.inbox.deliver(t.own...)
+}
+
+// apply runs t for the calls, and finishes those whose names it has locked. It leaves t behind
+// when its context ends, since not every driver can be interrupted.
+func (b *batch) apply(t *txn, names []string, wait time.Duration) error {
+	calls := slices.Clone(b.calls)
+	results, err := bounded.Call(t.ctx, func() (map[*call]outcome, error) {
+		results := map[*call]outcome{}
+		return results, t.do(names, wait, func(t *txn) {
+			t.prefetch(calls)
+			for _, c := range calls {
+				if l := t.locks[c.name]; l != nil {
+					result := t.apply(l, c.Op)
+					results[c] = outcome{result, l.err}
+				}
+			}
+		})
+	})
+	if err != nil {
+		b.noteDoubt(t, err)
+		return err
+	}
+	b.store.inbox.deliver(t.own...)
 	b.calls = slices.DeleteFunc(b.calls, func(c *call) bool {
 		o, applied := results[c]
 		if applied { // nothing is written of a lock that is found damaged, even later in the batch
@@ -109,6 +129,7 @@ func (b *batch) try(names []string, wait time.Duration) {
 		}
 		return applied
 	})
+	return nil
 }
 
 func (b *batch) finish(c *call, result store.Result, err error) {
@@ -124,24 +145,17 @@ func (b *batch) finish(c *call, result store.Result, err error) {
 	c.Finish(result, nil)
 }
 
-// recover fails the calls after the error of t, unless another try may help.
-func (b *batch) recover(ctx context.Context, t *txn) {
-	failure := b.store.sql.Classify(t.err)
-	if errors.Is(t.err, store.ErrRefused) { // it is the store's own, not the driver's
-		failure = Refusal
+// noteDoubt marks the calls of t if it may have been committed in spite of err.
+func (b *batch) noteDoubt(t *txn, err error) {
+	rolledBack := slices.Contains([]Failure{Refusal, ReadOnly, Contention, NoSchema}, b.store.classify(err))
+	if !t.committing.Load() || rolledBack && t.ctx.Err() == nil {
+		return
 	}
-	if t.committing && failure == Outage {
-		for _, c := range b.calls {
-			c.replayed = c.replayed || t.locks[c.name] != nil
-		}
-		if len(t.own) > 0 { // they may be true, and a replay does not produce them again
-			b.store.config.Dispatch.Listener.Resync()
-		}
+	for _, c := range b.calls {
+		c.replayed = c.replayed || t.locks[c.name] != nil
 	}
-	if failure == Outage && ctx.Err() == nil && b.failures < retries {
-		b.failures++
-	} else if failure != Contention {
-		b.fail(b.store.explain(t.err))
+	if len(t.own) > 0 { // they may be true, and a replay does not produce them again
+		b.store.config.Dispatch.Listener.Resync()
 	}
 }
 

@@ -9,13 +9,13 @@ import (
 
 // Check implements [store.Store].
 func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
-	conn, err := s.sql.Connect(ctx)
+	var findings []store.Finding
+	err := s.read(ctx, func(ctx context.Context, conn Conn) (err error) {
+		findings, err = s.sql.Examine(ctx, conn)
+		return err
+	})
 	if err != nil {
-		return nil, s.explainTo(ctx, err)
-	}
-	findings, err := s.sql.Examine(ctx, conn)
-	if conn.Close(false); err != nil {
-		return nil, s.explainTo(ctx, err)
+		return nil, err
 	}
 	findings = append(findings, s.checkTables(ctx), s.checkNotifications(ctx))
 	for i := range findings {
@@ -25,12 +25,13 @@ func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
 }
 
 func (s *Store) checkTables(ctx context.Context) store.Finding {
-	version, err := readVersion(ctx, s.sql.Database)
-	if err != nil {
-		err = s.explain(err)
-	} else {
-		err = checkSchema(version)
-	}
+	var version int
+	err := s.read(ctx, func(ctx context.Context, conn Conn) (err error) {
+		if version, err = readVersion(ctx, s.sql, conn); err != nil {
+			return err
+		}
+		return checkSchema(version)
+	})
 	if err != nil {
 		return store.Finding{Topic: "schema", Danger: true, Detail: err.Error()}
 	}

@@ -50,8 +50,10 @@ func (t *txn) commit() {
 	if len(goneRequests) > 0 {
 		writes = append(writes, b.delete(requestsTable, goneRequests...))
 	}
-	t.committing = t.err == nil
-	t.run(slices.Concat(writes, []Statement{{SQL: "COMMIT"}}, b.End())...)
+	// This comes before run looks at the context. So whoever sees that ended, and this not
+	// set, knows that nothing will be committed.
+	t.committing.Store(t.err == nil)
+	t.run(append(writes, b.End("COMMIT")...)...)
 }
 
 // discard deletes a lock that cannot be read. The schema's version rules out that a newer

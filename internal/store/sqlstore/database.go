@@ -29,7 +29,10 @@ type Conn interface {
 type Database interface {
 	// Name says which kind of database it is, for people.
 	Name() string
+	// Connect takes a connection from the application's pool.
 	Connect(ctx context.Context) (Conn, error)
+	// Dial makes a connection as the pool would, but outside it. Its Close ends it.
+	Dial(ctx context.Context) (Conn, error)
 	// IsPoolFull reports whether Connect has to wait for a connection that is in use.
 	IsPoolFull() bool
 
@@ -46,6 +49,8 @@ type Database interface {
 	// Now returns an expression for the time in microseconds since 1970, or "" for this
 	// machine's clock.
 	Now() string
+	// ReadOnly returns an expression that is 0 unless the server is set to take no writes.
+	ReadOnly() string
 
 	// Begin starts a transaction in which each statement sees all earlier commits. The server
 	// should end it once it has been idle for that long.
@@ -53,8 +58,9 @@ type Database interface {
 	// Lock keeps other transactions off the names, and calls got with the index of each that
 	// it has. Unless wait is 0 it has one name, for which it may wait about so long.
 	Lock(names []string, wait time.Duration, got func(int)) []Statement
-	// End follows the COMMIT or the ROLLBACK, and undoes what Begin did to the connection.
-	End() []Statement
+	// End ends the transaction with "COMMIT" or "ROLLBACK", and undoes what Begin did to the
+	// connection.
+	End(verb string) []Statement
 
 	// Classify says what an error from the driver means.
 	Classify(err error) Failure
@@ -72,17 +78,27 @@ type Notifier interface {
 	Listen(ctx context.Context, client string, ready func(), hear func(message string)) error
 }
 
+// Embedded is a [Database] that has no server, and so is never out of reach.
+type Embedded interface {
+	// HasOneConnection reports whether the pool is limited to one.
+	HasOneConnection() bool
+}
+
 // Failure is what an error shows about a database.
 type Failure int
 
 // The failures.
 const (
-	// Outage: it is out of reach, or serves nobody.
+	// Outage: a pooler or a router says that it cannot reach the server.
 	Outage Failure = iota
+	// Disconnection: one connection has ended, has timed out, or could not be made.
+	Disconnection
 	// Refusal: it may be serving others, but will not do this.
 	Refusal
 	// Exhaustion is a refusal that can end by itself, as for want of connections.
 	Exhaustion
+	// ReadOnly is a refusal by a server that takes no writes, which a switchover can end.
+	ReadOnly
 	// Contention: another transaction is in the way, and nothing was done.
 	Contention
 	// NoSchema: a table is missing.

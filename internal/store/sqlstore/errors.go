@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -23,21 +24,41 @@ func checkSchema(version int) error {
 	}
 }
 
+// classify is [Database.Classify] for the store's own errors too.
+func (s *Store) classify(err error) Failure {
+	switch {
+	case errors.Is(err, errReadOnly):
+		return ReadOnly
+	case store.IsLastingRefusal(err):
+		return Refusal
+	case errors.Is(err, store.ErrRefused):
+		return Exhaustion
+	default:
+		return s.sql.Classify(err)
+	}
+}
+
 // explain returns a driver's error as one of the store's. Only its text is kept, since a
 // hung database surfaces as context.DeadlineExceeded, which must not pass for the caller's.
-func (s *Store) explain(err error) error {
-	if errors.Is(err, store.ErrRefused) {
-		return err
+// The context is the one from [Store.limit] under which the error came.
+func (s *Store) explain(ctx context.Context, err error) error {
+	failure := s.classify(err)
+	if failure == Disconnection && s.isReachable(ctx) {
+		failure = Exhaustion
 	}
 	text := s.sql.Name() + ": " + err.Error()
-	switch s.sql.Classify(err) {
-	case NoSchema:
+	switch cause := context.Cause(ctx); {
+	case errors.Is(err, store.ErrRefused):
+		return err
+	case errors.Is(cause, store.ErrRefused):
+		return cause
+	case failure == NoSchema:
 		return fmt.Errorf("%w (%s)", errNoSchema, text)
-	case Refusal:
+	case failure == Refusal:
 		return fmt.Errorf("%w: %s", store.ErrRefused, text)
-	case Exhaustion, Contention:
-		return store.TransientError(text)
-	default:
+	case failure == Outage, failure == Disconnection:
 		return fmt.Errorf("%w: %s", store.ErrUnavailable, text)
+	default:
+		return store.TransientError(text)
 	}
 }

@@ -23,7 +23,7 @@ func StopInside(tb testing.TB, o Opener, name string, liveness time.Duration) (r
 	inside, resumed, ended := make(chan bool), make(chan bool), make(chan bool)
 	go func() {
 		defer close(ended)
-		s.transact(context.Background(), []string{s.lockName(name)}, time.Minute, func(*txn) {
+		_ = s.newTxn(context.Background(), usual).do([]string{s.lockName(name)}, time.Minute, func(*txn) {
 			close(inside)
 			<-resumed
 		})

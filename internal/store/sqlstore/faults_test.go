@@ -4,53 +4,23 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
-	"net/url"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
-	"github.com/queuedlock/qlock/store/mysql"
-	"github.com/queuedlock/qlock/store/postgres"
 )
-
-func TestAPoolThatTheApplicationKeepsBusyIsNoOutage(t *testing.T) {
-	sqltest.Each(t, []sqltest.Kind{sqltest.PostgresSQL, sqltest.MariaDB}, func(t *testing.T, d sqltest.Database) {
-		db := d.DB(t)
-		db.SetMaxOpenConns(1)
-		busy, err := db.Conn(t.Context())
-		must(t, err)
-		defer busy.Close()
-		backend := postgres.FromDB(db)
-		if d.Kind == sqltest.MariaDB {
-			backend = mysql.New(db)
-		}
-		locks, err := core.Open(backend, core.WithLogger(zap.NewNop()))
-		must(t, err)
-		defer locks.Close()
-		err = locks.Do(t.Context(), "k", func(context.Context) error { return errors.New("it ran unlocked") }, core.FailOpen())
-		if !errors.Is(err, core.ErrRefused) || !strings.Contains(err.Error(), "pool") {
-			t.Errorf("got %v, want a refusal that names the pool", err)
-		}
-	})
-}
 
 func TestALostCommitReplyStillTellsTheClientsOwnWaiter(t *testing.T) {
 	t.Parallel()
-	db := sqltest.Postgres.Start(t)
-	address, err := url.Parse(db.Addr)
-	must(t, err)
-	proxy := testserver.NewProxy(t, address.Host)
-	address.Host = proxy.Addr
-	locks := sqltest.Database{Kind: db.Kind, Addr: address.String()}.Client(t, patient...)
-	_, err = locks.Check(t.Context()) // it now listens, so that causes no later renewal
+	db, proxy := sqltest.Postgres.Start(t).Proxied(t)
+	locks := db.Client(t, patient...)
+	_, err := locks.Check(t.Context()) // it now listens, so that causes no later renewal
 	must(t, err)
 	lease := locktest.Hold(t, locks, "k")
 	granted := locktest.Wait(t, locks, "k")

@@ -2,8 +2,10 @@ package sqlstore
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"net/url"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +26,8 @@ const (
 	echoEvery, echoTimeout = 2 * time.Second, time.Second
 	// deafPause is the time until the next try once listening has looked impossible.
 	deafPause = time.Minute
+	// echoPrefix starts a test notification, and no message.
+	echoPrefix = "echo "
 )
 
 var errNoEcho = errors.New("a test notification did not arrive")
@@ -33,7 +37,6 @@ var errNoEcho = errors.New("a test notification did not arrive")
 type inbox struct {
 	store   *Store
 	hearing atomic.Bool
-	echoed  chan struct{}
 	// hurry restarts the polling's pauses.
 	hurry chan struct{}
 
@@ -82,8 +85,6 @@ func (in *inbox) deliver(messages ...message) {
 		case m.lock != "":
 			lock, _ := url.QueryUnescape(m.lock)
 			listener.Relayed(lock, m.wake)
-		default:
-			signal(in.echoed)
 		}
 	}
 }
@@ -142,15 +143,11 @@ func (in *inbox) listen(notifier Notifier) {
 		logging.Misconfigured(s.config.Logger, "notifications do not arrive, as behind a pooler in transaction mode, so this client polls", zap.String("node", s.sql.Name()))
 	})
 	for deaf := 0; s.life.Err() == nil; {
-		ctx, drop := context.WithCancelCause(s.life)
-		var tester sync.WaitGroup
-		_ = notifier.Listen(ctx, s.config.Client, func() { tester.Go(func() { drop(in.test(ctx, notifier)) }) }, in.hear)
-		drop(nil)
-		tester.Wait()
+		err := in.listenOnce(notifier)
 		pause := idlePoll
 		if in.setHearing(false) {
 			deaf = 0
-		} else if errors.Is(context.Cause(ctx), errNoEcho) {
+		} else if errors.Is(err, errNoEcho) {
 			if deaf++; deaf >= 3 {
 				pause = deafPause
 				warn()
@@ -158,6 +155,31 @@ func (in *inbox) listen(notifier Notifier) {
 		}
 		background.Sleep(s.life, pause)
 	}
+}
+
+// listenOnce listens on one connection, and returns why that ended.
+func (in *inbox) listenOnce(notifier Notifier) error {
+	s := in.store
+	// The connection is not the pool's, and must not be made again once that is closed.
+	if err := s.run(s.life, Statement{SQL: "SELECT 1"}); err != nil {
+		return err
+	}
+	// Only this connection's own echo is proof. A pooler can deliver an earlier one's.
+	echo, echoed := echoPrefix+rand.Text(), make(chan struct{}, 1)
+	hear := func(text string) {
+		if text == echo {
+			signal(echoed)
+		} else if !strings.HasPrefix(text, echoPrefix) {
+			in.hear(text)
+		}
+	}
+	ctx, drop := context.WithCancelCause(s.life)
+	var tester sync.WaitGroup
+	statement, _ := notifier.Notify(s.config.Client, echo)
+	test := func() { drop(in.test(ctx, statement, echoed)) }
+	drop(notifier.Listen(ctx, s.config.Client, func() { tester.Go(test) }, hear))
+	tester.Wait()
+	return context.Cause(ctx)
 }
 
 // setHearing reports whether that is a change. Requests are then renewed, which notes on
@@ -173,15 +195,14 @@ func (in *inbox) setHearing(hearing bool) bool {
 }
 
 // test sends echoes until one fails. A connection can listen and hear nothing.
-func (in *inbox) test(ctx context.Context, notifier Notifier) error {
-	echo, _ := notifier.Notify(in.store.config.Client, encode(&message{}, messageFields))
+func (in *inbox) test(ctx context.Context, echo Statement, echoed <-chan struct{}) error {
 	for {
 		if active, _ := in.interest(); active || !in.hearing.Load() {
 			if err := in.store.run(ctx, echo); err != nil {
 				return err
 			}
 			select {
-			case <-in.echoed:
+			case <-echoed:
 				in.setHearing(true)
 			case <-time.After(echoTimeout):
 				return errNoEcho

@@ -7,20 +7,22 @@ import (
 	"strings"
 )
 
-func readVersion(ctx context.Context, db Database) (version int, _ error) {
-	conn, err := db.Connect(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer conn.Close(false)
-	err = conn.Run(ctx, []Statement{{SQL: "SELECT version FROM " + db.Table(schemaTable), Scan: func(row Row) { version = int(row.time(0)) }}})
+func readVersion(ctx context.Context, db Database, conn Conn) (version int, _ error) {
+	scan := func(row Row) { version = int(row.time(0)) }
+	err := conn.Run(ctx, []Statement{{SQL: "SELECT version FROM " + db.Table(schemaTable), Scan: scan}})
 	return version, err
 }
 
 // Migrate runs script between before and after, unless db has the tables already. The
 // script's statements each end with a semicolon and a newline.
 func Migrate(ctx context.Context, db Database, before []string, script string, after ...string) error {
-	switch version, err := readVersion(ctx, db); {
+	var version int
+	conn, err := db.Connect(ctx)
+	if err == nil {
+		version, err = readVersion(ctx, db, conn)
+		conn.Close(false)
+	}
+	switch {
 	case err == nil && version >= SchemaVersion:
 		return checkSchema(version)
 	case err != nil && db.Classify(err) != NoSchema && db.Classify(err) != Contention:
@@ -30,7 +32,7 @@ func Migrate(ctx context.Context, db Database, before []string, script string, a
 	for _, sql := range slices.Concat(before, strings.Split(strings.TrimSuffix(script, ";\n"), ";\n"), after) {
 		statements = append(statements, Statement{SQL: sql})
 	}
-	conn, err := db.Connect(ctx)
+	conn, err = db.Connect(ctx)
 	if err == nil {
 		err = conn.Run(ctx, statements)
 		conn.Close(err != nil)

@@ -2,13 +2,13 @@ package sqlstore
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"net/url"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -53,6 +53,11 @@ type Store struct {
 	tasks    background.Group
 	announce chan struct{}
 
+	// spares hands over the spare connections that are idle.
+	spares chan *spare
+	// answers counts the exchanges that the database has completed.
+	answers atomic.Uint64
+
 	mu         sync.Mutex
 	namespaces []string
 }
@@ -62,12 +67,13 @@ func New(db Database, config Config) (*Store, error) {
 	s := &Store{
 		config: config, sql: builder{db}, prefix: url.QueryEscape(config.Prefix),
 		wholeLocks: store.Batch, exactRanks: store.Batch + 1, announce: make(chan struct{}, 1),
+		spares: make(chan *spare),
 	}
 	if len(s.prefix) > maxPrefix {
 		return nil, fmt.Errorf("WithPrefix: the prefix has %d bytes when escaped, and a SQL store allows %d", len(s.prefix), maxPrefix)
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.inbox.store, s.inbox.echoed, s.inbox.hurry = s, make(chan struct{}, 1), make(chan struct{}, 1)
+	s.inbox.store, s.inbox.hurry = s, make(chan struct{}, 1)
 	s.backlog.store = s
 	config.Dispatch.Done = s.life.Done()
 	s.dispatcher = dispatch.New(db.Name(), node{s}, config.Dispatch)
@@ -111,49 +117,6 @@ func (s *Store) begin() {
 	})
 }
 
-var errPoolBusy = store.TransientError("every connection of the pool is in use: make it larger, or give the locks one of their own")
-
-// connect gives up on a pool that is full before the dispatcher does. That would take it for
-// an outage, in which callers may run without locks that other clients hold.
-func (s *Store) connect(ctx context.Context) (Conn, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer time.AfterFunc(s.config.Dispatch.Timeout/4*3, func() {
-		if s.sql.IsPoolFull() {
-			cancel(errPoolBusy)
-		}
-	}).Stop()
-	conn, err := s.sql.Connect(ctx)
-	if err != nil && errors.Is(context.Cause(ctx), errPoolBusy) {
-		return nil, errPoolBusy
-	}
-	return conn, err
-}
-
-// run runs statements outside a transaction.
-func (s *Store) run(ctx context.Context, statements ...Statement) error {
-	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
-	defer cancel()
-	return s.whileContended(ctx, func() error {
-		conn, err := s.connect(ctx)
-		if err != nil {
-			return err
-		}
-		defer conn.Close(false)
-		return conn.Run(ctx, statements)
-	})
-}
-
-// whileContended repeats try while another transaction is in its way, as any writer is in
-// SQLite, or until ctx ends.
-func (s *Store) whileContended(ctx context.Context, try func() error) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, retryGap) {
-		if err := try(); err == nil || s.sql.Classify(err) != Contention || !background.Sleep(ctx, pause) {
-			return err
-		}
-	}
-}
-
 // Submit implements [store.Store].
 func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
 	s.begin()
@@ -171,16 +134,17 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 	return func(yield func([]string, error) bool) {
 		for b, after := s.sql, ""; ; {
 			var names []string
-			err := s.run(ctx, Statement{
+			query := Statement{
 				SQL: "SELECT " + b.Hex("name") + " FROM " + b.Table(locksTable) + " WHERE " + b.hasPrefix("name", s.lockName(prefix)) +
 					" AND name > " + b.text(after) + " AND records > 0 ORDER BY name LIMIT " + number(page),
 				Scan: func(row Row) {
 					after = row.text(0)
 					names = append(names, strings.TrimPrefix(after, s.lockName("")))
 				},
-			})
+			}
+			err := s.read(ctx, func(ctx context.Context, conn Conn) error { return conn.Run(ctx, []Statement{query}) })
 			if err != nil {
-				yield(nil, s.explainTo(ctx, err))
+				yield(nil, err)
 				return
 			}
 			if !yield(names, nil) || len(names) < page {
@@ -188,14 +152,6 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 			}
 		}
 	}
-}
-
-// explainTo is explain for a caller whose context may be what ended the call.
-func (s *Store) explainTo(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
-	return s.explain(err)
 }
 
 // Listen implements [store.Store].

@@ -4,16 +4,50 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"reflect"
+
+	"github.com/queuedlock/qlock/internal/store"
 )
+
+// ErrNoSpare is the error of a [Database.Dial] that cannot make connections outside the pool.
+const ErrNoSpare = store.TransientError("no connection can be made outside the pool")
 
 // Connect takes a connection from db.
 func Connect(ctx context.Context, db *sql.DB) (StdConn, error) {
 	conn, err := db.Conn(ctx)
-	return StdConn{conn}, err
+	return StdConn{Conn: conn}, err
+}
+
+// Connector returns what db makes its connections with, or nil. database/sql has no call for
+// that, and the ways without it do harm: keeping one of the pool's connections can deadlock
+// the application, and raising the pool's limit lets the application exceed it.
+func Connector(db *sql.DB) driver.Connector {
+	field := reflect.ValueOf(db).Elem().FieldByName("connector") // which never changes
+	if !field.IsValid() || field.Type() != reflect.TypeFor[driver.Connector]() {
+		return nil
+	}
+	return *(*driver.Connector)(field.Addr().UnsafePointer())
+}
+
+// Dial is [Database.Dial] for db.
+func Dial(ctx context.Context, db *sql.DB) (StdConn, error) {
+	connector := Connector(db)
+	if connector == nil {
+		return StdConn{}, ErrNoSpare
+	}
+	own := sql.OpenDB(struct{ driver.Connector }{connector}) // which hides the connector's Close
+	conn, err := own.Conn(ctx)
+	if err != nil {
+		_ = own.Close()
+	}
+	return StdConn{conn, own}, err
 }
 
 // StdConn is a [Conn] of database/sql, which makes a round trip for each statement.
-type StdConn struct{ *sql.Conn }
+type StdConn struct {
+	*sql.Conn
+	own *sql.DB // the pool that was made for it alone, if any
+}
 
 // Run implements [Conn].
 func (c StdConn) Run(ctx context.Context, statements []Statement) error {
@@ -57,6 +91,9 @@ func (c StdConn) Close(discard bool) {
 		_ = c.Raw(func(any) error { return driver.ErrBadConn }) // the only way to keep it out of the pool
 	}
 	_ = c.Conn.Close()
+	if c.own != nil {
+		_ = c.own.Close()
+	}
 }
 
 // IsPoolFull is [Database.IsPoolFull] for db.

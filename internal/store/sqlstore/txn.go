@@ -3,6 +3,7 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/queue"
@@ -14,6 +15,7 @@ type txn struct {
 	store *Store
 	sql   builder
 	ctx   context.Context
+	via   route
 	conn  Conn
 	err   error
 	polls bool // this client does, as the transaction begins
@@ -24,13 +26,17 @@ type txn struct {
 	pending []Statement
 	// own are messages to this client, which need not go through the database.
 	own []message
-	// committing says that a COMMIT was sent.
-	committing bool
+	// committing says that a COMMIT may have been sent. From then on, locks and own do not
+	// change, and a caller who has stopped waiting for the transaction may read them.
+	committing atomic.Bool
 }
 
 func (t *txn) run(statements ...Statement) {
-	if t.err == nil {
+	if t.err = cmp.Or(t.err, t.ctx.Err()); t.err == nil {
 		t.err = t.conn.Run(t.ctx, append(t.pending, statements...))
+	}
+	if t.err == nil {
+		t.store.answers.Add(1)
 	}
 	t.pending = nil
 }
@@ -45,9 +51,11 @@ func (t *txn) begin(names []string, wait time.Duration) {
 	idle := min(s.config.Dispatch.Liveness/4, s.config.Dispatch.Timeout/6*5)
 	statements := append(b.Begin(idle), b.Lock(names, wait, func(i int) { t.locks[names[i]] = t.newLock(names[i]) })...)
 	var schema int
+	var readOnly string
+	facts := "version, " + cmp.Or(b.Now(), "0") + ", " + b.ReadOnly()
 	t.run(append(statements,
-		Statement{SQL: "SELECT version, " + cmp.Or(b.Now(), "0") + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
-			schema, t.now = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1))
+		Statement{SQL: "SELECT " + facts + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
+			schema, t.now, readOnly = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1)), row[2]
 		}},
 		Statement{SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...), Scan: func(row Row) {
 			if l := t.locks[row.text(0)]; l != nil {
@@ -61,7 +69,7 @@ func (t *txn) begin(names []string, wait time.Duration) {
 			}
 		}})...)
 	if t.err == nil {
-		t.err = checkSchema(schema)
+		t.err = cmp.Or(checkSchema(schema), checkWritable(readOnly, t.via))
 	}
 }
 
@@ -112,17 +120,25 @@ func (s *Store) ownTime() store.Time {
 	}
 }
 
-// transact runs body in a transaction that has those of the names which it could lock.
-func (s *Store) transact(ctx context.Context, names []string, wait time.Duration, body func(*txn)) *txn {
-	t := &txn{store: s, sql: s.sql, ctx: ctx, locks: map[string]*lock{}, polls: !s.inbox.hearing.Load()}
-	if t.conn, t.err = s.connect(ctx); t.err != nil {
-		return t
+func (s *Store) newTxn(ctx context.Context, via route) *txn {
+	return &txn{store: s, sql: s.sql, ctx: ctx, via: via, locks: map[string]*lock{}, polls: !s.inbox.hearing.Load()}
+}
+
+// do runs body in the transaction, which has those of the names that it could lock.
+func (t *txn) do(names []string, wait time.Duration, body func(*txn)) error {
+	if t.conn, t.err = t.store.connect(t.ctx, t.via); t.err != nil {
+		return t.err
 	}
 	if t.begin(names, wait); t.err == nil {
 		body(t)
 	}
 	t.commit()
+	if t.err == nil {
+		t.conn.Close(false)
+		return nil
+	}
 	// A connection that answers the rollback is known to be in no transaction.
-	t.conn.Close(t.err != nil && cmp.Or(ctx.Err(), t.conn.Run(ctx, append([]Statement{{SQL: "ROLLBACK"}}, s.sql.End()...))) != nil)
-	return t
+	unknown := t.ctx.Err() != nil || t.conn.Run(t.ctx, t.sql.End("ROLLBACK")) != nil
+	t.conn.Close(unknown || t.store.isConnectionsFault(t.err))
+	return t.err
 }

@@ -53,7 +53,8 @@ func (s *Store) announceNamespaces() {
 			t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
 		}
 	}
-	_ = s.whileContended(ctx, func() error { return s.transact(ctx, []string{s.mailbox(s.config.Client)}, 0, announce).err })
+	names := []string{s.mailbox(s.config.Client)}
+	_ = s.whileContended(ctx, func() error { return s.newTxn(ctx, usual).do(names, 0, announce) })
 }
 
 func (s *Store) withdrawNamespaces() {
@@ -93,7 +94,7 @@ func (s *Store) cleanUp() (more bool) {
 			more = l.expire() || l.wrote && len(names) == cleanUpBatch || more
 		}
 	}
-	return s.whileContended(ctx, func() error { return s.transact(ctx, names, 0, expire).err }) == nil && more
+	return s.whileContended(ctx, func() error { return s.newTxn(ctx, usual).do(names, 0, expire) }) == nil && more
 }
 
 // expire removes a batch of the records of a lock that is past its last deadline, and the

@@ -5,10 +5,11 @@ import (
 	"context"
 	"database/sql"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 
 	_ "github.com/go-sql-driver/mysql" // the driver "mysql"
-	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib" // the driver "pgx"
 	_ "modernc.org/sqlite"             // the driver "sqlite"
 
@@ -31,9 +32,11 @@ const (
 	SQLite      Kind = "sqlite"
 )
 
-// Databases has one kind for each database, and All has every kind.
+// Databases has one kind for each database, Drivers one for each driver of a server, and All
+// has every kind.
 var (
 	Databases = []Kind{Postgres, MariaDB, SQLite}
+	Drivers   = []Kind{Postgres, PostgresSQL, MariaDB}
 	All       = []Kind{Postgres, PostgresSQL, PgBouncer, MariaDB, SQLite}
 )
 
@@ -52,11 +55,16 @@ func check(tb testing.TB, err error) {
 
 // Each runs test in parallel on a database of each kind, which has the tables.
 func Each(t *testing.T, kinds []Kind, test func(*testing.T, Database)) {
+	EachKind(t, kinds, func(t *testing.T, kind Kind) { test(t, kind.Start(t)) })
+}
+
+// EachKind runs test in parallel for each kind.
+func EachKind(t *testing.T, kinds []Kind, test func(*testing.T, Kind)) {
 	t.Parallel()
 	for _, kind := range kinds {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
-			test(t, kind.Start(t))
+			test(t, kind)
 		})
 	}
 }
@@ -75,9 +83,7 @@ func (k Kind) StartEmpty(tb testing.TB) Database {
 	switch k {
 	case MariaDB:
 		addr, name := testserver.MariaDB(tb)
-		server := Database{k, "root@tcp(" + addr + ")/"}
-		server.Exec(tb, "CREATE DATABASE "+name)
-		return Database{k, server.Addr + name}
+		return createOnMariaDB(tb, addr, name)
 	case SQLite:
 		return Database{k, filepath.Join(tb.TempDir(), "locks.db")}
 	case PgBouncer:
@@ -85,6 +91,47 @@ func (k Kind) StartEmpty(tb testing.TB) Database {
 	default:
 		return Database{k, testserver.PostgresDatabase(tb)}
 	}
+}
+
+// StartAlone is Start on a server of the test's own, whose settings it may change. A pooler
+// and SQLite have none.
+func (k Kind) StartAlone(tb testing.TB, mariaDBArgs ...string) Database {
+	tb.Helper()
+	var d Database
+	if k == MariaDB {
+		d = createOnMariaDB(tb, testserver.StartMariaDB(tb, mariaDBArgs...), "locks")
+	} else {
+		d = Database{k, testserver.StartPostgres(tb)}
+	}
+	check(tb, d.Migrate(tb.Context()))
+	return d
+}
+
+func createOnMariaDB(tb testing.TB, addr, name string) Database {
+	tb.Helper()
+	server := Database{MariaDB, "root@tcp(" + addr + ")/"}
+	server.Exec(tb, "CREATE DATABASE "+name)
+	return Database{MariaDB, server.Addr + name}
+}
+
+var loopback = regexp.MustCompile(`127\.0\.0\.1:\d+`)
+
+// Host returns the host and port of the database's server.
+func (d Database) Host() string { return loopback.FindString(d.Addr) }
+
+// Proxied returns the database as it is reached through a new proxy.
+func (d Database) Proxied(tb testing.TB) (Database, *testserver.Proxy) {
+	tb.Helper()
+	proxy := testserver.NewProxy(tb, d.Host())
+	return Database{d.Kind, strings.Replace(d.Addr, d.Host(), proxy.Addr, 1)}, proxy
+}
+
+// With returns the database with further parameters for its driver, such as "a=1&b=2".
+func (d Database) With(parameters string) Database {
+	if strings.Contains(d.Addr, "?") {
+		return Database{d.Kind, d.Addr + "&" + parameters}
+	}
+	return Database{d.Kind, d.Addr + "?" + parameters}
 }
 
 func (d Database) open() (*sql.DB, error) {
@@ -158,25 +205,8 @@ func (d Database) Migrate(ctx context.Context) error {
 
 // Open returns a backend on a pool of its own, of at most 4 connections.
 func (d Database) Open() (_ core.Backend, closePool func(), _ error) {
-	if d.Kind == Postgres || d.Kind == PgBouncer {
-		pool, err := pgxpool.New(context.Background(), d.Addr+"&pool_max_conns=4")
-		return postgres.New(pool), pool.Close, err
-	}
-	db, err := d.open()
-	if err != nil {
-		return nil, nil, err
-	}
-	db.SetMaxOpenConns(4)
-	db.SetMaxIdleConns(4)
-	closePool = func() { _ = db.Close() }
-	switch d.Kind {
-	case MariaDB:
-		return mysql.New(db), closePool, nil
-	case SQLite:
-		return sqlite.New(db), closePool, nil
-	default:
-		return postgres.FromDB(db), closePool, nil
-	}
+	pool, err := d.openPool(4)
+	return pool.Backend, pool.close, err
 }
 
 // Backend is Open for a test, whose end closes the pool.
@@ -188,11 +218,8 @@ func (d Database) Backend(tb testing.TB) core.Backend {
 	return backend
 }
 
-// Client returns a client that is closed when the test ends.
+// Client returns a client on a pool of its own. Both are closed when the test ends.
 func (d Database) Client(tb testing.TB, opts ...core.ClientOption) *core.Client {
 	tb.Helper()
-	locks, err := core.Open(d.Backend(tb), opts...)
-	check(tb, err)
-	tb.Cleanup(func() { _ = locks.Close() })
-	return locks
+	return d.Pool(tb, 4).Client(tb, opts...)
 }

@@ -19,7 +19,11 @@ listen_port = %s
 unix_socket_dir =
 auth_type = any
 pool_mode = %s
+default_pool_size = %d
 `
+
+// PgBouncerPoolSize is how many connections a pooler makes to its server.
+const PgBouncerPoolSize = 20
 
 // StartPgBouncer runs a pooler in front of a database until the test ends, and
 // returns the URL that leads through it. mode is "session" or "transaction".
@@ -38,7 +42,8 @@ func StartPgBouncer(tb testing.TB, databaseURL, mode string) string {
 	for range portAttempts {
 		pooled := *target
 		pooled.Host = FreeAddr(tb)
-		config := fmt.Sprintf(pgBouncerConfig, target.Hostname(), target.Port(), target.User.Username(), pooled.Port(), mode)
+		config := fmt.Sprintf(pgBouncerConfig, target.Hostname(), target.Port(), target.User.Username(),
+			pooled.Port(), mode, PgBouncerPoolSize)
 		var proc *process
 		if proc, err = launchPgBouncer(dir, config); err == nil {
 			tb.Cleanup(func() { proc.stop(syscall.SIGKILL) })

@@ -25,6 +25,26 @@ func StartPostgres(tb testing.TB) string {
 	return pg.url("postgres")
 }
 
+// StartPostgresTLS is [StartPostgres] for a server that also takes TLS, with a certificate
+// that nobody trusts.
+func StartPostgresTLS(tb testing.TB) string {
+	tb.Helper()
+	pg := startPostgres(tb)
+	tb.Cleanup(pg.stop)
+	key, cert := selfSigned(tb)
+	file := filepath.Join(pg.dir, "server.pem")
+	err := os.WriteFile(file, append(key, cert...), 0o600)
+	if err == nil && pg.owner != nil {
+		err = os.Chown(file, int(pg.owner.Uid), int(pg.owner.Gid))
+	}
+	pg.proc.stop(syscall.SIGINT)
+	pg.settings = []string{"-c", "ssl=on", "-c", "ssl_cert_file=" + file, "-c", "ssl_key_file=" + file}
+	if err := errors.Join(err, pg.launch()); err != nil {
+		tb.Fatal(err)
+	}
+	return pg.url("postgres")
+}
+
 var sharedPostgres shared[*postgres]
 
 // PostgresDatabase returns the URL of an empty database. Tests that overlap in

@@ -14,10 +14,10 @@ type Proxy struct {
 	// Addr is the host and port that clients connect to.
 	Addr string
 
-	target  string
 	running sync.WaitGroup
 
 	mu        sync.Mutex
+	target    string
 	changed   *sync.Cond // a hold was lifted or a link was cut
 	held      [2]bool    // by direction
 	links     map[*link]struct{}
@@ -60,6 +60,9 @@ func NewProxy(tb testing.TB, target string) *Proxy {
 // Client returns a Redis client with default options that connects through
 // the proxy, closed when the test ends.
 func (p *Proxy) Client(tb testing.TB) *redis.Client { return newClient(tb, p.Addr) }
+
+// Redirect sends future connections to target. The present ones stay where they are.
+func (p *Proxy) Redirect(target string) { p.update(func() { p.target = target }) }
 
 // HoldRequests keeps back what clients send, on present and future connections.
 func (p *Proxy) HoldRequests() { p.update(func() { p.held[requests] = true }) }
@@ -140,7 +143,10 @@ func (p *Proxy) accept(listener net.Listener) {
 		if err != nil {
 			return
 		}
-		server, err := net.Dial("tcp", p.target)
+		p.mu.Lock()
+		target := p.target
+		p.mu.Unlock()
+		server, err := net.Dial("tcp", target)
 		if err != nil {
 			_ = client.Close()
 			continue

@@ -18,17 +18,9 @@ import (
 // certificate that config trusts.
 func StartRedisTLS(tb testing.TB) (server *Redis, addr string, config *tls.Config) {
 	tb.Helper()
-	public, private, err := ed25519.GenerateKey(nil)
-	if err != nil {
-		tb.Fatal(err)
-	}
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
-	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
-	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
-	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	keyPEM, certPEM := selfSigned(tb)
 	file := filepath.Join(tb.TempDir(), "server.pem")
-	if err := errors.Join(certErr, keyErr, os.WriteFile(file, append(keyPEM, certPEM...), 0o600)); err != nil {
+	if err := os.WriteFile(file, append(keyPEM, certPEM...), 0o600); err != nil {
 		tb.Fatal(err)
 	}
 	config = &tls.Config{RootCAs: x509.NewCertPool()}
@@ -36,4 +28,22 @@ func StartRedisTLS(tb testing.TB) (server *Redis, addr string, config *tls.Confi
 	addr = quietAddr(tb)
 	server = StartRedis(tb, "--tls-port", portOf(addr), "--tls-cert-file", file, "--tls-key-file", file, "--tls-auth-clients", "no")
 	return server, addr, config
+}
+
+// selfSigned returns a key, and its certificate for the loopback address.
+func selfSigned(tb testing.TB) (keyPEM, certPEM []byte) {
+	tb.Helper()
+	public, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	cert, certErr := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
+	certPEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert})
+	keyPEM = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	if err := errors.Join(certErr, keyErr); err != nil {
+		tb.Fatal(err)
+	}
+	return keyPEM, certPEM
 }

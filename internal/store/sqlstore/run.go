@@ -1,0 +1,52 @@
+package sqlstore
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+)
+
+// run runs statements outside a transaction, for background work that is soon done again.
+func (s *Store) run(ctx context.Context, statements ...Statement) error {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
+	defer cancel()
+	return s.whileContended(ctx, func() error {
+		return s.use(ctx, usual, func(conn Conn) error { return conn.Run(ctx, statements) })
+	})
+}
+
+// read calls f outside a transaction, for a caller who waits. It may call f again after a
+// failure. The error is the store's, or that of ctx.
+func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) error {
+	limited, cancel := s.limit(ctx)
+	defer cancel()
+	try := func(via route) error {
+		return s.use(limited, via, func(conn Conn) error {
+			var readOnly string
+			ask := Statement{SQL: "SELECT " + s.sql.ReadOnly(), Scan: func(row Row) { readOnly = row[0] }}
+			err := conn.Run(limited, []Statement{ask})
+			if err = cmp.Or(err, checkWritable(readOnly, via)); err != nil {
+				return err
+			}
+			return f(limited, conn)
+		})
+	}
+	err := s.whileContended(limited, func() error { return s.reconnecting(limited, usual, try) })
+	if err == nil {
+		return nil
+	}
+	err = s.explain(limited, err)
+	return cmp.Or(ctx.Err(), err)
+}
+
+// whileContended repeats try while another transaction is in its way, as any writer is in
+// SQLite, or until ctx ends.
+func (s *Store) whileContended(ctx context.Context, try func() error) error {
+	for pause := time.Millisecond; ; pause = min(2*pause, retryGap) {
+		if err := try(); err == nil || s.classify(err) != Contention || !background.Sleep(ctx, pause) {
+			return err
+		}
+	}
+}
