@@ -1,6 +1,7 @@
 package riverlock
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -123,6 +124,7 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 
 	f.newClient = func(cfg *river.Config) riverClient {
 		cfg.Schema, cfg.Logger, cfg.FetchCooldown = schema, silent, time.Millisecond
+		cfg.JobTimeout = cmp.Or(cfg.JobTimeout, time.Hour) // a job that a test holds open must not time out
 		client, err := river.NewClient(driver, cfg)
 		f.must(err)
 		return client

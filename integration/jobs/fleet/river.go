@@ -25,6 +25,10 @@ import (
 
 var silent = slog.New(slog.DiscardHandler)
 
+// jobTimeout is asynq's default. River's is a minute, which a job that a test holds open
+// can outlast on a busy machine.
+const jobTimeout = 30 * time.Minute
+
 type riverSystem[TTx any] struct {
 	driver  riverdriver.Driver[TTx]
 	client  *river.Client[TTx] // works no jobs
@@ -141,6 +145,7 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 	cfg := &river.Config{
 		Logger:        silent,
 		FetchCooldown: fetchCooldown,
+		JobTimeout:    jobTimeout,
 		RetryPolicy:   fixedRetry(s.retryDelay()),
 		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: s.Workers}},
 		Workers:       river.NewWorkers(),
