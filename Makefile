@@ -19,8 +19,8 @@ vet:
 	go vet ./...
 	cd integration && go vet ./...
 
-# The checks against the last release. The API's check reads the packages through
-# "go list", which the test cache does not see, so it must not be cached.
+# The checks against the last release, commit 975bf69. The API's check reads the packages
+# through "go list", which the test cache does not see, so it must not be cached.
 compat:
 	go test -run TestTheReleased ./cmd/qlock
 	cd integration && go test -count 1 -run TestTheReleased ./compat
@@ -28,10 +28,10 @@ compat:
 versions: servers
 	scripts/test-versions
 
-# Makes this checkout's API, commands and flags the ones that must keep working.
-baseline: compat
-	go test -run TestTheReleased ./cmd/qlock -release
-	cd integration && go test -run TestTheReleased ./compat -release ../..
+# Completes the names that have been added to the API's baseline with their types. It changes
+# no other line, and so cannot hide a break.
+baseline:
+	cd integration && go test -count 1 -run TestTheReleased ./compat -release ../..
 
 # BENCH selects benchmarks by name, as in: make bench BENCH=HotAccount/asynq
 BENCH ?= .

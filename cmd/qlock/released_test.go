@@ -1,7 +1,6 @@
 package main
 
 import (
-	"flag"
 	"os"
 	"slices"
 	"strings"
@@ -11,36 +10,27 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// releasedList has a line for each command, flag and shorthand of the last release.
+// releasedList has a line for each command and flag that the user docs of commit 975bf69
+// show. A * stands for every command.
 const releasedList = "testdata/released.txt"
-
-var release = flag.Bool("release", false, "replace "+releasedList+" with the present commands and flags")
 
 // spellings returns all that can be typed, from cmd down.
 func spellings(cmd *cobra.Command) (lines []string) {
-	cmd.InitDefaultHelpFlag()
-	cmd.InitDefaultVersionFlag()
-	path := cmd.CommandPath()
-	lines = append(lines, path)
-	add := func(f *pflag.Flag) {
-		lines = append(lines, path+" --"+f.Name+" "+f.Value.Type())
-		if f.Shorthand != "" {
-			lines = append(lines, path+" -"+f.Shorthand+" for --"+f.Name)
-		}
+	lines = append(lines, cmd.CommandPath())
+	add := func(path string, flags *pflag.FlagSet) {
+		flags.VisitAll(func(f *pflag.Flag) { lines = append(lines, path+" --"+f.Name+" "+f.Value.Type()) })
 	}
-	cmd.LocalFlags().VisitAll(add)
-	cmd.InheritedFlags().VisitAll(add)
+	add(cmd.CommandPath()+" *", cmd.PersistentFlags())
+	add(cmd.CommandPath(), cmd.LocalFlags())
+	add(cmd.CommandPath(), cmd.InheritedFlags())
 	for _, sub := range cmd.Commands() {
-		if !sub.Hidden {
-			lines = append(lines, spellings(sub)...)
-		}
+		lines = append(lines, spellings(sub)...)
 	}
 	return lines
 }
 
 func wholeRoot() *cobra.Command {
 	root := new(app).root()
-	root.InitDefaultHelpCmd()
 	root.InitDefaultCompletionCmd()
 	return root
 }
@@ -62,32 +52,27 @@ func missingFrom(t *testing.T, root *cobra.Command) (missing []string) {
 }
 
 func TestTheReleasedCommandsAndFlagsRemain(t *testing.T) {
-	if *release {
-		if err := os.WriteFile(releasedList, []byte(strings.Join(spellings(wholeRoot()), "\n")+"\n"), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
 	for _, line := range missingFrom(t, wholeRoot()) {
 		t.Errorf("the last release has %q, which is gone", line)
 	}
 }
 
-func TestARemovedCommandFlagOrShorthandIsFound(t *testing.T) {
+func TestOnlyTheLossOfACommandOrFlagThatTheDocsShowIsFound(t *testing.T) {
 	root := wholeRoot()
+	root.PersistentFlags().Lookup("timeout").Name = "patience" // not shown
+	root.PersistentFlags().Lookup("cacert").Name = "authority"
 	for _, cmd := range slices.Clone(root.Commands()) {
 		switch cmd.Name() {
 		case "sweep":
 			root.RemoveCommand(cmd)
 		case "run":
-			cmd.Flags().Lookup("ttl").Name = "time-to-live"
+			cmd.Flags().Lookup("ttl").Value = cmd.Flags().Lookup("limit").Value
 		case "clear":
-			cmd.Flags().Lookup("yes").Shorthand = ""
+			cmd.Flags().Lookup("yes").Shorthand = "" // not shown
 		}
 	}
-	missing := missingFrom(t, root)
-	for _, want := range []string{"qlock sweep", "qlock run --ttl duration", "qlock clear -y for --yes"} {
-		if !slices.Contains(missing, want) {
-			t.Errorf("%q is not in %q", want, missing)
-		}
+	want := []string{"qlock * --cacert string", "qlock run --ttl duration", "qlock sweep"}
+	if missing := missingFrom(t, root); !slices.Equal(missing, want) {
+		t.Errorf("found %q, want %q", missing, want)
 	}
 }

@@ -1,32 +1,26 @@
 package compat
 
 import (
-	"bytes"
-	"compress/gzip"
 	"flag"
+	"fmt"
+	"go/ast"
+	"go/parser"
 	"go/token"
 	"go/types"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
-	"golang.org/x/exp/apidiff"
-	"golang.org/x/tools/go/gcexportdata"
 	"golang.org/x/tools/go/packages"
 )
 
 const (
-	module   = "github.com/queuedlock/qlock"
+	module   = "github.com/queuedlock/qlock/"
 	checkout = "../.."
-	// The baseline has a file for each public package, with its export data. That
-	// format belongs to x/tools, which go.mod pins, and not to the compiler.
-	baselineDir    = "testdata"
-	baselineSuffix = ".api.gz"
+	baseline = "testdata/api.txt"
 )
 
-var release = flag.String("release", "", "replace the baseline with the API of the checkout in this `directory`")
+var release = flag.String("release", "", "add the missing types in "+baseline+" from this `checkout`")
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -35,99 +29,103 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// loadPublic returns the packages in dir that other modules can import.
-func loadPublic(t *testing.T, dir string) (public []*types.Package) {
+// load returns the packages of the checkout in dir.
+func load(t *testing.T, dir string) (all []*types.Package) {
 	t.Helper()
-	all, err := packages.Load(&packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedFiles}, "./...")
-	must(t, err)
-	var paths []string
-	for _, pkg := range all {
-		if pkg.Name != "main" && len(pkg.GoFiles) > 0 && !slices.Contains(strings.Split(pkg.PkgPath, "/"), "internal") {
-			paths = append(paths, pkg.PkgPath)
-		}
-	}
-	loaded, err := packages.Load(&packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedTypes}, paths...)
+	config := &packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedTypes}
+	loaded, err := packages.Load(config, "./core/...", "./dedupe/...", "./middleware/...", "./store/...")
 	must(t, err)
 	for _, pkg := range loaded {
 		if len(pkg.Errors) > 0 {
 			t.Fatalf("%s: %v", pkg.PkgPath, pkg.Errors)
 		}
-		public = append(public, pkg.Types)
+		all = append(all, pkg.Types)
 	}
-	return public
+	return all
 }
 
-func baselineFiles(t *testing.T) []string {
-	t.Helper()
-	files, err := filepath.Glob(filepath.Join(baselineDir, "*"+baselineSuffix))
-	must(t, err)
-	return files
-}
-
-func writeBaseline(t *testing.T, public []*types.Package) {
-	t.Helper()
-	for _, file := range baselineFiles(t) {
-		must(t, os.Remove(file))
+// breaks returns a message for each line of a baseline that is not true of pkgs.
+func breaks(lines []string, pkgs []*types.Package) (found []string) {
+	for i, now := range describe(lines, pkgs) {
+		if now != lines[i] {
+			found = append(found, fmt.Sprintf("released: %s\n     now: %s", lines[i], now))
+		}
 	}
-	must(t, os.MkdirAll(baselineDir, 0o750))
-	for _, pkg := range public {
-		var data bytes.Buffer
-		zipped := gzip.NewWriter(&data)
-		zipped.Comment = pkg.Path()
-		// An empty file set leaves out the positions, and this machine's paths with them.
-		must(t, gcexportdata.Write(zipped, token.NewFileSet(), pkg))
-		must(t, zipped.Close())
-		name := strings.ReplaceAll(strings.TrimPrefix(pkg.Path(), module+"/"), "/", "-") + baselineSuffix
-		must(t, os.WriteFile(filepath.Join(baselineDir, name), data.Bytes(), 0o600))
-	}
-}
-
-func readBaseline(t *testing.T) (public []*types.Package) {
-	t.Helper()
-	for _, file := range baselineFiles(t) {
-		data, err := os.ReadFile(file)
-		must(t, err)
-		zipped, err := gzip.NewReader(bytes.NewReader(data))
-		must(t, err)
-		pkg, err := gcexportdata.Read(zipped, token.NewFileSet(), map[string]*types.Package{}, zipped.Comment)
-		must(t, err)
-		public = append(public, pkg)
-	}
-	return public
-}
-
-// breaks returns a line for each incompatible change from released to public.
-func breaks(t *testing.T, released, public []*types.Package) string {
-	t.Helper()
-	var text strings.Builder
-	report := apidiff.ModuleChanges(&apidiff.Module{Path: module, Packages: released}, &apidiff.Module{Path: module, Packages: public})
-	must(t, report.TextIncompatible(&text, false))
-	return text.String()
+	return found
 }
 
 func TestTheReleasedAPIStillHolds(t *testing.T) {
+	text, err := os.ReadFile(baseline)
+	must(t, err)
+	lines := strings.Split(string(text), "\n")
 	if *release != "" {
-		writeBaseline(t, loadPublic(t, *release))
+		for i, described := range describe(lines, load(t, *release)) {
+			if !strings.Contains(lines[i], " ") && !strings.HasSuffix(described, gone) {
+				lines[i] = described
+			}
+		}
+		must(t, os.WriteFile(baseline, []byte(strings.Join(lines, "\n")), 0o600))
 	}
-	if found := breaks(t, readBaseline(t), loadPublic(t, checkout)); found != "" {
-		t.Errorf("these changes would break users of the last release:\n%s", found)
+	for _, found := range breaks(lines, load(t, checkout)) {
+		t.Errorf("this would break users of the last release:\n%s", found)
 	}
 }
 
-func TestAnIncompatibleChangeIsFound(t *testing.T) {
-	// The release is made to have had one more function, and the checkout to lack a package.
-	released := readBaseline(t)
-	for _, pkg := range released {
-		if pkg.Name() == "core" {
-			pkg.Scope().Insert(types.NewFunc(token.NoPos, pkg, "Gone", types.NewSignatureType(nil, nil, nil, nil, nil, false)))
-		}
+// compile returns a package "core" that is made of source, and the package "driver" that it may use.
+func compile(t *testing.T, source string) []*types.Package {
+	t.Helper()
+	var pkgs imported
+	for _, text := range []string{
+		"package driver; type Job struct{ ID string }; type Setting func(*int)",
+		`package core; import "driver"; var _ driver.Job` + "\n" + source,
+	} {
+		files := token.NewFileSet()
+		file, err := parser.ParseFile(files, "", text, 0)
+		must(t, err)
+		pkg, err := (&types.Config{Importer: pkgs}).Check(module+file.Name.Name, files, []*ast.File{file}, nil)
+		must(t, err)
+		pkgs = append(pkgs, pkg)
 	}
-	public := slices.DeleteFunc(loadPublic(t, checkout), func(pkg *types.Package) bool { return pkg.Name() == "dedupe" })
+	return pkgs
+}
 
-	found := breaks(t, released, public)
-	for _, want := range []string{"Gone: removed", "dedupe: removed"} {
-		if !strings.Contains(found, want) {
-			t.Errorf("%q is not in:\n%s", want, found)
+// imported gives its first package for every import.
+type imported []*types.Package
+
+func (i imported) Import(string) (*types.Package, error) { return i[0], nil }
+
+func TestOnlyAChangeToWhatTheDocsShowIsABreak(t *testing.T) {
+	const released = `
+type Job struct{ ID string; Queue string }
+type Client struct{}
+type Option func(*int)
+type Observer interface{ Observe(Job) }
+func (*Client) Do(name string, job Job) error { return nil }
+func New(opts ...Option) *Client { return nil }
+func WithObserver(Observer) Option { return nil }
+func Validate() {}`
+	shown := []string{"core.Client", "core.Client.Do", "core.Job", "core.Job.ID", "core.New", "core.WithObserver", "~core.Observer"}
+	lines := describe(shown, compile(t, released))
+	for change, tc := range map[string]struct {
+		edits  []string
+		broken string
+	}{
+		"a function goes":          {[]string{"func New", "func Open"}, "core.New"},
+		"a method goes":            {[]string{"Do(", "Run("}, "core.Client.Do"},
+		"a parameter changes":      {[]string{"name string", "name []byte"}, "core.Client.Do"},
+		"a field changes":          {[]string{"ID string", "ID int"}, "core.Job.ID"},
+		"an interface grows":       {[]string{"Observe(Job)", "Observe(Job); Flush()"}, "~core.Observer"},
+		"an option no longer fits": {[]string{"Observer) Option", "Observer) driver.Setting"}, "core.WithObserver"},
+
+		"an unshown function goes":    {[]string{"func Validate() {}", ""}, ""},
+		"an unshown field changes":    {[]string{"Queue string", "Queue int"}, ""},
+		"a parameter is renamed":      {[]string{"name string", "lock string"}, ""},
+		"a type goes behind an alias": {[]string{"struct{ ID string; Queue string }", "= driver.Job"}, ""},
+		"an unshown type moves":       {[]string{"type Option func(*int)", "", "Option", "driver.Setting"}, ""},
+	} {
+		found := breaks(lines, compile(t, strings.NewReplacer(tc.edits...).Replace(released)))
+		if got := strings.Join(found, "\n"); (got == "") != (tc.broken == "") || !strings.Contains(got, tc.broken) {
+			t.Errorf("%s: found %q, want a break of %q", change, got, tc.broken)
 		}
 	}
 }
