@@ -1,3 +1,3 @@
-// Package compat checks that the public packages still offer the API of the last
-// release, and open what it stored. It has only tests.
+// Package compat checks that the public packages still offer what the docs of the last
+// release show, and open what any release has stored. It has only tests.
 package compat

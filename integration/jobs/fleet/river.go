@@ -131,9 +131,18 @@ func (r *riverSystem[TTx]) insert(ctx context.Context, client *river.Client[TTx]
 	return err
 }
 
-func (r *riverSystem[TTx]) id(name string) int64 {
+// id returns 0 for a job that is not known. It looks in the table for one that another
+// process has inserted.
+func (r *riverSystem[TTx]) id(ctx context.Context, name string) int64 {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.ids[name] == 0 {
+		if list, err := r.client.JobList(ctx, river.NewJobListParams().First(10_000)); err == nil {
+			for _, job := range list.Jobs {
+				r.ids[decode(job.EncodedArgs).Name] = job.ID
+			}
+		}
+	}
 	return r.ids[name]
 }
 
@@ -186,7 +195,7 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 }
 
 func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, error) {
-	job, err := r.client.JobGet(ctx, r.id(name))
+	job, err := r.client.JobGet(ctx, r.id(ctx, name))
 	if errors.Is(err, rivertype.ErrNotFound) {
 		return Status{State: Deleted}, nil
 	}
@@ -214,17 +223,17 @@ func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, err
 }
 
 func (r *riverSystem[TTx]) Delete(ctx context.Context, name string) error {
-	_, err := r.client.JobDelete(ctx, r.id(name))
+	_, err := r.client.JobDelete(ctx, r.id(ctx, name))
 	return err
 }
 
 func (r *riverSystem[TTx]) Retry(ctx context.Context, name string) error {
-	_, err := r.client.JobRetry(ctx, r.id(name))
+	_, err := r.client.JobRetry(ctx, r.id(ctx, name))
 	return err
 }
 
 func (r *riverSystem[TTx]) Cancel(ctx context.Context, name string) error {
-	_, err := r.client.JobCancel(ctx, r.id(name))
+	_, err := r.client.JobCancel(ctx, r.id(ctx, name))
 	return err
 }
 
