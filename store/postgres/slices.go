@@ -41,14 +41,17 @@ func (a advisory) timeouts(ctx context.Context) (timeouts, error) {
 func (a advisory) waitInSlices(ctx context.Context) error {
 	start := time.Now()
 	t, err := a.timeouts(ctx)
-	for held, deadlocked := false, false; !held; {
+	for seen := (sight{}); !seen.held; {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
 		// It varies so that two waiters do not always look at each other between their slices.
 		slice := min(t.deadlock/2, maxSlice)
 		slice -= rand.N(slice / 4)
-		if deadlocked {
+		switch {
+		case seen.behindReaders:
+			slice = time.Hour // or the readers who queue behind it would pass it after each slice
+		case seen.deadlocked:
 			slice = 2 * t.deadlock // in which the server finds it, and chooses whose wait to end
 		}
 		if t.limit > 0 {
@@ -58,7 +61,7 @@ func (a advisory) waitInSlices(ctx context.Context) error {
 			return a.wait(ctx, "SET LOCAL "+t.setting+" = 1; SELECT "+a.call("pg_advisory_lock"))
 		}
 		if err = a.wait(ctx, a.slice(slice)); err == nil {
-			held, deadlocked, err = a.look(ctx)
+			seen, err = a.look(ctx)
 		}
 	}
 	return err
@@ -71,21 +74,32 @@ func (a advisory) slice(d time.Duration) string {
 		d.Milliseconds()+1, a.call("pg_advisory_lock"))
 }
 
-// look reports whether the session holds the lock, since a time-out can race with the grant,
-// and whether a holder waits, directly or not, for another of the session's locks.
-func (a advisory) look(ctx context.Context) (held, deadlocked bool, _ error) {
+// sight is what a waiter sees after a slice.
+type sight struct {
+	// held says that it has the lock, as it can even after a time-out.
+	held bool
+	// deadlocked says that a holder waits, directly or not, for another of its locks.
+	deadlocked bool
+	// behindReaders says that it is the only writer, and that no reader is building an index.
+	behindReaders bool
+}
+
+func (a advisory) look(ctx context.Context) (seen sight, _ error) {
 	const query = `
-		WITH RECURSIVE granted AS (
-			SELECT pid, mode, (classid::bigint, objid::bigint, objsubid) = (%d, %d, %d) AS wanted FROM pg_catalog.pg_locks
-			WHERE locktype = 'advisory' AND granted
+		WITH RECURSIVE advisory AS (
+			SELECT pid, mode, granted, (classid::bigint, objid::bigint, objsubid) = (%d, %d, %d) AS wanted
+			FROM pg_catalog.pg_locks WHERE locktype = 'advisory'
 				AND database = (SELECT oid FROM pg_catalog.pg_database WHERE datname = current_database())
 		), blockers(pid) AS (
-			SELECT pid FROM granted WHERE wanted AND pid <> pg_backend_pid()
-				AND EXISTS (SELECT FROM granted WHERE pid = pg_backend_pid())
+			SELECT pid FROM advisory WHERE wanted AND granted AND pid <> pg_backend_pid()
+				AND EXISTS (SELECT FROM advisory WHERE pid = pg_backend_pid())
 			UNION SELECT unnest(pg_blocking_pids(pid)) FROM blockers
 		)
-		SELECT EXISTS (SELECT FROM granted WHERE wanted AND pid = pg_backend_pid() AND mode = '%s'),
-			pg_backend_pid() IN (SELECT pid FROM blockers)`
+		SELECT EXISTS (SELECT FROM advisory WHERE wanted AND pid = pg_backend_pid() AND mode = '%[4]s'),
+			pg_backend_pid() IN (SELECT pid FROM blockers),
+			(SELECT coalesce(bool_and(mode = 'ShareLock' AND mode <> '%[4]s'
+				AND pid NOT IN (SELECT pid FROM pg_catalog.pg_stat_progress_create_index)), false)
+			FROM advisory WHERE wanted)`
 	kind, mode := 1, "ExclusiveLock"
 	if a.key.pair {
 		kind = 2
@@ -94,6 +108,6 @@ func (a advisory) look(ctx context.Context) (held, deadlocked bool, _ error) {
 		mode = "ShareLock"
 	}
 	sql := fmt.Sprintf(query, uint32(a.key.bits>>32), uint32(a.key.bits), kind, mode)
-	err := a.ask(ctx, sql, &held, &deadlocked)
-	return held, deadlocked, err
+	err := a.ask(ctx, sql, &seen.held, &seen.deadlocked, &seen.behindReaders)
+	return seen, err
 }

@@ -94,3 +94,20 @@ func TestASessionsOwnTimeOutEndsAWait(t *testing.T) {
 		wantState(t, postgres.LockConn(t.Context(), waiter, key), state)
 	}
 }
+
+func TestReadersWhoseHoldsOverlapDoNotKeepAWriterOut(t *testing.T) {
+	t.Parallel()
+	url, key := testserver.PostgresDatabase(t), postgres.IntKey(1)
+	first, second, writer := connect(t, url), connect(t, url), connect(t, url)
+	must(t, postgres.LockConn(t.Context(), first, key, postgres.Shared()))
+	granted := waitingIn(t, first, func() error { return postgres.LockConn(t.Context(), writer, key) })
+	testserver.Eventually(t, "the writer to keep its place for longer than a slice", func() (kept bool) {
+		const query = `SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database()
+			AND wait_event = 'advisory' AND query_start < clock_timestamp() - interval '1 s'`
+		must(t, first.QueryRow(t.Context(), query).Scan(&kept))
+		return kept
+	})
+	is(t, postgres.TryLockConn(t.Context(), second, key, postgres.Shared()), core.ErrBusy)
+	must(t, postgres.UnlockConn(t.Context(), first, key, postgres.Shared()))
+	must(t, testserver.Receive(t, granted))
+}
