@@ -11,7 +11,7 @@ import (
 )
 
 // inEachOrder runs test on calls that mention the lock "k" twice, with a and with b.
-func inEachOrder(t *testing.T, a, b []core.Option, test func(t *testing.T, c *core.Client, name string, opts []core.Option)) {
+func inEachOrder(t *testing.T, a, b []core.Option, test func(*testing.T, *core.Client, string, []core.Option)) {
 	t.Helper()
 	for _, pair := range [][2][]core.Option{{a, b}, {b, a}} {
 		first, second := pair[0], core.WithAlso("k", pair[1]...)
@@ -62,25 +62,28 @@ func TestANameThatComesTwiceIsAwaitedOnTheStricterTerms(t *testing.T) {
 			})
 	})
 	t.Run("line", func(t *testing.T) {
-		inEachOrder(t, nil, options(core.WithMaxWaiters(0)), func(t *testing.T, c *core.Client, name string, opts []core.Option) {
-			hold(t, c, "k")
-			is(t, c.Do(timeout(t, time.Minute), name, nothing, opts...), core.ErrQueueFull)
-		})
+		inEachOrder(t, nil, options(core.WithMaxWaiters(0)),
+			func(t *testing.T, c *core.Client, name string, opts []core.Option) {
+				hold(t, c, "k")
+				is(t, c.Do(timeout(t, time.Minute), name, nothing, opts...), core.ErrQueueFull)
+			})
 	})
 	t.Run("rate", func(t *testing.T) {
 		for _, loose := range [][]core.Option{nil, {core.WithRate(1, time.Second), core.WithBurst(5)}} {
-			inEachOrder(t, loose, options(core.WithRate(1, time.Minute)), func(t *testing.T, c *core.Client, name string, opts []core.Option) {
-				start := time.Now()
-				ok(t, c.Do(t.Context(), name, nothing, opts...))
-				ok(t, c.Do(t.Context(), name, nothing, opts...))
-				equal(t, "gap", time.Since(start).Round(time.Second), time.Minute)
-			})
+			inEachOrder(t, loose, options(core.WithRate(1, time.Minute)),
+				func(t *testing.T, c *core.Client, name string, opts []core.Option) {
+					start := time.Now()
+					ok(t, c.Do(t.Context(), name, nothing, opts...))
+					ok(t, c.Do(t.Context(), name, nothing, opts...))
+					equal(t, "gap", time.Since(start).Round(time.Second), time.Minute)
+				})
 		}
 	})
 	t.Run("re-entry", func(t *testing.T) {
-		inEachOrder(t, nil, options(core.WithReentry(core.ReentryPass)), func(t *testing.T, c *core.Client, name string, opts []core.Option) {
-			is(t, c.Do(hold(t, c, "k").Context(), name, nothing, opts...), core.ErrDeadlock)
-		})
+		inEachOrder(t, nil, options(core.WithReentry(core.ReentryPass)),
+			func(t *testing.T, c *core.Client, name string, opts []core.Option) {
+				is(t, c.Do(hold(t, c, "k").Context(), name, nothing, opts...), core.ErrDeadlock)
+			})
 	})
 }
 

@@ -40,7 +40,7 @@ func TestTheLocksOfFormat2LookAndActAsTheyDid(t *testing.T) {
 			t.Errorf("the release saw:\n%s\nand now it is:\n%s", strings.Join(in.view, "\n"), strings.Join(now, "\n"))
 		}
 		for _, name := range []string{"held", "any \x00\xff bytes", "pool", "evicted", "woken", "claimed"} {
-			wantBusy(t, locks, name)
+			_ = wantBusy(t, locks, name)
 		}
 		for _, name := range []string{"cleared", "asynq:further", "river:further"} { // tombstones, and jobs that stand by
 			locktest.Hold(t, locks, name)
@@ -118,7 +118,8 @@ func TestTheCacheEntriesOfFormat2AreServed(t *testing.T) {
 	stale, staleErr := cache.Get(ctx, "stale", func(context.Context) (string, error) { return "", errors.New("down") })
 	takenOver, loadErr := cache.Get(ctx, "loading", loadAgain)
 	must(t, errors.Join(groupErr, staleErr, loadErr))
-	if got := []string{inGroup, stale, takenOver}; !slices.Equal(got, []string{"a tenant's report", "an old report", "loaded again"}) {
+	got := []string{inGroup, stale, takenOver}
+	if !slices.Equal(got, []string{"a tenant's report", "an old report", "loaded again"}) {
 		t.Errorf("got %q", got)
 	}
 }

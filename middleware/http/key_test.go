@@ -29,7 +29,8 @@ func TestEachKeyTakesTheLockThatIsDocumented(t *testing.T) {
 		`a\:b\\:7`:            httplock.Join(httplock.Header("X-Tenant"), httplock.PathValue("id")),
 	} {
 		mux := http.NewServeMux()
-		mux.Handle("POST /accounts/{id}", httplock.New(locks, httplock.Prefix("", key))(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		guard := httplock.New(locks, httplock.Prefix("", key))
+		mux.Handle("POST /accounts/{id}", guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if _, err := locks.TryAcquire(t.Context(), name); !errors.Is(err, core.ErrBusy) {
 				t.Errorf("%s is not held: %v", name, err)
 			}

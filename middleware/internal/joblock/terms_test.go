@@ -99,7 +99,9 @@ func TestAJobThatNamesALockTwiceHoldsItOnTheStricterTerms(t *testing.T) {
 func TestOptionsMayBeValidOnlyTogetherWithTheDefaults(t *testing.T) {
 	heavy := []core.Option{core.WithWeight(3)}
 	computed := func(context.Context, string) ([]core.Option, error) { return heavy, nil }
-	for _, s := range []Settings[string]{{Lock: heavy}, {LockFuncs: []func(context.Context, string) ([]core.Option, error){computed}}} {
+	var perJob Settings[string]
+	perJob.AddLockFunc(computed)
+	for _, s := range []Settings[string]{{Lock: heavy}, perJob} {
 		newWorker(t, byID, s, core.WithLimit(10)).wantLimits("7", map[string]int{"account:7": 10})
 	}
 }

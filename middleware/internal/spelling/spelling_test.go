@@ -14,7 +14,10 @@ const uuid = "6ba7b810-9dad-11d1-80b4-00c04fd430c8"
 func TestEverySpellingOfAnIDGivesTheUsualOne(t *testing.T) {
 	bare := strings.ReplaceAll(uuid, "-", "")
 	for usual, others := range map[string][]string{
-		"7":                    {"007", "+7", "+07", " 7", "7\t", "7.0", "7.", "7e0", "0.7E+1", "70e-1", "0x7", "0X07", "0o7", "0b111", "0_7"},
+		"7": {
+			"007", "+7", "+07", " 7", "7\t", "7.0", "7.", "7e0", "0.7E+1", "70e-1",
+			"0x7", "0X07", "0o7", "0b111", "0_7",
+		},
 		"-7":                   {"-07", "-7.0"},
 		"0":                    {"-0", "+0", "000"},
 		"10":                   {"010", "0xA"},
