@@ -37,7 +37,9 @@ type Lease struct {
 	all      []hold          // only ever appended to
 	byName   map[string]hold // all but the first
 	halfMade halfMade
-	found    error // why the lease had ended, if only its release could tell
+	// halfDetached has, by name, the ids of the aliases that an unfinished Detach has given up.
+	halfDetached map[string]string
+	found        error // why the lease had ended, if only its release could tell
 }
 
 // hold is one of a lease's locks. One that is not its own belongs to an outer lease.
@@ -151,6 +153,9 @@ func (l *Lease) release(ctx context.Context) (cause, err error) {
 	l.noticeEnd()
 	l.end(context.Canceled)
 	holds := l.holds()
+	if len(l.aliases) > 0 {
+		l.releaseHalfDetached()
+	}
 	// All are sent before any is awaited, so that they can share a batch.
 	releases := make([]session.Releasing, 0, 1)
 	for _, h := range holds {
