@@ -124,6 +124,19 @@ func TestFailOpenRunsUnlockedOnlyInAnOutage(t *testing.T) {
 	is(t, events.await(t, core.EventUnlocked).Err, core.ErrUnavailable)
 }
 
+// A caller's own patience says nothing about the server, which may be serving a holder.
+func TestAShortWaitFailsOpenOnlyOnceTheServerIsKnownToBeSilent(t *testing.T) {
+	f, c := newFaulty(t)
+	hold(t, c, "k")
+	f.Blackhole()
+	ran := errors.New("it ran unlocked")
+	failOpen := func() error {
+		return c.Do(t.Context(), "k", func(context.Context) error { return ran }, core.FailOpen(), core.WithWait(time.Millisecond))
+	}
+	is(t, failOpen(), core.ErrRefused)
+	testserver.Eventually(t, "the work runs unlocked", func() bool { return errors.Is(failOpen(), ran) })
+}
+
 func TestManyImpatientCallersOpenTheBreakerNoLater(t *testing.T) {
 	f, c := newFaulty(t)
 	f.Blackhole()

@@ -188,10 +188,10 @@ func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.
 	k.lastRequest = p.RequestID
 	var reason WaitReason
 	if p.InLine {
-		reason = k.trace.reason(wait.Lock, p.Joined.Paused, p.Joined.UntilTurn())
+		reason = k.trace.reason(wait.Lock, session.DelayOf(p.Joined))
 	}
 	if busy, ok := errors.AsType[*session.BusyError](err); ok {
-		reason, err = k.trace.reason(wait.Lock, busy.Paused, busy.RetryAfter), newBusyError(wait.Lock, busy)
+		reason, err = k.trace.reason(wait.Lock, busy.Delay), newBusyError(wait.Lock, busy)
 	}
 
 	e := Event{Kind: EventGaveUp, Name: wait.Lock, RequestID: p.RequestID, Waited: p.Waited, Queued: p.Queued, Reason: reason, Err: err}

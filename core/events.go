@@ -83,6 +83,8 @@ type WaitReason string
 const (
 	// ReasonPause: the lock is paused.
 	ReasonPause WaitReason = "pause"
+	// ReasonQuarantine: Redis may have lost data, and grants nothing for now.
+	ReasonQuarantine WaitReason = "quarantine"
 	// ReasonRate: its rate does not allow the grant yet.
 	ReasonRate WaitReason = "rate"
 	// ReasonOtherLock: the lock is busy, and is one that the call has by [WithAlso].

@@ -94,8 +94,9 @@ func WithMetadata(metadata map[string]string) Option {
 }
 
 // FailOpen has [Client.Do], and so every middleware, run the work without the
-// lock when the store is unavailable. Each such run is logged and reported as
-// [EventUnlocked]. It never applies to [ErrRefused]. Calls that return a [Lease]
+// lock when the store cannot be reached. Each such run is logged and reported as
+// [EventUnlocked]. It never applies to [ErrRefused], which is also the error of a wait
+// that ends before the store is known to be silent. Calls that return a [Lease]
 // refuse the option. By default the work does not run.
 func FailOpen() Option { return func(o *options) { o.failOpen = true } }
 

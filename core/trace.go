@@ -102,16 +102,17 @@ func (c *Client) recoverAndLog(what string) {
 }
 
 func (t trace) Queued(r *session.Request) {
-	status := r.View().Status
-	t.report(Event{Kind: EventQueued, Name: r.Lock(), RequestID: r.ID(), Reason: t.reason(r.Lock(), status.Paused, status.UntilTurn())})
+	t.report(Event{Kind: EventQueued, Name: r.Lock(), RequestID: r.ID(), Reason: t.reason(r.Lock(), session.DelayOf(r.View().Status))})
 }
 
 // reason says why a request for lock was not granted at once.
-func (t trace) reason(lock string, paused bool, untilTurn time.Duration) WaitReason {
+func (t trace) reason(lock string, delay session.Delay) WaitReason {
 	switch {
-	case paused:
+	case delay.Paused:
 		return ReasonPause
-	case untilTurn > 0:
+	case delay.Quarantined:
+		return ReasonQuarantine
+	case delay.RetryAfter > 0:
 		return ReasonRate
 	case t.main != "" && t.main != lock:
 		return ReasonOtherLock

@@ -196,6 +196,23 @@ func TestAServerThatCannotEvictIsSeldomAskedForInfo(t *testing.T) {
 	}
 }
 
+func TestEventsGiveTheQuarantineAsTheReasonForAWait(t *testing.T) {
+	t.Parallel()
+	var reason core.WaitReason
+	observer := core.ObserverFunc(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventGaveUp {
+			reason = e.Reason
+		}
+	})
+	locks := locktest.Client(t, testserver.StartRedis(t).Client(t), patient, core.WithQuarantine(), core.WithObserver(observer))
+	for _, wait := range []time.Duration{0, time.Millisecond} {
+		reason = ""
+		if _, err := locks.Acquire(t.Context(), "k", core.WithWait(wait)); reason != core.ReasonQuarantine {
+			t.Errorf("a wait of %v gave up for the reason %q: %v", wait, reason, err)
+		}
+	}
+}
+
 func TestWorkDoesNotFailOpenDuringAQuarantine(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)

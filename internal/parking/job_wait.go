@@ -3,7 +3,6 @@ package parking
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -27,7 +26,7 @@ const (
 	pinnedRetry = 250 * time.Millisecond
 )
 
-var errHalfTime = fmt.Errorf("%w: no answer in half of the job's time", store.ErrUnavailable)
+const errHalfTime = store.TransientError("no answer in half of the job's time")
 
 // Policy says what a job does when its lock is busy.
 type Policy int

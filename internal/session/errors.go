@@ -27,11 +27,21 @@ type BusyError struct {
 	Holder Listed // its Entry is nil if no holder is known
 	Ahead  int
 	Full   bool
-	Limit  int // the client's on its waiters, if that is what is full
-	// RetryAfter is for how long a rate, a pause or a quarantine bars a grant.
+	Limit  int   // the client's on its waiters, if that is what is full
+	Cause  error // the context's error, if that ended the wait
+	Delay
+}
+
+// Delay is for how long, and why, a lock grants nothing even if it is free. With neither a
+// pause nor a quarantine, the cause is its rate.
+type Delay struct {
 	RetryAfter          time.Duration
 	Paused, Quarantined bool
-	Cause               error // the context's error, if that ended the wait
+}
+
+// DelayOf returns the delay that status shows.
+func DelayOf(status store.Status) Delay {
+	return Delay{RetryAfter: status.UntilTurn(), Paused: status.Paused, Quarantined: status.QuarantineEnd != 0}
 }
 
 func (e *BusyError) Error() string { return ErrBusy.Error() }
@@ -39,7 +49,7 @@ func (e *BusyError) Error() string { return ErrBusy.Error() }
 func busy(result store.Result, cause error) *BusyError {
 	return &BusyError{
 		Holder: Listed{result.Blocker, result.Now}, Ahead: result.Ahead, Full: result.State == store.Full, Cause: cause,
-		RetryAfter: result.UntilTurn(), Paused: result.Paused, Quarantined: result.QuarantineEnd != 0,
+		Delay: DelayOf(result.Status),
 	}
 }
 

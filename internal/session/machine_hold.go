@@ -34,7 +34,7 @@ func (m *machine) acceptGrant(status store.Status, fresh bool) {
 	case m.phase == Joining && overdue:
 		m.end(fmt.Errorf("%w: the TTL of %q ran out before its grant arrived", ErrExpired, m.lock))
 	case m.phase == Joining:
-		m.end(fmt.Errorf("%w: the grant of %q arrived too late to be trusted", store.ErrUnavailable, m.lock))
+		m.end(store.TransientError(fmt.Sprintf("the grant of %q arrived too late to be trusted", m.lock)))
 	case fresh && overdue:
 		m.end(errLapsed)
 	default:

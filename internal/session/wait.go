@@ -15,7 +15,7 @@ const (
 	Forever time.Duration = math.MaxInt64
 	// cancelTimeout is how long a cancelled waiter stays to learn who holds the lock.
 	cancelTimeout = 50 * time.Millisecond
-	// minSilence keeps a short wait from taking a slow reply for an outage.
+	// minSilence keeps a short wait from failing on a slow reply.
 	minSilence = time.Second
 )
 
@@ -143,7 +143,7 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 		case <-silence:
 			w.joining.Retract()
 			r.Withdraw()
-			return nil, fmt.Errorf("%w: no answer within the wait for %q", store.ErrUnavailable, r.lock)
+			return nil, store.TransientError(fmt.Sprintf("no answer within the wait for %q", r.lock))
 		case <-ctx.Done():
 			return nil, w.giveUp(r, ContextError(ctx))
 		case <-w.timeout:
@@ -191,7 +191,8 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 	return r, nil
 }
 
-// silence fires when a wait with a limit has had no first reply for too long.
+// silence fires when a wait with a limit has had no first reply for too long. That is no
+// outage, since the caller's patience says nothing about the store.
 func (w *waiter) silence() <-chan time.Time {
 	if w.inLine || w.wait.Exit != nil || w.wait.Limit == 0 || w.wait.Limit == Forever {
 		return nil
