@@ -6,6 +6,8 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -75,9 +77,14 @@ func (s *setup) checkEnqueued(ctx context.Context, queue string, exists bool) er
 // checkDatabase warns if the default namespace has the wrong number. The
 // installations in two databases would share it, and drop each other's places.
 func (s *setup) checkDatabase(ctx context.Context) {
-	if info, err := s.tasks.rdb.ClientInfo(ctx).Result(); err == nil && info.DB != 0 {
+	// ClientInfo of an older go-redis fails on the fields that newer servers add.
+	info := redis.NewStringCmd(ctx, "client", "info")
+	_ = s.tasks.rdb.Process(ctx, info) // an error leaves the text empty
+	_, rest, _ := strings.Cut(info.Val(), " db=")
+	number, _, _ := strings.Cut(rest, " ")
+	if db, _ := strconv.Atoi(number); db != 0 {
 		s.wrongNamespace.Log(s.log, "the default namespace takes a wrapped Redis client to use database 0, "+
-			"so another asynq installation may share it: set asynqlock.WithNamespace", zap.Int("database", info.DB))
+			"so another asynq installation may share it: set asynqlock.WithNamespace", zap.Int("database", db))
 	}
 }
 
