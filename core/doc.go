@@ -14,6 +14,7 @@
 // Callers are served in the order in which they reached the lock. A release
 // hands the lock straight to the next of them. The client renews what it holds in
 // the background; if a process dies, its locks pass on after one liveness timeout.
+// If Redis may have lost data, it grants nothing until any holder that it forgot has stopped.
 //
 // # Watch the context
 //

@@ -10,11 +10,11 @@ import (
 // processes. Alone it makes a mutex with a rate, and with [Shared] a pure rate limit.
 // Waiters keep their order, and a [BusyError] says when to come back.
 //
-// Each grant has a scheduled time, before which it is never made. One that comes up to
-// 200 ms late keeps that time, so that delays do not lower the rate.
+// A grant may follow a late one up to 20 ms sooner, so that delays do not lower the rate.
+// Above ten a second, late grants catch up, and the rate holds for each span of a second.
 //
 // Give every request for the name the same rate: one without is neither held back nor
-// counted.
+// counted. A changed rate applies at once.
 func WithRate(n int, per time.Duration) Option {
 	return func(o *options) { o.rate.n, o.rate.per, o.rate.set = n, per, true }
 }

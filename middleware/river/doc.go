@@ -26,7 +26,7 @@
 // [core.PolicyOrdered], a job instead starts only when the earlier jobs of its
 // name have succeeded, or are discarded, cancelled or deleted. Every client that
 // inserts the jobs then needs the middleware in its Config, with the same key and
-// options as the workers'. Call [Middleware.CreateOrderIndexes] once, after River's
+// options as the workers'. Call [Middleware.CreateOrderIndexes] after River's
 // migrations. [core.PolicyLatest] also skips a job if a later one of its kind
 // waits, and [WithHaltOnFailure] has a discarded job hold up the later ones.
 //

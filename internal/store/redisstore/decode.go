@@ -178,7 +178,7 @@ func (f *fields) text() (item string) {
 	return item
 }
 
-// flag reads a last item that may be left out, as earlier releases do.
+// flag reads a last item, which is false if it is left out.
 func (f *fields) flag() bool { return f.text() == "1" }
 
 func (f *fields) escaped() string {
