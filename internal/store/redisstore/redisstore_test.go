@@ -28,15 +28,12 @@ func TestMain(m *testing.M) {
 }
 
 // opener gives each store a prefix of its own: p1, p2 and so on.
-func opener(rdb redis.UniversalClient, changes ...func(*Config)) storetest.Opener {
+func opener(rdb redis.UniversalClient) storetest.Opener {
 	var n atomic.Int64
 	return func(tb testing.TB, clock store.Clock, listener store.Listener) store.Store {
 		config := Config{
 			Prefix: "p" + strconv.FormatInt(n.Add(1), 10), Client: storetest.Client, Logger: zap.NewNop(), Clock: clock,
 			Dispatch: dispatch.Config{Listener: listener, Liveness: 10 * time.Second, Timeout: time.Minute, Cooldown: time.Second, Failures: 3},
-		}
-		for _, change := range changes {
-			change(&config)
 		}
 		s, err := New(rdb, config)
 		if err != nil {
