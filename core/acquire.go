@@ -39,7 +39,8 @@ func (c *Client) Acquire(ctx context.Context, name string, opts ...Option) (*Lea
 }
 
 // TryAcquire takes the lock name if it is free and nobody waits for it, and
-// otherwise fails with [ErrBusy].
+// otherwise fails with [ErrBusy]. A quarantine refuses a free lock too, which
+// [BusyError.Quarantined] tells.
 func (c *Client) TryAcquire(ctx context.Context, name string, opts ...Option) (*Lease, error) {
 	return c.acquire(ctx, []string{name}, opts, tryOnce)
 }

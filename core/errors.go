@@ -64,16 +64,19 @@ type BusyError struct {
 	RetryAfter time.Duration
 	// Paused says that the lock was paused.
 	Paused bool
+	// Quarantined says that Redis was granting no lock, because it may have lost data. So
+	// the refusal does not show that anyone else is doing the work.
+	Quarantined bool
 
-	full, quarantined bool
-	limit             int // of the client's waiters, if it has reached that
-	cause             error
+	full  bool
+	limit int // of the client's waiters, if it has reached that
+	cause error
 }
 
 func newBusyError(name string, busy *session.BusyError) *BusyError {
 	err := &BusyError{
-		Name: name, Ahead: busy.Ahead, RetryAfter: busy.RetryAfter, Paused: busy.Paused,
-		full: busy.Full, quarantined: busy.Quarantined, limit: busy.Limit, cause: busy.Cause,
+		Name: name, Ahead: busy.Ahead, RetryAfter: busy.RetryAfter, Paused: busy.Paused, Quarantined: busy.Quarantined,
+		full: busy.Full, limit: busy.Limit, cause: busy.Cause,
 	}
 	if busy.Holder.Entry != nil {
 		err.Holder = new(newRequest(busy.Holder.Entry, busy.Holder.Now))
@@ -95,7 +98,7 @@ func (e *BusyError) Error() string {
 	switch after := e.RetryAfter.Round(time.Millisecond); {
 	case e.Paused:
 		fmt.Fprintf(&b, "paused, with no turn for %v, ", after)
-	case e.quarantined:
+	case e.Quarantined:
 		fmt.Fprintf(&b, "Redis may have lost data, and allows no turn for %v, ", after)
 	case e.RetryAfter > 0:
 		fmt.Fprintf(&b, "its rate allows no turn for %v, ", after)

@@ -71,9 +71,9 @@ func (r *runner) acquire(ctx context.Context, locks *core.Client, name string, o
 		return nil, err
 	}
 	if r.mayWait(enclosing) {
-		return locks.Acquire(ctx, name, options...)
+		return r.takeTurn(ctx, locks, name, options)
 	}
-	lease, err := locks.Acquire(ctx, name, append(options, core.WithWait(0))...)
+	lease, err := tryAfterQuarantine(ctx, locks, name, options)
 	if !errors.Is(err, core.ErrBusy) {
 		return lease, err
 	}

@@ -21,6 +21,9 @@ const runHelp = `Run a command while holding a lock, like flock across machines.
 The command gets the lock's name in $QLOCK_NAME and the fencing token in
 $QLOCK_TOKEN. Signals are passed on to it, and its exit code is passed back.
 
+After Redis may have lost data it grants no lock for a while. That quarantine is
+waited out, and --wait applies after it.
+
 The lock is held until all that the command started has ended too. At --ttl, or
 when the lease is lost, all of it gets SIGTERM. SIGKILL follows after --kill-after,
 or sooner if the lock could otherwise pass on. Outside Linux that covers the

@@ -26,6 +26,7 @@ func lockPer[T any](locks *core.Client, name func(T) string) grpc.UnaryServerInt
 			reply, err = handler(ctx, req)
 			return err
 		}, core.WithWait(5*time.Second))
+		busy, isBusy := errors.AsType[*core.BusyError](err)
 		// qlock's own errors can name the holder, so the caller gets none of their text.
 		switch {
 		case errors.Is(err, core.ErrLost), errors.Is(err, core.ErrClosed):
@@ -34,7 +35,7 @@ func lockPer[T any](locks *core.Client, name func(T) string) grpc.UnaryServerInt
 			return reply, err
 		case errors.Is(err, core.ErrInvalid):
 			return nil, status.Error(codes.InvalidArgument, "the request names no resource")
-		case errors.Is(err, core.ErrBusy):
+		case isBusy && !busy.Quarantined:
 			return nil, status.Error(codes.ResourceExhausted, "the resource is busy")
 		default:
 			return nil, status.Error(codes.Unavailable, "the resource could not be reserved")

@@ -21,9 +21,16 @@ func oncePerTick(locks *core.Client, name string, period time.Duration, now func
 	const maxSkew = 10 * time.Minute
 	return func() {
 		tick := fmt.Sprint("cron:", name, ":", now().Truncate(period).Unix())
-		err := locks.Do(context.Background(), tick, job, core.WithRate(1, maxSkew), core.WithWait(0))
-		if err != nil && !errors.Is(err, core.ErrBusy) {
-			slog.Error("the scheduled job failed", "tick", tick, "error", err)
+		for {
+			err := locks.Do(context.Background(), tick, job, core.WithRate(1, maxSkew), core.WithWait(0))
+			busy, isBusy := errors.AsType[*core.BusyError](err)
+			if err != nil && !isBusy {
+				slog.Error("the scheduled job failed", "tick", tick, "error", err)
+			}
+			if !isBusy || !busy.Quarantined {
+				return
+			}
+			time.Sleep(time.Second) // not RetryAfter, which would outwait the rate too
 		}
 	}
 }

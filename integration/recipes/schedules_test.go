@@ -87,3 +87,11 @@ func TestOneReplicaSchedulesAndTheNextTakesOver(t *testing.T) {
 	stopFirst()
 	testserver.Eventually(t, "the second to enqueue", func() bool { return enqueued("second") > 0 })
 }
+
+func TestATickInAQuarantineIsNotSkipped(t *testing.T) {
+	locks := locktest.Client(t, testserver.StartRedis(t).Client(t), core.WithQuarantine(), core.WithLivenessTimeout(3*time.Second))
+	ran := false
+	if oncePerTick(locks, "report", time.Hour, time.Now, func(context.Context) error { ran = true; return nil })(); !ran {
+		t.Error("the tick was skipped")
+	}
+}

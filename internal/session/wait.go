@@ -291,7 +291,12 @@ func (w *waiter) giveUp(r *Request, cause error) error {
 			}
 			if got, _ := withdrawal.within(timeout); got.state == store.Released {
 				result.Now, result.Ahead, result.Blocker = got.now, got.ahead, got.blocker
-				result.Turn, result.Paused, result.QuarantineEnd = got.turn, got.paused, got.quarantineEnd
+				result.Turn, result.Paused = got.turn, got.paused
+				// If nothing is in the way any more, the quarantine in which the request
+				// joined, if any, has ended together with the wait, and is still its cause.
+				if got.turn != 0 || got.ahead > 0 || got.blocker != nil {
+					result.QuarantineEnd = got.quarantineEnd
+				}
 			}
 		}
 	}
