@@ -2,7 +2,6 @@ package httplock_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -90,8 +89,8 @@ func ExampleWithErrorHandler() {
 	locks := core.NewInMemory()
 	defer locks.Close()
 
-	conflict := httplock.WithErrorHandler(func(w http.ResponseWriter, _ *http.Request, status int, err error) {
-		if errors.Is(err, core.ErrBusy) {
+	conflict := httplock.WithErrorHandler(func(w http.ResponseWriter, _ *http.Request, status int, _ error) {
+		if status == http.StatusTooManyRequests {
 			status = http.StatusConflict
 		}
 		http.Error(w, http.StatusText(status), status)

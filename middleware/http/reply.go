@@ -20,20 +20,27 @@ func (e interruptedError) Unwrap() error { return e.error }
 
 // refuse answers a request that did not get its lock.
 func (g *guard) refuse(w http.ResponseWriter, r *http.Request, err error) {
-	status := http.StatusServiceUnavailable
+	status, after := http.StatusServiceUnavailable, g.retryAfter
+	busy, isBusy := errors.AsType[*core.BusyError](err)
+	if isBusy {
+		after = max(after, busy.RetryAfter)
+	}
 	switch {
 	case errors.Is(err, core.ErrInvalid), errors.Is(err, core.ErrDeadlock):
 		g.fail(w, r, http.StatusInternalServerError, err)
 		return
-	case errors.Is(err, core.ErrBusy):
+	case isBusy && !isOnlyQuarantine(busy):
 		status = http.StatusTooManyRequests
-	}
-	after := g.retryAfter
-	if busy, ok := errors.AsType[*core.BusyError](err); ok {
-		after = max(after, busy.RetryAfter)
 	}
 	w.Header().Set("Retry-After", strconv.FormatFloat(math.Ceil(after.Seconds()), 'f', 0, 64))
 	g.fail(w, r, status, err)
+}
+
+// isOnlyQuarantine reports whether the store's quarantine is all that is known to have kept a
+// request out. A holder proves more only if it fills the lock by itself.
+func isOnlyQuarantine(busy *core.BusyError) bool {
+	filled := busy.Holder != nil && busy.Holder.Weight == busy.Holder.Limit
+	return busy.Quarantined && !busy.Paused && !filled
 }
 
 // fail answers in the handler's place.

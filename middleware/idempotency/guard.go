@@ -100,7 +100,9 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 		return answer(w, r, seen)
 	}
 	lease, err := g.locks.Acquire(r.Context(), "idempotency:"+r.id, core.WithWait(g.config.wait), core.WithoutDefaults())
-	if err != nil {
+	if busy, ok := errors.AsType[*core.BusyError](err); ok {
+		return turnedAway(busy, seen)
+	} else if err != nil {
 		return err
 	}
 	seen, err = g.readLocked(r)
@@ -113,6 +115,16 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 		return err
 	}
 	return answer(w, r, seen)
+}
+
+// turnedAway returns the reply for a request that did not get its lock. That need not be
+// because of another request: a quarantine or a pause refuses a free lock too. A refusal
+// does not always name the holder, and then the record tells.
+func turnedAway(busy *core.BusyError, seen record) *problemError {
+	if busy.Holder != nil || seen.state == started && busy.RetryAfter == 0 {
+		return errInProgress
+	}
+	return errUnavailable.retryIn(busy.RetryAfter)
 }
 
 // readLocked reads the record for a request that has the lock. If that says started, its
@@ -169,9 +181,6 @@ func answer(w http.ResponseWriter, r request, seen record) error {
 func (g *guard) problemOf(ctx context.Context, err error) *problemError {
 	if p, ok := errors.AsType[*problemError](err); ok {
 		return p
-	}
-	if errors.Is(err, core.ErrBusy) {
-		return errInProgress
 	}
 	if ctx.Err() == nil {
 		g.failures.Do(func() {

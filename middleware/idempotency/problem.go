@@ -3,7 +3,10 @@ package idempotency
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"net/http"
+	"strconv"
+	"time"
 )
 
 // problemError is a reply of the middleware's own, in the form of RFC 9457. None has any
@@ -13,12 +16,21 @@ type problemError struct {
 	Code   string `json:"code"`
 	Title  string `json:"title"`
 	Detail string `json:"detail"`
+
+	retryAfter time.Duration // zero if a retry would not help
 }
 
 func (p *problemError) Error() string { return p.Title }
 
 func problem(status int, code, title, detail string) *problemError {
-	return &problemError{status, code, title, detail}
+	return &problemError{Status: status, Code: code, Title: title, Detail: detail}
+}
+
+// retryIn returns a copy that asks for a retry after d, and at least a second.
+func (p *problemError) retryIn(d time.Duration) *problemError {
+	later := *p
+	later.retryAfter = max(d, time.Second)
+	return &later
 }
 
 var (
@@ -33,11 +45,11 @@ var (
 	errMismatch = problem(http.StatusUnprocessableEntity, "key_reused", "Idempotency-Key is already used",
 		"This key was used with another method, URL or body.")
 	errInProgress = problem(http.StatusConflict, "in_progress", "A request is outstanding for this Idempotency-Key",
-		"The first request with this key has not finished. Try again with the same key.")
+		"The first request with this key has not finished. Try again with the same key.").retryIn(time.Second)
 	errUnknown = problem(http.StatusInternalServerError, "outcome_unknown", "The outcome of this request is unknown",
 		"The first request with this key was interrupted, and may have taken effect. It is not run again.")
 	errUnavailable = problem(http.StatusServiceUnavailable, "unavailable", "The request cannot be checked for duplicates",
-		"It was not carried out this time. Try again with the same key.")
+		"It was not carried out this time. Try again with the same key.").retryIn(time.Second)
 )
 
 func errTooLarge(limit int64) *problemError {
@@ -51,8 +63,8 @@ func errNotKept(status int) *problemError {
 }
 
 func (p *problemError) write(w http.ResponseWriter) {
-	if p == errInProgress || p == errUnavailable {
-		w.Header().Set("Retry-After", "1")
+	if p.retryAfter > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(p.retryAfter.Seconds()))))
 	}
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.Header().Set("Cache-Control", "no-store")
