@@ -24,8 +24,9 @@ type Finding struct {
 
 // Check looks for what endangers locks or slows them down, and returns what is in order too.
 // On each Redis primary it checks the version, the eviction policy, the replicas, the user's
-// ACL and Pub/Sub. On a database it checks the tables, the durability, whether it takes
-// writes, and notifications. On every store it takes and frees a scratch lock.
+// ACL, Pub/Sub, and whether a quarantine is under way. On a database it checks the tables, the
+// durability, whether it takes writes, and notifications. On every store it takes and frees a
+// scratch lock.
 func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 	if c.session.Closed() {
 		return nil, ErrClosed

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -49,10 +50,18 @@ func listLocks(ctx context.Context, locks *core.Client, start string, limit int)
 		}
 		ranking.Add(lock)
 	}
-	return ranking.List(), nil
+	list := ranking.List()
+	// Any name shows a quarantine. An ACL may forbid this one, which is no reason to fail.
+	if info, err := locks.Inspect(ctx, cmp.Or(start, "ls")); err == nil {
+		list.NoteQuarantine(report.NewLock(info))
+	}
+	return list, nil
 }
 
 func printList(w io.Writer, list report.List) {
+	if warning := list.Warning(); warning != "" {
+		defer fmt.Fprintln(w, warning)
+	}
 	if list.Total == 0 {
 		fmt.Fprintln(w, "No locks are in use.")
 		return

@@ -100,7 +100,7 @@ func (f frame) state() string {
 	}
 	switch {
 	case f.List != nil:
-		fmt.Fprintln(&b, f.List.Total, f.List.Halted)
+		fmt.Fprintln(&b, f.List.Total, f.List.Halted, f.List.Quarantine > 0)
 		for _, l := range f.List.Locks {
 			describe(l)
 		}

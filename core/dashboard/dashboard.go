@@ -84,7 +84,7 @@ func (h *handler) listPage(ctx context.Context, search string) *page {
 	if err != nil && statusOf(err) != http.StatusInternalServerError {
 		return p.failed(err)
 	}
-	found := err == nil && search != "" && exact.Status != report.Free
+	found := err == nil && search != "" && !exact.IsIdle()
 	list, err := h.scanner.list(ctx, search)
 	if err != nil {
 		return p.failed(err)
@@ -92,6 +92,7 @@ func (h *handler) listPage(ctx context.Context, search string) *page {
 	if found {
 		list.lead(exact)
 	}
+	list.NoteQuarantine(exact)
 	p.List = &list
 	return p
 }

@@ -262,3 +262,15 @@ func TestTheJSONPagesAndSearchesALine(t *testing.T) {
 		t.Errorf("a read whose time was up gave %+v, %v", d, err)
 	}
 }
+
+func TestEveryPageTellsOfAQuarantine(t *testing.T) {
+	h := New(locktest.Client(t, testserver.StartRedis(t).Client(t), core.WithQuarantine(), core.WithLivenessTimeout(time.Hour)))
+	if list := completeList(t, h, "idle"); list.Total != 0 {
+		t.Errorf("a search finds a lock that is not in use: %+v", list)
+	}
+	for _, query := range []string{"", "q=idle", "lock=idle"} {
+		if body := ask(h, "GET", query).Body.String(); !strings.Contains(body, "grants no lock for 59m") {
+			t.Errorf("the page for %q does not tell", query)
+		}
+	}
+}

@@ -159,8 +159,8 @@ func (d *Detail) explainTime() (said []string) {
 	if d.Paused > 0 {
 		said = append(said, "It is paused, and is granted to nobody for "+Duration(time.Duration(d.Paused)*time.Millisecond)+" more. qlock unpause lifts that.")
 	}
-	if d.Quarantine > 0 && d.Status != Free {
-		said = append(said, "Redis may have lost data, so it grants no lock for "+Duration(time.Duration(d.Quarantine)*time.Millisecond)+" more.")
+	if d.Quarantine > 0 {
+		said = append(said, explainQuarantine(d.Quarantine))
 	}
 	if d.NextGrant > 0 {
 		said = append(said, "Its rate allows the next grant in "+Duration(time.Duration(d.NextGrant)*time.Millisecond)+".")

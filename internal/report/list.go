@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"slices"
+	"time"
 )
 
 // List is the halted names and the locks with the longest lines, and the totals of
@@ -16,6 +17,25 @@ type List struct {
 	// Halted counts names, and Behind the ordered jobs that wait for earlier ones.
 	Halted int `json:"halted"`
 	Behind int `json:"behind"`
+	// Quarantine is the longest that was seen. In a cluster each primary has its own.
+	Quarantine int64 `json:"quarantine_ms,omitempty"`
+}
+
+// NoteQuarantine takes that of lock, which need not be in the list. A list that has no locks
+// learns of a quarantine only this way.
+func (l *List) NoteQuarantine(lock Lock) { l.Quarantine = max(l.Quarantine, lock.Quarantine) }
+
+// Warning tells of a quarantine, or is empty.
+func (l *List) Warning() string {
+	if l.Quarantine == 0 {
+		return ""
+	}
+	return explainQuarantine(l.Quarantine)
+}
+
+func explainQuarantine(millis int64) string {
+	return "Redis may have lost data in a restart, a failover or an eviction, so it grants no lock for " +
+		Duration(time.Duration(millis)*time.Millisecond) + " more, until any holder that it forgot has stopped."
 }
 
 // count adds lock to the totals n times.
@@ -41,6 +61,7 @@ type Ranking struct {
 func (r *Ranking) Add(lock Lock) {
 	l := &r.list
 	l.count(lock, 1)
+	l.NoteQuarantine(lock)
 	if r.last != nil && rank(lock, *r.last) > 0 {
 		return
 	}

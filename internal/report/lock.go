@@ -73,7 +73,7 @@ func NewLock(info core.LockInfo) Lock {
 		l.Status = Held
 	case info.Paused > 0:
 		l.Status = Paused
-	case info.Quarantine > 0 && info.Queued():
+	case info.Quarantine > 0:
 		l.Status = Quarantined
 	case info.NextGrant > 0:
 		l.Status = RateLimited
@@ -104,12 +104,15 @@ func (l *Lock) attach(sequences []core.Sequence, now time.Time) {
 	for _, s := range sequences {
 		l.Sequences = append(l.Sequences, newSequence(s, now))
 	}
-	if l.Status == Free && len(sequences) > 0 {
+	if l.IsIdle() && len(sequences) > 0 {
 		if l.Status = Waiting; l.IsHalted() {
 			l.Status = Halted
 		}
 	}
 }
+
+// IsIdle reports whether nobody holds the lock or waits for it, and nothing of its own bars a grant.
+func (l Lock) IsIdle() bool { return l.Status == Free || l.Status == Quarantined && l.InLine() == 0 }
 
 // IsHalted reports whether a failed job holds up the name's ordered jobs. The lock
 // may be in use all the same, and then Status is about that.

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -60,13 +61,14 @@ func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, e
 		s.examineSettings(&r, info)
 	}
 
+	s.examineQuarantine(ctx, &r, primary)
 	if err := s.tryCommands(ctx); err != nil {
 		r.add("acl", true, "a command that locks need fails: %v", err)
 	} else {
 		r.add("acl", false, "the commands that locks need are allowed")
 	}
 	if err := s.tryPubSub(ctx, primary.rdb); err != nil {
-		r.add("pubsub", true, "not available, so waiters poll, hand-offs are slower, and holders learn late of a restart: %v", err)
+		r.add("pubsub", true, "not available, so waiters and holders poll, and hand-offs are slower: %v", err)
 	} else {
 		r.add("pubsub", false, "a test message arrived")
 	}
@@ -102,6 +104,23 @@ func (s *Store) examineSettings(r *report, info map[string]string) {
 		r.add("replication", true, "the server is a replica, and cannot hold locks")
 	} else {
 		r.add("replication", replicas < s.config.Replicas, "%d replicas are connected, and %d must confirm a grant", replicas, s.config.Replicas)
+	}
+}
+
+// examineQuarantine reports one that is under way. If the server cannot be asked, the other
+// findings say why.
+func (s *Store) examineQuarantine(ctx context.Context, r *report, primary server) {
+	n := s.nodes.First
+	if client, ok := primary.rdb.(*redis.Client); ok && s.target.Cluster != nil && s.nodes.Load(ctx) == nil {
+		n = s.route(store.Inspect{Lock: s.tagOf(client)})
+	}
+	if n.name != primary.addr {
+		return // it has none of the locks
+	}
+	if status, err := n.look(ctx); err == nil && status.QuarantineEnd != 0 {
+		left := (status.QuarantineEnd.Sub(status.Now) + time.Second - 1).Truncate(time.Second)
+		r.add("quarantine", true, "nothing is granted for %v more, until any holder that the server forgot has stopped: %s",
+			left, cmp.Or(n.history.causeOf(status.QuarantineEnd), "it may have lost data"))
 	}
 }
 

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
 
 // A primary that may have lost data grants nothing until its earlier holders have timed
@@ -33,6 +35,8 @@ const (
 
 	// anyPass skips the check on every server, and noPass on none.
 	anyPass, noPass = "any", "-"
+	// newServer is the cause of the short wait on a server that nobody has seen.
+	newServer = 'n'
 )
 
 // causes has the words for the letter with which a record explains its quarantine. The
@@ -145,6 +149,18 @@ func (h *history) takeCause() (cause byte) {
 	return cause
 }
 
+// causeOf returns the words for the quarantine that ends then, or "" if it has since been extended.
+func (h *history) causeOf(end store.Time) string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, s := range h.byRun {
+		if s.quarantineEnd == end {
+			return causes[s.cause]
+		}
+	}
+	return ""
+}
+
 // guardArgs returns the script's pass for a group of calls and, if that asks for a
 // check, the arguments of the check.
 func (a *batchAttempt) guardArgs(group []call) (pass any, check []any) {
@@ -180,12 +196,34 @@ func (a *batchAttempt) layoutArg() string {
 }
 
 // noteCheck takes the lines that a check has added to a reply, and returns the end of the
-// server's quarantine, or zero.
+// server's quarantine, or zero. The short wait on a new server is not reported, since
+// nothing was lost, and requests sit it out by themselves.
 func (a *batchAttempt) noteCheck(text string, now store.Time) store.Time {
 	n := a.node
 	found := decodeSighting(text, now, a.checkSent)
 	n.history.add(found, n.store.target.Cluster == nil && a.layoutArg() == "one")
+	if found.cause == newServer {
+		return 0
+	}
 	return found.quarantineEnd
+}
+
+// look has the server checked, and returns a status that has its time and its quarantine.
+// It reads a lock that nobody takes.
+func (n *node) look(ctx context.Context) (store.Status, error) {
+	type answer struct {
+		status store.Status
+		err    error
+	}
+	answered := make(chan answer, 1)
+	op := store.Inspect{Lock: "qlock:check" + n.subscriber.shardTag(), Count: 1}
+	n.dispatcher.Submit(dispatch.NewCall(ctx, op, func(result store.Result, err error) { answered <- answer{result.Status, err} }))
+	select {
+	case a := <-answered:
+		return a.status, a.err
+	case <-ctx.Done():
+		return store.Status{}, ctx.Err()
+	}
 }
 
 // warnOfQuarantine logs once why a request for a lock has to wait so long. A client that
