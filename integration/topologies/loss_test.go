@@ -323,3 +323,53 @@ func TestCheckSaysWhatAHiddenInfoLeavesUncovered(t *testing.T) {
 		}
 	}
 }
+
+func TestAHolderWithoutPubSubHoldsNewClientsBackAfterARestart(t *testing.T) {
+	t.Parallel()
+	for _, rule := range []string{"-@pubsub", "resetchannels", "-publish"} {
+		t.Run(rule, func(t *testing.T) {
+			t.Parallel()
+			server := testserver.StartRedis(t, "--user", "default", "on", "nopass", "~*", "&*", "+@all", rule)
+			holder := acquire(t, locktest.Client(t, server.Client(t), patient), "k")
+			restartEmpty(t, server)
+			if _, err := briefClient(t, server.Client(t)).TryAcquire(t.Context(), "k"); !errors.Is(err, core.ErrBusy) {
+				t.Errorf("got %v, want a quarantine", err)
+			}
+			testserver.Receive(t, holder.Context().Done())
+		})
+	}
+}
+
+func TestAHolderWithALongTimeoutStopsWithinTheQuarantineOfOthers(t *testing.T) {
+	t.Parallel()
+	server := startEvicting(t)
+	rdb := server.Client(t)
+	long := locktest.Client(t, server.Client(t), patient)
+	handOffByNotification(t, long, long, "other", server)
+	holder := acquire(t, long, "k")
+	testserver.Eventually(t, "the lock is evicted", func() bool {
+		overfill(t, rdb, "filler")
+		return rdb.Exists(t.Context(), key("k")).Val() == 0
+	})
+	server.Do(t, "config", "set", "maxmemory", "1gb")
+	// If the holder's client is the first to notice, the quarantine outlasts this wait.
+	_, err := locktest.Client(t, rdb, core.WithLivenessTimeout(5*time.Second)).Acquire(t.Context(), "k", core.WithWait(6*time.Second))
+	if holder.Context().Err() == nil {
+		t.Errorf("the holder goes on, and the next got %v", err)
+	}
+}
+
+func TestCheckNamesThePrimaryThatIsInQuarantine(t *testing.T) {
+	t.Parallel()
+	c := testserver.StartCluster(t, 2, false)
+	witness, restarted := locktest.Client(t, clusterClient(t, c), patient), c.Shards[1].Primary
+	acquire(t, witness, nameOn(t, c, c.Shards[1], "k"))
+	restarted.Kill()
+	restarted.Start(t)
+	locks := locktest.Client(t, clusterClient(t, c))
+	testserver.Eventually(t, "the finding", func() bool {
+		findings, _ := locks.Check(t.Context())
+		findings = slices.DeleteFunc(findings, func(f core.Finding) bool { return f.Topic != "quarantine" })
+		return len(findings) == 1 && findings[0].Node == restarted.Addr && strings.Contains(findings[0].Detail, "restarted")
+	})
+}

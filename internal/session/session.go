@@ -219,6 +219,17 @@ func (l listener) Resync() {
 	l.session.renewer.gather(func() { tell(slices.Concat(l.session.snapshot()), rechecked{}) })
 }
 
+func (l listener) HasHolders() bool {
+	l.session.mu.Lock()
+	defer l.session.mu.Unlock()
+	for _, r := range l.session.requests {
+		if r.granted.Load() {
+			return true
+		}
+	}
+	return false
+}
+
 func (l listener) Relayed(lock string, wake store.Wake) { l.session.handler.Relayed(lock, wake) }
 
 func (l listener) Breaker(node, state string) { l.session.handler.Breaker(node, state) }

@@ -65,6 +65,8 @@ type Listener interface {
 	Relayed(lock string, wake Wake)
 	// Resync says that notifications may have been missed.
 	Resync()
+	// HasHolders reports whether the client holds any lock.
+	HasHolders() bool
 	// Breaker reports a change in the circuit breaker of a backend node.
 	Breaker(node, state string)
 }

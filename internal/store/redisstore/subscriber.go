@@ -133,6 +133,9 @@ func (s *subscriber) shardTag() string {
 // run subscribes again and again until the store is closed.
 func (s *subscriber) run() {
 	n := s.node
+	ctx, stop := context.WithCancel(n.store.life)
+	defer stop()
+	go n.watch(ctx)
 	pause, silent := minResubscribe, 0
 	for n.store.life.Err() == nil {
 		err := s.listen()

@@ -102,5 +102,6 @@ func (l listener) Notify(id string, status store.Status) {
 }
 
 func (l listener) Relayed(_ string, wake store.Wake) { l.relayed <- wake }
+func (listener) HasHolders() bool                    { return false }
 func (listener) Resync()                             {}
 func (listener) Breaker(_, _ string)                 {}
