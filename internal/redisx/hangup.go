@@ -25,22 +25,32 @@ func IsHangUp(err error) bool {
 // the closed connection, as it would in an outage. So this asks without go-redis.
 func WhyHungUp(ctx context.Context, client *redis.Client) error {
 	o := client.Options()
+	text, failed := strings.CutPrefix(ping(ctx, o), "-")
+	signsIn := o.Password != "" || o.Username != "" || hasConnectHooks(o)
+	if !failed || ClassifyReply(text) == Outage || strings.HasPrefix(text, "NOPERM") || signsIn && strings.HasPrefix(text, "NOAUTH") {
+		return nil
+	}
+	return replyError(text)
+}
+
+// ping returns the reply to a PING on a bare connection, or "" if there is none before ctx ends.
+func ping(ctx context.Context, o *redis.Options) string {
 	conn, err := o.Dialer(ctx, o.Network, o.Addr)
 	if err != nil {
-		return nil // a server that is out of reach refuses nothing
+		return ""
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	_, _ = io.WriteString(conn, "*1\r\n$4\r\nPING\r\n") // the reply may be there already
 	line, _ := bufio.NewReader(conn).ReadString('\n')
+	return strings.TrimSpace(line)
+}
 
-	text, failed := strings.CutPrefix(strings.TrimSpace(line), "-")
-	signsIn := o.Password != "" || o.Username != "" || o.CredentialsProvider != nil || o.CredentialsProviderContext != nil ||
-		isSet(option(o, "StreamingCredentialsProvider")) || o.OnConnect != nil
-	if !failed || ClassifyReply(text) == Outage || strings.HasPrefix(text, "NOPERM") || signsIn && strings.HasPrefix(text, "NOAUTH") {
-		return nil
-	}
-	return replyError(text)
+// Answers reports whether the server of o is there and does not say that it is down. It asks
+// without go-redis, and so without the application's hooks.
+func Answers(ctx context.Context, o *redis.Options) bool {
+	reply := ping(ctx, o)
+	return reply != "" && ClassifyReply(reply) != Outage
 }
 
 // replyError is a [redis.Error].

@@ -2,6 +2,7 @@ package redisx
 
 import (
 	"reflect"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,6 +19,29 @@ func option[O redis.Options | redis.ClusterOptions](options *O, name string) ref
 }
 
 func isSet(option reflect.Value) bool { return option.IsValid() && !option.IsZero() }
+
+func hasConnectHooks[O redis.Options | redis.ClusterOptions](options *O) bool {
+	hooks := []string{"CredentialsProvider", "CredentialsProviderContext", "StreamingCredentialsProvider", "OnConnect"}
+	return slices.ContainsFunc(hooks, func(name string) bool { return isSet(option(options, name)) })
+}
+
+// HasConnectHooks reports whether making a connection runs code of the application's.
+func (t Target) HasConnectHooks() bool {
+	return t.Single != nil && hasConnectHooks(t.Single.Options()) || t.Cluster != nil && hasConnectHooks(t.Cluster.Options())
+}
+
+// Seeds returns the options for a bare connection to each address that a cluster's client was given.
+func Seeds(cluster *redis.ClusterClient) (seeds []*redis.Options) {
+	o := cluster.Options()
+	for _, addr := range o.Addrs {
+		seed := &redis.Options{Network: "tcp", Addr: addr, Dialer: o.Dialer, DialTimeout: o.DialTimeout, TLSConfig: o.TLSConfig}
+		if seed.Dialer == nil {
+			seed.Dialer = redis.NewDialer(seed)
+		}
+		seeds = append(seeds, seed)
+	}
+	return seeds
+}
 
 // OwnOptions returns the options of client, for a client with a small pool of its own.
 func OwnOptions(client *redis.Client) *redis.Options {

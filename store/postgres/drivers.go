@@ -94,6 +94,7 @@ func (p onPool) Dial(ctx context.Context) (sqlstore.Conn, error) { return p.dial
 func (p onPool) dial(ctx context.Context) (ownConn, error) {
 	config := p.pool.Config()
 	config.MinConns, config.MinIdleConns = 0, 0
+	config.BeforeConnect, config.AfterConnect = sqlstore.WatchHook(config.BeforeConnect), sqlstore.WatchHook(config.AfterConnect)
 	own, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return ownConn{}, err

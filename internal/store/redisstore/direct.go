@@ -6,7 +6,6 @@ import (
 
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
-	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
 
 // SubmitHere implements [store.Store]. A call that has nothing to be batched with is
@@ -14,7 +13,8 @@ import (
 // goes wrong with that, the dispatcher takes the call over, and it alone knows how to
 // retry, when to fail, and what to tell the breaker.
 func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
-	n, c := s.route(op), dispatch.NewCall(ctx, op, done)
+	n := s.route(op)
+	c := n.newCall(ctx, op, done)
 	// At least every tenth of a second a call goes the usual way, to carry an echo.
 	if s.config.Replicas > 0 || !n.dispatcher.IsIdle() || !n.subscriber.isProven() {
 		return n.dispatcher.Submit(c)

@@ -20,7 +20,18 @@ var (
 // classify returns a driver's error as one of the store's. Only its text is kept:
 // a hung Redis can surface as context.DeadlineExceeded, which must not pass for
 // the caller's.
-func classify(err error) error { return failure(redisx.Classify(err), err.Error()) }
+func classify(err error) error {
+	classified := failure(redisx.Classify(err), err.Error())
+	if redisx.IsReply(err) {
+		return reportedError{classified}
+	}
+	return classified
+}
+
+// reportedError is a failure that Redis itself has told of.
+type reportedError struct{ error }
+
+func (e reportedError) Unwrap() error { return e.error }
 
 // scriptError returns the error of an operation that failed inside the script.
 func scriptError(message string) error {
@@ -36,7 +47,7 @@ func scriptError(message string) error {
 	case message == "DAMAGED", strings.Contains(message, "WRONGTYPE"):
 		return errBroken
 	default:
-		return failure(redisx.ClassifyReply(message), message)
+		return reportedError{failure(redisx.ClassifyReply(message), message)}
 	}
 }
 

@@ -23,6 +23,7 @@ type node struct {
 	subscriber *subscriber
 	spare      spare
 	history    history
+	probe      probe
 	// reconnecting says that a goroutine of reconnect runs.
 	reconnecting atomic.Bool
 }

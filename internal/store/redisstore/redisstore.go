@@ -44,6 +44,8 @@ type Store struct {
 	direct      *redisx.Direct
 	nodes       *redisx.Nodes[node]
 	endpoint    endpoint
+	// hasConnectHooks is that of target, which is too slow to ask for each call.
+	hasConnectHooks bool
 
 	life        context.Context // ends with Close
 	stop        context.CancelFunc
@@ -60,6 +62,7 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{config: config, listener: config.Dispatch.Listener, keys: keyspace(config.Prefix), target: target}
+	s.hasConnectHooks = target.HasConnectHooks()
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target, s.life.Done())
 	s.config.Dispatch.Done = s.life.Done()
@@ -69,7 +72,8 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 
 // Submit implements [store.Store].
 func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
-	return s.route(op).dispatcher.Submit(dispatch.NewCall(ctx, op, done))
+	n := s.route(op)
+	return n.dispatcher.Submit(n.newCall(ctx, op, done))
 }
 
 // route returns the node that serves op.

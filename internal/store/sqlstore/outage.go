@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -22,14 +23,21 @@ import (
 // that the server cannot be reached. A connection that ends or hangs is none, since it may be
 // the only one, or wait behind others. The store then tries a new connection, and that decides.
 
-// isReachable reports whether the server answers a new connection, if only to refuse it.
+// isReachable reports whether the server answers a new connection, if only to refuse it. It is
+// taken to do so if the connection fails or hangs in the application's own code.
 func (s *Store) isReachable(ctx context.Context) bool {
 	if _, ok := s.sql.Database.(Embedded); ok {
 		return true
 	}
-	conn, err := s.sql.Dial(ctx)
-	if err == nil {
-		conn.Close(true)
+	ctx, inHook := watchHooks(ctx)
+	_, err := bounded.Call(ctx, func() (struct{}, error) { // a hook may ignore its context
+		conn, err := s.sql.Dial(ctx)
+		if err == nil {
+			conn.Close(true)
+		}
+		return struct{}{}, err
+	})
+	if err == nil || inHook.Load() {
 		return true
 	}
 	failure := s.classify(err)

@@ -35,7 +35,7 @@ func Dial(ctx context.Context, db *sql.DB) (StdConn, error) {
 	if connector == nil {
 		return StdConn{}, ErrNoSpare
 	}
-	own := sql.OpenDB(struct{ driver.Connector }{connector}) // which hides the connector's Close
+	own := sql.OpenDB(struct{ driver.Connector }{watched(connector)}) // which hides the connector's Close
 	conn, err := own.Conn(ctx)
 	if err != nil {
 		_ = own.Close()
