@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
@@ -125,4 +127,28 @@ func TestSlotMigration(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The move must neither find the record at the new owner already, nor pass for a loss of data.
+func TestTheSlotOfAPrimarysRecordCanBeMigrated(t *testing.T) {
+	t.Parallel()
+	c := testserver.StartCluster(t, 2, false)
+	const liveness = 3 * time.Second
+	sink, logs := observer.New(zap.WarnLevel)
+	connect := func() *core.Client {
+		return locktest.Client(t, clusterClient(t, c), core.WithLivenessTimeout(liveness), core.WithLogger(zap.New(sink)))
+	}
+	for _, node := range c.Nodes() { // a server that has just started might have been restarted
+		testserver.Eventually(t, "an uptime", func() bool { return node.Count(t, "uptime_in_seconds") > 1+int(liveness.Seconds()) })
+	}
+	during, after := connect(), connect()
+	release(t, acquire(t, during, "{0}first")) // which leaves a record under the first tag, {0}
+	release(t, acquire(t, after, "{0}first"))
+	move := beginMove(t, c, "{0}")
+	release(t, acquire(t, during, "{0}new")) // which the new owner serves
+	move.Finish(t)
+	release(t, acquire(t, after, "{0}first"))
+	if logs.FilterMessageSnippet("lost data").Len() > 0 {
+		t.Errorf("logged %v", logs.All())
+	}
 }

@@ -61,14 +61,22 @@ else
     }
   end
 
+  -- find returns what a key holds, and whether this primary serves it. A missing key does not count
+  -- while its slot is being migrated, which Redis shows by refusing a command on two keys. The old
+  -- owner may have that key, and could not hand it over if the new one had made it too.
+  local function find(key)
+    local found = pcall_redis('MGET', key)
+    return found[1], not found.err and (found[1] or same_slot_key == '' or not pcall_redis('MGET', key, key .. '+').err)
+  end
+
   -- read returns the key of the server's record, what it holds, and whether the call was
   -- redirected. In a cluster the key needs a hash tag that this primary serves.
   local function read()
-    local found = pcall_redis('MGET', record_key .. shard_tag)
-    if not found.err or same_slot_key == '' then return record_key .. shard_tag, found[1] end
+    local text, served = find(record_key .. shard_tag)
+    if served or same_slot_key == '' then return record_key .. shard_tag, text end
     for tag = 0, 255 do
-      found = pcall_redis('MGET', record_key .. '{' .. tag .. '}')
-      if not found.err then return record_key .. '{' .. tag .. '}', found[1], true end
+      text, served = find(record_key .. '{' .. tag .. '}')
+      if served then return record_key .. '{' .. tag .. '}', text, true end
     end
     return nil, nil, true
   end
@@ -126,6 +134,9 @@ else
     local record = describes(stored, server) and stored or copy or first_record(server, stored)
     if copy then wait_until(record, copy.till, copy.cause) end
 
+    -- In a cluster, a call also reaches another primary once the slot of the hash tag has moved there.
+    -- One that was never promoted, and ran while the earlier server still answered, replaces nothing.
+    redirected = redirected or same_slot_key ~= '' and server.promotion == '0' and server.uptime > silence + 0
     if others_since and not copy and not redirected then
       if layout == 'unknown' then return false end
       -- Behind a sharding proxy, a server that was running all along is only another shard.
