@@ -1,6 +1,8 @@
 package core
 
 import (
+	"sync"
+
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
@@ -23,6 +25,7 @@ type Client struct {
 	handler  *handler
 	router   *parking.Router
 	signals  ordering.Signals
+	ordered  sync.Map // its keys are the parkers that have ordered jobs
 }
 
 // New returns a client for the locks in rdb, which may reach one server, a
@@ -72,6 +75,10 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 // under it: each is freed by its own Release, which keeps working, or after the
 // liveness timeout. The Redis client or SQL pool stays open. Closing twice is harmless.
 func (c *Client) Close() error {
+	// An ordered job that has just ended still has its lease, which must not count as lost.
+	for parker := range c.ordered.Range {
+		parker.(*Parker).Close() //nolint:forcetypeassert // it has no other keys
+	}
 	c.session.Close()
 	return nil
 }

@@ -57,6 +57,9 @@ const (
 	EventResumed
 	// EventPaused: this client paused the lock for Pause or, if that is 0, lifted a pause.
 	EventPaused
+	// EventRescued: the worker of the ordered Job is gone, so this client has failed the
+	// attempt, and the job is retried if it has another.
+	EventRescued
 )
 
 var eventNames = [...]string{
@@ -65,7 +68,7 @@ var eventNames = [...]string{
 	EventGaveUp: "gave_up", EventParked: "parked", EventWoken: "woken", EventSkipped: "skipped",
 	EventForced: "forced", EventUnlocked: "unlocked", EventBreaker: "breaker", EventWakeFailed: "wake_failed",
 	EventDeferred: "deferred", EventAcknowledged: "acknowledged", EventHalted: "halted", EventResumed: "resumed",
-	EventPaused: "paused",
+	EventPaused: "paused", EventRescued: "rescued",
 }
 
 // String returns the kind's name in lower case, such as "gave_up".
@@ -132,7 +135,8 @@ type Event struct {
 // alarming events are warnings, and are never sampled out.
 func (e *Event) alarming() bool {
 	switch e.Kind {
-	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed, EventAcknowledged, EventHalted, EventResumed, EventPaused:
+	case EventExpired, EventLost, EventForced, EventUnlocked, EventBreaker, EventWakeFailed,
+		EventAcknowledged, EventHalted, EventResumed, EventPaused, EventRescued:
 		return true
 	default:
 		return errors.Is(e.Err, ErrUnavailable) || errors.Is(e.Err, ErrRefused) || errors.Is(e.Err, ErrLost)

@@ -71,19 +71,27 @@ func (h *handler) reportWake(kind EventKind, p parking.Place, err error) {
 }
 
 func (h *handler) Halted(namespace string, job ordering.Job) {
-	h.reportHalt(EventHalted, namespace, job)
+	h.client.ownTrace().reportLater(jobEvent(EventHalted, namespace, job))
 }
 
 func (h *handler) Resumed(namespace string, job ordering.Job) {
-	h.reportHalt(EventResumed, namespace, job)
+	h.client.ownTrace().reportLater(jobEvent(EventResumed, namespace, job))
+}
+
+func (h *handler) Rescued(namespace string, job ordering.Job) {
+	h.client.ownTrace().reportLater(jobEvent(EventRescued, namespace, job))
+}
+
+func (h *handler) Skipped(namespace string, job ordering.Job) {
+	h.client.ownTrace().report(jobEvent(EventSkipped, namespace, job))
 }
 
 func (h *handler) SequencerKeepsFailing(namespace string, err error) {
 	h.misconfigured("cannot read or write the order of jobs, which wait until that works", zap.String("namespace", namespace), zap.Error(err))
 }
 
-func (h *handler) reportHalt(kind EventKind, namespace string, job ordering.Job) {
-	h.client.ownTrace().reportLater(Event{Kind: kind, Name: job.Lock, Job: Job{Namespace: namespace, Queue: job.Queue, ID: job.ID}})
+func jobEvent(kind EventKind, namespace string, job ordering.Job) Event {
+	return Event{Kind: kind, Name: job.Lock, Job: Job{Namespace: namespace, Queue: job.Queue, ID: job.ID}}
 }
 
 // misconfigured logs on a goroutine of its own, since a logger may block.

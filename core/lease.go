@@ -140,11 +140,18 @@ func (l *Lease) Release(ctx context.Context) error {
 func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
 	defer func() {
 		// A release that the store has not confirmed is no fault of the work's.
-		if cause, _ := l.release(ctx); cause != nil && !errors.Is(err, cause) {
-			err = errors.Join(err, cause)
-		}
+		cause, _ := l.release(ctx)
+		err = withCause(err, cause)
 	}()
 	return fn(l.work)
+}
+
+// withCause adds to the work's error why its lease had ended, if it had.
+func withCause(err, cause error) error {
+	if cause == nil || errors.Is(err, cause) {
+		return err
+	}
+	return errors.Join(err, cause)
 }
 
 // release returns why the lease had ended, if it had, and an error if a release

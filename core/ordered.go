@@ -6,9 +6,33 @@ import (
 	"iter"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/store"
+)
+
+// OrderMarker is the [PutBack.Marker] of a job that is deferred until the jobs that
+// were enqueued before it are finished.
+const OrderMarker = ordering.Marker
+
+// MaxBehind is where [Sequence.Behind] stops counting.
+const MaxBehind = jobdriver.MaxBehind
+
+// OrderedJob is a job in a [Sequence].
+type OrderedJob = jobdriver.Job
+
+// JobState says where an [OrderedJob] stands in its job system.
+type JobState = jobdriver.State
+
+// The states of an ordered job, which package [jobdriver] explains.
+const (
+	JobReady     = jobdriver.Ready
+	JobRunning   = jobdriver.Running
+	JobScheduled = jobdriver.Scheduled
+	JobDeferred  = jobdriver.Deferred
+	JobFailed    = jobdriver.Failed
+	JobGone      = jobdriver.Gone
 )
 
 // Sequence sums up the ordered jobs that one installation has for one lock name.
@@ -41,8 +65,11 @@ func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequenc
 			}
 			op.After = result.Cursor
 			for _, s := range result.Summaries {
+				if s.Lock == "" { // it only says how far the workers' checks have got
+					continue
+				}
 				head := ordering.DecodeSummary(s)
-				if !yield(Sequence{Namespace: s.Namespace, First: newOrderedJob(head.First), Behind: head.Behind, Time: s.At.Wall()}, nil) {
+				if !yield(Sequence{Namespace: s.Namespace, First: head.First, Behind: head.Behind, Time: s.At.Wall()}, nil) {
 					return
 				}
 			}
@@ -53,7 +80,7 @@ func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequenc
 	}
 }
 
-var errNoSequencer = invalid("ordered jobs need a waker that is a Sequencer")
+var errNoSequencer = invalid("ordered jobs need a waker that is a jobdriver.Sequencer")
 
 // ReleaseOrdered ends all the sequences of the parker's namespace, and returns how
 // many deferred jobs it woke. Those then run in no order. It is for after
@@ -74,15 +101,16 @@ func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func
 		return err
 	}
 	job := ordering.Delivery{
-		Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Latest: d.Policy == PolicyLatest, HaltOnFailure: d.HaltOnFailure, Pinned: d.Pinned,
+		Job:      jobdriver.Job{Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Failures: d.Failures, HaltOnFailure: d.HaltOnFailure},
+		Sequence: d.Sequence, Latest: d.Policy == PolicyLatest, MaxDelay: d.MaxDelay, Pinned: d.Pinned, Verdict: d.Verdict,
 	}
 	// A job that commits late becomes first while another runs, so only an exclusive
 	// lock keeps the two apart.
 	d.Policy, o.limit, o.weight = PolicyWait, 1, 1
 	started := false
 	err := p.orderer.Do(ctx, job,
-		func(work func(context.Context) error) error {
-			return p.do(ctx, name, d, func(ctx context.Context) error {
+		func(work func(context.Context) error) (func(), error) {
+			return p.hold(ctx, name, d, func(ctx context.Context) error {
 				started = false // a pinned job that has paused comes here again
 				return work(ctx)
 			}, o)
@@ -92,14 +120,14 @@ func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func
 			return fn(ctx)
 		})
 
-	e := Event{Name: name, Job: Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}}
+	e := Event{Name: name, Job: Job{Namespace: d.Namespace, Queue: d.Queue, ID: d.ID}}
 	switch back, putBack := errors.AsType[*parking.PutBackError](err); {
 	case started:
 		return err
 	case putBack && back.Cause == nil:
-		e.Kind, err = EventDeferred, newPutBack(name, back)
+		e.Kind, err = EventDeferred, newPutBack(name, d, back)
 	case putBack:
-		e.Kind, e.Err, err = EventGaveUp, back.Cause, newPutBack(name, back)
+		e.Kind, e.Err, err = EventGaveUp, back.Cause, newPutBack(name, d, back)
 	case errors.Is(err, ordering.ErrSuperseded):
 		e.Kind, err = EventSkipped, nil
 	case errors.Is(err, ErrSucceeded):

@@ -30,7 +30,8 @@ func WithBackstop(d time.Duration) ParkOption { return func(s *parkSettings) { s
 
 // WithWaitSlots lets about n jobs whose turn is near wait in their workers,
 // over all locks together. Half of the workers is a good number: fewer jobs wait while
-// busy locks occupy most of 2n workers. The default is 5.
+// busy locks occupy most of 2n workers. The default is 5, or half of the workers if the
+// middleware knows them.
 func WithWaitSlots(n int) ParkOption {
 	return func(s *parkSettings) { s.timing.Slots, s.slotsSet = n, true }
 }

@@ -50,7 +50,7 @@ func (t trace) audience(e *Event) (zapcore.Level, bool) {
 // failures that no caller is told of.
 func (t trace) logs(e *Event) bool {
 	switch {
-	case t.client.config.logs, e.Kind == EventUnlocked, e.Kind == EventHalted:
+	case t.client.config.logs, e.Kind == EventUnlocked, e.Kind == EventHalted, e.Kind == EventRescued:
 		return true
 	case errors.Is(e.Err, ErrRefused): // the handler logs these, once a minute
 		return false

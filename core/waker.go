@@ -86,3 +86,11 @@ func (s jobSystem) WillRun(ctx context.Context, place parking.Place) bool {
 	}
 	return runs && err == nil
 }
+
+func convert[From, To any](items []From, f func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = f(item)
+	}
+	return converted
+}

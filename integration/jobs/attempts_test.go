@@ -3,6 +3,7 @@ package jobs
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -47,6 +48,28 @@ func TestJobsWithASingleAttemptAreNotLost(t *testing.T) {
 		release()
 		r.tookTurns(jobs...)
 	})
+}
+
+// A worker that died would take the job's only attempt with it.
+func TestAJobOnItsLastAttemptNeverWaitsInAWorker(t *testing.T) {
+	for _, policy := range []core.Policy{core.PolicyWait, core.PolicyCoalesce, core.PolicyOrdered} {
+		t.Run(fmt.Sprint("policy ", policy), func(t *testing.T) {
+			each(t, servers, func(r *rig) {
+				// With this lead any other job would wait in its worker for good.
+				server := fleet.Server{Workers: 2, Policy: policy, Parking: []core.ParkOption{core.WithLead(time.Hour)}}
+				release := r.hold("a")
+				r.serve(server)
+				jobs := []fleet.Job{{Name: "first", Key: "a"}, {Name: "second", Key: "a", Other: true}}
+				r.park(jobs...)
+				other := fleet.Job{Name: "other", Key: "b"}
+				r.enqueue(other)
+				r.ranOnce(other)
+				release()
+				r.tookTurns(jobs...)
+				r.startedInOrder(other, jobs[0], jobs[1])
+			})
+		})
+	}
 }
 
 func TestFullLinePutsAJobBackAtNoCost(t *testing.T) {

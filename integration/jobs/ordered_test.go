@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -15,115 +13,6 @@ import (
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
-
-var errFailed = errors.New("failed on purpose")
-
-// orderedRig is a rig whose producer and servers share an ordered policy.
-type orderedRig struct {
-	*rig
-	server  fleet.Server
-	produce fleet.Producer
-	failing sync.Map // the names of the jobs that fail
-
-	mu     sync.Mutex
-	events []core.Event
-}
-
-func eachOrdered(t *testing.T, backends []fleet.Backend, s fleet.Server, scenario func(*orderedRig)) {
-	each(t, backends, func(r *rig) {
-		o := &orderedRig{rig: r, server: s}
-		if s.Policy == core.PolicyWait {
-			o.server.Policy = core.PolicyOrdered
-		}
-		if s.RetryDelay == 0 {
-			o.server.RetryDelay = time.Hour
-		}
-		o.server.Handle = func(ctx context.Context, job fleet.Job) error {
-			if _, fails := o.failing.Load(job.Name); fails {
-				return errFailed
-			}
-			return fleet.Work(ctx, job)
-		}
-		var err error
-		o.produce, err = r.system.Ordered(r.Context(), o.withLocks())
-		r.must(err)
-		scenario(o)
-	})
-}
-
-func (o *orderedRig) withLocks() fleet.Server {
-	s := o.server
-	s.Locks = o.locks(core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		o.events = append(o.events, e)
-	})))
-	return s
-}
-
-func (o *orderedRig) start() (stop func()) { return o.serve(o.withLocks()) }
-
-// add enqueues jobs one by one, through the middleware.
-func (o *orderedRig) add(jobs ...fleet.Job) {
-	o.Helper()
-	for _, job := range jobs {
-		o.must(o.produce(o.Context(), job))
-	}
-}
-
-func (o *orderedRig) awaitEvent(kind core.EventKind) {
-	const name = "k"
-	o.Helper()
-	testserver.Eventually(o, fmt.Sprint("the event ", kind), func() bool {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		return slices.ContainsFunc(o.events, func(e core.Event) bool { return e.Kind == kind && e.Name == name && e.Job.ID != "" })
-	})
-}
-
-// awaitSequence waits until operators see the name's first job in a state, with so
-// many behind it.
-func (o *orderedRig) awaitSequence(state core.JobState, behind int) (seen core.Sequence) {
-	const name = "k"
-	o.Helper()
-	o.awaitSequences(fmt.Sprint(name, " to wait for a job that is ", state), func(all []core.Sequence) bool {
-		i := slices.IndexFunc(all, func(s core.Sequence) bool { return s.First.Lock == name })
-		if i >= 0 {
-			seen = all[i]
-		}
-		return seen.First.State == state && seen.Behind == behind
-	})
-	return seen
-}
-
-func (o *orderedRig) awaitSequences(what string, done func([]core.Sequence) bool) {
-	o.Helper()
-	locks := o.locks()
-	testserver.Eventually(o, what, func() bool {
-		time.Sleep(pollGap)
-		var all []core.Sequence
-		for s, err := range locks.Sequences(o.Context(), "") {
-			o.must(err)
-			all = append(all, s)
-		}
-		return done(all)
-	})
-}
-
-func (o *orderedRig) started(want string) {
-	o.Helper()
-	if got := strings.Join(o.Started(), " "); got != want {
-		o.Errorf("jobs started as %q, want %q", got, want)
-	}
-}
-
-// named returns jobs on the key "k".
-func named(names ...string) (jobs []fleet.Job) {
-	for _, name := range names {
-		jobs = append(jobs, fleet.Job{Name: name, Key: "k", Retries: 2})
-	}
-	return jobs
-}
 
 func TestOrderedJobsRunInEnqueueOrderAcrossServersQueuesAndTypes(t *testing.T) {
 	backends := append(slices.Clone(allBackends), fleet.RiverSQL)
@@ -280,29 +169,6 @@ func TestTheEndOfAHaltWithNobodyBehindItIsAnEvent(t *testing.T) {
 	})
 }
 
-func TestAJobThatIsDeliveredAfterItsSuccessIsAcknowledgedUnrun(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{}, func(o *orderedRig) {
-		var lost atomic.Bool
-		o.server.After = func(job fleet.Job, err error) error {
-			if job.Name == "a" && err == nil && !lost.Swap(true) {
-				return errFailed // the job system never hears of the success
-			}
-			return err
-		}
-		jobs := named("a", "b")
-		o.add(jobs...)
-		o.start()
-		o.await(fleet.Retrying, jobs[0])
-		o.ranOnce(jobs[1])
-		o.must(o.system.Retry(o.Context(), "a"))
-		if status := o.await(fleet.Done, jobs[0]); status.Skipped {
-			o.Error("a job that ran is recorded as skipped")
-		}
-		o.awaitEvent(core.EventAcknowledged)
-		o.started("a b")
-	})
-}
-
 func TestAJobEnqueuedWithoutTheMiddlewareJoinsAtTheBack(t *testing.T) {
 	eachOrdered(t, allBackends, fleet.Server{Workers: 1}, func(o *orderedRig) {
 		jobs := named("a", "b", "plain", "plain and last attempt", "c")
@@ -352,24 +218,6 @@ func TestAFirstJobWaitsForItsLockAsAnyOther(t *testing.T) {
 	})
 }
 
-func TestLatestRunsTheNewestJobOfEachType(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest}, func(o *orderedRig) {
-		jobs := fleet.Series("k", 14, 0)
-		// These two are further apart than one read of the sequence goes.
-		jobs[0].Other, jobs[11].Other = true, true
-		o.add(jobs...)
-		o.must(o.system.Delete(o.Context(), "k-13"))
-		o.start()
-		o.ranOnce(jobs[11], jobs[12])
-		o.started("k-11 k-12")
-		for _, job := range jobs[:11] {
-			if status := o.await(fleet.Done, job); !status.Skipped || status.Lock != "k" {
-				o.Errorf("%s ended as %+v, want it skipped", job.Name, status)
-			}
-		}
-	})
-}
-
 func TestAnOrderedJobWhoseNameChangesLeavesItsOldSequence(t *testing.T) {
 	eachOrdered(t, allBackends, fleet.Server{}, func(o *orderedRig) {
 		jobs := named("a", "b", "c")
@@ -397,58 +245,6 @@ func TestTendingReachesEveryName(t *testing.T) {
 			o.must(o.system.Delete(o.Context(), job.Name))
 		}
 		o.ranOnce(seconds...)
-	})
-}
-
-func TestLatestWithADelayIsADebounce(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest}, func(o *orderedRig) {
-		jobs := named("a", "b", "c")
-		jobs[1].Delay, jobs[2].Delay = time.Second, time.Hour
-		o.add(jobs...)
-		o.start()
-		for _, job := range jobs[:2] {
-			if status := o.await(fleet.Done, job); !status.Skipped {
-				o.Errorf("%s ended as %+v, want it skipped", job.Name, status)
-			}
-		}
-		o.awaitEvent(core.EventSkipped)
-		o.started("")
-		o.must(o.system.Retry(o.Context(), "c"))
-		o.ranOnce(jobs[2])
-	})
-}
-
-func TestLatestLetsARunningJobFinishAndThenRunsTheNewest(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest}, func(o *orderedRig) {
-		handle, open := gate("k")
-		o.server.Handle = handle
-		jobs := named("a", "b", "c")
-		o.add(jobs[0])
-		o.start()
-		o.awaitStart(jobs[0])
-		o.add(jobs[1:]...)
-		o.await(fleet.Parked, jobs[1:]...)
-		open()
-		o.tookTurns(jobs[0], jobs[2])
-		o.started("a c")
-	})
-}
-
-func TestLatestPassesAHaltOnlyWhenItsJobIsRetried(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{Policy: core.PolicyLatest, Halt: true}, func(o *orderedRig) {
-		jobs := named("a", "b")
-		jobs[0].Retries = 0
-		o.failing.Store("a", true)
-		o.add(jobs[0])
-		o.start()
-		o.awaitEvent(core.EventHalted)
-		o.add(jobs[1])
-		o.await(fleet.Parked, jobs[1])
-		o.awaitSequence(core.JobFailed, 1)
-		o.must(o.system.Retry(o.Context(), "a"))
-		o.ranOnce(jobs[1])
-		o.awaitEvent(core.EventResumed)
-		o.started("a b")
 	})
 }
 

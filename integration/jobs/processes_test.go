@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -45,8 +46,12 @@ func workerProcess(args []string) error {
 	if err != nil {
 		return err
 	}
+	policy, err := strconv.Atoi(args[5])
+	if err != nil {
+		return err
+	}
 	_, err = system.Serve(fleet.Server{
-		Workers: 4, Locks: locks, Delivered: func(fleet.Job) {}, Also: transferLocks,
+		Workers: 4, Policy: core.Policy(policy), Locks: locks, Delivered: func(fleet.Job) {}, Also: transferLocks,
 		Handle: func(ctx context.Context, job fleet.Job) error {
 			rdb.RPush(ctx, journal, "start "+job.Name)
 			defer rdb.RPush(ctx, journal, "end "+job.Name)
@@ -73,8 +78,10 @@ func eachCluster(t *testing.T, scenario func(cluster)) {
 	each(t, servers, func(r *rig) { scenario(cluster{r, r.lockRedis.Client(r)}) })
 }
 
-func (c cluster) spawn() *testserver.Child {
-	child := testserver.StartChild(c, "worker", string(c.backend), c.addr, c.lockRedis.Addr, string(c.lockDB.Kind), c.lockDB.Addr)
+func (c cluster) spawn() *testserver.Child { return c.spawnWith(core.PolicyWait) }
+
+func (c cluster) spawnWith(policy core.Policy) *testserver.Child {
+	child := testserver.StartChild(c, "worker", string(c.backend), c.addr, c.lockRedis.Addr, string(c.lockDB.Kind), c.lockDB.Addr, strconv.Itoa(int(policy)))
 	child.Line(c)
 	return child
 }

@@ -88,6 +88,11 @@ type Backoff struct {
 	For time.Duration
 }
 
+// Pause returns the pause that is due at the given time after the first try.
+func (b Backoff) Pause(age time.Duration) time.Duration {
+	return min(b.Min+time.Duration(b.Growth*float64(age)), b.Max)
+}
+
 // Retry runs f after the pause that is due for work first tried at start. It
 // reports false, and does nothing, if that work is to be given up.
 func (g *Group) Retry(b Backoff, start time.Time, f func()) bool {
@@ -95,7 +100,7 @@ func (g *Group) Retry(b Backoff, start time.Time, f func()) bool {
 	if age > b.For {
 		return false
 	}
-	g.After(min(b.Min+time.Duration(b.Growth*float64(age)), b.Max), f)
+	g.After(b.Pause(age), f)
 	return true
 }
 

@@ -1,34 +1,159 @@
 package ordering
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
-// skip finishes the first job unrun if it is to give way to a later one, and reports
-// whether it did. After a failure the job runs, since a run too many does less harm
-// than none.
-//
-// A later job that its system shows as running mostly waits for its turn. But it may
-// be at work, if it was committed before this one, and only the lock rules that out.
-func (t *turn) skip(ctx context.Context, front []Job, holdsLock bool) bool {
-	if !t.delivery.Latest {
-		return false
+// Under PolicyLatest, jobs give way to a later one of their type, their successor. Each delivery
+// sweeps its sequence: it picks the successor, and skips all the jobs that give way to it.
+
+const (
+	// A job's maximum delay is by default delayFactor times its own, and at least minMaxDelay.
+	delayFactor, minMaxDelay = 10, 5 * time.Second
+	// deadlineMargin is how long a successor with a deadline must have left. asynq can take
+	// 5 s to notice that a task is due, and then has to deliver it.
+	deadlineMargin = 7 * time.Second
+)
+
+// sweep reports whether the delivered job is skipped, and whether any other was. front is the
+// start of its sequence. After a failure the job runs, since a run too many does less harm than none.
+func (t *turn) sweep(ctx context.Context, front []Job, holdsLock bool) (superseded, changed bool) {
+	if !t.delivery.Latest || len(front) == 1 {
+		return false, false
 	}
-	supersedes := func(job Job) bool {
-		toCome := job.State != Gone && job.State != Failed && !job.HasFailed
-		return job.Type == t.delivery.Type && toCome && (holdsLock || job.State != Running)
+	self, changed := t.orderer.sweep(ctx, sweeper{Delivery: &t.delivery, delivered: true, holdsLock: holdsLock})
+	if self != nil {
+		// Whatever the job system makes of this delivery, the successor does the work.
+		t.orderer.succeed(ctx, *self)
 	}
-	found, more := slices.ContainsFunc(front[1:], supersedes), len(front) >= frontSize
-	for page := front; !found && more; {
-		err := t.orderer.step(ctx, func(ctx context.Context) (err error) {
-			page, err = t.orderer.config.Sequencer.List(ctx, t.delivery.Lock, &page[len(page)-1], batchSize)
+	return self != nil, changed
+}
+
+// sweeper is the delivery on whose behalf a sequence is swept.
+type sweeper struct {
+	*Delivery
+	// delivered is false once the delivery has ended.
+	delivered, holdsLock bool
+}
+
+// sweep returns the delivered job if that gives way, and reports whether it has skipped others.
+func (o *Orderer) sweep(ctx context.Context, s sweeper) (self *Job, changed bool) {
+	// The deliveries of a burst would otherwise each read and skip the same jobs.
+	defer o.sweeps.lock(s.Lock)()
+	jobs, err := o.listAll(ctx, s.Lock)
+	if err != nil {
+		return nil, false
+	}
+	successor, skipped := s.plan(jobs, time.Now())
+	if len(skipped) == 0 {
+		return nil, false
+	}
+	// This comes first, or a crash would start the maximum delay anew.
+	if o.step(ctx, func(ctx context.Context) error { return o.config.Sequencer.Promise(ctx, successor) }) != nil {
+		return nil, false
+	}
+	if i := slices.IndexFunc(skipped, s.isSelf); i >= 0 {
+		self = new(skipped[i])
+		skipped = slices.Delete(skipped, i, i+1)
+	}
+	for batch := range slices.Chunk(skipped, batchSize) {
+		var done []Job
+		err := o.step(ctx, func(ctx context.Context) (err error) {
+			done, err = o.config.Sequencer.Skip(ctx, batch)
 			return err
 		})
-		found, more = slices.ContainsFunc(page, supersedes), err == nil && len(page) == batchSize
+		for _, job := range done {
+			o.config.Reporter.Skipped(o.namespace(), job)
+		}
+		if err != nil {
+			break
+		}
 	}
-	if found {
-		t.succeed(ctx, front[0])
+	return self, len(skipped) > 0
+}
+
+func (o *Orderer) listAll(ctx context.Context, name string) (jobs []Job, _ error) {
+	for after := (*Job)(nil); ; after = &jobs[len(jobs)-1] {
+		page, err := o.list(ctx, name, after, batchSize)
+		if jobs = append(jobs, page...); err != nil || len(page) < batchSize {
+			return jobs, err
+		}
 	}
-	return found
+}
+
+// plan returns the successor, with its new RunBy and MustRun, and the jobs that give way to it.
+func (s sweeper) plan(jobs []Job, now time.Time) (successor Job, skipped []Job) {
+	var (
+		yielding []Job     // those so far that can give way
+		runBy    time.Time // the earliest end of their maximum delays
+		blocked  bool      // one so far will run first, for a time that nobody knows
+	)
+	for i, job := range slices.DeleteFunc(jobs, isOver) {
+		if job.Type != s.Type {
+			blocked = true
+			continue
+		}
+		due := dueAt(job, now)
+		inTime := !due.After(runBy) || !due.After(now)
+		if len(yielding) > 0 && inTime && s.canSucceed(job, now, blocked) {
+			successor, skipped = job, yielding
+			successor.RunBy = earlier(runBy, job.RunBy)
+			// Behind a job that still runs, a newer one may yet come, and should take its place.
+			successor.MustRun = job.MustRun || !blocked && !now.Before(successor.RunBy)
+		}
+		if s.canYield(job) {
+			yielding = append(yielding, job)
+			runBy = earlier(runBy, earlier(job.RunBy, due.Add(s.maxDelay(job))))
+		} else {
+			// A running job that is not first only waits, and gives way by its own sweep.
+			blocked = blocked || i == 0 || job.State != jobdriver.Running
+		}
+	}
+	return successor, skipped
+}
+
+func (s sweeper) isSelf(job Job) bool { return s.delivered && s.is(job) }
+
+// canYield reports whether a job has not started, or waits for a retry.
+func (s sweeper) canYield(job Job) bool {
+	started := job.State == jobdriver.Running && !s.isSelf(job)
+	return !started && job.State != jobdriver.Failed && (!job.MustRun || job.HasFailed)
+}
+
+// canSucceed reports whether a job is sure to start later, unless an operator removes it.
+func (s sweeper) canSucceed(job Job, now time.Time, blocked bool) bool {
+	switch {
+	case job.HasFailed, job.State == jobdriver.Scheduled && job.At.IsZero():
+		return false
+	case job.State == jobdriver.Running && !s.isSelf(job) && !s.holdsLock:
+		// It mostly waits for its turn. But it may be at work, if it was committed before the
+		// earlier jobs, and only the lock rules that out.
+		return false
+	case job.Deadline.IsZero():
+		return true
+	default:
+		latestStart := job.Deadline.Add(-deadlineMargin)
+		return !blocked && latestStart.After(now) && latestStart.After(job.At)
+	}
+}
+
+func (s sweeper) maxDelay(job Job) time.Duration {
+	const longest = 365 * 24 * time.Hour // keeps the product from overflowing
+	return cmp.Or(s.MaxDelay, max(delayFactor*min(job.Delay, longest), minMaxDelay))
+}
+
+// dueAt returns when a job is due, or was.
+func dueAt(job Job, now time.Time) time.Time { return cmp.Or(job.At, earlier(job.Due, now)) }
+
+// earlier takes the zero time for none.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

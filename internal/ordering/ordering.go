@@ -1,21 +1,24 @@
 // Package ordering runs the jobs of one lock name in the order in which they were
 // enqueued. Those that are not finished for good are the name's sequence, which the
-// job system keeps beside the jobs, behind a [Sequencer].
+// job system keeps beside the jobs, behind a [jobdriver.Sequencer].
 //
-// Safety rests on one check: a job starts only if, while it holds its lock, it is
-// the first of its sequence (turn.go). Any other job is deferred: it goes back to its
-// job system, and sleeps there.
+// Safety rests on two rules. A job starts only if, while it holds its lock, it is the first of
+// its sequence (turn.go); any other job is deferred, and sleeps in its job system. And a job
+// leaves its sequence only when the job system can no longer retry it (outcome.go).
 //
-// Progress rests on [Orderer.advance], which passes the jobs that are over and wakes
-// the new first one. It runs after each delivery (advance.go) and, for whatever a
-// crash or an operator leaves, from a slow walk over all the names (tend.go).
+// Progress rests on [Orderer.advance], which passes the jobs that are over and wakes the new
+// first one. It runs after each delivery (advance.go). What a crash leaves is found within
+// seconds (recovery.go, rescue.go), and what an operator leaves by a walk over all names (tend.go).
 package ordering
 
 import (
 	"context"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 )
@@ -26,77 +29,62 @@ const (
 	// Backstop is how long a deferred job sleeps if nothing wakes it. A sequence can
 	// stand still for weeks, and each back-stop costs each of its jobs a delivery.
 	Backstop = 24 * time.Hour
-	// MaxCount bounds the count of the jobs behind a first one, which is linear in SQL.
-	MaxCount = 10_000
 
 	// frontSize is how many jobs at the front of a sequence are read at a time. It
 	// bounds how many are woken ahead.
 	frontSize = 8
 	// batchSize is the same for a walk along a whole sequence.
-	batchSize = 128
+	batchSize = 256
 	// callTimeout bounds the calls to the job system for one step.
 	callTimeout = 10 * time.Second
+	// storeTimeout bounds a call to the locks' store. The order does not depend on those.
+	storeTimeout = 2 * time.Second
+	// closeTimeout is how long Close waits for the last looks at the jobs' outcomes.
+	closeTimeout = time.Second
 )
 
-// State is where a job stands in its job system.
-type State string
-
-// The states, which package core documents.
-const (
-	Ready     State = "ready"
-	Running   State = "running"
-	Scheduled State = "scheduled"
-	Deferred  State = "deferred"
-	Failed    State = "failed"
-	Gone      State = "gone"
-)
-
-// Job is a job in a sequence. Package core documents its fields, as those of an
-// OrderedJob.
-type Job struct {
-	Lock, Queue, ID, Type string
-	Position              int64
-	Ticket                string
-	State                 State
-	At                    time.Time
-
-	HasFailed, LastAttempt, HaltOnFailure, Halted bool
-}
+// Job is a job in a sequence.
+type Job = jobdriver.Job
 
 // isOver reports whether the job holds nobody up.
-func (j Job) isOver() bool { return j.State == Gone || j.State == Failed && !j.HaltOnFailure }
+func isOver(j Job) bool {
+	return j.State == jobdriver.Gone || j.State == jobdriver.Failed && !j.HaltOnFailure
+}
 
 // beginsHalt reports whether the job, if it is first, has yet to be marked as halted.
-func (j Job) beginsHalt() bool { return j.State == Failed && j.HaltOnFailure && !j.Halted }
+func beginsHalt(j Job) bool { return j.State == jobdriver.Failed && j.HaltOnFailure && !j.Halted }
 
-// Head is the first job of a sequence, and how many are behind it.
-type Head struct {
-	First  Job
-	Behind int
+// hasStalled reports whether a sequence with this first job stands still until it is advanced.
+func hasStalled(first Job) bool {
+	return isOver(first) || beginsHalt(first) || first.State == jobdriver.Deferred
 }
 
-// Delivery is one handing of an ordered job to a worker.
+// Delivery is one handing of an ordered job to a worker. Package core documents most fields.
 type Delivery struct {
-	Lock, Queue, ID, Type string
-	// Latest skips the job if a later one of its type waits.
-	Latest, HaltOnFailure, Pinned bool
+	// Job has Lock, Queue, ID, Type, Failures and HaltOnFailure.
+	Job
+	// Sequence is the name under which the job was stored, if any.
+	Sequence string
+	// Latest has jobs give way to a later one of their type, for at most MaxDelay.
+	Latest   bool
+	MaxDelay time.Duration
+	Pinned   bool
+	Verdict  <-chan jobdriver.Verdict
 }
 
-// Sequencer is what ordering needs of the job system. Package core documents it.
-type Sequencer interface {
-	Join(ctx context.Context, d Delivery) (succeeded bool, _ error)
-	List(ctx context.Context, name string, after *Job, n int) ([]Job, error)
-	Heads(ctx context.Context, names []string) ([]Head, error)
-	Names(ctx context.Context, after string, n int, waiting bool) ([]string, error)
-	Succeed(ctx context.Context, job Job) error
-	Halt(ctx context.Context, job Job) error
-	Remove(ctx context.Context, jobs []Job) error
+// is reports whether job is the one that is delivered, and not an earlier one
+// whose id it has taken over.
+func (d *Delivery) is(job Job) bool {
+	return job.ID == d.ID && job.Queue == d.Queue && job.State != jobdriver.Gone
 }
 
-// Reporter hears what happens to sequences. Its methods must not block.
+// Reporter hears what happens to sequences. Only Skipped may block.
 type Reporter interface {
 	Halted(namespace string, job Job)
 	Resumed(namespace string, job Job)
+	Rescued(namespace string, job Job)
+	// Skipped is for the jobs that end without a delivery.
+	Skipped(namespace string, job Job)
 	// SequencerKeepsFailing is called at most once a minute.
 	SequencerKeepsFailing(namespace string, err error)
 }
@@ -106,9 +94,8 @@ type Config struct {
 	Session   *session.Session
 	Parker    *parking.Parker
 	Signals   *Signals
-	Sequencer Sequencer
+	Sequencer jobdriver.Sequencer
 	Reporter  Reporter
-	Namespace string
 	Lead      time.Duration
 }
 
@@ -118,32 +105,60 @@ type Orderer struct {
 	paces    paces
 	watches  watches
 	failures failures
+	renames  renames
+	sweeps   nameLocks
+	// outcomes are the deliveries that still hold their locks, until the job system has spoken.
+	outcomes background.Group
 	// tending is held for a page, whose summaries would otherwise outlast a Release.
 	tending sync.Mutex
 }
 
-// New returns an orderer, which tends its sequences until the session is closed.
+// New returns an orderer, which tends its sequences until its parker is closed.
 func New(config Config) *Orderer {
-	o := &Orderer{config: config}
+	o := &Orderer{config: config, renames: renames{scanned: make(chan struct{})}}
 	config.Session.Tasks().Go(o.tend)
+	config.Session.Tasks().Go(o.recoverCrashes)
 	return o
 }
 
-func (o *Orderer) identify(queue, id string) parking.Job {
-	return parking.Job{Namespace: o.config.Namespace, Queue: queue, ID: id}
+// Flush waits, once the parker is closed, until the jobs that have just ended have freed their
+// locks and woken the next ones.
+func (o *Orderer) Flush() { o.outcomes.Wait(closeTimeout) }
+
+// life returns a context that ends when the parker is closed.
+func (o *Orderer) life() context.Context { return o.config.Parker.Context() }
+
+func (o *Orderer) namespace() string { return o.config.Parker.Namespace() }
+
+func (o *Orderer) identify(job Job) parking.Job {
+	return parking.Job{Namespace: o.namespace(), Queue: job.Queue, ID: job.ID}
 }
 
 func (o *Orderer) place(job Job) parking.Place {
-	return parking.Place{Job: o.identify(job.Queue, job.ID), Marker: Marker, Lock: job.Lock, Since: time.Now()}
+	return parking.Place{Job: o.identify(job), Marker: Marker, Lock: job.Lock, Since: time.Now()}
 }
 
-// step runs f, which calls the job system, for a bounded time.
-func (o *Orderer) step(ctx context.Context, f func(context.Context) error) error {
+// step runs f, which calls the job system, for a bounded time. A panic becomes an error, since
+// the sequencer and the key function are the user's code, and the goroutine may be ours.
+func (o *Orderer) step(ctx context.Context, f func(context.Context) error) (err error) {
 	bounded, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	err := f(bounded)
-	if ctx.Err() == nil && o.failures.persist(err) {
-		o.config.Reporter.SequencerKeepsFailing(o.config.Namespace, err)
-	}
-	return err
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("qlock: the sequencer panicked: %v", value)
+		}
+		if ctx.Err() == nil && o.failures.persist(err) {
+			o.config.Reporter.SequencerKeepsFailing(o.namespace(), err)
+		}
+	}()
+	return f(bounded)
+}
+
+// list is [jobdriver.Sequencer.List] as a step of its own.
+func (o *Orderer) list(ctx context.Context, name string, after *Job, n int) (jobs []Job, _ error) {
+	err := o.step(ctx, func(ctx context.Context) (err error) {
+		jobs, err = o.config.Sequencer.List(ctx, name, after, n)
+		return err
+	})
+	return jobs, err
 }

@@ -3,6 +3,7 @@ package ordering
 import (
 	"context"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -37,8 +38,10 @@ func (o *Orderer) removeSummaries(ctx context.Context) error {
 		}
 		var names []string
 		for _, s := range page.Summaries {
-			if s.Namespace == o.config.Namespace {
+			if s.Namespace == o.namespace() {
 				names = append(names, s.Lock)
+			} else if o.config.Parker.Serves(s.Namespace) || s.Namespace == o.index() {
+				o.removeSummary(s)
 			}
 		}
 		if err := o.publish(ctx, names, nil); err != nil {
@@ -56,7 +59,7 @@ func (o *Orderer) release(ctx context.Context, system parking.JobSystem, name st
 		}
 		var places []parking.Place
 		for _, job := range jobs {
-			if place := o.place(job); job.State == Deferred {
+			if place := o.place(job); job.State == jobdriver.Deferred {
 				place.Bulk = true
 				places = append(places, place)
 			}

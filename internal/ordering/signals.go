@@ -47,8 +47,8 @@ func (s *Signals) listen(job string) (_ <-chan struct{}, stop func()) {
 // signal tells a running job that it is first. Nothing records which process has
 // it, so all of the namespace's hear.
 func (o *Orderer) signal(job Job) {
-	if key := o.identify(job.Queue, job.ID).Key(); !o.config.Signals.Deliver(key) {
-		op := store.Relay{Lock: job.Lock, Namespace: url.QueryEscape(o.config.Namespace), Wake: store.Wake{Job: key, Marker: Marker}}
+	if key := o.identify(job).Key(); !o.config.Signals.Deliver(key) {
+		op := store.Relay{Lock: job.Lock, Namespace: url.QueryEscape(o.namespace()), Wake: store.Wake{Job: key, Marker: Marker}}
 		o.config.Session.Persist(op, 0, nil)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -25,9 +26,9 @@ func (o *Orderer) publishLater(name string) {
 // publish gives a summary to each of the names that has jobs waiting or is halted,
 // and removes the others'. The store returns what they replace, so of all the
 // processes one learns that a halt has begun or ended, even if its job was deleted.
-func (o *Orderer) publish(ctx context.Context, names []string, heads []Head) error {
-	namespace := o.config.Namespace
-	current := make(map[string]Head, len(heads))
+func (o *Orderer) publish(ctx context.Context, names []string, heads []jobdriver.Head) error {
+	namespace := o.namespace()
+	current := make(map[string]jobdriver.Head, len(heads))
 	for _, head := range heads {
 		if head.Behind > 0 || head.First.Halted {
 			current[head.First.Lock] = head
@@ -57,7 +58,7 @@ func (o *Orderer) publish(ctx context.Context, names []string, heads []Head) err
 	}
 }
 
-func (o *Orderer) reportHalts(current map[string]Head, result store.Result) {
+func (o *Orderer) reportHalts(current map[string]jobdriver.Head, result store.Result) {
 	known := map[string]bool{}
 	for _, summary := range result.Summaries {
 		was, is := DecodeSummary(summary).First, current[summary.Lock].First
@@ -66,18 +67,18 @@ func (o *Orderer) reportHalts(current map[string]Head, result store.Result) {
 		case is.Halted && same:
 			known[summary.Lock] = !result.Replayed // a replay finds the summary that it put itself
 		default:
-			o.config.Reporter.Resumed(o.config.Namespace, was)
+			o.config.Reporter.Resumed(o.namespace(), was)
 		}
 	}
 	for name, head := range current {
 		if head.First.Halted && !known[name] {
-			o.config.Reporter.Halted(o.config.Namespace, head.First)
+			o.config.Reporter.Halted(o.namespace(), head.First)
 		}
 	}
 }
 
 // encodeSummary gives a URL query. docs/architecture.md lists its fields.
-func encodeSummary(head Head) string {
+func encodeSummary(head jobdriver.Head) string {
 	first := head.First
 	fields := url.Values{"q": {first.Queue}, "i": {first.ID}, "t": {first.Type}, "s": {string(first.State)}, "b": {strconv.Itoa(head.Behind)}}
 	if !first.At.IsZero() {
@@ -93,10 +94,10 @@ func encodeSummary(head Head) string {
 }
 
 // DecodeSummary returns what a summary says. A field that it cannot read is zero.
-func DecodeSummary(summary store.Summary) (head Head) {
+func DecodeSummary(summary store.Summary) (head jobdriver.Head) {
 	fields, _ := url.ParseQuery(summary.Text)
 	head.First = Job{
-		Lock: summary.Lock, Queue: fields.Get("q"), ID: fields.Get("i"), Type: fields.Get("t"), State: State(fields.Get("s")),
+		Lock: summary.Lock, Queue: fields.Get("q"), ID: fields.Get("i"), Type: fields.Get("t"), State: jobdriver.State(fields.Get("s")),
 		HasFailed: fields.Has("f"), Halted: fields.Has("h"),
 	}
 	if at, err := strconv.ParseInt(fields.Get("a"), 10, 64); err == nil {

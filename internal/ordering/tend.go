@@ -4,20 +4,25 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
+	"net/url"
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// Nothing announces that an operator has deleted a first job, or that a process died
-// before it woke the next. So each process walks over the names, a page a second.
-// That costs the same however many they are, and a round takes longer instead.
+// Nothing announces that an operator has deleted a first job. So the processes walk over the
+// names, each taking a page a second. That costs the same however many names there are, and a
+// round takes longer instead.
 const (
 	tendEvery = time.Second
 	// Names with jobs waiting matter most. The others can only have a job to clear
 	// away, or a summary that is out of date.
 	waitingPage, otherPage = 64, 16
+	// formerSummaryLife is how long a summary under an earlier namespace may go unrenewed. Until
+	// then a process that still has that namespace may be tending it.
+	formerSummaryLife = 30 * time.Second
 )
 
 // cursors say how far the three walks have got.
@@ -25,23 +30,17 @@ type cursors struct {
 	waiting, all, summary string
 }
 
-// tend runs until the session is closed.
+// tend runs until the parker is closed.
 func (o *Orderer) tend() {
-	life := o.config.Session.Context()
 	var at cursors
-	for pause := tendEvery / 10; ; {
-		select {
-		case <-time.After(pause):
-		case <-life.Done():
-			return
-		}
+	for pause := tendEvery / 10; background.Sleep(o.life(), pause); {
 		start, stalled := time.Now(), false
-		_ = o.step(life, func(ctx context.Context) (err error) {
+		_ = o.step(o.life(), func(ctx context.Context) (err error) {
 			stalled, err = o.tendPage(ctx, &at)
 			return err
 		})
 		// A slow page must not keep the job system busy. But where one sequence had
-		// stalled, as after a crash, the next may have too.
+		// stalled, as after a bulk deletion, the next may have too.
 		pause = min(max(tendEvery, 10*time.Since(start)), 5*tendEvery)
 		if stalled && at.waiting != "" {
 			pause = 0
@@ -49,12 +48,31 @@ func (o *Orderer) tend() {
 	}
 }
 
+// nextWaiting is nextNames for the names with jobs waiting. While those fill more than a page,
+// the cursor is kept in the store, as a summary with no name, so that the processes share a round.
+func (o *Orderer) nextWaiting(ctx context.Context, cursor *string) ([]string, error) {
+	const mostNamespaces = 16 // summaries with no name come first, one for each namespace
+	from := *cursor
+	result, err := o.call(ctx, store.ListSummaries{Count: mostNamespaces})
+	isCursor := func(s store.Summary) bool { return s.Lock == "" && s.Namespace == o.index() }
+	if i := slices.IndexFunc(result.Summaries, isCursor); i >= 0 && err == nil {
+		from, _ = url.QueryUnescape(result.Summaries[i].Text) // a damaged one starts the round again
+	}
+	*cursor = from
+	names, err := o.nextNames(ctx, cursor, waitingPage, true)
+	if *cursor != from {
+		shared := store.Summary{Namespace: o.index(), Text: url.QueryEscape(*cursor)}
+		_, _ = o.call(ctx, store.PutSummaries{Summaries: []store.Summary{shared}})
+	}
+	return names, err
+}
+
 // tendPage advances the next sequences and publishes their summaries. It reports
 // whether any had stalled.
 func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
 	o.tending.Lock()
 	defer o.tending.Unlock()
-	waiting, err := o.nextNames(ctx, &at.waiting, waitingPage, true)
+	waiting, err := o.nextWaiting(ctx, &at.waiting)
 	if err != nil {
 		return false, err
 	}
@@ -72,15 +90,15 @@ func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ er
 	}
 	var due []string
 	for _, head := range heads {
-		if first := head.First; first.isOver() || first.beginsHalt() || first.State == Deferred {
-			due = append(due, first.Lock)
+		if hasStalled(head.First) {
+			due = append(due, head.First.Lock)
 		}
 	}
 	if stalled, err = len(due) > 0, o.advanceEach(ctx, due); stalled && err == nil {
 		heads, err = o.config.Sequencer.Heads(ctx, names)
 	}
 	if err == nil {
-		storeCtx, cancel := context.WithTimeout(ctx, tendEvery)
+		storeCtx, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		_ = o.publish(storeCtx, names, heads) // the order does not depend on the store
 	}
@@ -117,19 +135,23 @@ func (o *Orderer) nextNames(ctx context.Context, cursor *string, n int, waiting 
 // nextSummarized is nextNames for the names that have summaries, which the job system
 // may have forgotten. It removes those that other namespaces have abandoned.
 func (o *Orderer) nextSummarized(ctx context.Context, cursor *string) (names []string) {
-	ctx, cancel := context.WithTimeout(ctx, tendEvery) // the order does not depend on the store
-	defer cancel()
-	result, _ := o.config.Session.Call(ctx, store.ListSummaries{After: *cursor, Count: otherPage})
+	result, _ := o.call(ctx, store.ListSummaries{After: *cursor, Count: otherPage})
 	*cursor = ""
 	if len(result.Summaries) == otherPage {
 		*cursor = result.Cursor
 	}
 	for _, s := range result.Summaries {
-		if s.Namespace == o.config.Namespace {
+		switch age := result.Now.Sub(s.At); {
+		case s.Namespace == o.namespace():
 			names = append(names, s.Lock)
-		} else if result.Now.Sub(s.At) > store.SummaryLife {
-			o.config.Session.Send(store.PutSummaries{Summaries: []store.Summary{{Lock: s.Lock, Namespace: s.Namespace}}})
+		case age > store.SummaryLife, age > formerSummaryLife && o.config.Parker.Serves(s.Namespace):
+			o.removeSummary(s)
 		}
 	}
 	return names
+}
+
+func (o *Orderer) removeSummary(s store.Summary) {
+	s.Text = ""
+	o.config.Session.Send(store.PutSummaries{Summaries: []store.Summary{s}})
 }

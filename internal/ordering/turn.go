@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/parking"
 )
 
@@ -19,7 +20,7 @@ const (
 // The ways in which a delivery ends without running its job, other than a
 // [*parking.PutBackError].
 var (
-	// ErrSucceeded says that an earlier delivery's success is on record.
+	// ErrSucceeded says that an earlier delivery has succeeded.
 	ErrSucceeded = errors.New("qlock: the job has already succeeded")
 	// ErrSuperseded says that a later job does the work.
 	ErrSuperseded = errors.New("qlock: a later job of the same type waits")
@@ -30,30 +31,33 @@ var errNotFirst = errors.New("qlock: the job is not the first of its sequence")
 
 var errNoPlace = errors.New("qlock: the job is not in the sequence that it has joined")
 
-// A Locker calls work under the job's lock.
-type Locker func(work func(context.Context) error) error
+// A Locker calls work under the job's lock. If that succeeds, the lock stays held until
+// release is called. Otherwise release is nil.
+type Locker func(work func(context.Context) error) (release func(), _ error)
 
-// turn is one delivery's way through its sequence. It belongs to the delivery's goroutine.
+// turn is one delivery's way through its sequence. It belongs to the delivery's goroutine,
+// and after that to the one that follows up on it.
 type turn struct {
 	orderer  *Orderer
 	delivery Delivery
-	// finished is the job once its success is recorded, and took how long it ran.
-	finished *Job
-	took     time.Duration
-	// next is the key of the job that was second when this one started.
-	next string
+	// front is the sequence's when the job last started, with the job first. took is how long it ran.
+	front []Job
+	took  time.Duration
+	// release is set if the handler has succeeded, and frees the lock.
+	release func()
 }
 
-// Do calls fn under lock once the job is first, and records its success.
+// Do calls fn under lock once the job is first.
 func (o *Orderer) Do(ctx context.Context, d Delivery, lock Locker, fn func(context.Context) error) error {
 	t := &turn{orderer: o, delivery: d}
 	defer t.followUp() // after a panic too, since the job system treats that as a failure
 	for {
-		if err := t.awaitFirst(ctx); err != nil {
+		err := t.awaitFirst(ctx)
+		if err != nil {
 			return err
 		}
 		again := false
-		err := lock(func(held context.Context) error {
+		t.release, err = lock(func(held context.Context) error {
 			err := t.run(ctx, func() error { return fn(held) })
 			again = err == errNotFirst //nolint:errorlint // a nested job's must not count
 			return err
@@ -84,25 +88,35 @@ func (t *turn) awaitFirst(ctx context.Context) error {
 // An error is the job system's.
 func (t *turn) wait(ctx context.Context) (outcome, err error) {
 	config := &t.orderer.config
-	first, stop := config.Signals.listen(t.orderer.identify(t.delivery.Queue, t.delivery.ID).Key())
+	if err := t.orderer.followRenames(ctx, &t.delivery); err != nil {
+		return nil, err
+	}
+	first, stop := config.Signals.listen(t.orderer.identify(t.delivery.Job).Key())
 	defer stop()
 	stay := maxStay
 	if deadline, ok := ctx.Deadline(); ok {
 		stay = min(stay, time.Until(deadline)/4)
 	}
-	start, hasSlot := time.Now(), false
+	start, hasSlot, swept := time.Now(), false, false
 	for best, moved := frontSize, start; ; {
 		front, at, err := t.locate(ctx)
-		switch {
-		case errors.Is(err, ErrSucceeded):
+		if errors.Is(err, ErrSucceeded) {
 			return err, nil
-		case err != nil:
+		} else if err != nil {
 			return nil, err
-		case at == 0 && t.skip(ctx, front, false):
-			return ErrSuperseded, nil
-		case at == 0:
+		}
+		if !swept {
+			swept = true
+			superseded, changed := t.sweep(ctx, front, false)
+			if superseded {
+				return ErrSuperseded, nil
+			} else if changed {
+				continue
+			}
+		}
+		if at == 0 {
 			return nil, nil
-		case at > 0 && at < best:
+		} else if at > 0 && at < best {
 			best, moved = at, time.Now()
 		}
 		near := t.isNear(front, at) && time.Since(moved) < 2*config.Lead && time.Since(start) < stay
@@ -126,19 +140,19 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 // locate returns the front of the sequence and the job's index in it, or -1 if it
 // is further back. A job that has no place takes one.
 func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
-	o, succeeded := t.orderer, false
+	o, d, succeeded := t.orderer, &t.delivery, false
 	err := o.step(ctx, func(ctx context.Context) (err error) {
-		if front, err = o.advance(ctx, t.delivery.Lock); err != nil {
+		if front, err = o.advance(ctx, d.Lock); err != nil {
 			return err
 		}
-		if at = slices.IndexFunc(front, t.is); at >= 0 && front[at].HaltOnFailure == t.delivery.HaltOnFailure {
+		if at = slices.IndexFunc(front, d.is); at >= 0 && front[at].HaltOnFailure == d.HaltOnFailure {
 			return nil
 		}
-		if succeeded, err = o.config.Sequencer.Join(ctx, t.delivery); err != nil || succeeded {
+		if succeeded, err = o.config.Sequencer.Join(ctx, d.Job); err != nil || succeeded {
 			return err
 		}
-		front, err = o.advance(ctx, t.delivery.Lock)
-		if at = slices.IndexFunc(front, t.is); at < 0 && len(front) < frontSize && err == nil {
+		front, err = o.advance(ctx, d.Lock)
+		if at = slices.IndexFunc(front, d.is); at < 0 && len(front) < frontSize && err == nil {
 			return errNoPlace // deferred, it would have nobody to wake it
 		}
 		return err
@@ -149,19 +163,15 @@ func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
 	return front, at, err
 }
 
-// is reports whether job is the one that is delivered, and not an earlier one
-// whose id it has taken over.
-func (t *turn) is(job Job) bool {
-	return job.ID == t.delivery.ID && job.Queue == t.delivery.Queue && job.State != Gone
-}
-
 // isNear reports whether the job at an index should be first within moments.
 func (t *turn) isNear(front []Job, at int) bool {
 	// A crash while it waits costs it an attempt, so it must have one to spare.
 	if at < 0 || front[at].LastAttempt || t.delivery.Pinned {
 		return false
 	}
-	sleeps := func(job Job) bool { return job.State != Running && job.State != Ready && !job.isOver() }
+	sleeps := func(job Job) bool {
+		return job.State != jobdriver.Running && job.State != jobdriver.Ready && !isOver(job)
+	}
 	pace := t.orderer.paces.get(t.delivery.Lock)
 	return !slices.ContainsFunc(front[:at], sleeps) && time.Duration(at-1)*pace <= 2*t.orderer.config.Lead
 }
@@ -169,47 +179,32 @@ func (t *turn) isNear(front []Job, at int) bool {
 // run is called under the lock. It calls work only if the job is first.
 func (t *turn) run(ctx context.Context, work func() error) error {
 	o := t.orderer
-	var front []Job
-	err := o.step(ctx, func(ctx context.Context) (err error) {
-		front, err = o.config.Sequencer.List(ctx, t.delivery.Lock, nil, frontSize)
-		return err
-	})
-	if err != nil || len(front) == 0 || !t.is(front[0]) {
+	listed, err := o.list(ctx, t.delivery.Lock, nil, frontSize)
+	// The job ahead may be completed, and not yet removed.
+	at := slices.IndexFunc(listed, func(job Job) bool { return job.State != jobdriver.Gone })
+	if err != nil || at < 0 || !t.delivery.is(listed[at]) {
 		return errNotFirst
 	}
-	if t.skip(ctx, front, true) {
+	if superseded, _ := t.sweep(ctx, listed, true); superseded {
 		return ErrSuperseded
+	}
+	t.front = listed[at:]
+	if job := t.front[0]; job.LastAttempt {
+		// Without this record, a crash only has the job run once more.
+		_ = o.step(ctx, func(ctx context.Context) error { return o.config.Sequencer.Begin(ctx, job) })
 	}
 
 	start := time.Now()
-	if err := o.work(front, work); err != nil {
-		return err
-	}
+	err = o.work(t.front, work)
 	t.took = time.Since(start)
-	t.succeed(ctx, front[0])
-	if len(front) > 1 {
-		t.next = o.identify(front[1].Queue, front[1].ID).Key()
-	}
-	return nil
-}
-
-// succeed records the job's success. Should that fail, the next job waits until the
-// job system has recorded it instead.
-func (t *turn) succeed(ctx context.Context, job Job) {
-	record := func(ctx context.Context) error { return t.orderer.config.Sequencer.Succeed(ctx, job) }
-	if t.orderer.step(context.WithoutCancel(ctx), record) == nil {
-		t.finished = &job
-	}
+	return err
 }
 
 // followUp sees to the next job, in the background.
 func (t *turn) followUp() {
-	o, d := t.orderer, t.delivery
-	if t.finished == nil {
-		o.watch(d.Lock, o.identify(d.Queue, d.ID))
+	if t.release == nil {
+		t.orderer.watch(t.delivery)
 		return
 	}
-	// It is most likely first now, and need not wait for the read that shows so.
-	o.config.Signals.Deliver(t.next)
-	o.config.Session.Tasks().Go(func() { o.handOver(*t.finished, t.took) })
+	t.orderer.outcomes.Go(t.finish)
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
@@ -17,34 +18,39 @@ import (
 // can a job that was deferred be woken. So the process watches the sequence until
 // the job no longer shows as running.
 
-// watchTimeout is how long a job is watched. After that, tending takes over.
+// watchTimeout is how long a job is watched. After that, the background checks take over.
 const watchTimeout = 5 * time.Second
 
 var watchBackoff = background.Backoff{Min: 5 * time.Millisecond, Max: 500 * time.Millisecond, Growth: 0.5, For: session.Forever}
 
-// watches has, for each name, the jobs that are watched and since when.
+// watches has, for each name, the deliveries that are watched.
 type watches struct {
 	mu     sync.Mutex
-	byName map[string]map[parking.Job]time.Time
+	byName map[string]map[parking.Job]watched
+}
+
+type watched struct {
+	delivery Delivery
+	since    time.Time
 }
 
 // add reports whether the name was not watched before.
-func (w *watches) add(name string, job parking.Job) bool {
+func (w *watches) add(job parking.Job, d Delivery) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.byName == nil {
-		w.byName = map[string]map[parking.Job]time.Time{}
+		w.byName = map[string]map[parking.Job]watched{}
 	}
-	isNew := w.byName[name] == nil
+	isNew := w.byName[d.Lock] == nil
 	if isNew {
-		w.byName[name] = map[parking.Job]time.Time{}
+		w.byName[d.Lock] = map[parking.Job]watched{}
 	}
-	w.byName[name][job] = time.Now()
+	w.byName[d.Lock][job] = watched{d, time.Now()}
 	return isNew
 }
 
 // drop ends the watches for which over is true, and reports whether the name has more.
-func (w *watches) drop(name string, over func(job parking.Job, since time.Time) bool) bool {
+func (w *watches) drop(name string, over func(parking.Job, watched) bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	maps.DeleteFunc(w.byName[name], over)
@@ -54,9 +60,11 @@ func (w *watches) drop(name string, over func(job parking.Job, since time.Time) 
 	return w.byName[name] != nil
 }
 
-func (o *Orderer) watch(name string, job parking.Job) {
-	if o.watches.add(name, job) {
-		o.lookLater(name, time.Now())
+func (o *Orderer) watch(d Delivery) {
+	if o.life().Err() != nil {
+		o.checkSoon(d.Lock)
+	} else if o.watches.add(o.identify(d.Job), d) {
+		o.lookLater(d.Lock, time.Now())
 	}
 }
 
@@ -72,16 +80,26 @@ func (o *Orderer) lookLater(name string, start time.Time) {
 func (o *Orderer) look(name string) (more bool) {
 	asked := time.Now()
 	var front []Job
-	err := o.step(o.config.Session.Context(), func(ctx context.Context) (err error) {
+	err := o.step(o.life(), func(ctx context.Context) (err error) {
 		front, err = o.advance(ctx, name)
 		return err
 	})
-	more = o.watches.drop(name, func(watched parking.Job, since time.Time) bool {
-		i := slices.IndexFunc(front, func(job Job) bool { return o.identify(job.Queue, job.ID) == watched })
-		stored := i >= 0 && front[i].State != Running || i < 0 && len(front) < frontSize
-		return err == nil && stored && since.Before(asked) || time.Since(since) > watchTimeout
+	var retrying *Delivery
+	more = o.watches.drop(name, func(_ parking.Job, w watched) bool {
+		i := slices.IndexFunc(front, w.delivery.is)
+		stored := i >= 0 && front[i].State != jobdriver.Running || i < 0 && len(front) < frontSize
+		if i == 0 && front[0].State == jobdriver.Scheduled && len(front) > 1 && w.delivery.Latest {
+			retrying = &w.delivery
+		}
+		return err == nil && stored && w.since.Before(asked) || time.Since(w.since) > watchTimeout
 	})
-	if !more && len(front) > 1 && front[0].State == Scheduled {
+	// The jobs that came while it ran are deferred, and so no delivery would have it give way.
+	if retrying != nil {
+		if _, changed := o.sweep(o.life(), sweeper{Delivery: retrying}); changed {
+			o.watch(*retrying)
+		}
+	}
+	if !more && len(front) > 1 && front[0].State == jobdriver.Scheduled {
 		o.publishLater(name)
 	}
 	return more

@@ -65,7 +65,7 @@ func (j *JobWait) isPeer(listed session.Listed) bool {
 		return false
 	}
 	about, _ := url.ParseQuery(e.About) // it returns the fields that it can read
-	return ParseKey(e.Job).Namespace == j.job.Namespace && about.Get(typeField) == j.delivery.Type
+	return ParseKey(e.Job).Namespace == j.delivery.Job.Namespace && about.Get(typeField) == j.delivery.Type
 }
 
 func (j *JobWait) willRun(ctx context.Context, lock string, e *store.Entry) bool {

@@ -40,9 +40,10 @@ const (
 
 // Delivery is one handing of a job to a worker. Package core documents its fields.
 type Delivery struct {
-	Queue, ID, Type string
-	Policy          Policy
-	Pinned          bool
+	Job                 Job
+	Type                string
+	Policy              Policy
+	Pinned, LastAttempt bool
 }
 
 // PutBackError asks for a job to be returned to its queue. Package core documents
@@ -61,7 +62,6 @@ func (*PutBackError) Error() string { return "qlock: put back" }
 type JobWait struct {
 	parker   *Parker
 	delivery Delivery
-	job      Job
 	key      string // the job's, in the store
 	// locks are in name order, and next is the index of the one that it waits for.
 	locks  []jobLock
@@ -75,12 +75,11 @@ type JobWait struct {
 
 // NewJobWait returns the wait of one delivery.
 func (p *Parker) NewJobWait(d Delivery) *JobWait {
-	job := Job{Namespace: p.namespace, Queue: d.Queue, ID: d.ID}
-	return &JobWait{parker: p, delivery: d, job: job, key: job.Key()}
+	return &JobWait{parker: p, delivery: d, key: d.Job.Key()}
 }
 
 // Job returns the job that is delivered.
-func (j *JobWait) Job() Job { return j.job }
+func (j *JobWait) Job() Job { return j.delivery.Job }
 
 // Skipped reports whether the job is to end unrun, by its policy.
 func (j *JobWait) Skipped() bool { return j.skipped }
@@ -177,9 +176,13 @@ func (j *JobWait) stay(ctx context.Context, status store.Status) time.Duration {
 	if j.delivery.Pinned {
 		return session.Forever
 	}
+	// Should the worker die meanwhile, the job system would give the job up without its having run.
+	if j.atTurn = j.delivery.LastAttempt; j.atTurn {
+		return 0
+	}
 	near := j.expectedWait(status) <= lead && (status.Ahead == 0 || status.Hold > 0 || j.locks[j.next].isRated())
 	// A time under a rate is for starting, so a job that has one gives it back at once.
-	if j.atTurn = false; !near && !status.WokenEarly || status.UntilTurn() > 2*lead || slices.ContainsFunc(j.locks[:j.next], jobLock.isRated) {
+	if !near && !status.WokenEarly || status.UntilTurn() > 2*lead || slices.ContainsFunc(j.locks[:j.next], jobLock.isRated) {
 		return 0
 	}
 	// A job that was woken early was counted against the slots then.
@@ -223,7 +226,7 @@ func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progr
 
 	switch parked, err := r.Leave(ctx, op, store.Parked); {
 	case parked:
-		j.parker.enlist(ctx, op.Lock, op.Keep, p.Status.Asleep)
+		j.parker.enlist(ctx, indexed{j.delivery.Job.Namespace, op.Lock}, op.Keep, p.Status.Asleep)
 		r.Withdraw() // in case a copy of its Acquire is still on the way
 		j.standByOthers(ctx, op, p)
 		return &PutBackError{Lock: op.Lock, Marker: op.ID, Delay: delay}

@@ -8,9 +8,12 @@
 package parking
 
 import (
+	"cmp"
 	"context"
 	"net/url"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -70,27 +73,91 @@ type Settings struct {
 	Slots                 int
 }
 
-// Parker parks and wakes the jobs of one namespace.
+// maxNamespaces bounds the namespaces that one parker serves. Jobs name theirs, and others can
+// write to a job's record.
+const maxNamespaces = 8
+
+// Parker parks and wakes the jobs of one installation. That has one namespace at a time, but
+// its jobs may still be parked under earlier ones.
 type Parker struct {
-	session   *session.Session
-	router    *Router
+	session  *session.Session
+	router   *Router
+	settings Settings
+	system   JobSystem
+	slots    Slots
+	wakes    wakeQueue
+	touched  touched
+	life     context.Context
+	stop     context.CancelFunc
+
+	mu        sync.Mutex
 	namespace string
-	settings  Settings
-	system    JobSystem
-	slots     Slots
-	wakes     wakeQueue
-	touched   touched
+	served    []string // only ever appended to
 }
 
-// NewParker returns a parker, which tends its namespace's locks until the session
+// NewParker returns a parker, which tends its namespace's locks until it or the session
 // is closed.
 func (r *Router) NewParker(namespace string, system JobSystem, settings Settings) *Parker {
-	p := &Parker{session: r.session, router: r, namespace: namespace, settings: settings, system: system, slots: Slots{total: settings.Slots}}
+	p := &Parker{session: r.session, router: r, settings: settings, system: system, slots: Slots{total: settings.Slots}}
 	p.wakes = wakeQueue{parker: p, reporter: r.reporter, complaints: rate.Sometimes{Interval: time.Minute}}
+	p.life, p.stop = context.WithCancel(r.session.Context())
+	p.SetNamespace(namespace)
 	r.add(p)
-	r.session.Store().Listen(url.QueryEscape(namespace))
 	r.session.Tasks().Go(p.tend)
 	return p
+}
+
+// Close stops the parker's tending, and has it take no more wakes from the router.
+func (p *Parker) Close() {
+	p.stop()
+	p.router.remove(p)
+}
+
+// Context returns a context that ends when the parker or the session is closed.
+func (p *Parker) Context() context.Context { return p.life }
+
+// Namespace returns the namespace under which jobs are parked from now on.
+func (p *Parker) Namespace() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.namespace
+}
+
+// SetNamespace changes that namespace. The parker goes on serving the earlier ones.
+func (p *Parker) SetNamespace(namespace string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.namespace = namespace
+	p.serve(namespace)
+}
+
+// Adopt returns the namespace for a job that says it was parked under the given one. That is
+// the same, so that the job finds its place, unless it is empty or one too many.
+func (p *Parker) Adopt(namespace string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if namespace == "" || len(p.served) >= maxNamespaces && !slices.Contains(p.served, namespace) {
+		return p.namespace
+	}
+	p.serve(namespace)
+	return namespace
+}
+
+// serve needs p.mu.
+func (p *Parker) serve(namespace string) {
+	if !slices.Contains(p.served, namespace) {
+		p.served = append(p.served, namespace)
+		p.session.Store().Listen(url.QueryEscape(namespace))
+	}
+}
+
+// Serves reports whether the parker wakes the jobs of a namespace.
+func (p *Parker) Serves(namespace string) bool { return slices.Contains(p.namespaces(), namespace) }
+
+func (p *Parker) namespaces() []string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.served
 }
 
 // SetSlots changes how many jobs may wait in their workers.
@@ -105,7 +172,7 @@ func (p *Parker) Wake(place Place) { p.wakes.push(pendingWake{place: place, firs
 // Forget drops a job's place if that still has its marker, and then its places in its
 // other locks.
 func (p *Parker) Forget(place Place) {
-	place.Job.Namespace = p.namespace
+	place.Job.Namespace = cmp.Or(place.Job.Namespace, p.Namespace())
 	op := store.Drop{Lock: place.Lock, Job: place.Job.Key(), Marker: place.Marker}
 	p.session.Persist(op, p.session.Liveness(), func(result store.Result, _ error) {
 		for _, dropped := range result.Entries {

@@ -3,6 +3,7 @@ package parking
 import (
 	"errors"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -28,29 +29,38 @@ type Router struct {
 	alarms   alarms
 
 	mu      sync.Mutex
-	parkers map[string]*Parker // by namespace
+	parkers []*Parker // replaced on each change, and so safe to read after mu is unlocked
 }
 
 // NewRouter returns the router of a session.
 func NewRouter(s *session.Session, reporter Reporter) *Router {
-	return &Router{session: s, reporter: reporter, parkers: map[string]*Parker{}}
+	return &Router{session: s, reporter: reporter}
 }
 
-// add has p take its namespace's wakes, unless an earlier parker does.
 func (r *Router) add(p *Parker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.parkers[p.namespace] == nil {
-		r.parkers[p.namespace] = p
-	}
+	r.parkers = append(slices.Clip(r.parkers), p)
 }
 
-// parkerOf returns the parker for the job with a key, or nil.
+func (r *Router) remove(p *Parker) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.parkers = slices.DeleteFunc(slices.Clone(r.parkers), func(other *Parker) bool { return other == p })
+}
+
+// parkerOf returns the first parker that serves the job with a key, or nil.
 func (r *Router) parkerOf(job string) *Parker {
 	namespace := ParseKey(job).Namespace
 	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.parkers[namespace]
+	parkers := r.parkers
+	r.mu.Unlock()
+	for _, p := range parkers {
+		if p.Serves(namespace) {
+			return p
+		}
+	}
+	return nil
 }
 
 func placeOf(lock string, wake store.Wake) Place {
@@ -68,8 +78,9 @@ func (r *Router) Wake(lock string, wake store.Wake) {
 func (r *Router) WakeHere(lock string, wake store.Wake) bool {
 	p := r.parkerOf(wake.Job)
 	if p != nil {
-		p.touched.add(lock, maxRest) // it may be resting, and the job may stay away
-		p.Wake(placeOf(lock, wake))
+		place := placeOf(lock, wake)
+		p.touched.add(indexed{place.Job.Namespace, lock}, maxRest) // it may be resting, and the job may stay away
+		p.Wake(place)
 	}
 	return p != nil
 }

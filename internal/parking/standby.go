@@ -84,7 +84,7 @@ func (j *JobWait) standBy(ctx context.Context, ops []store.StandBy) (err error) 
 	for i, op := range ops {
 		_, failure := s.Await(ctx, answers[i])
 		if err = cmp.Or(err, failure); !op.Elsewhere {
-			j.parker.enlist(ctx, op.Lock, op.Keep, 0)
+			j.parker.enlist(ctx, indexed{j.delivery.Job.Namespace, op.Lock}, op.Keep, 0)
 		}
 	}
 	return err

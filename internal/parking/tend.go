@@ -24,27 +24,30 @@ const maxRest = time.Minute
 // tendEvery is how often a lock is tended unless it rests, by one parker or another.
 func (p *Parker) tendEvery() time.Duration { return min(p.settings.Grace/2, time.Second) }
 
+// indexed is a lock in one namespace's index.
+type indexed struct{ namespace, name string }
+
 // touched has the locks for which this parker has parked or woken a job in this round
 // of tending. It enlists each once at the round's end, however many jobs there were.
 type touched struct {
 	mu sync.Mutex
 	// keep is how long each lock's entry must last. It is zero if that is already seen to.
-	keep map[string]time.Duration
+	keep map[indexed]time.Duration
 }
 
 // add reports whether the lock had been touched in this round.
-func (t *touched) add(lock string, keep time.Duration) (again bool) {
+func (t *touched) add(lock indexed, keep time.Duration) (again bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.keep == nil {
-		t.keep = map[string]time.Duration{}
+		t.keep = map[indexed]time.Duration{}
 	}
 	longest, again := t.keep[lock]
 	t.keep[lock] = max(longest, keep)
 	return again
 }
 
-func (t *touched) take() map[string]time.Duration {
+func (t *touched) take() map[indexed]time.Duration {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	keep := t.keep
@@ -55,13 +58,13 @@ func (t *touched) take() map[string]time.Duration {
 // enlist adds a lock to the index, for a job that has been parked behind so many
 // sleeping ones. Unless it is surely there, it waits for the first try, so that a crash
 // cannot come between the job's put-back and the entry that has its lock tended.
-func (p *Parker) enlist(ctx context.Context, lock string, keep time.Duration, asleep int) {
+func (p *Parker) enlist(ctx context.Context, lock indexed, keep time.Duration, asleep int) {
 	if p.touched.add(lock, 0) && asleep > 0 {
 		p.touched.add(lock, keep)
 		return
 	}
 	tried := make(chan struct{})
-	op := store.Enlist{Namespace: p.namespace, Lock: lock, Every: p.tendEvery(), Keep: keep}
+	op := store.Enlist{Namespace: lock.namespace, Lock: lock.name, Every: p.tendEvery(), Keep: keep}
 	p.session.Persist(op, keep, func(store.Result, error) { close(tried) })
 	select {
 	case <-tried:
@@ -72,23 +75,25 @@ func (p *Parker) enlist(ctx context.Context, lock string, keep time.Duration, as
 func (p *Parker) enlistTouched() {
 	for lock, keep := range p.touched.take() {
 		if keep > 0 {
-			p.session.Send(store.Enlist{Namespace: p.namespace, Lock: lock, Every: p.tendEvery() / 2, Keep: keep})
+			p.session.Send(store.Enlist{Namespace: lock.namespace, Lock: lock.name, Every: p.tendEvery() / 2, Keep: keep})
 		}
 	}
 }
 
-// tend runs until the session is closed.
+// tend runs until the parker is closed.
 func (p *Parker) tend() {
 	ticker := time.NewTicker(max(p.tendEvery()/2, 10*time.Millisecond))
 	defer ticker.Stop()
 	for {
 		select {
 		case <-ticker.C:
-			for more := true; more; {
-				p.enlistTouched()
-				more = p.tendBatch()
+			for _, namespace := range p.namespaces() {
+				for more := true; more; {
+					p.enlistTouched()
+					more = p.tendBatch(namespace)
+				}
 			}
-		case <-p.session.Context().Done():
+		case <-p.life.Done():
 			p.enlistTouched()
 			return
 		}
@@ -96,14 +101,14 @@ func (p *Parker) tend() {
 }
 
 // tendBatch tends some of the locks that are due, and reports whether more may be.
-func (p *Parker) tendBatch() bool {
-	result, err := p.session.Call(p.session.Context(), store.TakeDue{Namespace: p.namespace, Every: p.tendEvery()})
+func (p *Parker) tendBatch(namespace string) bool {
+	result, err := p.session.Call(p.life, store.TakeDue{Namespace: namespace, Every: p.tendEvery()})
 	if err != nil {
 		return false
 	}
 	answered := make(chan struct{}, len(result.Due))
 	for _, lock := range result.Due {
-		p.tendLock(lock, result.Now.Add(p.tendEvery()), result.Crowded, answered)
+		p.tendLock(indexed{namespace, lock}, result.Now.Add(p.tendEvery()), result.Crowded, answered)
 	}
 	if len(result.Due) < store.Batch {
 		return false
@@ -123,23 +128,23 @@ func (p *Parker) tendBatch() bool {
 
 // tendLock tends a lock that the index has as next due at the time due. It signals
 // answered, unless that is nil.
-func (p *Parker) tendLock(lock string, due store.Time, mayRest bool, answered chan<- struct{}) {
+func (p *Parker) tendLock(lock indexed, due store.Time, mayRest bool, answered chan<- struct{}) {
 	s := p.session
-	s.Submit(s.Context(), store.Tend{Lock: lock}, func(result store.Result, err error) {
+	s.Submit(s.Context(), store.Tend{Lock: lock.name}, func(result store.Result, err error) {
 		if answered != nil {
 			answered <- struct{}{}
 		}
-		p.router.Upcoming(lock, result.Upcoming, result.Now)
+		p.router.Upcoming(lock.name, result.Upcoming, result.Now)
 		reserved := result.Census.Reserved
 		switch {
 		case err != nil:
 		case result.Census.Parked == 0:
-			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due})
+			s.Send(store.Delist{Namespace: lock.namespace, Lock: lock.name, Due: due})
 		case reserved > result.Now && reserved < due.Add(p.tendEvery()/2):
 			// The grace ends before the next round, and the lock must not idle past it.
 			s.Tasks().After(reserved.Sub(result.Now)+time.Millisecond, func() { p.tendLock(lock, due, mayRest, nil) })
 		case mayRest && result.Quiet > due:
-			s.Send(store.Delist{Namespace: p.namespace, Lock: lock, Due: due, Until: min(result.Quiet, result.Now.Add(spread(maxRest/2, 1)))})
+			s.Send(store.Delist{Namespace: lock.namespace, Lock: lock.name, Due: due, Until: min(result.Quiet, result.Now.Add(spread(maxRest/2, 1)))})
 		}
 	})
 }

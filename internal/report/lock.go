@@ -102,7 +102,9 @@ func (l *Lock) attach(sequences []core.Sequence, now time.Time) {
 		now = time.Now()
 	}
 	for _, s := range sequences {
-		l.Sequences = append(l.Sequences, newSequence(s, now))
+		sequence := newSequence(s, now)
+		sequence.Worker = l.workerOf(sequence)
+		l.Sequences = append(l.Sequences, sequence)
 	}
 	if l.IsIdle() && len(sequences) > 0 {
 		if l.Status = Waiting; l.IsHalted() {

@@ -12,18 +12,45 @@ const freshFor = 5 * time.Second
 
 // Sequence is a [core.Sequence].
 type Sequence struct {
-	// First is the job that the others wait for. The next five fields are its own.
+	// First is the job that the others wait for. The next six fields are its own.
 	First     Job           `json:"first"`
 	Type      string        `json:"type"`
 	State     core.JobState `json:"state"`
 	At        time.Time     `json:"at,omitzero"`
 	HasFailed bool          `json:"has_failed,omitempty"`
 	Halted    bool          `json:"halted,omitempty"`
-	Behind    int           `json:"behind"`
+	// Worker is set if the job counts as running, and the lock shows no live worker for it.
+	Worker Worker `json:"worker,omitempty"`
+	Behind int    `json:"behind"`
 	// Capped says that there may be more than Behind.
 	Capped bool `json:"behind_capped,omitempty"`
 	// Age is how long ago a worker saw this.
 	Age int64 `json:"age_ms"`
+}
+
+// Worker says what has become of a running job's worker.
+type Worker string
+
+// What a lock can show of a worker that is not at work.
+const (
+	// WorkerGone has stopped renewing the job's lease.
+	WorkerGone Worker = "gone"
+	// WorkerUnseen has no request in the lock. It is gone, or the job has just begun or ended.
+	WorkerUnseen Worker = "unseen"
+)
+
+// workerOf returns what the lock shows of the worker of a sequence's first job.
+func (l *Lock) workerOf(s Sequence) Worker {
+	switch h := l.Holder; {
+	case s.State != core.JobRunning:
+		return ""
+	case l.Status == Stalled && h.Zombie && h.Job != nil && h.Job.Queue == s.First.Queue && h.Job.ID == s.First.ID:
+		return WorkerGone
+	case l.Status == Free:
+		return WorkerUnseen
+	default:
+		return ""
+	}
 }
 
 // newSequence describes s at the time now of the store's clock.
@@ -49,6 +76,10 @@ func (s Sequence) briefState() string {
 	switch {
 	case s.Halted:
 		return "halted it"
+	case s.Worker == WorkerGone:
+		return "has lost its worker"
+	case s.Worker == WorkerUnseen:
+		return "has no worker"
 	case s.State != core.JobScheduled || s.At.IsZero():
 		return "is " + Text(string(s.State))
 	case time.Until(s.At) <= 0:
@@ -74,6 +105,9 @@ func (s Sequence) explain(named bool) []string {
 	if s.Halted && s.State != core.JobGone {
 		said = append(said, "The halt ends when that job is retried and succeeds, or is deleted. Do either in its job system.")
 	}
+	if s.Worker != "" {
+		said = append(said, "Any process with the ordered middleware retries such a job after one liveness timeout. If none runs, start one.")
+	}
 	if age, old := s.age(); old {
 		said = append(said, "That is what a worker saw "+age+" ago.")
 	}
@@ -86,7 +120,11 @@ func (s Sequence) standing() string {
 	case core.JobReady:
 		return "is ready, and so waits for a worker or for the lock"
 	case core.JobRunning:
-		return "is running"
+		return map[Worker]string{
+			"":           "is running",
+			WorkerGone:   "was running, but its worker is gone",
+			WorkerUnseen: "was running, but does not hold the lock: unless it has just begun or ended, its worker is gone",
+		}[s.Worker]
 	case core.JobScheduled:
 		return s.schedule()
 	case core.JobDeferred:

@@ -41,6 +41,25 @@ func TestASequenceSaysWhatItsFirstJobDoes(t *testing.T) {
 	}
 }
 
+func TestARunningJobsWorkerIsSaidToBeGoneUnlessItHoldsTheLock(t *testing.T) {
+	now, job := time.Now(), core.Job{Queue: "default", ID: "7"}
+	for want, holder := range map[string]*core.Request{
+		"which is running":                          {Job: job},
+		"which was running, but its worker is gone": {Job: job, Zombie: true},
+		"just begun or ended, its worker is gone":   nil,
+	} {
+		info := core.LockInfo{Holder: holder}
+		if holder != nil {
+			info.Locked, info.Holders = true, 1
+		}
+		d := Detail{Lock: NewLock(info)}
+		d.attach([]core.Sequence{{First: core.OrderedJob{Queue: job.Queue, ID: job.ID, State: core.JobRunning}, Time: now}}, now)
+		if got := strings.Join(d.explainSequences(), " "); !strings.Contains(got, want) {
+			t.Errorf("%q, want %q", got, want)
+		}
+	}
+}
+
 func survey(t *testing.T, locks *core.Client, prefix string) map[string]Lock {
 	t.Helper()
 	all := map[string]Lock{}
@@ -80,7 +99,7 @@ func TestASurveyGivesEachNameOnce(t *testing.T) {
 		t.Errorf("the prefix gave %v", all)
 	}
 	d, err := Describe(t.Context(), locks, "a", 0)
-	if err != nil || len(d.Sequences) != 2 || !strings.Contains(strings.Join(d.Summary, " "), "Ordered jobs of other:0 wait") {
+	if err != nil || len(d.Sequences) != 2 || !strings.Contains(strings.Join(d.Summary, " "), "Ordered jobs of other:") {
 		t.Errorf("%+v: %v", d, err)
 	}
 }

@@ -4,20 +4,42 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // taskCheckInterval lets an idle server find a woken task before its turn.
 const taskCheckInterval = 50 * time.Millisecond
 
-// configuredKey marks the contexts of a server that can take a task back.
-type configuredKey struct{}
+// deliveryKey marks the contexts of a server that can take a task back. Its value is an
+// [*atomic.Bool], which says that the delivery has failed.
+type deliveryKey struct{}
 
-func isConfigured(ctx context.Context) bool { return ctx.Value(configuredKey{}) != nil }
+func failureOf(ctx context.Context) *atomic.Bool {
+	failed, _ := ctx.Value(deliveryKey{}).(*atomic.Bool)
+	return failed
+}
+
+func isConfigured(ctx context.Context) bool { return failureOf(ctx) != nil }
+
+// verdictOf yields when a task's context ends, which is after asynq has stored its outcome. It
+// never accepts a task, since asynq tells no hook that it has given one up at shutdown.
+func verdictOf(ctx context.Context) <-chan jobdriver.Verdict {
+	verdict := make(chan jobdriver.Verdict, 1)
+	context.AfterFunc(ctx, func() {
+		if failed := failureOf(ctx); failed != nil && failed.Load() || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			verdict <- jobdriver.Rejected
+		} else {
+			verdict <- jobdriver.Undecided
+		}
+	})
+	return verdict
+}
 
 // Configure returns cfg with what parking needs:
 //
@@ -36,6 +58,12 @@ func (m *Middleware) Configure(cfg asynq.Config) asynq.Config {
 	}
 	m.parker.SetWaitSlots(workers / 2)
 	m.setup.configured.Store(true)
+	for queue := range cfg.Queues {
+		m.queues.Store(queue, nil)
+	}
+	if len(cfg.Queues) == 0 {
+		m.queues.Store(defaultQueue, nil)
+	}
 
 	if cfg.TaskCheckInterval <= 0 {
 		cfg.TaskCheckInterval = taskCheckInterval
@@ -43,7 +71,7 @@ func (m *Middleware) Configure(cfg asynq.Config) asynq.Config {
 	cfg.BaseContext = markContext(cfg.BaseContext)
 	cfg.IsFailure = excusePutBack(cfg.IsFailure)
 	cfg.RetryDelayFunc = delayPutBack(cfg.RetryDelayFunc)
-	cfg.ErrorHandler = hidePutBack(cfg.ErrorHandler)
+	cfg.ErrorHandler = handleErrors(cfg.ErrorHandler)
 	return cfg
 }
 
@@ -51,7 +79,7 @@ func markContext(base func() context.Context) func() context.Context {
 	if base == nil {
 		base = context.Background
 	}
-	return func() context.Context { return context.WithValue(base(), configuredKey{}, true) }
+	return func() context.Context { return context.WithValue(base(), deliveryKey{}, new(atomic.Bool)) }
 }
 
 func excusePutBack(isFailure func(error) bool) func(error) bool {
@@ -73,12 +101,13 @@ func delayPutBack(delay asynq.RetryDelayFunc) asynq.RetryDelayFunc {
 	}
 }
 
-func hidePutBack(handler asynq.ErrorHandler) asynq.ErrorHandler {
-	if handler == nil {
-		return nil
-	}
+// handleErrors notes each failure, and passes it on unless it is a put-back.
+func handleErrors(handler asynq.ErrorHandler) asynq.ErrorHandler {
 	return asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
-		if asPutBack(err) == nil {
+		if failed := failureOf(ctx); failed != nil {
+			failed.Store(true)
+		}
+		if handler != nil && asPutBack(err) == nil {
 			handler.HandleError(ctx, task, err)
 		}
 	})

@@ -17,8 +17,7 @@
 // [RecordOf] tells it from a task that failed.
 //
 // Parking needs [Middleware.Configure]. Without it a task waits in its worker,
-// as does a task on its last attempt, which asynq would archive if it were put
-// back.
+// unless it is ordered or on its last attempt.
 //
 // # Enqueue order
 //
@@ -29,8 +28,8 @@
 // workers'. [core.PolicyLatest] also skips a task if a later one of its type
 // waits, and [WithHaltOnFailure] has an archived task hold up the later ones.
 //
-// An ordered task's success is recorded when the wrapped handler returns nil, so
-// put Wrap outside any middleware that can fail after the handler.
+// The next task starts only when asynq has stored the outcome of the one before. If a
+// worker dies, its ordered tasks are retried after one liveness timeout.
 //
 // # Running
 //

@@ -11,6 +11,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -65,17 +67,26 @@ func (m *Middleware) place(ctx context.Context, name string, info *asynq.TaskInf
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
 	defer cancel()
 	digest := sha1.Sum(slices.Concat([]byte(info.Type), info.Payload)) // the only hash that Lua has
-	j := joining{name: name, delivery: m.guard.Delivery(info.Queue, info.ID, info.Type), digest: hex.EncodeToString(digest[:])}
-	reply, err := m.sequencer.join(ctx, j)
+	d := m.guard.Delivery(info.Queue, info.ID, info.Type)
+	reply, err := m.sequencer.join(ctx, joining{
+		Job: jobdriver.Job{
+			Lock: name, Queue: d.Queue, ID: d.ID, HaltOnFailure: d.HaltOnFailure,
+			Due: info.NextProcessAt, Delay: max(time.Until(info.NextProcessAt), 0),
+		},
+		digest: hex.EncodeToString(digest[:]),
+		// Under PolicyLatest it is the task's delivery that has the earlier ones skipped.
+		defers: d.Policy != core.PolicyLatest,
+	})
 	if err != nil {
 		return err
 	}
 	return m.setup.checkEnqueued(ctx, info.Queue, reply != joinMissing)
 }
 
-// ReleaseOrdered wakes every task that waits for earlier ones, and returns their
+// ReleaseOrdered wakes every task of its namespace that waits for earlier ones, and returns their
 // number. They then run in no order. Call it, on a middleware with an ordered policy,
 // after you have turned that policy off in every process.
 func (m *Middleware) ReleaseOrdered(ctx context.Context) (int, error) {
+	m.identify(ctx)
 	return m.parker.ReleaseOrdered(ctx)
 }

@@ -23,9 +23,10 @@ type producer struct {
 	client *asynq.Client
 }
 
-func newProducer(t *testing.T) producer {
+func newProducer(t *testing.T, opts ...Option) producer {
 	f := newFixture(t)
-	return producer{f, New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyOrdered)), asynq.NewClientFromRedisClient(f.rdb)}
+	opts = append([]Option{WithPolicy(core.PolicyOrdered)}, opts...)
+	return producer{f, New(f.locks, f.rdb, TaskType(), opts...), asynq.NewClientFromRedisClient(f.rdb)}
 }
 
 func (p producer) try(onTask []asynq.Option, onCall ...asynq.Option) (*asynq.TaskInfo, error) {
@@ -108,7 +109,9 @@ func TestEnqueueKeepsEveryOptionOfTheTaskAndOfTheCall(t *testing.T) {
 			t.Errorf("the task is stored as %+v", info)
 		}
 		p.must(p.inspector.DeleteTask(where, "mine"))
-		testserver.Eventually(t, "the sequence's keys to go", func() bool { return len(p.rdb.Keys(t.Context(), "*order*").Val()) == 0 })
+		testserver.Eventually(t, "the sequence's keys to go", func() bool {
+			return slices.Equal(p.rdb.Keys(t.Context(), "*order*").Val(), []string{spacesKey})
+		})
 	}
 }
 
@@ -173,7 +176,7 @@ func TestATaskWithNoRetryLeftThatComesTooEarlyIsNeitherArchivedNorKept(t *testin
 			}
 			ran := p.work(cfg)
 			p.must(p.inspector.RunTask("default", "last"))
-			p.await("default", "last", asynq.TaskStateScheduled)
+			p.await("default", "last", asynq.TaskStateRetry)
 			if _, err := p.try(nil, asynq.Unique(time.Hour)); !errors.Is(err, asynq.ErrDuplicateTask) {
 				t.Errorf("a duplicate of the task got %v", err)
 			}
@@ -186,6 +189,13 @@ func TestATaskWithNoRetryLeftThatComesTooEarlyIsNeitherArchivedNorKept(t *testin
 	}
 }
 
+// save copies a task, as its worker does before it has it revoked for a deferral.
+func (p producer) save(id string) {
+	p.Helper()
+	_, err := p.mw.tasks.copies(p.Context(), "default", "save", id, "token", putBackTag(core.OrderMarker), time.Now().Add(time.Hour).Unix())
+	p.must(err)
+}
+
 func TestARevokedTaskIsRestoredAfterACrashEvenIfItsIDWasTaken(t *testing.T) {
 	p := newProducer(t)
 	p.add("first", asynq.ProcessIn(time.Hour))
@@ -193,9 +203,8 @@ func TestARevokedTaskIsRestoredAfterACrashEvenIfItsIDWasTaken(t *testing.T) {
 	for _, id := range []string{"a", "b"} {
 		p.add(id)
 		p.rdb.HSet(t.Context(), taskKey("default", id), "state", "active")
-		saved, err := p.mw.sequencer.each(t.Context(), "save", []core.OrderedJob{{Queue: "default", ID: id}})
-		p.must(err)
-		tickets = append(tickets, saved[0])
+		p.save(id)
+		tickets = append(tickets, p.rdb.HGet(t.Context(), taskKey("default", id), "qlock_ticket").Val())
 		p.rdb.ZRem(t.Context(), queuePrefix("default")+"scheduled", id)
 		p.rdb.Del(t.Context(), taskKey("default", id))
 	}
@@ -215,8 +224,7 @@ func TestASavedTaskIsRestoredIfItsWorkerDiesBeforeTheRevocation(t *testing.T) {
 	p.rdb.LPush(ctx, prefix+"active", "saved")
 	p.rdb.ZAdd(ctx, prefix+"lease", redis.Z{Member: "saved", Score: 1})
 	p.rdb.HSet(ctx, taskKey("default", "saved"), "state", "active")
-	_, err := p.mw.sequencer.each(ctx, "save", []core.OrderedJob{{Queue: "default", ID: "saved"}})
-	p.must(err)
+	p.save("saved")
 
 	ran := p.work(p.mw.Configure(asynq.Config{}))
 	testserver.Eventually(t, "asynq to recover the task", func() bool { return p.state("default", "saved") != asynq.TaskStateActive })

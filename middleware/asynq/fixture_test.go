@@ -3,6 +3,7 @@ package asynqlock
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"testing"
 	"time"
 
@@ -102,7 +103,7 @@ func (f *fixture) state(queue, id string) asynq.TaskState {
 
 func (f *fixture) await(queue, id string, state asynq.TaskState) {
 	f.Helper()
-	testserver.Eventually(f, id+" to be "+state.String(), func() bool { return f.state(queue, id) == state })
+	testserver.Eventually(f, fmt.Sprintf("%s to be in state %d", id, state), func() bool { return f.state(queue, id) == state })
 }
 
 // park enqueues tasks one at a time, which fixes their order in line.

@@ -3,10 +3,15 @@ package asynqlock
 import (
 	"context"
 	"crypto/rand"
+	"fmt"
+	"strconv"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/ordering"
 )
 
 var joinScript = newScript("message", "join")
@@ -21,29 +26,38 @@ const (
 
 // joining is a task on its way into a sequence.
 type joining struct {
-	name     string
-	delivery core.Delivery
+	// Job has Lock, Queue, ID, HaltOnFailure, Due and Delay.
+	jobdriver.Job
 	// digest is empty for a worker. A producer gives that of the task's type and payload.
 	digest string
-	ticket string
+	// defers has the task deferred unless it is first.
+	defers bool
+	space  space
 }
 
-// Join implements [core.Sequencer].
-func (s *sequencer) Join(ctx context.Context, name string, d core.Delivery) (bool, error) {
-	reply, err := s.join(ctx, joining{name: name, delivery: d})
-	if reply == joinMissing {
-		err = errWrongRedis
+// Join implements [jobdriver.Sequencer].
+func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
+	job.Due = time.Now()
+	reply, err := s.join(ctx, joining{Job: job})
+	if reply == joinMissing { // only another delivery can have removed a task that was active
+		err = s.setup.confirmRedis(ctx, job.Queue)
 	}
-	return reply == joinSucceeded, err
+	return err == nil && (reply == joinSucceeded || reply == joinMissing), err
 }
 
-// join puts a task at the back of its sequence, and defers it unless it is first or
-// running. That takes one call where Redis allows it, and else up to four.
+// join puts a task at the back of its sequence. That takes one call where Redis allows it, and
+// else up to four.
 func (s *sequencer) join(ctx context.Context, j joining) (reply string, err error) {
-	j.ticket = rand.Text()
-	prefix := queuePrefix(j.delivery.Queue)
-	taskKeys := []string{taskKey(j.delivery.Queue, j.delivery.ID), prefix + "pending", prefix + "scheduled"}
-	sequenceKeys := []string{sequenceKey(j.name), allNamesKey, waitingNamesKey}
+	if j.space, err = s.spaces.get(ctx, true); err != nil {
+		return "", err
+	}
+	if err := s.spaces.adopt(ctx, "", j.Lock, j.Queue); err != nil {
+		return "", err
+	}
+	j.Ticket = rand.Text()
+	prefix := queuePrefix(j.Queue)
+	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled"}
+	sequenceKeys := append(j.space.keys(j.Lock), spacesKey)
 	if !s.slotted.Load() {
 		if reply, err = s.step(ctx, "all", j, append(taskKeys, sequenceKeys...)); !redis.HasErrorPrefix(err, "CROSSSLOT") {
 			return reply, err
@@ -51,22 +65,27 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 		s.slotted.Store(true)
 	}
 
-	if j.ticket, err = s.step(ctx, "mark", j, taskKeys); err != nil || j.ticket == joinMissing || j.ticket == joinOver || j.ticket == joinSucceeded {
-		return j.ticket, err
+	if j.Ticket, err = s.step(ctx, "mark", j, taskKeys); err != nil || j.Ticket == joinMissing || j.Ticket == joinOver || j.Ticket == joinSucceeded {
+		return j.Ticket, err
 	}
-	if reply, err = s.step(ctx, "append", j, sequenceKeys); reply != joinBehind || j.digest == "" {
+	if reply, err = s.step(ctx, "append", j, sequenceKeys); reply != joinBehind || !j.defers {
 		return reply, err
 	}
 	// The task has its place, so the rest only spares it a delivery, and may fail.
 	_, _ = s.step(ctx, "defer", j, taskKeys)
 	// The task ahead may have finished between the two steps, and found nobody to wake.
 	if reply, _ = s.step(ctx, "append", j, sequenceKeys); reply != joinBehind {
-		_, _ = s.tasks.wake(ctx, j.delivery.Queue, []core.ParkedJob{{Job: core.Job{ID: j.delivery.ID}, Marker: core.OrderMarker, Lock: j.name}})
+		_, _ = s.tasks.wake(ctx, j.Queue, []core.ParkedJob{{Job: core.Job{ID: j.ID}, Marker: core.OrderMarker, Lock: j.Lock}})
 	}
 	return reply, nil
 }
 
 func (s *sequencer) step(ctx context.Context, step string, j joining, keys []string) (string, error) {
-	d := j.delivery
-	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.name, j.ticket, locator(d.Queue, d.ID), d.ID, d.HaltOnFailure, j.digest, backstop()).Text()
+	backstop := ""
+	if j.defers {
+		backstop = strconv.FormatInt(time.Now().Add(ordering.Backstop).Unix(), 10)
+	}
+	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
+	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID, j.HaltOnFailure, j.digest,
+		backstop, due, s.spaces.namespace, string(j.space)).Text()
 }

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"fmt"
-	"strconv"
+	"sync"
+	"sync/atomic"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -25,7 +25,14 @@ type Middleware struct {
 	tasks     tasks
 	setup     *setup
 	log       *zap.Logger
+
+	// firstNamespace is the one that the user gave, or the provisional one.
+	firstNamespace string
+	identified     atomic.Bool // the parker has its final namespace
+	queues         sync.Map    // its keys are the queues that this process serves
 }
+
+const defaultQueue = "default"
 
 // New returns a middleware that locks each task under the name that key gives.
 // rdb must be a client of the Redis that holds asynq's tasks, which need not be
@@ -53,27 +60,21 @@ func build(locks *core.Client, rdb redis.UniversalClient, key KeyFunc, opts []Op
 	if err != nil {
 		return nil, err
 	}
-	_, bare := rdb.(*redis.Client)
 	m := &Middleware{guard: guard, tasks: tasks{rdb}, log: locks.Logger(), closed: locks.Done()}
-	m.setup = &setup{tasks: m.tasks, log: m.log, guessedDatabase: s.Namespace == "" && !bare}
+	m.setup = &setup{tasks: m.tasks, log: m.log}
+	m.firstNamespace = cmp.Or(s.Namespace, provisionalNamespace(rdb))
+	m.identified.Store(s.Namespace != "")
 	plain := &waker{tasks: m.tasks, setup: m.setup}
 	var system core.Waker = plain
 	if s.Ordered() {
-		m.sequencer = &sequencer{waker: plain}
+		m.sequencer = &sequencer{waker: plain, guard: guard, spaces: spaces{rdb: rdb, namespace: s.Namespace}}
 		system = m.sequencer
 	}
-	m.parker, err = locks.NewParker(cmp.Or(s.Namespace, defaultNamespace(rdb)), system, s.Parking...)
-	return m, err
-}
-
-// defaultNamespace leaves out the server's address, which the processes of one
-// installation may spell differently.
-func defaultNamespace(rdb redis.UniversalClient) string {
-	db := 0
-	if client, ok := rdb.(*redis.Client); ok {
-		db = client.Options().DB
+	if m.parker, err = locks.NewParker(m.firstNamespace, system, s.Parking...); err != nil {
+		return nil, err
 	}
-	return "asynq:" + strconv.Itoa(db)
+	go m.upkeep()
+	return m, nil
 }
 
 // Wrap returns a handler that runs next under the task's lock. Pass it to
@@ -102,13 +103,12 @@ func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 	switch {
 	case out.PutBack != nil:
 		err := note{place: out.Place, lastErr: stored.note.lastErr}.wrap(out.PutBack)
-		if out.Deferred() && d.Pinned {
-			return m.revoke(ctx, d, err)
+		if d.LastAttempt || !isConfigured(ctx) {
+			return m.revoke(ctx, d, err, out.PutBack.Delay)
 		}
 		return err
 	case out.Skipped():
-		result, _ := json.Marshal(skipResult{Lock: joblock.Name(out.Place.Lock)}) // a Name always encodes
-		m.writeResult(task, result)
+		m.writeResult(task, skippedFor(out.Place.Lock))
 	}
 	return out.Err
 }
@@ -118,23 +118,36 @@ func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Delivery, storedTask) {
 	id, served := asynq.GetTaskID(ctx)
 	if !served { // called directly, as in a unit test
-		d := joblock.Unordered(m.guard.Delivery("default", rand.Text(), task.Type()))
+		d := joblock.Unordered(m.guard.Delivery(defaultQueue, rand.Text(), task.Type()))
 		d.Pinned = true
 		return d, storedTask{}
 	}
 	queue, _ := asynq.GetQueueName(ctx)
-	canPark := isConfigured(ctx)
-	stored, err := m.tasks.read(ctx, queue, id)
+	m.queues.LoadOrStore(queue, nil)
+	m.identify(ctx)
+	stored, err := m.tasks.read(ctx, queue, id, true)
+	missing := err == nil && stored.state == ""
 	if err != nil { // the lock does not depend on it, so the task goes on
 		m.log.Warn("could not read a task's last put-back", zap.Error(err))
 	} else if ctx.Err() == nil { // a task that has timed out may be gone already
-		canPark = m.setup.canPark(ctx, queue, stored.state != "")
+		m.setup.noteDelivery(ctx, queue, !missing)
 	}
+	stored.note.place.Namespace = cmp.Or(stored.note.place.Namespace, m.firstNamespace)
+
+	d := m.guard.Delivery(queue, id, task.Type())
 	retried, _ := asynq.GetRetryCount(ctx)
 	maxRetry, _ := asynq.GetMaxRetry(ctx)
-	d := m.guard.Delivery(queue, id, task.Type())
-	// asynq archives a task with no retry left before it asks IsFailure.
-	d.Pinned = retried >= maxRetry || !canPark
+	d.LastAttempt = retried >= maxRetry
+	// Without Configure, only a revocation puts a task back. asynq logs each, so that is kept for
+	// the tasks that must not wait in a worker.
+	d.Pinned = missing || !isConfigured(ctx) && !d.LastAttempt && m.sequencer == nil
+	if m.sequencer != nil {
+		d.Sequence, d.Failures, d.Verdict = stored.sequence, retried, verdictOf(ctx)
+	}
+	if d.Sequence != "" {
+		// After a failure the task joins the back of its sequence.
+		_ = m.sequencer.spaces.adopt(ctx, stored.space, stored.sequence, "")
+	}
 	return d, stored
 }
 

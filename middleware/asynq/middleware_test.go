@@ -155,8 +155,8 @@ func TestWaiterThatGetsItsTurnDuringShutdownFinishes(t *testing.T) {
 	f := newFixture(t)
 	release := f.hold("sync")
 	mw := New(f.locks, f.rdb, TaskType())
-	stop := f.serve(mw.Configure(asynq.Config{ShutdownTimeout: time.Hour}), mw.Wrap(succeed).ProcessTask)
-	f.enqueue("task", "{}", asynq.MaxRetry(0))
+	stop := f.serve(asynq.Config{ShutdownTimeout: time.Hour}, mw.Wrap(succeed).ProcessTask) // so it waits in its worker
+	f.enqueue("task", "{}")
 	f.awaitLine(1)
 	stopped := make(chan struct{})
 	go func() {
@@ -233,7 +233,7 @@ func TestRemovedInnerMiddlewaresPlacesAreGivenUp(t *testing.T) {
 func TestTasksParkedWithATagAloneGiveUpTheirPlacesUnderANewKey(t *testing.T) {
 	f := newFixture(t)
 	release := f.hold("sync")
-	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(time.Hour)))
+	mw := New(f.locks, f.rdb, TaskType(), alwaysPark, WithParking(core.WithGrace(time.Hour)), WithNamespace("asynq:0"))
 	stop := f.serve(mw.Configure(asynq.Config{}), func(ctx context.Context, task *asynq.Task) error {
 		putBack := asPutBack(mw.Wrap(succeed).ProcessTask(ctx, task))
 		return fmt.Errorf("asynqlock[%s]: %w", putBack.Marker, putBack)
@@ -306,6 +306,8 @@ func TestNewPanicsOnNonsense(t *testing.T) {
 		"negative TTL":    func() { New(f.locks, f.rdb, TaskType(), WithLock(core.WithTTL(-1))) },
 		"unknown policy":  func() { New(f.locks, f.rdb, TaskType(), WithPolicy(99)) },
 		"empty namespace": func() { New(f.locks, f.rdb, TaskType(), WithNamespace("")) },
+		"zero delay":      func() { New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyLatest), WithMaxDelay(0)) },
+		"needless delay":  func() { New(f.locks, f.rdb, TaskType(), WithMaxDelay(time.Second)) },
 		"negative grace":  func() { New(f.locks, f.rdb, TaskType(), WithParking(core.WithGrace(-1))) },
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -2,6 +2,7 @@ package asynqlock
 
 import (
 	"context"
+	"time"
 
 	"github.com/hibiken/asynq"
 
@@ -51,12 +52,16 @@ func WithHaltOnFailure() Option {
 	return func(s *settings) { s.HaltOnFailure = true }
 }
 
-// WithNamespace names this asynq installation among all that use the same
-// locks. Every process of one installation must give the same name.
-//
-// The default is "asynq:" and the number of the tasks' Redis database. Set it
-// if installations on different Redis servers share one Redis and prefix for
-// their locks, or one would look for the other's parked tasks and not find them.
+// WithMaxDelay bounds how long [core.PolicyLatest] puts off a run, counted from when the first
+// skipped task was due. The default is ten times that task's own delay, and at least 5 s.
+func WithMaxDelay(d time.Duration) Option {
+	return func(s *settings) { s.SetMaxDelay(d) }
+}
+
+// WithNamespace names an application's tasks, in place of a random id that is kept in their Redis.
+// Applications that share a Redis need one each, so that their ordered tasks of one name do not
+// wait for each other. All processes of an application must give the same, and no other
+// application that uses the same locks.
 func WithNamespace(namespace string) Option {
 	return func(s *settings) { s.SetNamespace(namespace) }
 }

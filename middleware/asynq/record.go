@@ -45,6 +45,11 @@ type skipResult struct {
 	Lock joblock.Name `json:"qlock_skipped"`
 }
 
+func skippedFor(lock string) []byte {
+	result, _ := json.Marshal(skipResult{Lock: joblock.Name(lock)}) // a Name always encodes
+	return result
+}
+
 const skipPrefix = `{"qlock_skipped":`
 
 // putBackPrefix starts the error text of a put-back. That text is the only
@@ -70,13 +75,17 @@ func (n note) wrap(putBack *core.PutBack) error {
 	if n.lastErr != "" {
 		text += fmt.Sprintf(", last error %q", n.lastErr)
 	}
+	if n.place.Marker != core.OrderMarker {
+		text += fmt.Sprintf(", namespace %q", n.place.Namespace)
+	}
 	return fmt.Errorf("%s: %w", text, putBack)
 }
 
 const quoted = `("(?:[^"\\]|\\.)*")`
 
 // notePattern also matches a tag alone, which is all that some releases write.
-var notePattern = regexp.MustCompile(`^([^\]]+)\](?: lock ` + quoted + `(?:, depth (\d+))?(?:, last error ` + quoted + `)?)?`)
+var notePattern = regexp.MustCompile(
+	`^([^\]]+)\](?: lock ` + quoted + `(?:, depth (\d+))?(?:, last error ` + quoted + `)?(?:, namespace ` + quoted + `)?)?`)
 
 // parseNote reads a task's last error. For a real one, the place is zero.
 func parseNote(text string) note {
@@ -91,5 +100,6 @@ func parseNote(text string) note {
 	n.place.Lock, _ = strconv.Unquote(parts[2])
 	n.place.Depth, _ = strconv.Atoi(parts[3])
 	n.lastErr, _ = strconv.Unquote(parts[4])
+	n.place.Namespace, _ = strconv.Unquote(parts[5])
 	return n
 }

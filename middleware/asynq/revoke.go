@@ -2,6 +2,7 @@ package asynqlock
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -13,11 +14,10 @@ import (
 	"github.com/queuedlock/qlock/internal/background"
 )
 
-// A task with no retry left is deferred when it is enqueued, and so is rarely
-// delivered before its turn. But it can be: it may not have come through Enqueue, or an
-// operator may run it. A put-back would have asynq archive it. So the middleware saves
-// a copy, has asynq revoke the task, and restores the copy as a deferred task. After a
-// crash, whoever next reads that part of the sequence restores it.
+// asynq archives a task with no retry left on any error, and so on a put-back too. A server that
+// was not configured would count a put-back as a failure. So the middleware saves a copy of such a
+// task, has asynq revoke the task, and restores the copy as a task that was put back. After a
+// crash, whoever next wakes or reads the task restores it, or else the upkeep of any server.
 
 const (
 	// restoreTimeout is how long this process waits for asynq to revoke the task.
@@ -26,29 +26,32 @@ const (
 	saveRetry = 250 * time.Millisecond
 )
 
+var revokeScript = newScript("message", "copies", "revoke")
+
 // errNotSaved has a delivery start over.
 var errNotSaved = errors.New("asynqlock: could not save a copy of the task")
 
-// revoke returns the error with which to end a pinned delivery that is deferred.
-func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error) error {
-	jobs := []core.OrderedJob{{Queue: d.Queue, ID: d.ID}}
-	tickets, err := m.sequencer.each(ctx, "save", jobs)
-	if err != nil && ctx.Err() == nil {
-		m.log.Warn("could not save a copy of a task, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
-	}
-	if err != nil || tickets[0] == "" {
+// revoke returns the error with which to end a delivery in place of putBack, which has the task
+// come back after delay.
+func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error, delay time.Duration) error {
+	saved, err := m.tasks.copies(ctx, d.Queue, "save", d.ID, rand.Text(), putBack.Error(), time.Now().Add(delay).Unix())
+	if err != nil {
+		if ctx.Err() == nil {
+			m.log.Warn("could not save a copy of a task, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
+		}
 		if !background.Sleep(ctx, saveRetry) {
 			return errors.Join(err, ctx.Err())
 		}
 		return errNotSaved
 	}
-	jobs[0].Ticket = tickets[0]
-	go m.restore(jobs)
+	if saved == 1 { // otherwise another delivery has finished it
+		go m.restore(d.Queue, d.ID)
+	}
 	return fmt.Errorf("%w: %w", putBack, asynq.RevokeTask)
 }
 
-// restore examines a task, which restores it, until it no longer runs.
-func (m *Middleware) restore(jobs []core.OrderedJob) {
+// restore restores a task as soon as asynq has revoked it.
+func (m *Middleware) restore(queue, id string) {
 	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
 	defer cancel()
 	for pause, closed := time.Millisecond, false; !closed && ctx.Err() == nil; pause *= 2 {
@@ -57,8 +60,14 @@ func (m *Middleware) restore(jobs []core.OrderedJob) {
 		case <-m.closed:
 			closed = true
 		}
-		if m.sequencer.examine(ctx, jobs) == nil && jobs[0].State != core.JobRunning {
+		if active, err := m.tasks.copies(ctx, queue, "resolve", id); err == nil && active == 0 {
 			return
 		}
 	}
+}
+
+// copies applies a verb of lua/revoke.lua.
+func (t tasks) copies(ctx context.Context, queue, verb string, args ...any) (int, error) {
+	prefix := queuePrefix(queue)
+	return revokeScript.Run(ctx, t.rdb, []string{prefix + "qlock:saved"}, append([]any{prefix, verb}, args...)...).Int()
 }

@@ -6,9 +6,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/hibiken/asynq"
@@ -24,8 +21,6 @@ var errWrongRedis = errors.New("the Redis given to asynqlock.New does not hold t
 type setup struct {
 	tasks tasks
 	log   *zap.Logger
-	// guessedDatabase says that the default namespace assumes database 0.
-	guessedDatabase bool
 
 	configured atomic.Bool // Configure was called, so this process runs a server
 	found      atomic.Bool // this Redis is known to be the server's
@@ -33,14 +28,12 @@ type setup struct {
 
 	misses atomic.Int32 // of tasks that were just enqueued
 
-	askDatabase              sync.Once
 	wrongRedis, unconfigured joblock.Warning
-	wrongNamespace           joblock.Warning
 }
 
-// canPark reports whether the task being delivered could be put back and woken.
-// exists says whether this Redis has it.
-func (s *setup) canPark(ctx context.Context, queue string, exists bool) bool {
+// noteDelivery checks the set-up by a task that is being delivered. exists says whether this
+// Redis has it.
+func (s *setup) noteDelivery(ctx context.Context, queue string, exists bool) {
 	if s.missed.Store(!exists); exists {
 		s.found.Store(true)
 	} else {
@@ -49,10 +42,6 @@ func (s *setup) canPark(ctx context.Context, queue string, exists bool) bool {
 	if !isConfigured(ctx) {
 		s.unconfigured.Log(s.log, "tasks wait for their locks in their workers: pass the asynq server's Config through Middleware.Configure")
 	}
-	if s.guessedDatabase {
-		s.askDatabase.Do(func() { s.checkDatabase(ctx) })
-	}
-	return exists && isConfigured(ctx)
 }
 
 // checkEnqueued fails if a task that was just enqueued went to another Redis. exists
@@ -72,20 +61,6 @@ func (s *setup) checkEnqueued(ctx context.Context, queue string, exists bool) er
 		s.reportWrongRedis(queue)
 	}
 	return nil
-}
-
-// checkDatabase warns if the default namespace has the wrong number. The
-// installations in two databases would share it, and drop each other's places.
-func (s *setup) checkDatabase(ctx context.Context) {
-	// ClientInfo of an older go-redis fails on the fields that newer servers add.
-	info := redis.NewStringCmd(ctx, "client", "info")
-	_ = s.tasks.rdb.Process(ctx, info) // an error leaves the text empty
-	_, rest, _ := strings.Cut(info.Val(), " db=")
-	number, _, _ := strings.Cut(rest, " ")
-	if db, _ := strconv.Atoi(number); db != 0 {
-		s.wrongNamespace.Log(s.log, "the default namespace takes a wrapped Redis client to use database 0, "+
-			"so another asynq installation may share it: set asynqlock.WithNamespace", zap.Int("database", db))
-	}
 }
 
 // confirmRedis returns nil if a task that this Redis lacks was really deleted.

@@ -57,31 +57,3 @@ func TestWakeOnTheWrongRedisFailsAndDropsNoPlace(t *testing.T) {
 		})
 	}
 }
-
-func TestWrappedClientOnAnotherDatabaseIsToldToSetANamespace(t *testing.T) {
-	type wrapped struct{ redis.UniversalClient }
-	for name, tc := range map[string]struct {
-		db       int
-		opts     []Option
-		warnings int
-	}{
-		"database 0":       {},
-		"database 1":       {db: 1, warnings: 1},
-		"with a namespace": {db: 1, opts: []Option{WithNamespace("mine")}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			f := newFixture(t)
-			f.rdb = f.client(redis.Options{DB: tc.db})
-			f.inspector = asynq.NewInspectorFromRedisClient(f.rdb)
-			mw := New(f.locks, wrapped{f.rdb}, TaskType(), tc.opts...)
-			f.serve(mw.Configure(asynq.Config{}), mw.Wrap(succeed).ProcessTask)
-			for _, id := range []string{"a", "b"} {
-				f.enqueue(id, "{}")
-				f.await("default", id, asynq.TaskStateCompleted)
-			}
-			if f.logs.FilterMessageSnippet("WithNamespace").Len() != tc.warnings {
-				t.Errorf("logged %v, want %d warnings", f.logs.All(), tc.warnings)
-			}
-		})
-	}
-}

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -41,7 +42,7 @@ type slowHeads struct {
 	resume  <-chan struct{}
 }
 
-func (s slowHeads) Heads(ctx context.Context, names []string) ([]core.Sequence, error) {
+func (s slowHeads) Heads(ctx context.Context, names []string) ([]jobdriver.Head, error) {
 	heads, err := s.sequencer.Heads(ctx, names)
 	s.hasRead()
 	<-s.resume
@@ -125,7 +126,7 @@ func TestOneUnreadableNameDoesNotStopTheTendingOfOthers(t *testing.T) {
 	p.add("first")
 	p.add("second")
 	p.must(asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask("default", "first"))
-	p.must(p.rdb.Set(t.Context(), sequenceKey("broken"), "no sorted set", 0).Err())
+	p.must(p.rdb.Set(t.Context(), space("").sequence("broken"), "no sorted set", 0).Err())
 	locks, err := core.New(p.rdb)
 	p.must(err)
 	defer locks.Close()

@@ -12,15 +12,15 @@ import (
 )
 
 // asynq has no call that runs a task only if it is still parked, and none that
-// shows a handler its task's last error. So this file, sequences.go and their scripts
-// work on asynq's keys. Nothing else in the package knows them.
+// shows a handler its task's last error. So the scripts in the lua directory work on
+// asynq's keys.
 
 //go:embed lua
 var luaFiles embed.FS
 
 var (
-	readScript = newScript("message", "read")
-	wakeScript = newScript("message", "wake")
+	readScript = newScript("message", "copies", "read")
+	wakeScript = newScript("message", "copies", "wake")
 )
 
 func newScript(names ...string) *redis.Script { return redis.NewScript(source(names...)) }
@@ -51,14 +51,21 @@ type storedTask struct {
 	note    note
 	expired bool // its deadline has passed
 	skipped bool // its result says that it was skipped
+	// sequence and space say where it has a place in the order, if anywhere.
+	sequence string
+	space    space
 }
 
-func (t tasks) read(ctx context.Context, queue, id string) (storedTask, error) {
-	reply, err := readScript.Run(ctx, t.rdb, []string{taskKey(queue, id)}, skipPrefix).StringSlice()
+// read reads a task. delivered says that the caller is its worker.
+func (t tasks) read(ctx context.Context, queue, id string, delivered bool) (storedTask, error) {
+	reply, err := readScript.Run(ctx, t.rdb, []string{taskKey(queue, id)}, queuePrefix(queue), id, skipPrefix, delivered).StringSlice()
 	if err != nil {
 		return storedTask{}, fmt.Errorf("asynqlock: read task %q of queue %q: %w", id, queue, err)
 	}
-	task := storedTask{state: reply[0], note: parseNote(reply[1]), expired: reply[3] != "", skipped: reply[4] != ""}
+	task := storedTask{
+		state: reply[0], note: parseNote(reply[1]), expired: reply[3] != "", skipped: reply[4] != "",
+		sequence: reply[5], space: space(reply[6]),
+	}
 	if place := &task.note.place; place.Marker != "" {
 		place.Lock = cmp.Or(place.Lock, reply[2]) // a tag alone names no lock, but its wake did
 	}
@@ -69,7 +76,7 @@ func (t tasks) read(ctx context.Context, queue, id string) (storedTask, error) {
 func (t tasks) wake(ctx context.Context, queue string, jobs []core.ParkedJob) ([]string, error) {
 	prefix := queuePrefix(queue)
 	keys := []string{prefix + "retry", prefix + "scheduled", prefix + "pending"}
-	args := []any{prefix + "t:"}
+	args := []any{prefix}
 	for _, job := range jobs {
 		keys = append(keys, taskKey(queue, job.ID))
 		args = append(args, job.ID, putBackTag(job.Marker), job.Lock, job.Bulk)
@@ -77,6 +84,12 @@ func (t tasks) wake(ctx context.Context, queue string, jobs []core.ParkedJob) ([
 	return wakeScript.Run(ctx, t.rdb, keys, args...).StringSlice()
 }
 
+const queuesKey = "asynq:queues"
+
+func (t tasks) queues(ctx context.Context) ([]string, error) {
+	return t.rdb.SMembers(ctx, queuesKey).Result()
+}
+
 func (t tasks) hasQueue(ctx context.Context, queue string) (bool, error) {
-	return t.rdb.SIsMember(ctx, "asynq:queues", queue).Result()
+	return t.rdb.SIsMember(ctx, queuesKey, queue).Result()
 }

@@ -65,7 +65,7 @@ func resultOf(verdict string) core.WakeResult {
 // WillRun implements [core.Checker].
 func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
 	for start := time.Now(); ; {
-		task, err := w.tasks.read(ctx, job.Queue, job.ID)
+		task, err := w.tasks.read(ctx, job.Queue, job.ID, false)
 		if err != nil {
 			return false, err
 		}

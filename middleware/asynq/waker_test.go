@@ -338,14 +338,3 @@ func TestParkedTaskWillNotRunOnceItsDeadlineHasPassed(t *testing.T) {
 		t.Errorf("the task was given up %v before its deadline", early)
 	}
 }
-
-func TestDefaultNamespaceDependsOnTheDatabaseAlone(t *testing.T) {
-	namespace := func(addr string, db int) string {
-		rdb := redis.NewClient(&redis.Options{Addr: addr, DB: db}) // never connects
-		defer rdb.Close()
-		return defaultNamespace(rdb)
-	}
-	if a, b, c := namespace("localhost:1", 0), namespace("127.0.0.1:1", 0), namespace("localhost:1", 3); a != b || c != "asynq:3" {
-		t.Errorf("namespaces = %q, %q, %q", a, b, c)
-	}
-}

@@ -5,10 +5,7 @@
 // lock:
 //
 //	mw := riverlock.New(locks, driver, riverlock.ArgsField("account:", "account_id"))
-//	client, err := river.NewClient(driver, &river.Config{
-//		Middleware:    []rivertype.Middleware{mw},
-//		FetchCooldown: 10 * time.Millisecond,
-//	})
+//	client, err := river.NewClient(driver, mw.Configure(&river.Config{Workers: workers, Queues: queues}))
 //
 // River may keep its jobs in PostgreSQL or in SQLite.
 //
@@ -16,8 +13,7 @@
 //
 // A job whose turn is not near is parked. It keeps its place in the lock's
 // line, but is snoozed, which frees its worker and spends no attempt. Shortly
-// before its turn it is moved to the front of its queue. River fetches at most
-// once in each FetchCooldown, so a short one keeps busy locks from idling.
+// before its turn it is moved to the front of its queue.
 // [RecordOf] tells a parked job from one that its worker snoozed.
 //
 // # Insert order
@@ -25,13 +21,13 @@
 // Workers race to the lock, and a retry goes to the back of its line. With
 // [core.PolicyOrdered], a job instead starts only when the earlier jobs of its
 // name have succeeded, or are discarded, cancelled or deleted. Every client that
-// inserts the jobs then needs the middleware in its Config, with the same key and
+// inserts the jobs then needs [Middleware.Configure] too, with the same key and
 // options as the workers'. Call [Middleware.CreateOrderIndexes] after River's
 // migrations. [core.PolicyLatest] also skips a job if a later one of its kind
 // waits, and [WithHaltOnFailure] has a discarded job hold up the later ones.
 //
-// An ordered job's success is recorded when the code inside this middleware
-// returns nil, so put it outside any that can fail after the worker.
+// The next job starts only when River has accepted the outcome of the one before. If a
+// worker dies, its ordered jobs are retried after one liveness timeout.
 //
 // # Running
 //

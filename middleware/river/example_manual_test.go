@@ -7,7 +7,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
@@ -18,12 +17,10 @@ func newClient(locks *core.Client, pool *pgxpool.Pool, workers *river.Workers) (
 	mw := riverlock.New(locks, driver, riverlock.ArgsField("account:", "account_id"),
 		riverlock.WithLock(core.WithTTL(time.Minute)))
 
-	return river.NewClient(driver, &river.Config{
-		Middleware:    []rivertype.Middleware{mw},
-		FetchCooldown: 10 * time.Millisecond,
-		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
-		Workers:       workers,
-	})
+	return river.NewClient(driver, mw.Configure(&river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
+		Workers: workers,
+	}))
 }
 
 var _ = newClient // the manual quotes it

@@ -60,12 +60,10 @@ func Example() {
 	mw := riverlock.New(locks, driver, riverlock.ArgsField("account:", "account_id"),
 		riverlock.WithLock(core.WithTTL(time.Minute)))
 
-	client, err := river.NewClient(driver, &river.Config{
-		Middleware:    []rivertype.Middleware{mw},
-		FetchCooldown: 10 * time.Millisecond,
-		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
-		Workers:       workers,
-	})
+	client, err := river.NewClient(driver, mw.Configure(&river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
+		Workers: workers,
+	}))
 	if err != nil {
 		panic(err)
 	}
@@ -143,7 +141,7 @@ func Example_ordered() {
 		panic(err)
 	}
 
-	client, err := river.NewClient(driver, &river.Config{Middleware: []rivertype.Middleware{mw}})
+	client, err := river.NewClient(driver, mw.Configure(&river.Config{}))
 	if err != nil {
 		panic(err)
 	}

@@ -123,7 +123,7 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 	t.Cleanup(func() { _ = f.locks.Close() })
 
 	f.newClient = func(cfg *river.Config) riverClient {
-		cfg.Schema, cfg.Logger, cfg.FetchCooldown = schema, silent, time.Millisecond
+		cfg.Schema, cfg.Logger, cfg.FetchCooldown = schema, cmp.Or(cfg.Logger, silent), time.Millisecond
 		cfg.JobTimeout = cmp.Or(cfg.JobTimeout, time.Hour) // a job that a test holds open must not time out
 		client, err := river.NewClient(driver, cfg)
 		f.must(err)
@@ -143,6 +143,14 @@ func (f *fixture) must(err error) {
 	}
 }
 
+// started waits until a middleware has found its namespace.
+func (f *fixture) started(mw *Middleware) *installation {
+	f.Helper()
+	in := mw.installation.Load().use()
+	testserver.Receive(f, in.ready)
+	return in
+}
+
 func (f *fixture) insert(name string, opts *river.InsertOpts) {
 	f.Helper()
 	result, err := f.admin.Insert(f.Context(), syncArgs{Name: name}, opts)
@@ -153,10 +161,14 @@ func (f *fixture) insert(name string, opts *river.InsertOpts) {
 // serve starts a client that never polls, so that only notifications bring it new jobs.
 // An older River on SQLite has none, and does poll.
 func (f *fixture) serve(cfg *river.Config, workers int, work workFunc) riverClient {
-	cfg.FetchPollInterval = time.Hour
 	if !f.waker.table.notifies() {
-		cfg.FetchPollInterval = 20 * time.Millisecond
+		return f.servePolling(cfg, 20*time.Millisecond, workers, work)
 	}
+	return f.servePolling(cfg, time.Hour, workers, work)
+}
+
+func (f *fixture) servePolling(cfg *river.Config, every time.Duration, workers int, work workFunc) riverClient {
+	cfg.FetchPollInterval = every
 	cfg.Queues = map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: workers}}
 	cfg.Workers = river.NewWorkers()
 	river.AddWorker(cfg.Workers, river.WorkFunc(work))
@@ -164,6 +176,12 @@ func (f *fixture) serve(cfg *river.Config, workers int, work workFunc) riverClie
 	f.must(client.Start(context.Background()))
 	f.Cleanup(func() { f.must(client.StopAndCancel(context.Background())) })
 	return client
+}
+
+// serveConfigured is serve with a Config that has gone through mw's Configure.
+func (f *fixture) serveConfigured(mw *Middleware, cfg *river.Config, workers int, work workFunc) riverClient {
+	cfg.Logger = cmp.Or(cfg.Logger, silent)
+	return f.serve(mw.Configure(cfg), workers, work)
 }
 
 // job is nil for a job that does not exist.

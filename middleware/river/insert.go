@@ -17,20 +17,28 @@ const maxOrderedName = 2560
 var _ rivertype.JobInsertMiddleware = (*Middleware)(nil)
 
 // InsertMany implements [rivertype.JobInsertMiddleware]. Under [core.PolicyOrdered] or
-// [core.PolicyLatest] it writes each job's lock name into its metadata, which gives the
-// job its place when the insert commits. The key function then sees only the job's
-// Kind and EncodedArgs, and its error fails the insert. Under the other policies it
-// does nothing.
+// [core.PolicyLatest] it writes each job's lock name into its metadata, which gives the job a
+// place by its id. The key function then sees only the job's Kind and EncodedArgs, and its error
+// fails the insert. Under any policy it drops the middleware's fields from metadata that was
+// copied from another job.
 func (m *Middleware) InsertMany(
 	ctx context.Context, jobs []*rivertype.JobInsertParams, doInner func(context.Context) ([]*rivertype.JobInsertResult, error),
 ) ([]*rivertype.JobInsertResult, error) {
-	if m.sequencer == nil {
+	// The fields that a middleware further out has written must stay.
+	cleaned, _ := ctx.Value(cleanedKey{}).(*rivertype.JobInsertParams)
+	if len(jobs) > 0 && cleaned != jobs[0] {
+		ctx = context.WithValue(ctx, cleanedKey{}, jobs[0])
+		for _, job := range jobs {
+			job.Metadata = withoutFields(job.Metadata)
+		}
+	}
+	if !m.settings.Ordered() {
 		return doInner(ctx)
 	}
 	for _, job := range jobs {
 		name, err := m.guard.Name(ctx, &rivertype.JobRow{Kind: job.Kind, EncodedArgs: job.EncodedArgs})
 		if err == nil && name != "" {
-			job.Metadata, err = m.withPlace(job.Metadata, name)
+			job.Metadata, err = m.withPlace(job, name)
 		}
 		if err != nil {
 			return nil, err
@@ -39,18 +47,20 @@ func (m *Middleware) InsertMany(
 	return doInner(ctx)
 }
 
-func (m *Middleware) withPlace(metadata []byte, name string) ([]byte, error) {
+// cleanedKey has the first job of an insert whose metadata has been cleaned.
+type cleanedKey struct{}
+
+func (m *Middleware) withPlace(job *rivertype.JobInsertParams, name string) ([]byte, error) {
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(metadata, &fields); err != nil || fields == nil {
+	if err := json.Unmarshal(job.Metadata, &fields); err != nil || fields == nil {
 		return nil, fmt.Errorf("riverlock: %w", joblock.Invalid("the metadata of an ordered job must be a JSON object"))
 	}
-	// The metadata may have been copied from another job.
-	for _, key := range []string{positionKey, haltKey, successKey, markKey, waitKey, skippedKey} {
-		delete(fields, key)
+	place := map[string]string{orderKey: escape(name), spaceKey: spaceFor(m.settings.Namespace), ownerKey: job.Kind}
+	if m.settings.HaltOnFailure {
+		place[haltKey] = willHalt
 	}
-	fields[orderKey], _ = json.Marshal(joblock.Name(name)) // a Name always encodes
-	if m.haltOnFailure {
-		fields[haltKey] = json.RawMessage(`"` + willHalt + `"`)
+	for key, value := range place {
+		fields[key], _ = json.Marshal(value) // a string always encodes
 	}
 	return json.Marshal(fields)
 }
@@ -66,13 +76,14 @@ func indexable(key KeyFunc) KeyFunc {
 	}
 }
 
-// ReleaseOrdered wakes every job that waits for earlier ones, and returns their
+// ReleaseOrdered wakes every job of its namespace that waits for earlier ones, and returns their
 // number. They then run in no order. Call it, on a middleware with an ordered policy,
 // after you have turned that policy off in every process.
 func (m *Middleware) ReleaseOrdered(ctx context.Context) (int, error) {
+	in := m.installation.Load().use()
 	select {
-	case <-m.ready:
-		return m.parker.ReleaseOrdered(ctx)
+	case <-in.ready:
+		return in.parker.ReleaseOrdered(ctx)
 	case <-ctx.Done():
 		return 0, fmt.Errorf("riverlock: identify River's database: %w", ctx.Err())
 	}

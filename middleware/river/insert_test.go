@@ -21,14 +21,14 @@ import (
 // ordered has the fixture insert through an ordered middleware, whose lock is "sync".
 func (f *fixture) ordered() *Middleware {
 	mw := f.middleware(JobKind(), WithPolicy(core.PolicyOrdered))
-	f.admin = f.newClient(&river.Config{Middleware: []rivertype.Middleware{mw}})
+	f.admin = f.newClient(mw.Configure(&river.Config{}))
 	return mw
 }
 
 // record serves jobs under mw, and yields the name of each that runs.
 func (f *fixture) record(mw *Middleware) <-chan string {
 	ran := make(chan string, 1000)
-	f.serve(&river.Config{Middleware: []rivertype.Middleware{mw}}, 4, func(_ context.Context, job *river.Job[syncArgs]) error {
+	f.serveConfigured(mw, &river.Config{}, 4, func(_ context.Context, job *river.Job[syncArgs]) error {
 		ran <- job.Args.Name
 		return nil
 	})

@@ -1,10 +1,12 @@
 package riverlock
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"github.com/riverqueue/river"
@@ -48,7 +50,8 @@ func ArgsField(prefix, field string) KeyFunc {
 
 // Args names the lock of a job of T's kind, or of one of its aliases, by calling
 // name on the decoded arguments. name is usually a method, as in
-// Args(TransferArgs.LockName), and an empty result is an error. Jobs of other
+// Args(TransferArgs.LockName), and an empty result is an error. So are arguments that
+// have fields, but none of T's, as when a hook has encrypted them. Jobs of other
 // kinds get no lock: [FirstOf] combines the keys of several kinds.
 func Args[T river.JobArgs](name func(T) string) KeyFunc {
 	if name == nil {
@@ -63,11 +66,36 @@ func Args[T river.JobArgs](name func(T) string) KeyFunc {
 		if err := json.Unmarshal(job.EncodedArgs, &args); err != nil {
 			return "", fmt.Errorf("arguments of %q: %w", job.Kind, err)
 		}
+		if isForeign(job.EncodedArgs, &args) {
+			return "", fmt.Errorf("arguments of %q have no field of %T: if a hook or a middleware encodes them, "+
+				"decode them in a key function of your own", job.Kind, args)
+		}
 		if lock := name(args); lock != "" {
 			return lock, nil
 		}
 		return "", fmt.Errorf("arguments of %q give an empty lock name", job.Kind)
 	}
+}
+
+// isForeign reports whether encoded, which has decoded as args, has fields and none of those of T.
+// It is then most likely an envelope, and all such jobs would get the name of a zero value.
+func isForeign[T any](encoded []byte, args *T) bool {
+	value := reflect.ValueOf(args).Elem()
+	if value.Kind() == reflect.Pointer {
+		value = value.Elem()
+	}
+	var fields map[string]json.RawMessage
+	if value.Kind() != reflect.Struct || value.NumField() == 0 || !value.IsZero() || json.Unmarshal(encoded, &fields) != nil {
+		return false
+	}
+	for key, field := range fields {
+		alone, _ := json.Marshal(map[string]json.RawMessage{key: field}) // it was just decoded
+		strict := json.NewDecoder(bytes.NewReader(alone))
+		if strict.DisallowUnknownFields(); strict.Decode(new(T)) == nil {
+			return false
+		}
+	}
+	return len(fields) > 0
 }
 
 func kindsOf[T river.JobArgs]() []string {

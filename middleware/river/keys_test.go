@@ -33,6 +33,8 @@ func TestKeysNameTheLockOrTheCause(t *testing.T) {
 		{key: typed, kind: "sync", args: `{"name": "a"}`, name: "a"},
 		{key: typed, kind: "close", args: `{"Account": "7"}`, name: "account:7"},
 		{key: typed, kind: "shut", args: `{"Account": "7"}`, name: "account:7"},
+		{key: typed, kind: "close", args: `{"ciphertext": "…"}`, cause: "have no field of"},
+		{key: typed, kind: "close", args: `{"account": "", "added later": 1}`, name: "account:"},
 		{key: typed, kind: "unlocked", args: `{}`},
 		{key: typed, kind: "sync", args: `{}`, cause: "empty lock name"},
 		{key: typed, kind: "sync", args: `{"name": 7}`, cause: "cannot unmarshal"},

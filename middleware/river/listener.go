@@ -17,7 +17,7 @@ const (
 	probeWait = 3 * time.Second
 
 	pollAdvice = "River gets no notifications, so a lock idles until a poll finds the woken job: " +
-		"set River's FetchPollInterval to about 50 ms, or "
+		"set River's FetchPollInterval to 50 ms and pass the Config through Middleware.Configure, or "
 )
 
 // checkListener warns if River cannot hear the notification that ends a wake.

@@ -1,11 +1,13 @@
 package riverlock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
-	"time"
+	"sync"
+	"sync/atomic"
 
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver"
@@ -16,29 +18,28 @@ import (
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-const (
-	// startupWait bounds a job's wait for the namespace, and is its snooze if
-	// that is in vain.
-	startupWait = time.Second
-	// queryTimeout bounds a query for which a job waits. River gives middleware
-	// no deadline.
-	queryTimeout = 2 * time.Second
-)
-
-// Middleware runs River jobs under locks. Put it in [river.Config.Middleware]
-// for all jobs, or return it from one worker's Middleware method. Under an
-// ordered policy, every client that inserts the jobs needs it in its Config too.
+// Middleware runs River jobs under locks. Pass each client's Config through
+// [Middleware.Configure]. Under an ordered policy, that includes the clients that only insert.
 type Middleware struct {
-	guard  *joblock.Guard[*rivertype.JobRow]
-	table  *table
-	setup  *setup
-	log    *zap.Logger
-	ready  chan struct{} // closed once parker is set
-	parker *core.Parker
+	locks    *core.Client
+	guard    *joblock.Guard[*rivertype.JobRow]
+	settings settings
+	log      *zap.Logger
 
-	statements    *statements
-	sequencer     *sequencer // nil unless the policy is an ordered one
-	haltOnFailure bool
+	// These stand for the driver, whose transaction type Middleware does not have.
+	newTable      func(schema string) (*table, error)
+	checkListener func(context.Context, *table) error
+	hasListener   bool
+
+	mu           sync.Mutex // held while the installation is replaced
+	installation atomic.Pointer[installation]
+	testParker   func() (*core.Parker, error)
+
+	// Configure sets these.
+	workers    atomic.Int64
+	pollsOften atomic.Bool
+
+	unconfigured joblock.Warning
 }
 
 var _ rivertype.WorkerMiddleware = (*Middleware)(nil)
@@ -68,38 +69,25 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	if err != nil {
 		return nil, err
 	}
-	jobs, err := newTable(driver, s.schema)
-	if err != nil {
+	if err := checkParking(&s); err != nil {
 		return nil, err
 	}
-	m := &Middleware{guard: guard, table: jobs, log: locks.Logger(), ready: make(chan struct{})}
-	m.setup = &setup{table: jobs, log: m.log, clientSchema: clientSchema[TTx], right: map[string]bool{}}
-	m.statements, m.haltOnFailure = newStatements(jobs, m.log), s.HaltOnFailure
-	waker := &waker{table: jobs, setup: m.setup}
-	var system core.Waker = waker
-	if s.Ordered() {
-		m.sequencer = &sequencer{waker: waker, sql: m.statements}
-		system = m.sequencer
-	}
-	start := func(namespace string) (err error) {
-		if m.parker, err = locks.NewParker(namespace, system, s.Parking...); err == nil {
-			close(m.ready)
+	m := &Middleware{locks: locks, guard: guard, settings: s, log: locks.Logger()}
+	m.newTable = func(schema string) (*table, error) { return newTable(driver, schema) }
+	m.checkListener = func(ctx context.Context, t *table) error {
+		if m.pollsOften.Load() {
+			return nil
 		}
-		return err
+		return checkListener(ctx, driver, t, m.log)
 	}
-	var steps []func(context.Context) error
-	if s.Namespace != "" {
-		err = start(s.Namespace)
-	} else {
-		err = checkParking(waker, s.Parking)
-		steps = append(steps, discoverNamespace(jobs, m.log, start))
-	}
+	m.testParker = sync.OnceValues(func() (*core.Parker, error) { return locks.NewParker(testNamespace, noWaker{}) })
+
+	in, err := m.install(s.schema)
 	if err != nil {
 		return nil, err
 	}
-	go startUp(locks, append(steps, m.setup.checkTable, func(ctx context.Context) error {
-		return checkListener(ctx, driver, jobs, m.log)
-	})...)
+	m.installation.Store(in)
+	m.hasListener = driver.SupportsListener()
 	return m, nil
 }
 
@@ -109,30 +97,27 @@ func (*Middleware) IsMiddleware() bool { return true }
 // Work implements [rivertype.WorkerMiddleware]: it runs doInner under the job's
 // lock, or snoozes the job until its turn.
 func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
-	notes := notesOf(job)
+	notes := deliveredNotes(ctx, job)
 	if err := clearNotes(ctx, notes); err != nil {
 		return err
 	}
-	select {
-	case <-m.ready:
-	case <-time.After(startupWait):
-		return river.JobSnooze(startupWait)
-	case <-ctx.Done():
-		return notStarted(ctx, ctx.Err())
+	doInner = hideNotes(job, notes, doInner)
+	var out joblock.Outcome
+	if client := clientOf(ctx); client == nil {
+		out = m.workInTest(ctx, job, doInner)
+	} else {
+		w := working{m, m.installation.Load().use(), job, client.Schema()}
+		d, err := w.prepare(ctx, notes)
+		if err != nil {
+			return err
+		}
+		left := notes.Wait.place()
+		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
+		if out = m.guard.Run(ctx, w.parker, job, d, left, doInner); out.PutBack != nil {
+			return w.snooze(ctx, out)
+		}
 	}
-	m.setup.checkSchema(ctx, job)
-	if err := m.restoreTime(ctx, job, notes.Wait.ScheduledAt); err != nil {
-		return err
-	}
-
-	d, ok := m.delivery(ctx, job)
-	if !ok {
-		return river.JobSnooze(startupWait)
-	}
-	out := m.guard.Run(ctx, m.parker, job, d, notes.Wait.place(), doInner)
 	switch {
-	case out.PutBack != nil:
-		return m.snooze(ctx, job, out)
 	case out.Skipped():
 		// This fails only if Work was called directly, with no row to mark.
 		_ = river.MetadataSet(ctx, skippedKey, joblock.Name(out.Place.Lock))
@@ -145,6 +130,12 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	return out.Err
 }
 
+func (m *Middleware) delivery(job *rivertype.JobRow) core.Delivery {
+	d := m.guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
+	d.LastAttempt, d.Failures = job.Attempt >= job.MaxAttempts, len(job.Errors)
+	return d
+}
+
 // notStarted returns the result for a job that err has kept from its worker. Before 0.44,
 // River charges an attempt for a job that a hard stop cancels, but never for a snooze.
 func notStarted(ctx context.Context, err error) error {
@@ -152,21 +143,6 @@ func notStarted(ctx context.Context, err error) error {
 		return river.JobSnooze(0)
 	}
 	return err
-}
-
-// delivery describes a job. It reports false for an ordered job that is not known to
-// be in the middleware's table, where its id could be another installation's job.
-func (m *Middleware) delivery(ctx context.Context, job *rivertype.JobRow) (core.Delivery, bool) {
-	d := m.guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
-	if _, served := m.setup.clientSchema(ctx); m.sequencer == nil || !served {
-		return joblock.Unordered(d), true
-	}
-	if !m.setup.hasJob(ctx, job) {
-		name, _ := m.guard.Name(ctx, job)
-		return d, name == ""
-	}
-	m.statements.warnIfUnindexed(ctx)
-	return d, true
 }
 
 // clearNotes is needed because River merges metadata. An old mark would make the
@@ -180,50 +156,6 @@ func clearNotes(ctx context.Context, n notes) error {
 		err = river.MetadataSet(ctx, skippedKey, "")
 	}
 	return annotate(err)
-}
-
-// restoreTime gives a job that was parked the ScheduledAt that it had before.
-func (m *Middleware) restoreTime(ctx context.Context, job *rivertype.JobRow, original time.Time) error {
-	if original.IsZero() || original.Equal(job.ScheduledAt) { // as a middleware further out leaves it
-		return nil
-	}
-	job.ScheduledAt = original
-	if m.write(ctx, job, "could not restore a job's scheduled_at", m.table.restore) {
-		return nil
-	}
-	return annotate(river.MetadataSet(ctx, waitKey, nil))
-}
-
-func (m *Middleware) snooze(ctx context.Context, job *rivertype.JobRow, out joblock.Outcome) error {
-	place := out.Place
-	wait := waitNote{Lock: joblock.Name(place.Lock), Marker: place.Marker, Depth: place.Depth, ScheduledAt: job.ScheduledAt}
-	// A snooze refunds the attempt.
-	err := errors.Join(river.MetadataSet(ctx, markKey, mark(place.Marker, job.Attempt-1)), river.MetadataSet(ctx, waitKey, wait))
-	if err != nil {
-		return annotate(err)
-	}
-	m.write(ctx, job, "could not refund a parked job's attempt ahead of its snooze", m.table.refund)
-	if out.Deferred() {
-		m.write(ctx, job, "could not defer the jobs behind a deferred one", func(ctx context.Context, job *rivertype.JobRow) error {
-			return m.sequencer.deferNext(ctx, place.Lock, job)
-		})
-	}
-	return river.JobSnooze(max(out.PutBack.Delay, 0))
-}
-
-// write updates the row of a job that is being worked, and reports whether it
-// did. The job does not depend on it, so a failure is only logged.
-func (m *Middleware) write(ctx context.Context, job *rivertype.JobRow, failure string, update func(context.Context, *rivertype.JobRow) error) bool {
-	if !m.setup.hasJob(ctx, job) {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
-	defer cancel()
-	err := update(ctx, job)
-	if err != nil {
-		m.log.Warn(failure, zap.Int64("job", job.ID), zap.Error(err))
-	}
-	return err == nil
 }
 
 func annotate(err error) error {

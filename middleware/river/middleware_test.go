@@ -14,6 +14,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
+	"github.com/riverqueue/river/rivertest"
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
@@ -74,7 +75,8 @@ func TestJobsParkedWithAMarkAloneGiveUpTheirPlacesUnderANewKey(t *testing.T) {
 		markAlone := river.WorkerMiddlewareFunc(func(ctx context.Context, _ *rivertype.JobRow, doInner func(context.Context) error) error {
 			return errors.Join(doInner(ctx), river.MetadataSet(ctx, waitKey, nil))
 		})
-		old := f.serve(with(markAlone, f.middleware(JobKind(), alwaysPark, WithParking(core.WithGrace(time.Hour)))), 1, succeed)
+		withoutID := WithNamespace(f.started(f.middleware(JobKind())).firstNamespace)
+		old := f.serve(with(markAlone, f.middleware(JobKind(), alwaysPark, WithParking(core.WithGrace(time.Hour)), withoutID)), 1, succeed)
 		for _, name := range []string{"a", "b"} {
 			f.insert(name, nil)
 			f.await(name, rivertype.JobStateScheduled)
@@ -161,13 +163,13 @@ func TestRedeliveredJobWaitsForItsOwnLeftoverHold(t *testing.T) {
 			mw := f.middleware(JobKind(), alwaysPark, WithPolicy(policy), WithLock(core.WithLimit(2)), WithNamespace("river"))
 			// The first run is one that River has lost track of, as after a rescue.
 			leftover := make(chan error, 1)
-			row := f.job("job")
+			parker, d := f.started(mw).parker, mw.delivery(f.job("job"))
 			go func() {
-				leftover <- mw.Work(t.Context(), row, func(context.Context) error {
+				leftover <- parker.Do(t.Context(), "sync", d, func(context.Context) error {
 					close(started)
 					<-finish
 					return nil
-				})
+				}, core.WithLimit(2))
 			}()
 			testserver.Receive(t, started)
 			f.serve(with(mw), 1, func(context.Context, *river.Job[syncArgs]) error {
@@ -256,8 +258,9 @@ func TestJobsAreSnoozedUntilTheDatabaseCanBeIdentified(t *testing.T) {
 	locks := core.NewInMemory()
 	defer locks.Close()
 	mw := New(locks, riversqlite.New(db), JobKind())
+	client, _ := onSQLite(t).serve(&river.Config{}, 1, succeed).(*river.Client[*sql.Tx])
 	work := func() error {
-		return mw.Work(t.Context(), &rivertype.JobRow{ID: 1, Kind: "sync", Queue: "default"}, func(context.Context) error { return nil })
+		return mw.Work(rivertest.WorkContext(t.Context(), client), &rivertype.JobRow{ID: 1, Kind: "sync", Queue: "default"}, func(context.Context) error { return nil })
 	}
 	if _, snoozed := errors.AsType[*rivertype.JobSnoozeError](work()); !snoozed {
 		t.Fatal("the job was not snoozed")

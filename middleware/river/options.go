@@ -2,6 +2,7 @@ package riverlock
 
 import (
 	"context"
+	"time"
 
 	"github.com/riverqueue/river/rivertype"
 
@@ -17,8 +18,8 @@ type settings struct {
 	schema string
 }
 
-// WithSchema names the schema of River's tables, and must equal the client's
-// Config.Schema. By default the connection's search path finds them.
+// WithSchema names the schema of River's tables, for a middleware whose [Middleware.Configure]
+// is not called. By default the connection's search path finds them.
 func WithSchema(schema string) Option {
 	return func(s *settings) { s.schema = schema }
 }
@@ -51,26 +52,29 @@ func WithPolicy(policy core.Policy) Option {
 	return func(s *settings) { s.Policy = policy }
 }
 
-// WithHaltOnFailure has a job that is discarded hold up the later jobs of its
-// name, until it is retried with success or deleted. It needs [core.PolicyOrdered] or
+// WithHaltOnFailure has a job that is discarded, or that its worker cancels, hold up the
+// later jobs of its name, until it is retried with success or deleted. It needs [core.PolicyOrdered] or
 // [core.PolicyLatest]. By default the next job goes on.
 func WithHaltOnFailure() Option {
 	return func(s *settings) { s.HaltOnFailure = true }
 }
 
-// WithNamespace names this River installation among all that use the same
-// locks. Every process of one installation must give the same name.
-//
-// The default is "river:<database>:<schema>", where a SQLite database goes by
-// its file's base name. Set it if two databases of one name share one store and
-// prefix for their locks, or one's jobs would be mistaken for the other's.
+// WithMaxDelay bounds how long [core.PolicyLatest] puts off a run, counted from when the first
+// skipped job was due. The default is ten times that job's own delay, and at least 5 s.
+func WithMaxDelay(d time.Duration) Option {
+	return func(s *settings) { s.SetMaxDelay(d) }
+}
+
+// WithNamespace names an application's jobs, in place of an id that is kept in their database.
+// Applications that share River's table need one each, so that their ordered jobs of one name do
+// not wait for each other. All processes of an application must give the same, and no other
+// application that uses the same locks.
 func WithNamespace(namespace string) Option {
 	return func(s *settings) { s.SetNamespace(namespace) }
 }
 
 // WithParking tunes how jobs are parked and woken. Repeats add up. Each
-// [core.ParkOption] states its default. The middleware cannot see MaxWorkers:
-// set [core.WithWaitSlots] to about half of it.
+// [core.ParkOption] states its default.
 func WithParking(opts ...core.ParkOption) Option {
 	return func(s *settings) { s.Parking = append(s.Parking, opts...) }
 }

@@ -39,8 +39,8 @@ type statements struct {
 	missing    joblock.Warning
 }
 
-func newStatements(t *table, log *zap.Logger) *statements {
-	return &statements{table: t, log: log, indexed: t.dialect.order(t.prefix, true), plain: t.dialect.order(t.prefix, false)}
+func newStatements(t *table, space string, log *zap.Logger) *statements {
+	return &statements{table: t, log: log, indexed: t.dialect.order(t.prefix, space, true), plain: t.dialect.order(t.prefix, space, false)}
 }
 
 // get returns the statements. Both kinds give the same results, so a stale choice
@@ -76,11 +76,12 @@ func (s *statements) warnIfUnindexed(ctx context.Context) {
 
 // CreateOrderIndexes adds two partial indexes to River's table, unless it has them.
 // With them an ordered job's turn costs the same however many jobs wait. They cover
-// only unfinished ordered jobs. Call it after River's migrations. Any number of processes
+// only unfinished ordered jobs. Call it after River's migrations, and after
+// [Middleware.Configure] if that names the schema. Any number of processes
 // may call it at once, and each returns when the indexes are ready. On PostgreSQL it does
 // not block writes, and builds an index again whose build was cut off.
 func (m *Middleware) CreateOrderIndexes(ctx context.Context) error {
-	s := m.statements
+	s := m.installation.Load().statements
 	build := s.buildAtOnce
 	if strings.Contains(s.plain.createIndexes[0], "CONCURRENTLY") {
 		build = s.buildConcurrently

@@ -23,7 +23,7 @@ func createAtOnce[TTx any](t *testing.T, open func() riverdriver.Driver[TTx]) {
 		go func() {
 			<-start
 			err := mw.CreateOrderIndexes(t.Context())
-			if err == nil && !mw.statements.hasIndexes.Load() {
+			if err == nil && !mw.installation.Load().statements.hasIndexes.Load() {
 				t.Error("it returned without the indexes")
 			}
 			outcomes <- err
@@ -65,12 +65,14 @@ func TestManyProcessesCreateTheIndexesAtOnce(t *testing.T) {
 func TestAnIndexWhoseBuildWasCutOffIsBuiltAgain(t *testing.T) {
 	eachSchema(t, func(f *fixture) {
 		mw := f.ordered()
-		exec, table := mw.table.exec, mw.table.prefix+"river_job"
+		exec, table := mw.installation.Load().table.exec, mw.installation.Load().table.prefix+"river_job"
 		writer, err := exec.Begin(f.Context())
 		f.must(err)
 		f.must(writer.Exec(f.Context(), "LOCK "+table+" IN ROW EXCLUSIVE MODE")) // for which a build waits
 		built := make(chan error)
-		go func() { built <- exec.Exec(context.Background(), mw.statements.plain.createIndexes[0]) }()
+		go func() {
+			built <- exec.Exec(context.Background(), mw.installation.Load().statements.plain.createIndexes[0])
+		}()
 		testserver.Eventually(f, "the build to be cut off", func() (cut bool) {
 			const cancel = `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity
 				WHERE datname = current_database() AND wait_event = 'virtualxid'`

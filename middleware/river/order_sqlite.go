@@ -1,19 +1,35 @@
 package riverlock
 
-import "github.com/queuedlock/qlock/core"
+import (
+	"strings"
+
+	"github.com/queuedlock/qlock/core"
+)
 
 // sqliteOrder is [postgresOrder] for SQLite.
-func sqliteOrder(prefix string, indexed bool) orderSQL {
+func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 	const (
 		// SQLite has no sequence for a late job to draw from, so this leaves room between ids.
-		position = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
-		unmarked = `json_remove(metadata, '$.` + orderKey + `', '$.` + positionKey + `', '$.` + haltKey + `')`
-		net      = `attempt - coalesce(json_array_length(errors), 0)`
+		position  = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
+		heartbeat = `coalesce(CAST(attempted_at AS text), '')`
+		owned     = `'$.` + ownerKey + `', CAST(id AS text)`
+		net       = `attempt - coalesce(json_array_length(errors), 0)`
+		now       = `datetime('now', 'subsec')`
+		beganLast = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + heartbeat + `)`
+		// A unary plus keeps the planner off an index, where the ids are the shorter way.
+		hasName = `+` + nameOf + ` = ?1`
 	)
-	scheduledAt := `strftime('%Y-%m-%dT%H:%M:%fZ', ` + sqliteTime("scheduled_at") + `)`
-	row := `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'errors', json_array_length(errors))`
+	rfc3339 := func(time string) string { return `strftime('%Y-%m-%dT%H:%M:%fZ', ` + time + `)` }
+	scheduledAt := rfc3339(sqliteTime("scheduled_at"))
+	row := `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'created', ` + rfc3339(sqliteTime("created_at")) + `,
+		'heartbeat', ` + heartbeat + `, 'errors', json_array_length(errors), 'error', errors ->> '$[#-1].error')`
+	rows := `SELECT json_group_array(` + row + ` ORDER BY ` + position + `) FROM `
+	unmarked := `json_remove(metadata, '$.` + strings.Join(placeKeys, `', '$.`) + `')`
+	deferredAt := `'$.` + markKey + `', '` + core.OrderMarker + `@' || attempt,
+		'$.` + waitKey + `', json_object('lock', ` + nameOf + `, 'marker', '` + core.OrderMarker + `', 'scheduled_at', ` + scheduledAt + `)`
 	table := prefix + "river_job"
-	sequence := func(name string) string { return table + ` WHERE ` + nameOf + ` = ` + name }
+	among := func(ids string) string { return `id IN (SELECT value FROM json_each(` + ids + `))` }
+	sequence := func(name string) string { return table + ` WHERE ` + nameOf + ` = ` + name + ` AND ` + inSpace(space) }
 	names := func(where string) string {
 		const aggregate = ` SELECT json_group_array(name ORDER BY name) FROM names`
 		if indexed {
@@ -21,43 +37,68 @@ func sqliteOrder(prefix string, indexed bool) orderSQL {
 		}
 		return scanNames(table, where, "?1", "?2") + aggregate
 	}
-	// A unary plus keeps the planner off an index, where the ids are the shorter way.
 	return orderSQL{
-		list: `
-			SELECT json_group_array(` + row + ` ORDER BY ` + position + `)
-			FROM (SELECT * FROM ` + sequence("?1") + ` AND ` + position + ` > ?2 ORDER BY ` + position + ` LIMIT ?3)`,
+		list:    rows + `(SELECT * FROM ` + sequence("?1") + ` AND ` + position + ` > ?2 ORDER BY ` + position + ` LIMIT ?3)`,
+		byID:    rows + table + ` WHERE id = ?1 AND ` + inSequence,
+		running: rows + table + ` WHERE state = 'running' AND +` + inSequence + ` AND ` + inSpace(space),
 		heads: `
 			SELECT json_group_array(json_object('first', json(first), 'length', length)) FROM (
 				SELECT (SELECT ` + row + ` FROM ` + sequence("+wanted.value") + ` ORDER BY ` + position + ` LIMIT 1) AS first,
 					(SELECT count(*) FROM (SELECT 1 FROM ` + sequence("+wanted.value") + ` LIMIT ?2)) AS length
 				FROM json_each(?1) AS wanted
 			) WHERE length > 0`,
+		args:     `SELECT json_group_object(CAST(id AS text), json(args)) FROM ` + table + ` WHERE ` + among("?1"),
+		changed:  `SELECT json_group_array(id) FROM ` + table + ` WHERE ` + among("?1") + ` AND metadata ->> '` + changeKey + `' = ?2`,
 		allNames: names(inSequence), waitingNames: names(isDeferred),
 
 		join: `
-			UPDATE ` + table + ` SET metadata = json_set(json_remove(metadata, '$.` + successKey + `'),
-				'$.` + haltKey + `', ?2, '$.` + orderKey + `', ?1, '$.` + positionKey + `',
-				CASE WHEN ` + nameOf + ` = ?1 THEN ` + position + `
-				ELSE 1 + max((SELECT max(id) FROM ` + table + `) << 20, coalesce((SELECT max(` + position + `) FROM ` + sequence("?1") + `), 0)) END)
-			WHERE id = ?3 AND coalesce(metadata ->> '` + successKey + `' < ` + net + `, true)
-				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = ''))`,
+			UPDATE ` + table + ` SET metadata = json_set(
+				json_remove(CASE WHEN ` + isOwn + ` THEN json(metadata) ELSE ` + unmarked + ` END, '$.` + successKey + `'),
+				` + owned + `, '$.` + orderKey + `', ?1, '$.` + spaceKey + `', '` + space + `', '$.` + haltKey + `', ?2, '$.` + positionKey + `',
+				CASE WHEN NOT ` + inSequence + `
+				THEN 1 + max((SELECT max(id) FROM ` + table + `) << 20, coalesce((SELECT max(` + position + `) FROM ` + sequence("?1") + `), 0))
+				WHEN ` + isOwn + ` THEN ` + position + ` ELSE id << 20 END)
+			WHERE id = ?3 AND state <> 'completed' AND (NOT ` + isOwn + ` OR coalesce(metadata ->> '` + successKey + `' < ` + net + `, true)
+				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = '') OR NOT ` + inSpace(space) + `))`,
+		adopt: `
+			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + spaceKey + `', '` + space + `')
+			WHERE ` + inOtherSpaces(table, space, "?1", "?2"),
+		move:  `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + orderKey + `', ?3) WHERE ` + among("?2") + ` AND ` + hasName,
+		begin: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + startedKey + `', ` + heartbeat + `) WHERE id = ?1 AND ` + inSequence,
 		succeed: `
-			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, '$.` + successKey + `', ` + net + `)
+			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, ` + owned + `, '$.` + successKey + `', ?2)
 			WHERE id = ?1 AND ` + inSequence,
 		halt: `
-			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + haltKey + `', '` + hasHalted + `')
-			WHERE id = ?1 AND state = 'discarded' AND ` + inSequence,
+			UPDATE ` + table + ` SET metadata = json_set(metadata, ` + owned + `, '$.` + haltKey + `', '` + hasHalted + `')
+			WHERE id = ?1 AND ` + hasFailed + ` AND ` + inSequence,
 		remove: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + `
-			WHERE id IN (SELECT value FROM json_each(?2)) AND +` + nameOf + ` = ?1 AND (finalized_at IS NOT NULL OR ?3)`,
+			WHERE ` + among("?2") + ` AND ` + hasName + ` AND (finalized_at IS NOT NULL OR NOT ` + isOwn + ` OR ?3)`,
+		rescue: `
+			UPDATE ` + table + ` SET state = ` + rescuedState(beganLast) + `,
+				finalized_at = CASE WHEN ` + isCancelling + ` OR ` + beganLast + ` THEN ` + now + ` END,
+				max_attempts = CASE WHEN ` + beganLast + ` THEN max_attempts ELSE max(max_attempts, attempt + 1) END,
+				errors = json_insert(coalesce(errors, '[]'), '$[#]', json_object('at', ` + rfc3339(`'now'`) + `, 'attempt', attempt, 'error', ?4, 'trace', '')),
+				metadata = json_set(json_remove(metadata, '$.` + markKey + `'), '$.` + changeKey + `', ?3)
+			WHERE id = ?1 AND +state = 'running' AND ` + heartbeat + ` = ?2 AND ` + inSequence,
+		promise: `
+			UPDATE ` + table + ` SET metadata = json_set(
+				CASE WHEN state = 'scheduled' AND scheduled_at <= ` + now + ` AND metadata -> '` + waitKey + `' IS NULL
+				THEN json_set(metadata, ` + deferredAt + `) ELSE json(metadata) END,
+				` + owned + `, '$.` + runByKey + `', json(?2))
+			WHERE id = ?1 AND ` + inSequence,
+		skip: `
+			UPDATE ` + table + ` SET state = 'completed', finalized_at = ` + now + `,
+				scheduled_at = coalesce(datetime(metadata -> '` + waitKey + `' ->> 'scheduled_at', 'subsec'), scheduled_at),
+				metadata = json_set(json_remove(` + unmarked + `, '$.` + markKey + `', '$.` + waitKey + `'),
+					'$.` + skippedKey + `', ?1, '$.` + changeKey + `', ?3)
+			WHERE ` + among("?2") + ` AND ` + hasName + ` AND ` + isWaiting,
 		deferNext: `
-			UPDATE ` + table + ` SET state = 'scheduled', scheduled_at = ?3,
-				metadata = json_set(metadata, '$.` + markKey + `', '` + core.OrderMarker + `@' || attempt,
-					'$.` + waitKey + `', json_object('lock', ?1, 'marker', '` + core.OrderMarker + `', 'scheduled_at', ` + scheduledAt + `))
+			UPDATE ` + table + ` SET state = 'scheduled', scheduled_at = ?3, metadata = json_set(metadata, ` + deferredAt + `)
 			WHERE id IN (
 				SELECT id FROM ` + sequence("?1") + ` AND ` + position + ` > (SELECT ` + position + ` FROM ` + table + ` WHERE id = ?2)
 				ORDER BY ` + position + ` LIMIT ?4
-			) AND +state = 'available' AND scheduled_at <= datetime('now', 'subsec') AND metadata -> '` + waitKey + `' IS NULL`,
+			) AND +state = 'available' AND scheduled_at <= ` + now + ` AND metadata -> '` + waitKey + `' IS NULL AND ` + isOwn,
 
 		createIndexes: []string{
 			`CREATE INDEX IF NOT EXISTS ` + prefix + orderIndex + ` ON river_job (` + nameOf + `, ` + position + `) WHERE ` + inSequence,

@@ -50,6 +50,9 @@ type notes struct {
 	Wait    waitNote     `json:"qlock_wait"`
 	Skipped joblock.Name `json:"qlock_skipped"`
 	Success *int         `json:"qlock_success"`
+	Order   joblock.Name `json:"qlock_order"`
+	Space   *string      `json:"qlock_space"`
+	Owner   string       `json:"qlock_for"`
 
 	// These are River's.
 	CancelledAt json.RawMessage            `json:"cancel_attempted_at"`
@@ -65,6 +68,7 @@ func notesOf(job *rivertype.JobRow) (n notes) {
 // waitNote is a parked job's place, and the ScheduledAt that its snooze and its
 // wake overwrite.
 type waitNote struct {
+	Namespace   joblock.Name `json:"namespace,omitempty"`
 	Lock        joblock.Name `json:"lock"`
 	Marker      string       `json:"marker"`
 	Depth       int          `json:"depth"`
@@ -72,7 +76,7 @@ type waitNote struct {
 }
 
 func (w waitNote) place() joblock.Place {
-	return joblock.Place{Lock: string(w.Lock), Marker: w.Marker, Depth: w.Depth}
+	return joblock.Place{Namespace: string(w.Namespace), Lock: string(w.Lock), Marker: w.Marker, Depth: w.Depth}
 }
 
 // mark includes the attempt, so that it stops matching after a failure that the

@@ -2,15 +2,21 @@ package riverlock
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
@@ -18,49 +24,26 @@ import (
 // deferBatch is how many jobs behind a deferred one are deferred with it.
 const deferBatch = 500
 
+// spaceFor returns the value of spaceKey for the namespace that a user has given, or for none.
+func spaceFor(namespace string) string {
+	if namespace == "" {
+		return ""
+	}
+	digest := sha256.Sum256([]byte(namespace))
+	return hex.EncodeToString(digest[:8])
+}
+
 // sequencer keeps the order of jobs in their own rows.
 type sequencer struct {
 	*waker
-	sql *statements
+	guard *joblock.Guard[*rivertype.JobRow]
+	sql   *statements
+
+	adopting sync.Mutex
+	adopted  map[[2]string]bool
 }
 
-var _ core.Sequencer = (*sequencer)(nil)
-
-// orderedRow is what the queries give of a row.
-type orderedRow struct {
-	Name                    joblock.Name
-	ID, Position            int64
-	Queue, Kind, Mark, Halt string
-	State                   rivertype.JobState
-	At                      time.Time
-	Attempt, Errors         int
-	MaxAttempts             int `json:"max_attempts"`
-}
-
-func (r orderedRow) job() core.OrderedJob {
-	job := core.OrderedJob{
-		Lock: string(r.Name), Queue: r.Queue, ID: strconv.FormatInt(r.ID, 10), Type: r.Kind, Position: r.Position,
-		HasFailed: r.Errors > 0, LastAttempt: r.Attempt+1 >= r.MaxAttempts, HaltOnFailure: r.Halt != "", Halted: r.Halt == hasHalted,
-	}
-	parked := isParked(&rivertype.JobRow{State: r.State, Attempt: r.Attempt}, notes{Mark: r.Mark})
-	switch {
-	case r.State == rivertype.JobStateRunning:
-		job.State, job.LastAttempt = core.JobRunning, r.Attempt >= r.MaxAttempts
-	case r.State == rivertype.JobStateCompleted, r.State == rivertype.JobStateCancelled:
-		job.State = core.JobGone
-	case r.State == rivertype.JobStateDiscarded:
-		job.State = core.JobFailed
-	case r.State == rivertype.JobStatePending: // until something makes it available
-		job.State = core.JobScheduled
-	case parked && r.Mark == mark(core.OrderMarker, r.Attempt):
-		job.State = core.JobDeferred
-	case parked, r.State == rivertype.JobStateAvailable && !r.At.After(time.Now()):
-		job.State = core.JobReady
-	default:
-		job.State, job.At = core.JobScheduled, r.At
-	}
-	return job
-}
+var _ jobdriver.Sequencer = (*sequencer)(nil)
 
 // query is queryJSON for a query on sequences.
 func query[T any](ctx context.Context, t *table, sql string, args ...any) (T, error) {
@@ -71,6 +54,16 @@ func query[T any](ctx context.Context, t *table, sql string, args ...any) (T, er
 	return result, nil
 }
 
+// jobs runs a query that gives orderedRows.
+func (s *sequencer) jobs(ctx context.Context, sql string, args ...any) ([]jobdriver.Job, error) {
+	rows, err := query[[]orderedRow](ctx, s.table, sql, args...)
+	jobs := make([]jobdriver.Job, len(rows))
+	for i, row := range rows {
+		jobs[i] = row.job()
+	}
+	return jobs, err
+}
+
 func (s *sequencer) write(ctx context.Context, sql string, args ...any) error {
 	if err := s.table.exec.Exec(ctx, sql, args...); err != nil {
 		return fmt.Errorf("riverlock: update ordered jobs: %w", err)
@@ -78,45 +71,74 @@ func (s *sequencer) write(ctx context.Context, sql string, args ...any) error {
 	return nil
 }
 
-func haltValue(haltOnFailure bool) string {
-	if haltOnFailure {
-		return willHalt
-	}
-	return ""
+// changed returns those of the jobs that a statement has marked with change.
+func (s *sequencer) changed(ctx context.Context, jobs []jobdriver.Job, change string) ([]jobdriver.Job, error) {
+	ids, err := query[[]int64](ctx, s.table, s.sql.get(ctx).changed, idsOf(jobs), change)
+	return slices.DeleteFunc(slices.Clone(jobs), func(job jobdriver.Job) bool { return !slices.Contains(ids, parseID(job.ID)) }), err
 }
 
-// Join implements [core.Sequencer].
-func (s *sequencer) Join(ctx context.Context, name string, d core.Delivery) (bool, error) {
-	if err := s.write(ctx, s.sql.get(ctx).join, joblock.Name(name).Escaped(), haltValue(d.HaltOnFailure), parseID(d.ID)); err != nil {
+// idsOf returns a JSON array.
+func idsOf(jobs []jobdriver.Job) string {
+	ids := make([]int64, len(jobs))
+	for i, job := range jobs {
+		ids[i] = parseID(job.ID)
+	}
+	list, _ := json.Marshal(ids) // numbers always encode
+	return string(list)
+}
+
+func escape(name string) string { return joblock.Name(name).Escaped() }
+
+// Join implements [jobdriver.Sequencer].
+func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
+	halt := ""
+	if job.HaltOnFailure {
+		halt = willHalt
+	}
+	if err := s.write(ctx, s.sql.get(ctx).join, escape(job.Lock), halt, parseID(job.ID)); err != nil {
 		return false, err
 	}
-	rows, err := s.read(ctx, core.ParkedJob{Job: core.Job{ID: d.ID}})
+	rows, err := s.read(ctx, core.ParkedJob{Job: core.Job{ID: job.ID}})
 	switch {
 	case err != nil:
 		return false, err
 	case rows[0] == nil:
 		return false, errors.New("riverlock: the job's row is gone")
 	default:
-		return notesOf(rows[0]).Success != nil, nil
+		return rows[0].State == rivertype.JobStateCompleted || notesOf(rows[0]).Success != nil, nil
 	}
 }
 
-// List implements [core.Sequencer].
-func (s *sequencer) List(ctx context.Context, name string, after *core.OrderedJob, n int) ([]core.OrderedJob, error) {
+// List implements [jobdriver.Sequencer].
+func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job, n int) ([]jobdriver.Job, error) {
 	from := int64(-1)
 	if after != nil {
 		from = after.Position
 	}
-	rows, err := query[[]orderedRow](ctx, s.table, s.sql.get(ctx).list, joblock.Name(name).Escaped(), from, n)
-	jobs := make([]core.OrderedJob, len(rows))
-	for i, row := range rows {
-		jobs[i] = row.job()
-	}
-	return jobs, err
+	return s.jobs(ctx, s.sql.get(ctx).list, escape(name), from, n)
 }
 
-// Heads implements [core.Sequencer].
-func (s *sequencer) Heads(ctx context.Context, names []string) ([]core.Sequence, error) {
+// Refresh implements [jobdriver.Sequencer].
+func (s *sequencer) Refresh(ctx context.Context, job jobdriver.Job) (jobdriver.Job, error) {
+	jobs, err := s.jobs(ctx, s.sql.get(ctx).byID, parseID(job.ID))
+	if len(jobs) == 0 {
+		job.State = jobdriver.Gone
+		return job, err
+	}
+	return jobs[0], nil
+}
+
+// Running implements [jobdriver.Sequencer].
+func (s *sequencer) Running(ctx context.Context) ([]jobdriver.Job, error) {
+	if wrong, _ := s.setup.doubts(); wrong {
+		return nil, errWrongTable
+	}
+	jobs, err := s.jobs(ctx, s.sql.get(ctx).running)
+	return slices.DeleteFunc(jobs, func(job jobdriver.Job) bool { return job.State != jobdriver.Running }), err
+}
+
+// Heads implements [jobdriver.Sequencer].
+func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head, error) {
 	type head struct {
 		First  orderedRow
 		Length int
@@ -126,21 +148,21 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]core.Sequence,
 		escaped[i] = joblock.Name(name)
 	}
 	wanted, _ := json.Marshal(escaped) // a Name always encodes
-	rows, err := query[[]head](ctx, s.table, s.sql.get(ctx).heads, string(wanted), core.MaxBehind+1)
-	heads := make([]core.Sequence, len(rows))
+	rows, err := query[[]head](ctx, s.table, s.sql.get(ctx).heads, string(wanted), jobdriver.MaxBehind+1)
+	heads := make([]jobdriver.Head, len(rows))
 	for i, row := range rows {
-		heads[i] = core.Sequence{First: row.First.job(), Behind: row.Length - 1}
+		heads[i] = jobdriver.Head{First: row.First.job(), Behind: row.Length - 1}
 	}
 	return heads, err
 }
 
-// Names implements [core.Sequencer].
+// Names implements [jobdriver.Sequencer].
 func (s *sequencer) Names(ctx context.Context, after string, n int, waiting bool) ([]string, error) {
 	sql := s.sql.get(ctx).allNames
 	if waiting {
 		sql = s.sql.get(ctx).waitingNames
 	}
-	escaped, err := query[[]joblock.Name](ctx, s.table, sql, joblock.Name(after).Escaped(), n)
+	escaped, err := query[[]joblock.Name](ctx, s.table, sql, escape(after), n)
 	names := make([]string, len(escaped))
 	for i, name := range escaped {
 		names[i] = string(name)
@@ -148,29 +170,91 @@ func (s *sequencer) Names(ctx context.Context, after string, n int, waiting bool
 	return names, err
 }
 
-// Succeed implements [core.Sequencer].
-func (s *sequencer) Succeed(ctx context.Context, job core.OrderedJob) error {
-	return s.write(ctx, s.sql.get(ctx).succeed, parseID(job.ID))
+// Keys implements [jobdriver.Sequencer]. The key function sees as much of a job as at its insert.
+func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.Job) ([]string, error) {
+	args, err := query[map[string]json.RawMessage](ctx, s.table, s.sql.get(ctx).args, idsOf(jobs))
+	names := make([]string, len(jobs))
+	for i, job := range jobs {
+		if encoded, exists := args[job.ID]; exists {
+			names[i] = s.guard.StoredName(ctx, &rivertype.JobRow{Kind: job.Type, EncodedArgs: encoded})
+		}
+	}
+	return names, err
 }
 
-// Halt implements [core.Sequencer].
-func (s *sequencer) Halt(ctx context.Context, job core.OrderedJob) error {
+// Begin implements [jobdriver.Sequencer].
+func (s *sequencer) Begin(ctx context.Context, job jobdriver.Job) error {
+	return s.write(ctx, s.sql.get(ctx).begin, parseID(job.ID))
+}
+
+// Succeed implements [jobdriver.Sequencer].
+func (s *sequencer) Succeed(ctx context.Context, job jobdriver.Job) error {
+	net, _ := strconv.Atoi(job.Ticket) // orderedRow has put it there
+	return s.write(ctx, s.sql.get(ctx).succeed, parseID(job.ID), net)
+}
+
+// Halt implements [jobdriver.Sequencer].
+func (s *sequencer) Halt(ctx context.Context, job jobdriver.Job) error {
 	return s.write(ctx, s.sql.get(ctx).halt, parseID(job.ID))
 }
 
-// Remove implements [core.Sequencer].
-func (s *sequencer) Remove(ctx context.Context, jobs []core.OrderedJob) error {
-	ids, unfinished := make([]int64, len(jobs)), false
-	for i, job := range jobs {
-		ids[i], unfinished = parseID(job.ID), unfinished || job.State != core.JobGone && job.State != core.JobFailed
+// Remove implements [jobdriver.Sequencer].
+func (s *sequencer) Remove(ctx context.Context, jobs []jobdriver.Job) error {
+	unfinished := slices.ContainsFunc(jobs, func(job jobdriver.Job) bool { return job.State != jobdriver.Gone && job.State != jobdriver.Failed })
+	return s.write(ctx, s.sql.get(ctx).remove, escape(jobs[0].Lock), idsOf(jobs), unfinished)
+}
+
+// Move implements [jobdriver.Sequencer].
+func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.Job, name string) error {
+	return s.write(ctx, s.sql.get(ctx).move, escape(jobs[0].Lock), idsOf(jobs), escape(name))
+}
+
+// Rescue implements [jobdriver.Sequencer].
+func (s *sequencer) Rescue(ctx context.Context, job jobdriver.Job) (bool, error) {
+	change := rand.Text()
+	if err := s.write(ctx, s.sql.get(ctx).rescue, parseID(job.ID), job.Heartbeat, change, jobdriver.RescueError); err != nil {
+		return false, err
 	}
-	list, _ := json.Marshal(ids) // numbers always encode
-	return s.write(ctx, s.sql.get(ctx).remove, joblock.Name(jobs[0].Lock).Escaped(), string(list), unfinished)
+	_ = s.table.announce(ctx, []string{job.Queue}) // River also polls
+	rescued, err := s.changed(ctx, []jobdriver.Job{job}, change)
+	return len(rescued) > 0, err
+}
+
+// Promise implements [jobdriver.Sequencer].
+func (s *sequencer) Promise(ctx context.Context, job jobdriver.Job) error {
+	text, err := json.Marshal(promise{job.RunBy.UTC(), job.MustRun})
+	if err != nil {
+		return err
+	}
+	return s.write(ctx, s.sql.get(ctx).promise, parseID(job.ID), string(text))
+}
+
+// Skip implements [jobdriver.Sequencer].
+func (s *sequencer) Skip(ctx context.Context, jobs []jobdriver.Job) ([]jobdriver.Job, error) {
+	change := rand.Text()
+	if err := s.write(ctx, s.sql.get(ctx).skip, escape(jobs[0].Lock), idsOf(jobs), change); err != nil {
+		return nil, err
+	}
+	return s.changed(ctx, jobs, change)
+}
+
+// adopt takes over the sequences that an application has left in another space, by changing its
+// namespace. They are those with a job of the same queue and kind as one that it works. It looks
+// once for each such pair, and again if force is set.
+func (s *sequencer) adopt(ctx context.Context, job *rivertype.JobRow, force bool) error {
+	s.adopting.Lock() // other deliveries must not pass the jobs that are being taken over
+	defer s.adopting.Unlock()
+	pair := [2]string{job.Queue, job.Kind}
+	if s.adopted[pair] && !force {
+		return nil
+	}
+	s.adopted[pair] = true
+	return s.write(ctx, s.sql.get(ctx).adopt, job.Queue, job.Kind)
 }
 
 // deferNext defers the available jobs behind one that is itself being deferred. That
 // spares a burst on one name a delivery for each of its jobs.
 func (s *sequencer) deferNext(ctx context.Context, name string, job *rivertype.JobRow) error {
 	backstop := s.table.format(time.Now().Add(ordering.Backstop))
-	return s.write(ctx, s.sql.get(ctx).deferNext, joblock.Name(name).Escaped(), job.ID, backstop, deferBatch)
+	return s.write(ctx, s.sql.get(ctx).deferNext, escape(name), job.ID, backstop, deferBatch)
 }

@@ -5,36 +5,25 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-var errWrongTable = errors.New("riverlock: the driver and WithSchema do not lead to the River client's jobs")
+var errWrongTable = errors.New("riverlock: the driver and the schema do not lead to the River client's jobs")
 
 // setup finds out whether the middleware's table is the one that River works
 // from, and reports it if not.
 type setup struct {
-	table *table
-	log   *zap.Logger
-	// clientSchema gives the Config.Schema of the client that works a job.
-	clientSchema func(context.Context) (schema string, ok bool)
-	wrongTable   joblock.Warning
+	table      *table
+	log        *zap.Logger
+	wrongTable joblock.Warning
 
 	mu    sync.Mutex
 	right map[string]bool // by client's schema: whether its jobs are in the table
 	// missed says that a job was not in the table. It may only have been deleted.
 	missed bool
-}
-
-func clientSchema[TTx any](ctx context.Context) (string, bool) {
-	client, err := river.ClientFromContextSafely[TTx](ctx)
-	if err != nil {
-		return "", false
-	}
-	return client.Schema(), true
 }
 
 // checkTable warns if the table is missing, and another schema has one. If none
@@ -51,24 +40,16 @@ func (s *setup) checkTable(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// checkSchema looks into it at once if the job's client names another schema.
-// That alone proves nothing, since a search path may lead to the same table.
-func (s *setup) checkSchema(ctx context.Context, job *rivertype.JobRow) {
-	if schema, ok := s.clientSchema(ctx); ok && schema != s.table.schema {
-		s.hasJob(ctx, job)
-	}
-}
-
-// hasJob reports whether the table is known to hold a job that is being worked.
+// hasJob reports whether the table is known to hold a job that a client with the given
+// schema is working.
 // Nothing may be written otherwise: its id could be another installation's job.
 // The database is asked until it has had a row with the id of one of that client's jobs.
-func (s *setup) hasJob(ctx context.Context, job *rivertype.JobRow) bool {
-	schema, ok := s.clientSchema(ctx)
+func (s *setup) hasJob(ctx context.Context, schema string, job *rivertype.JobRow) bool {
 	s.mu.Lock()
 	right, known := s.right[schema]
 	s.mu.Unlock()
-	if !ok || known {
-		return ok && right
+	if known {
+		return right
 	}
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
@@ -103,6 +84,6 @@ func (s *setup) doubts() (wrong, suspect bool) {
 }
 
 func (s *setup) report(fields ...zap.Field) {
-	s.wrongTable.Log(s.log, "cannot wake River's jobs: give riverlock.New the client's driver, and its Config.Schema in riverlock.WithSchema",
+	s.wrongTable.Log(s.log, "cannot wake River's jobs: give riverlock.New the client's driver, and pass the client's Config through Middleware.Configure",
 		append(fields, zap.String("with_schema", s.table.schema))...)
 }

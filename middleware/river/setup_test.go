@@ -14,7 +14,9 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-func (f *fixture) schemaWarnings() int { return f.logs.FilterMessageSnippet("WithSchema").Len() }
+func (f *fixture) schemaWarnings() int {
+	return f.logs.FilterMessageSnippet("cannot wake River's jobs").Len()
+}
 
 func TestMissingWithSchemaIsReportedBeforeAnyJob(t *testing.T) {
 	t.Parallel()
@@ -43,7 +45,7 @@ func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
 	if attempt := theirs.job("same id").Attempt; f.schemaWarnings() != 1 || attempt != 1 {
 		t.Errorf("logged %v, and their job is in attempt %d", f.logs.All(), attempt)
 	}
-	w := &waker{table: mw.table, setup: mw.setup}
+	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
 	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("b")}); !errors.Is(err, errWrongTable) {
 		t.Errorf("Wake = %v, %v; want an error, which drops no place", results, err)
 	}
@@ -58,7 +60,7 @@ func (f *fixture) serveDeleting(mw *Middleware) (ran <-chan string, handled <-ch
 		if job.ID != id {
 			return doInner(ctx)
 		}
-		err := mw.table.exec.Exec(ctx, fmt.Sprintf("DELETE FROM %sriver_job WHERE id = %d", mw.table.prefix, id))
+		err := mw.installation.Load().table.exec.Exec(ctx, fmt.Sprintf("DELETE FROM %sriver_job WHERE id = %d", mw.installation.Load().table.prefix, id))
 		defer func() { outcomes <- err }()
 		return doInner(ctx)
 	})
@@ -85,7 +87,7 @@ func TestAFirstJobDeletedDuringItsDeliveryStopsNoWake(t *testing.T) {
 		mw := f.ordered()
 		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 		f.insert("deferred", nil)
-		f.must(mw.sequencer.deferNext(f.Context(), "sync", f.job("first")))
+		f.must(mw.installation.Load().sequencer.deferNext(f.Context(), "sync", f.job("first")))
 		f.insert("deleted", nil)
 		ran, handled := f.serveDeleting(mw)
 		f.must(testserver.Receive(f, handled))
@@ -105,7 +107,7 @@ func TestAnEmptyTableOfAnotherInstallationDropsNoPlace(t *testing.T) {
 	f.serve(with(mw), 1, succeed)
 	f.insert("job", nil)
 	f.await("job", rivertype.JobStateScheduled)
-	w := &waker{table: mw.table, setup: mw.setup}
+	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
 	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("job")}); !errors.Is(err, errWrongTable) || f.schemaWarnings() != 1 {
 		t.Errorf("Wake = %v, %v, and logged %v; want an error and a warning", results, err, f.logs.All())
 	}

@@ -25,16 +25,19 @@ const (
 	sqlite   = "sqlite"
 )
 
-// dialect is what differs between databases. {table} stands for River's table.
+// dialect is what differs between databases. {table} stands for River's table, and {prefix} for
+// what comes before a name in its schema.
 type dialect struct {
-	read       string // takes a JSON array of ids; gives one of storedRow
-	wake       string // takes a JSON array of wakeRow
-	restore    string // takes a time and a job's id
-	refund     string // takes a job's id and its attempt
-	identify   string // takes the schema or ""; gives the database and schema
-	schemas    string // gives the schemas that have River's table, as one text
+	read       string   // takes a JSON array of ids; gives one of storedRow
+	wake       string   // takes a JSON array of wakeRow
+	restore    string   // takes a time and a job's id
+	refund     string   // takes a job's id and its attempt
+	identify   string   // takes the schema or ""; gives the database and schema
+	ids        []string // each gives a text that no other installation has; the first that works counts
+	createID   string   // comes before those, unless it is empty
+	schemas    string   // gives the schemas that have River's table, as one text
 	timeLayout string
-	order      func(prefix string, indexed bool) orderSQL
+	order      func(prefix, space string, indexed bool) orderSQL
 }
 
 var dialects = map[string]dialect{
@@ -64,6 +67,12 @@ var dialects = map[string]dialect{
 		schemas: `
 			SELECT coalesce(string_agg(schemaname, ', ' ORDER BY schemaname), '')
 			FROM pg_catalog.pg_tables WHERE tablename = 'river_job'`,
+		// The time of River's first migration serves as a random number, and needs no table of
+		// ours. River's own is missing only where another tool runs the migrations.
+		ids: []string{
+			`SELECT to_hex((extract(epoch FROM min(created_at)) * 1000000)::bigint) FROM {prefix}river_migration`,
+			`SELECT to_hex('{prefix}river_job'::regclass::oid::bigint) || to_hex(system_identifier) FROM pg_control_system()`,
+		},
 		timeLayout: time.RFC3339Nano,
 		order:      postgresOrder,
 	},
@@ -84,9 +93,12 @@ var dialects = map[string]dialect{
 		restore: `
 			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
 			WHERE id = ? AND state = 'running'`,
-		refund:     `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
-		identify:   `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
-		schemas:    `SELECT coalesce(group_concat(schema, ', '), '') FROM pragma_table_list WHERE name = 'river_job'`,
+		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
+		identify: `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
+		schemas:  `SELECT coalesce(group_concat(schema, ', '), '') FROM pragma_table_list WHERE name = 'river_job'`,
+		// SQLite has that time only in seconds.
+		ids:        []string{`SELECT id FROM {prefix}qlock_installation`},
+		createID:   `CREATE TABLE IF NOT EXISTS {prefix}qlock_installation AS SELECT lower(hex(randomblob(6))) AS id`,
 		timeLayout: "2006-01-02 15:04:05.000", // SQLite compares times as text
 		order:      sqliteOrder,
 	},
@@ -186,14 +198,22 @@ type wakeRow struct {
 	Wait   waitNote `json:"wait"`
 }
 
-// wake makes the jobs available, and tells their queues' producers to fetch.
+// wake makes the jobs available in their queues.
 func (t *table) wake(ctx context.Context, batch []wakeRow, queues []string) error {
 	rows, err := json.Marshal(batch)
 	if err != nil {
 		return err
 	}
-	if err := t.exec.Exec(ctx, t.dialect.wake, string(rows)); err != nil || !t.notifies() {
+	if err := t.exec.Exec(ctx, t.dialect.wake, string(rows)); err != nil {
 		return err
+	}
+	return t.announce(ctx, queues)
+}
+
+// announce tells the queues' producers to fetch.
+func (t *table) announce(ctx context.Context, queues []string) error {
+	if !t.notifies() {
+		return nil
 	}
 	var payloads []string
 	slices.Sort(queues)
@@ -231,6 +251,27 @@ func (t *table) identify(ctx context.Context) (database, schema string, err erro
 	err = t.exec.QueryRow(ctx, t.dialect.identify, t.schema).Scan(&database, &schema)
 	return database, schema, err
 }
+
+// id returns a text that is kept with the jobs, and that no other installation has.
+func (t *table) id(ctx context.Context) (id string, err error) {
+	expand := strings.NewReplacer("{prefix}", t.prefix).Replace
+	if t.dialect.createID != "" {
+		if err := t.exec.Exec(ctx, expand(t.dialect.createID)); err != nil {
+			return "", err
+		}
+	}
+	for _, query := range t.dialect.ids {
+		err = t.exec.QueryRow(ctx, expand(query)).Scan(&id)
+		// After any other error this process would take another id than the rest.
+		if err == nil || !strings.Contains(err.Error(), undefinedTable) && !strings.Contains(err.Error(), noPrivilege) {
+			break
+		}
+	}
+	return id, err
+}
+
+// PostgreSQL's error codes, which both drivers put in an error's text.
+const undefinedTable, noPrivilege = "42P01", "42501"
 
 // schemas lists the database's schemas that have such a table.
 func (t *table) schemas(ctx context.Context) (list string, err error) {

@@ -213,22 +213,42 @@ func TestMarkFromAnEarlierAttemptDoesNotCutARetryDelayShort(t *testing.T) {
 	}
 }
 
-func TestDefaultNamespaceNamesTheDatabaseAndSchema(t *testing.T) {
+// namespace returns that of a new middleware's jobs.
+func (f *fixture) namespace() string {
+	f.Helper()
+	in := f.started(f.middleware(JobKind()))
+	defer f.hold("probe")()
+	err := in.parker.Do(f.Context(), "probe", core.Delivery{ID: "1", LastAttempt: true}, func(context.Context) error { return nil })
+	back, parked := errors.AsType[*core.PutBack](err)
+	if !parked {
+		f.Fatalf("the job was not parked: %v", err)
+	}
+	return back.Namespace
+}
+
+func TestTheDefaultNamespaceTellsDatabasesOfOneNameApart(t *testing.T) {
 	t.Parallel()
-	seen := map[string]bool{}
+	withoutMigrations := onPostgres(t, "")
+	withoutMigrations.must(withoutMigrations.waker.table.exec.Exec(t.Context(), "DROP TABLE river_migration"))
+	ids := map[string]bool{}
 	for _, tc := range []struct {
-		f      *fixture
-		suffix string
+		f    *fixture
+		want string
 	}{
-		{onPostgres(t, ""), ":public"},
-		{onPostgres(t, ""), ":public"},
-		{onPostgres(t, "Jobs"), ":Jobs"},
-		{onSQLite(t), "river:jobs.db:main"},
+		{onPostgres(t, ""), ":public:"},
+		{onPostgres(t, "Jobs"), ":Jobs:"},
+		{withoutMigrations, ":public:"},
+		{onSQLite(t), "river:jobs.db:main:"},
+		{onSQLite(t), "river:jobs.db:main:"},
 	} {
-		namespace, err := defaultNamespace(t.Context(), tc.f.waker.table)
-		if err != nil || !strings.HasSuffix(namespace, tc.suffix) || seen[namespace] {
-			t.Errorf("namespace = %q, %v; want a new one that ends in %q", namespace, err, tc.suffix)
+		namespace := tc.f.namespace()
+		_, id, _ := strings.Cut(namespace, tc.want)
+		if id == "" || ids[id] {
+			t.Errorf("namespace = %q, want a new id after %q", namespace, tc.want)
 		}
-		seen[namespace] = true
+		ids[id] = true
+		if again := tc.f.namespace(); again != namespace {
+			t.Errorf("another middleware has the namespace %q, want %q", again, namespace)
+		}
 	}
 }

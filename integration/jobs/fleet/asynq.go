@@ -67,7 +67,7 @@ func (a *asynqSystem) queue(name string) string {
 func (a *asynqSystem) Serve(s Server) (func(), error) {
 	cfg := asynq.Config{
 		Concurrency: s.Workers,
-		Queues:      map[string]int{DefaultQueue: 1},
+		Queues:      map[string]int{},
 		LogLevel:    asynq.FatalLevel,
 		IsFailure:   func(err error) bool { return !errors.Is(err, ErrPostpone) },
 		RetryDelayFunc: func(_ int, err error, _ *asynq.Task) time.Duration {
@@ -77,7 +77,7 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 			return s.retryDelay()
 		},
 	}
-	for _, queue := range s.Queues {
+	for _, queue := range s.queues() {
 		cfg.Queues[queue] = 1
 	}
 	if s.Brisk {
@@ -89,12 +89,18 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 	})
 	if s.Locks != nil {
 		mw := a.middleware(s)
-		cfg, handler = mw.Configure(cfg), mw.Wrap(handler)
+		if handler = mw.Wrap(handler); !s.Unconfigured {
+			cfg = mw.Configure(cfg)
+		}
 	}
 	server := asynq.NewServerFromRedisClient(a.rdb, cfg)
 	return server.Shutdown, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		s.Delivered(decode(task.Payload()))
-		return s.after(decode(task.Payload()), handler.ProcessTask(ctx, task))
+		err := s.after(decode(task.Payload()), handler.ProcessTask(ctx, task))
+		if errors.Is(err, ErrGiveUp) {
+			return errors.Join(err, asynq.SkipRetry)
+		}
+		return err
 	}))
 }
 
@@ -117,6 +123,12 @@ func (a *asynqSystem) middleware(s Server) *asynqlock.Middleware {
 	}
 	if s.Halt {
 		opts = append(opts, asynqlock.WithHaltOnFailure())
+	}
+	if s.MaxDelay != 0 {
+		opts = append(opts, asynqlock.WithMaxDelay(s.MaxDelay))
+	}
+	if s.Namespace != "" {
+		opts = append(opts, asynqlock.WithNamespace(s.Namespace))
 	}
 	return asynqlock.New(s.Locks, a.rdb, key, opts...)
 }

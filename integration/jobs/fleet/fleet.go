@@ -62,6 +62,9 @@ func Series(key string, n int, work time.Duration) []Job {
 // no cost. It is how a job waits for a lock without qlock.
 var ErrPostpone = errors.New("postponed")
 
+// ErrGiveUp lets a handler end its job for good, whatever attempts it has left.
+var ErrGiveUp = errors.New("gave up")
+
 const (
 	// PostponeDelay is how long ErrPostpone puts a job off.
 	PostponeDelay = 100 * time.Millisecond
@@ -80,8 +83,9 @@ type Server struct {
 	Delivered func(Job)
 	// Brisk makes the job system look for due jobs more often than by default.
 	Brisk bool
-	// Queues are served besides [DefaultQueue].
-	Queues []string
+	// Queues are served besides [DefaultQueue], or in its place with OwnQueues.
+	Queues    []string
+	OwnQueues bool
 
 	// Locks is nil for a server without the lock middleware.
 	Locks *core.Client
@@ -92,8 +96,13 @@ type Server struct {
 	Also     []Also
 	Policy   core.Policy
 	Halt     bool // on failure
+	MaxDelay time.Duration
 	Parking  []core.ParkOption
-	// After, if set, is middleware further out: it gets the outcome, and returns its own.
+	// Namespace is empty for the default.
+	Namespace string
+	// Unconfigured leaves out the middleware's Configure.
+	Unconfigured bool
+	// After, if set, is the outermost middleware: it gets the outcome, and returns its own.
 	After func(Job, error) error
 	// RetryDelay replaces the constant.
 	RetryDelay time.Duration
@@ -110,6 +119,13 @@ func (s Server) lockOptions(job Job) []core.Option {
 		return nil
 	}
 	return s.LockFunc(job)
+}
+
+func (s Server) queues() []string {
+	if s.OwnQueues {
+		return s.Queues
+	}
+	return append([]string{DefaultQueue}, s.Queues...)
 }
 
 func (s Server) retryDelay() time.Duration { return cmp.Or(s.RetryDelay, RetryDelay) }
@@ -154,7 +170,7 @@ type System interface {
 	// Enqueue adds jobs in order.
 	Enqueue(ctx context.Context, jobs ...Job) error
 	// Ordered returns a producer that goes through the middleware of s, of which it uses
-	// Locks, Key, Policy and Halt. On River it also makes the indexes.
+	// Locks, Key, Policy, Halt and Namespace. On River it also makes the indexes.
 	Ordered(ctx context.Context, s Server) (Producer, error)
 	// Serve starts a server. stop shuts it down gracefully.
 	Serve(s Server) (stop func(), err error)

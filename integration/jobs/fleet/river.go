@@ -83,7 +83,7 @@ func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
 
 func (r *riverSystem[TTx]) Ordered(ctx context.Context, s Server) (Producer, error) {
 	mw := r.middleware(s)
-	client, err := river.NewClient(r.driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown, Middleware: []rivertype.Middleware{mw}})
+	client, err := river.NewClient(r.driver, mw.Configure(&river.Config{Logger: silent}))
 	if err != nil {
 		return nil, err
 	}
@@ -96,8 +96,7 @@ func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
 		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
 	}
 	opts := []riverlock.Option{
-		riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy),
-		riverlock.WithParking(core.WithWaitSlots(s.Workers / 2)), riverlock.WithParking(s.Parking...),
+		riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy), riverlock.WithParking(s.Parking...),
 		riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
 			return s.lockOptions(decode(job.EncodedArgs)), nil
 		}),
@@ -110,6 +109,12 @@ func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
 	}
 	if s.Halt {
 		opts = append(opts, riverlock.WithHaltOnFailure())
+	}
+	if s.MaxDelay != 0 {
+		opts = append(opts, riverlock.WithMaxDelay(s.MaxDelay))
+	}
+	if s.Namespace != "" {
+		opts = append(opts, riverlock.WithNamespace(s.Namespace))
 	}
 	return riverlock.New(s.Locks, r.driver, key, opts...)
 }
@@ -150,35 +155,54 @@ type fixedRetry time.Duration
 
 func (d fixedRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().Add(time.Duration(d)) }
 
+// worker has the server's own middleware, which River runs outside all that a Config has.
+type worker struct {
+	river.WorkerDefaults[Job]
+
+	server Server
+}
+
+func (w *worker) Work(ctx context.Context, job *river.Job[Job]) error {
+	return w.server.Handle(ctx, job.Args)
+}
+
+func (w *worker) Middleware(*rivertype.JobRow) []rivertype.WorkerMiddleware {
+	outermost := func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
+		w.server.Delivered(decode(job.EncodedArgs))
+		switch err := w.server.after(decode(job.EncodedArgs), doInner(ctx)); {
+		case errors.Is(err, ErrPostpone):
+			return river.JobSnooze(PostponeDelay)
+		case errors.Is(err, ErrGiveUp):
+			return river.JobCancel(err)
+		default:
+			return err
+		}
+	}
+	return []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(outermost)}
+}
+
 func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 	cfg := &river.Config{
-		Logger:        silent,
-		FetchCooldown: fetchCooldown,
-		JobTimeout:    jobTimeout,
-		RetryPolicy:   fixedRetry(s.retryDelay()),
-		Queues:        map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: s.Workers}},
-		Workers:       river.NewWorkers(),
-		Middleware: []rivertype.Middleware{river.WorkerMiddlewareFunc(
-			func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
-				s.Delivered(decode(job.EncodedArgs))
-				return s.after(decode(job.EncodedArgs), doInner(ctx))
-			})},
+		Logger:      silent,
+		JobTimeout:  jobTimeout,
+		RetryPolicy: fixedRetry(s.retryDelay()),
+		Queues:      map[string]river.QueueConfig{},
+		Workers:     river.NewWorkers(),
 	}
-	for _, queue := range s.Queues {
+	for _, queue := range s.queues() {
 		cfg.Queues[queue] = river.QueueConfig{MaxWorkers: s.Workers}
 	}
 	if s.Brisk {
 		cfg.FetchPollInterval = briskPoll
 	}
-	river.AddWorker(cfg.Workers, river.WorkFunc(func(ctx context.Context, job *river.Job[Job]) error {
-		err := s.Handle(ctx, job.Args)
-		if errors.Is(err, ErrPostpone) {
-			return river.JobSnooze(PostponeDelay)
-		}
-		return err
-	}))
-	if s.Locks != nil {
-		cfg.Middleware = append(cfg.Middleware, r.middleware(s))
+	river.AddWorker(cfg.Workers, &worker{server: s})
+	switch {
+	case s.Locks == nil:
+		cfg.FetchCooldown = fetchCooldown
+	case s.Unconfigured:
+		cfg.Middleware = []rivertype.Middleware{r.middleware(s)}
+	default:
+		cfg = r.middleware(s).Configure(cfg)
 	}
 	client, err := river.NewClient(r.driver, cfg)
 	if err != nil {
@@ -211,7 +235,7 @@ func (r *riverSystem[TTx]) Status(ctx context.Context, name string) (Status, err
 	case job.State == rivertype.JobStateRunning:
 		status.State, status.Spent = Running, job.Attempt-1
 	case job.State == rivertype.JobStateCompleted:
-		status.State, status.Spent = Done, job.Attempt-1
+		status.State, status.Spent = Done, max(job.Attempt-1, 0) // one that is skipped may have had none
 	case job.FinalizedAt != nil:
 		status.State = Dead
 	case record.Parked:

@@ -5,16 +5,17 @@
 -- the sequence. Ids are used again, and a ticket is not. So a step that comes late,
 -- or a crash between two, leaves at worst an entry that is found to be gone.
 --
--- KEYS   for mark and defer: the task's hash, the pending list, the scheduled set;
---        then for append: the sequence, the set of all names, that of waiting names
--- ARGV   the step, the name, a ticket, the rest of the entry, the task's id,
---        "1" to halt on failure, the digest of a producer's task, the back-stop
+-- KEYS   for mark and defer: the task's hash, the pending list, the scheduled set; then for
+--        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
+-- ARGV   the step, the name, a ticket, the rest of the entry, the task's id, "1" to halt on
+--        failure, the digest of a producer's task, the back-stop or "" not to defer the task,
+--        when it is due and its delay, the namespace and its key space
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, backstop = unpack(ARGV)
+local step, name, ticket, entry, id, halt, digest, backstop, due, namespace, space = unpack(ARGV)
 local task, pending, scheduled = KEYS[1], KEYS[2], KEYS[3]
-local sequence, all_names, waiting_names = unpack(KEYS, #KEYS - 2)
+local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
 -- Reports whether a success is of the task as asynq now delivers it. If asynq has
 -- completed the task since, this delivery is an operator's retry. Within one second
@@ -40,27 +41,34 @@ local function mark()
     if success or state == 'archived' or state == 'completed' then return 'over' end
     if its_ticket and its_name == name then return its_ticket, state end
     if its_ticket and not is_the_producers() then return 'over' end
+  elseif state == 'completed' then -- by another delivery
+    return 'succeeded'
   elseif success then
     if stands(success) then return 'succeeded' end
     redis.call('HDEL', task, 'qlock_success')
   end
   if its_ticket and its_name == name then
     ticket, halt = its_ticket, halt == '1' and its_halt == 'halted' and its_halt or halt
+  else
+    redis.call('HSET', task, 'qlock_due', due)
   end
-  redis.call('HSET', task, 'qlock_order', name, 'qlock_ticket', ticket, 'qlock_halt', halt)
+  redis.call('HSET', task, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
   return ticket, state
 end
 
--- Adds the entry to the back, unless the sequence has it.
+-- Adds the entry to the back, unless the sequence has it. Its score is the time, so that entries
+-- keep their order when they move to another sequence.
 local function append()
   local member = '1 ' .. ticket .. ' ' .. entry
-  local last = redis.call('ZRANGE', sequence, '-1', '-1', 'WITHSCORES')
+  local last, time = redis.call('ZRANGE', sequence, '-1', '-1', 'WITHSCORES'), redis.call('TIME')
+  local score = string.format('%d', math.max(time[1] * 1000000 + time[2], (last[2] or 0) + 1))
   if not last[1] then
+    redis.call('HSETNX', spaces, namespace, space) -- in case Redis has lost its data
     redis.call('ZADD', all_names, '0', name)
-    redis.call('ZADD', sequence, '1', member)
+    redis.call('ZADD', sequence, score, member)
     return 'first'
   end
-  if redis.call('ZADD', sequence, 'NX', last[2] + 1, member) == 0 and redis.call('ZRANK', sequence, member) == 0 then
+  if redis.call('ZADD', sequence, 'NX', score, member) == 0 and redis.call('ZRANK', sequence, member) == 0 then
     return 'first'
   end
   redis.call('ZADD', waiting_names, '0', name)
@@ -89,5 +97,5 @@ local marked, state = mark()
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if place == 'behind' then defer(state) end
+if place == 'behind' and backstop ~= '' then defer(state) end
 return place

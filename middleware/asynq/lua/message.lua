@@ -1,7 +1,11 @@
--- Reads asynq's task message. Go puts this file in front of the other scripts.
+-- Reads and changes asynq's task message. Go puts this file in front of the other scripts.
 
 -- The numbers of the message's fields.
-local TYPE, PAYLOAD, ID, RETRY, RETRIED, ERROR, DEADLINE, COMPLETED_AT = 1, 2, 3, 5, 6, 7, 9, 13
+local TYPE, PAYLOAD, ID, RETRY, RETRIED, ERROR, DEADLINE = 1, 2, 3, 5, 6, 7, 9
+local UNIQUE_KEY, LAST_FAILED_AT, RETENTION, COMPLETED_AT = 10, 11, 12, 13
+
+-- The texts of asynq.ErrLeaseExpired and jobdriver.RescueError.
+local LEASE_EXPIRED, RESCUED = 'asynq: task lease expired', "qlock: the job's worker is gone"
 
 local seconds
 local function now()
@@ -41,6 +45,28 @@ local function read_fields(msg, with_payload)
     end
   end
   return at == #msg + 1 and fields or nil
+end
+
+local function to_varint(value)
+  if value < 128 then return string.char(value) end
+  return string.char(value % 128 + 128) .. to_varint(math.floor(value / 128))
+end
+
+-- Returns a message that read_fields can read, with some fields replaced by texts or numbers.
+local function write_fields(msg, changes)
+  local parts, at = {}, 1
+  while at <= #msg do
+    local start, tag, value = at
+    tag, at = varint(msg, at)
+    value, at = varint(msg, at)
+    if tag % 8 == 2 then at = at + value end
+    if not changes[math.floor(tag / 8)] then parts[#parts + 1] = string.sub(msg, start, at - 1) end
+  end
+  for number, value in pairs(changes) do
+    local is_text = type(value) == 'string'
+    parts[#parts + 1] = is_text and to_varint(number * 8 + 2) .. to_varint(#value) .. value or to_varint(number * 8) .. to_varint(value)
+  end
+  return table.concat(parts)
 end
 
 -- Returns a task's last error, whether its deadline has passed, and all its fields;

@@ -1,11 +1,23 @@
 -- Reads one task, without sending its payload.
 --
 -- KEYS   the task's hash
--- ARGV   the text that starts a skipped task's result
--- Reply  its state ("" if it does not exist), its last error, the lock that it
---        was last woken for, then "1" or "" for: past its deadline, skipped
+-- ARGV   the queue's key prefix, the task's id, the text that starts a skipped task's result,
+--        and "1" if the task is being delivered
+-- Reply  its state ("" if it does not exist), its last error, the lock that it was last woken
+--        for, "1" or "" for: past its deadline, skipped; then its sequence's name and key space
 
-local state, msg, lock, result = unpack(redis.call('HMGET', KEYS[1], 'state', 'msg', 'qlock_lock', 'result'))
+local function read()
+  return unpack(redis.call('HMGET', KEYS[1], 'state', 'msg', 'qlock_lock', 'result', 'qlock_order', 'qlock_space', 'qlock_saved'))
+end
+
+local id, skip_prefix, delivered = ARGV[2], ARGV[3], ARGV[4] == '1'
+local state, msg, lock, result, sequence, space, saved = read()
+if not state then
+  resolve_copy(id)
+  state, msg, lock, result, sequence, space = read()
+elseif saved and delivered then
+  unsave(id) -- or the copy would bring it back after it has succeeded
+end
 local text, expired = read_message(msg or '')
-local skipped = result and string.sub(result, 1, #ARGV[1]) == ARGV[1]
-return {state or '', text or '', lock or '', expired and '1' or '', skipped and '1' or ''}
+local skipped = result and string.sub(result, 1, #skip_prefix) == skip_prefix
+return {state or '', text or '', lock or '', expired and '1' or '', skipped and '1' or '', sequence or '', space or ''}

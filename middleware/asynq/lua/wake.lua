@@ -3,7 +3,7 @@
 -- left as it is.
 --
 -- KEYS   the retry set, the scheduled set, the pending list, then each task's hash
--- ARGV   the prefix of task keys, then for each task: its id, its tag, its lock,
+-- ARGV   the queue's key prefix, then for each task: its id, its tag, its lock,
 --        and "1" in a bulk wake
 -- Reply  for each task: "done", "later", "gone" or "missing"
 --
@@ -12,7 +12,6 @@
 -- those that were woken in bulk, and the backlog.
 
 local retry, scheduled, pending = KEYS[1], KEYS[2], KEYS[3]
-local task_prefix = ARGV[1]
 
 local TURN, BULK, BACKLOG = 1, 2, 3
 -- Lua can pass only a few thousand arguments to one command.
@@ -23,6 +22,10 @@ local MOVE_COST = 16
 -- Returns the task's verdict and, if this put-back still holds it, the set that it is in.
 local function examine(key, id, tag)
   local kind = redis.call('TYPE', key).ok
+  if kind == 'none' then
+    resolve_copy(id)
+    kind = redis.call('TYPE', key).ok
+  end
   if kind == 'none' then return 'missing' end
   if kind ~= 'hash' then return 'done' end
   local state, msg, own_time = unpack(redis.call('HMGET', key, 'state', 'msg', 'qlock_deferred'))
@@ -32,6 +35,10 @@ local function examine(key, id, tag)
     redis.call('ZADD', scheduled, 'XX', own_time, id) -- asynq delivers it then
     redis.call('HDEL', key, 'qlock_deferred')
     return 'done'
+  end
+  if state == 'archived' and redis.call('HEXISTS', key, 'qlock_saved') == 1 and redis.call('HEXISTS', tokens, id) == 1 then
+    resolve_copy(id)
+    return examine(key, id, tag)
   end
   if state == 'archived' or state == 'completed' or state == 'scheduled' or state == 'aggregating' then
     return 'gone'
@@ -52,7 +59,7 @@ end
 local function nth(n)
   local id = redis.call('LINDEX', pending, -n)
   if not id then return BACKLOG end
-  local since, woken, bulk = unpack(redis.call('HMGET', task_prefix .. id, 'pending_since', 'qlock_woken', 'qlock_bulk'))
+  local since, woken, bulk = unpack(redis.call('HMGET', key_of(id), 'pending_since', 'qlock_woken', 'qlock_bulk'))
   if not since or woken ~= since then return BACKLOG, since, id end
   return bulk == since and BULK or TURN, since, id
 end

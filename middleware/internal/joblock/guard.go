@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // Settings is what a middleware's options set. J is its job type.
@@ -19,6 +21,7 @@ type Settings[J any] struct {
 	Also          []Also[J]
 	Policy        core.Policy
 	HaltOnFailure bool
+	MaxDelay      time.Duration
 	Namespace     string // empty for the middleware's default
 	Parking       []core.ParkOption
 
@@ -57,6 +60,14 @@ func (s *Settings[J]) AddLockFunc(fn func(context.Context, J) ([]core.Option, er
 	s.LockFuncs = append(s.LockFuncs, fn)
 }
 
+// SetMaxDelay replaces the default maximum delay.
+func (s *Settings[J]) SetMaxDelay(d time.Duration) {
+	if d <= 0 || d > store.MaxDuration {
+		s.err = Invalid("WithMaxDelay(%v): the delay must be positive, and at most %v", d, store.MaxDuration)
+	}
+	s.MaxDelay = d
+}
+
 // SetNamespace replaces the default namespace.
 func (s *Settings[J]) SetNamespace(namespace string) {
 	if namespace == "" {
@@ -84,6 +95,8 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 		return nil, Invalid("unknown policy %d", s.Policy)
 	case s.HaltOnFailure && !s.Ordered():
 		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
+	case s.MaxDelay != 0 && s.Policy != core.PolicyLatest:
+		return nil, Invalid("WithMaxDelay needs core.PolicyLatest")
 	}
 	if s.err != nil {
 		return nil, s.err
@@ -139,6 +152,10 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 		return Outcome{Err: err}
 	}
 
+	if !moved && left.Depth == depth && left.isInLine() {
+		d.Namespace = left.Namespace
+	}
+
 	out := Outcome{Place: Place{Lock: t.main, Depth: depth}}
 	var handlerErr error
 	start := func(ctx context.Context) error {
@@ -156,7 +173,8 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 	}
 	// One that comes from the handler is that of a middleware further in.
 	if putBack, ok := errors.AsType[*core.PutBack](out.Err); ok && !errors.Is(handlerErr, putBack) {
-		out.PutBack, out.Place.Lock, out.Place.Marker = putBack, putBack.Lock, putBack.Marker
+		out.PutBack = putBack
+		out.Place = Place{Namespace: putBack.Namespace, Lock: putBack.Lock, Marker: putBack.Marker, Depth: depth}
 	} else if moved && left.Depth > depth {
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
@@ -169,7 +187,8 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 
 // Delivery describes a job under the middleware's policy.
 func (g *Guard[J]) Delivery(queue, id, jobType string) core.Delivery {
-	return core.Delivery{Queue: queue, ID: id, Type: jobType, Policy: g.settings.Policy, HaltOnFailure: g.settings.HaltOnFailure}
+	s := &g.settings
+	return core.Delivery{Queue: queue, ID: id, Type: jobType, Policy: s.Policy, HaltOnFailure: s.HaltOnFailure, MaxDelay: s.MaxDelay}
 }
 
 // Unordered returns d for a job that no job system has, as in a unit test, and that

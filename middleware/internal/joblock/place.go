@@ -10,7 +10,7 @@ import (
 // stores it with the job, because a deploy may change the name that the job's
 // key gives, and nothing else would then say where the job stands.
 type Place struct {
-	Lock, Marker string
+	Namespace, Lock, Marker string
 	// Depth counts the lock middlewares outside the one that put the job back.
 	// It lets each of several nested ones tell its own places from the others'.
 	Depth int
@@ -25,9 +25,12 @@ func nest(ctx context.Context) (depth int, inner context.Context) {
 	return depth, context.WithValue(ctx, depthKey{}, depth+1)
 }
 
+// isInLine is false for no place, and for that of a deferred job, which has none in the lock.
+func (p Place) isInLine() bool { return p.Lock != "" && p.Marker != core.OrderMarker }
+
 // forget gives up the place, unless the job has already taken it again.
 func (p Place) forget(parker *core.Parker, d core.Delivery) {
-	if p.Lock != "" && p.Marker != core.OrderMarker { // a deferred job has no place in the lock
-		parker.Forget(core.ParkedJob{Job: core.Job{Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
+	if p.isInLine() {
+		parker.Forget(core.ParkedJob{Job: core.Job{Namespace: p.Namespace, Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
 	}
 }

@@ -26,6 +26,14 @@ func (g *Guard[J]) Name(ctx context.Context, job J) (string, error) {
 	return name, nil
 }
 
+// StoredName is Name for a job that is not being delivered, and may be another middleware's. It
+// returns "" if the key function fails or panics.
+func (g *Guard[J]) StoredName(ctx context.Context, job J) (name string) {
+	defer func() { _ = recover() }()
+	name, _ = g.Name(ctx, job)
+	return name
+}
+
 // checkName returns the error of a key that has given name and err.
 func (g *Guard[J]) checkName(name string, err error) error {
 	if err == nil && len(name) > core.MaxNameLen {

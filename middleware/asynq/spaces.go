@@ -1,0 +1,82 @@
+package asynqlock
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"net/url"
+	"sync/atomic"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Applications with namespaces of their own may share a Redis, so each namespace keeps its
+// sequences in a key space. The first to need one gets the space "", which is where a release
+// without key spaces has them all.
+
+// All these keys share a slot, so that one script can keep the lists of names true.
+const (
+	orderPrefix = "asynq:{qlock:order}:"
+	spacesKey   = orderPrefix + "spaces"
+)
+
+// space is the part of the sequences' keys that tells namespaces apart.
+type space string
+
+func (s space) key(rest string) string {
+	if s == "" {
+		return orderPrefix + rest
+	}
+	return orderPrefix + string(s) + ":" + rest
+}
+
+func (s space) sequence(name string) string { return s.key("s:" + name) }
+
+func (s space) names(waiting bool) string {
+	if waiting {
+		return s.key("waiting")
+	}
+	return s.key("names")
+}
+
+// keys returns what lua/sequence.lua calls a sequence's keys.
+func (s space) keys(name string) []string {
+	return []string{s.sequence(name), s.names(false), s.names(true)}
+}
+
+// spaces finds one namespace's key space.
+type spaces struct {
+	rdb       redis.UniversalClient
+	namespace string // as the user gave it, or empty
+	settled   atomic.Pointer[space]
+}
+
+// get returns the space. Only a caller that adds a task may take one, since a process that only
+// reads, such as the command, may have been given the wrong namespace.
+func (s *spaces) get(ctx context.Context, take bool) (space, error) {
+	if settled := s.settled.Load(); settled != nil {
+		return *settled, nil
+	}
+	digest := sha256.Sum256([]byte(s.namespace))
+	reply, err := sequenceScript.Run(ctx, s.rdb, []string{spacesKey}, "space", s.namespace, hex.EncodeToString(digest[:8]), take).StringSlice()
+	if err != nil {
+		return "", fmt.Errorf("asynqlock: find the keys of the sequences: %w", err)
+	}
+	found := space(reply[0])
+	if reply[1] == "1" {
+		s.settled.Store(&found)
+	}
+	return found, nil
+}
+
+// adopt moves the sequence name from another space to this one, as is needed when an application's
+// namespace has changed. Unless queue is empty, the sequence's first task must be in that queue,
+// which shows that it is this application's.
+func (s *spaces) adopt(ctx context.Context, from space, name, queue string) error {
+	own, err := s.get(ctx, true)
+	if err != nil || own == from {
+		return err
+	}
+	return sequenceScript.Run(ctx, s.rdb, append(from.keys(name), own.keys(name)...), "adopt", name, name, url.QueryEscape(queue)).Err()
+}

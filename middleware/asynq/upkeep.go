@@ -1,0 +1,63 @@
+package asynqlock
+
+import (
+	"context"
+	"crypto/rand"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/background"
+)
+
+const (
+	// idKey has the random id by which an installation is known. Nothing else would do: two
+	// servers can have the same address in different networks, and one server several.
+	idKey = "asynq:qlock:id"
+	// upkeepEvery is how often a server looks for tasks that a crash has left revoked. It is how
+	// often asynq looks for due tasks by default.
+	upkeepEvery = 5 * time.Second
+)
+
+// provisionalNamespace is the default until the installation's id is known. A task whose put-back
+// names no namespace was parked under it.
+func provisionalNamespace(rdb redis.UniversalClient) string {
+	db := 0
+	if client, ok := rdb.(*redis.Client); ok {
+		db = client.Options().DB
+	}
+	return "asynq:" + strconv.Itoa(db)
+}
+
+// identify gives the parker its default namespace, unless it has its namespace. After a failure
+// the next delivery tries again.
+func (m *Middleware) identify(ctx context.Context) {
+	if m.identified.Load() {
+		return
+	}
+	const idLength = 10 // of 5 bits each
+	if m.tasks.rdb.SetNX(ctx, idKey, strings.ToLower(rand.Text()[:idLength]), 0).Err() != nil {
+		return
+	}
+	if id, err := m.tasks.rdb.Get(ctx, idKey).Result(); err == nil {
+		m.identified.Store(m.parker.SetNamespace("asynq:"+id) == nil)
+	}
+}
+
+// upkeep runs until the locks are closed. It does not wait for a first task, since all the tasks
+// may be parked.
+func (m *Middleware) upkeep() {
+	ctx, cancel := background.Until(m.closed)
+	defer cancel()
+	for pause := time.Duration(0); background.Sleep(ctx, pause); {
+		m.identify(ctx)
+		for queue := range m.queues.Range {
+			_, _ = m.tasks.copies(ctx, queue.(string), "resolve") //nolint:forcetypeassert // it has no other keys
+		}
+		if pause = upkeepEvery; !m.identified.Load() {
+			pause = time.Second
+		}
+	}
+}

@@ -1,0 +1,121 @@
+package riverlock
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+const (
+	// fetchCooldown replaces River's 100 ms. Parking a job and waking it each take a fetch.
+	fetchCooldown = 10 * time.Millisecond
+	// pollInterval is for a client that gets no notifications, and so finds a woken job by polling.
+	pollInterval = 50 * time.Millisecond
+)
+
+// Configure returns a copy of cfg, for [river.NewClient], with all that the middleware needs:
+//
+//   - The middleware is in Middleware. Unless you have listed it, it goes in front of your own.
+//   - ErrorHandler and Logger are yours, or River's defaults, and also tell the middleware how a
+//     job ends. The next ordered job then need not wait for River to store that.
+//   - FetchCooldown is 10 ms unless you set it.
+//   - FetchPollInterval is 50 ms unless you set it, with PollOnly or a driver that has no listener.
+//
+// It also takes cfg.Schema for the middleware's, and lets half of the largest queue's MaxWorkers
+// wait for locks in their workers, unless [core.WithWaitSlots] gave a number. Set your own fields
+// before you call it. It panics if cfg.Schema contradicts [WithSchema] or an earlier call.
+func (m *Middleware) Configure(cfg *river.Config) *river.Config {
+	var configured river.Config
+	if cfg != nil {
+		configured = *cfg
+	}
+	if err := m.learn(&configured); err != nil {
+		panic(fmt.Errorf("riverlock: %w", err))
+	}
+	m.addTo(&configured, hookOutcomes(&configured))
+	return &configured
+}
+
+// learn takes what the middleware needs to know from cfg, and sets its timing.
+func (m *Middleware) learn(cfg *river.Config) error {
+	cfg.FetchCooldown = cmp.Or(cfg.FetchCooldown, fetchCooldown)
+	workers, cooldown := 0, cfg.FetchCooldown
+	for _, queue := range cfg.Queues {
+		workers, cooldown = max(workers, queue.MaxWorkers), max(cooldown, queue.FetchCooldown)
+	}
+	if cfg.PollOnly || !m.hasListener {
+		cfg.FetchPollInterval = cmp.Or(cfg.FetchPollInterval, max(pollInterval, cooldown)) // River refuses one below the cooldown
+	}
+	if workers > 0 {
+		m.workers.Store(int64(workers))
+		m.pollsOften.Store(cfg.FetchPollInterval > 0 && cfg.FetchPollInterval <= 2*pollInterval)
+	}
+	if err := m.setSchema(cfg.Schema); err != nil {
+		return err
+	}
+	m.applySlots(m.installation.Load())
+	return nil
+}
+
+// setSchema has the middleware work on the jobs of a client's schema, and start up.
+func (m *Middleware) setSchema(schema string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old := m.installation.Load()
+	switch {
+	case schema == "" || schema == old.table.schema: // without one, the search path may lead to ours
+		old.use()
+		return nil
+	case old.table.schema != "":
+		return joblock.Invalid("the Config has the schema %q, but the middleware has %q", schema, old.table.schema)
+	}
+	in, err := m.install(schema)
+	if err != nil {
+		return err
+	}
+	old.stop()
+	m.installation.Store(in.use())
+	return nil
+}
+
+// applySlots is called when the parker is ready, and when the number of workers is known.
+func (m *Middleware) applySlots(in *installation) {
+	select {
+	case <-in.ready:
+		if workers := m.workers.Load(); workers > 0 {
+			in.parker.SetWaitSlots(int(workers) / 2)
+		}
+	default:
+	}
+}
+
+// addTo puts hooks outermost in cfg's middleware, and m next unless it is listed.
+//
+//nolint:staticcheck // River refuses a Config that has both its deprecated lists and the new one
+func (m *Middleware) addTo(cfg *river.Config, hooks *outcomeHooks) {
+	if len(cfg.WorkerMiddleware) == 0 && len(cfg.JobInsertMiddleware) == 0 {
+		cfg.Middleware = withOutermost[rivertype.Middleware](withOutermost[rivertype.Middleware](cfg.Middleware, m), hooks)
+		return
+	}
+	cfg.JobInsertMiddleware = withOutermost[rivertype.JobInsertMiddleware](cfg.JobInsertMiddleware, m)
+	cfg.WorkerMiddleware = withOutermost[rivertype.WorkerMiddleware](withOutermost[rivertype.WorkerMiddleware](cfg.WorkerMiddleware, m), hooks)
+}
+
+// withOutermost returns a list that has item, in front unless it was there. The hooks of an
+// earlier call to Configure are left out, since the new ones serve every middleware.
+func withOutermost[T rivertype.Middleware](list []T, item T) []T {
+	list = slices.DeleteFunc(slices.Clone(list), func(other T) bool {
+		_, isHooks := rivertype.Middleware(other).(*outcomeHooks)
+		return isHooks
+	})
+	if slices.ContainsFunc(list, func(other T) bool { return rivertype.Middleware(other) == rivertype.Middleware(item) }) {
+		return list
+	}
+	return slices.Insert(list, 0, item)
+}

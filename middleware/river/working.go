@@ -1,0 +1,129 @@
+package riverlock
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+const (
+	// startupWait bounds a job's wait for the namespace, and is its snooze if
+	// that is in vain.
+	startupWait = time.Second
+	// queryTimeout bounds a query for which a job waits. River gives middleware
+	// no deadline.
+	queryTimeout = 2 * time.Second
+)
+
+// working is a job that a client has handed to a worker.
+type working struct {
+	middleware *Middleware
+	*installation
+
+	job          *rivertype.JobRow
+	clientSchema string
+}
+
+// prepare describes the job for the parker. An error is the delivery's result.
+func (w working) prepare(ctx context.Context, n notes) (core.Delivery, error) {
+	m, d := w.middleware, w.middleware.delivery(w.job)
+	select {
+	case <-w.ready:
+	case <-time.After(startupWait):
+		return d, river.JobSnooze(startupWait)
+	case <-ctx.Done():
+		return d, notStarted(ctx, ctx.Err())
+	}
+	// That alone proves nothing, since a search path may lead to the same table.
+	if w.clientSchema != w.table.schema {
+		w.isInTable(ctx) // it warns
+	}
+	if err := w.restoreTime(ctx, n.Wait.ScheduledAt); err != nil || w.sequencer == nil {
+		return d, err
+	}
+	// In another installation's table, the job's id could be that of another job.
+	if !w.isInTable(ctx) {
+		if name, _ := m.guard.Name(ctx, w.job); name != "" {
+			return d, river.JobSnooze(startupWait)
+		}
+		return d, nil
+	}
+	w.statements.warnIfUnindexed(ctx)
+	return w.describeOrder(ctx, d, n), nil
+}
+
+// describeOrder adds to d what the ordered policies need.
+func (w working) describeOrder(ctx context.Context, d core.Delivery, n notes) core.Delivery {
+	m := w.middleware
+	if isOwner(n.Owner, w.job.Kind, w.job.ID) {
+		d.Sequence = string(n.Order)
+	}
+	w.write(ctx, "could not look for ordered jobs under another namespace", func(ctx context.Context, job *rivertype.JobRow) error {
+		return w.sequencer.adopt(ctx, job, d.Sequence != "" && n.Space != nil && *n.Space != spaceFor(m.settings.Namespace))
+	})
+	var hooked bool
+	if d.Verdict, hooked = verdictOf(ctx, w.job); !hooked {
+		m.unconfigured.Log(m.log, "each ordered job waits until River has stored the outcome of the one before: "+
+			"pass the client's Config through Middleware.Configure, after you have set its ErrorHandler and Logger")
+	}
+	return d
+}
+
+func (w working) isInTable(ctx context.Context) bool {
+	return w.setup.hasJob(ctx, w.clientSchema, w.job)
+}
+
+// restoreTime gives a job that was parked the ScheduledAt that it had before.
+func (w working) restoreTime(ctx context.Context, original time.Time) error {
+	if original.IsZero() || original.Equal(w.job.ScheduledAt) { // as a middleware further out leaves it
+		return nil
+	}
+	w.job.ScheduledAt = original
+	if w.write(ctx, "could not restore a job's scheduled_at", w.table.restore) {
+		return nil
+	}
+	return annotate(river.MetadataSet(ctx, waitKey, nil))
+}
+
+func (w working) snooze(ctx context.Context, out joblock.Outcome) error {
+	place := out.Place
+	wait := waitNote{
+		Namespace: joblock.Name(place.Namespace), Lock: joblock.Name(place.Lock), Marker: place.Marker, Depth: place.Depth,
+		ScheduledAt: w.job.ScheduledAt,
+	}
+	// A snooze refunds the attempt.
+	err := errors.Join(river.MetadataSet(ctx, markKey, mark(place.Marker, w.job.Attempt-1)), river.MetadataSet(ctx, waitKey, wait))
+	if err != nil {
+		return annotate(err)
+	}
+	w.write(ctx, "could not refund a parked job's attempt ahead of its snooze", w.table.refund)
+	// Under PolicyLatest it is the later jobs' deliveries that have the earlier ones skipped.
+	if out.Deferred() && w.middleware.settings.Policy != core.PolicyLatest {
+		w.write(ctx, "could not defer the jobs behind a deferred one", func(ctx context.Context, job *rivertype.JobRow) error {
+			return w.sequencer.deferNext(ctx, place.Lock, job)
+		})
+	}
+	return river.JobSnooze(max(out.PutBack.Delay, 0))
+}
+
+// write updates the job's row, and reports whether it did. The job does not depend on it, so a
+// failure is only logged.
+func (w working) write(ctx context.Context, failure string, update func(context.Context, *rivertype.JobRow) error) bool {
+	if !w.isInTable(ctx) {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), queryTimeout)
+	defer cancel()
+	err := update(ctx, w.job)
+	if err != nil {
+		w.middleware.log.Warn(failure, zap.Int64("job", w.job.ID), zap.Error(err))
+	}
+	return err == nil
+}
