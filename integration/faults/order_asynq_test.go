@@ -4,10 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -49,17 +47,21 @@ func (p *orderProcess) runAsynq(ctx context.Context) error {
 	// This runs first, since its wakes need the client.
 	defer p.locks.Close()
 	ours.AddHook(commandHook(p.interruptEnqueue))
-	lockOf := func(_ context.Context, task *asynq.Task) (string, error) { return jobOf(task).Lock, nil }
-	mw := asynqlock.New(p.locks, ours, lockOf, asynqlock.WithPolicy(core.PolicyOrdered), asynqlock.WithParking(orderParking...))
-	if p.Producer {
-		return p.produce(ctx, enqueueTask(mw, asynq.NewClientFromRedisClient(asynqs)))
+	middleware := func(latest bool, opts ...asynqlock.Option) *asynqlock.Middleware {
+		key := func(_ context.Context, task *asynq.Task) (string, error) { return jobOf(task).keyFor(latest), nil }
+		return asynqlock.New(p.locks, ours, key, append(opts, asynqlock.WithParking(orderParking...))...)
 	}
-	return p.serveTasks(ctx, mw, asynqs)
+	ordered := middleware(false, asynqlock.WithPolicy(core.PolicyOrdered))
+	latest := middleware(true, asynqlock.WithPolicy(core.PolicyLatest), asynqlock.WithMaxDelay(maxDelay))
+	if p.Producer {
+		return p.produce(ctx, enqueueTask(ordered, latest, asynq.NewClientFromRedisClient(asynqs)))
+	}
+	return p.serveTasks(ctx, ordered, latest, asynqs)
 }
 
 type enqueuingKey struct{}
 
-func enqueueTask(mw *asynqlock.Middleware, client *asynq.Client) enqueueFunc {
+func enqueueTask(ordered, latest *asynqlock.Middleware, client *asynq.Client) enqueueFunc {
 	return func(ctx context.Context, j orderedJob) (_ string, err error) {
 		payload, _ := json.Marshal(j) // it has only strings and booleans
 		task, opts := asynq.NewTask("ordered", payload), []asynq.Option{asynq.Queue(j.Queue), asynq.TaskID(j.Key)}
@@ -72,6 +74,7 @@ func enqueueTask(mw *asynqlock.Middleware, client *asynq.Client) enqueueFunc {
 		if j.Bare {
 			_, err = client.EnqueueContext(ctx, task, opts...)
 		} else {
+			mw := map[bool]*asynqlock.Middleware{false: ordered, true: latest}[j.Latest]
 			_, err = mw.Enqueue(context.WithValue(ctx, enqueuingKey{}, j.Key), client, task, opts...)
 		}
 		if errors.Is(err, asynq.ErrTaskIDConflict) {
@@ -91,9 +94,8 @@ func (p *orderProcess) interruptEnqueue(ctx context.Context, cmd redis.Cmder, ne
 	return next(ctx, cmd)
 }
 
-func (p *orderProcess) serveTasks(ctx context.Context, mw *asynqlock.Middleware, rdb *redis.Client) error {
+func (p *orderProcess) serveTasks(ctx context.Context, ordered, latest *asynqlock.Middleware, rdb *redis.Client) error {
 	var doomed atomic.Value // the id of the task whose revocation is this process's last act
-	rdb.AddHook(commandHook(p.signLeases))
 	rdb.AddHook(commandHook(func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
 		id, err := doomed.Load(), next(ctx, cmd)
 		if id != nil && err == nil && slices.Contains(cmd.Args(), id) {
@@ -101,19 +103,19 @@ func (p *orderProcess) serveTasks(ctx context.Context, mw *asynqlock.Middleware,
 		}
 		return err
 	}))
-	server := asynq.NewServerFromRedisClient(rdb, mw.Configure(asynq.Config{
+	server := asynq.NewServerFromRedisClient(rdb, ordered.Configure(latest.Configure(asynq.Config{
 		Concurrency: orderConcurrency, LogLevel: asynq.FatalLevel, DelayedTaskCheckInterval: 2 * retryDelay,
 		Queues:         map[string]int{orderQueues[0]: 3, orderQueues[1]: 1},
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return retryDelay },
 		IsFailure:      func(err error) bool { return !errors.Is(err, errSnoozes) },
-	}))
-	locked := mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+	})))
+	locked := ordered.Wrap(latest.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 		err := p.handle(ctx)
 		if errors.Is(err, errGivesUp) {
 			return asynq.SkipRetry
 		}
 		return err
-	}))
+	})))
 	err := server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		j := jobOf(task)
 		err := p.deliver(ctx, j, func(ctx context.Context) error { return locked.ProcessTask(ctx, task) })
@@ -131,23 +133,4 @@ func (p *orderProcess) serveTasks(ctx context.Context, mw *asynqlock.Middleware,
 	p.note(processReady, "")
 	<-ctx.Done()
 	return nil
-}
-
-// leaseOf is the expiry of every lease of one worker. asynq does not record who has a
-// task, and this lets the test expire a dead worker's leases and no others.
-func leaseOf(serial int) int64 { return 1<<32 + int64(serial) }
-
-// signLeases has asynq's dequeue script use leaseOf, and drops the renewals.
-func (p *orderProcess) signLeases(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
-	args := cmd.Args()
-	ends := func(i int, suffix string) bool {
-		return i < len(args) && strings.HasSuffix(fmt.Sprint(args[i]), suffix)
-	}
-	switch {
-	case ends(4, "}:paused") && ends(6, "}:lease"):
-		args[7] = leaseOf(p.Serial)
-	case cmd.Name() == "zadd" && ends(1, "}:lease"):
-		return nil
-	}
-	return next(ctx, cmd)
 }

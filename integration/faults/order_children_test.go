@@ -64,10 +64,7 @@ func (r *orderRun) revive() {
 	for i, c := range r.workers {
 		if c.hasEnded() {
 			r.reap(c)
-			r.system.replace(r.t, c.serial, func() *orderChild {
-				r.workers[i] = r.start(false)
-				return r.workers[i]
-			})
+			r.workers[i] = r.start(false)
 		}
 	}
 	for i, c := range r.producers {

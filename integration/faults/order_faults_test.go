@@ -8,10 +8,12 @@ import (
 // The points at which a process kills itself, once the test has set a trap there.
 const (
 	// killMidEnqueue is after asynq's own enqueue, or before River's commit.
-	killMidEnqueue    happening = "SIGKILL in an enqueue"
-	killInHandler     happening = "SIGKILL in a handler"
-	killBeforeRecord  happening = "SIGKILL before a success is recorded"
+	killMidEnqueue   happening = "SIGKILL in an enqueue"
+	killInHandler    happening = "SIGKILL in a handler"
+	killBeforeRecord happening = "SIGKILL before a success is recorded"
+	// killAfterRecord is before the next job is woken, and on River before the job is completed.
 	killAfterRecord   happening = "SIGKILL after a success is recorded"
+	killBeforeLock    happening = "SIGKILL before the middleware"
 	killAfterDeferral happening = "SIGKILL before a deferral is stored"
 	// killAfterRevoke is when only the middleware's copy of an asynq task exists.
 	killAfterRevoke happening = "SIGKILL after a revocation"
@@ -26,11 +28,11 @@ const (
 
 var (
 	orderFaults = []happening{
-		killMidEnqueue, killInHandler, killBeforeRecord, killAfterRecord, killAfterDeferral,
+		killMidEnqueue, killBeforeLock, killInHandler, killBeforeRecord, killAfterRecord, killAfterDeferral,
 		killWorker, killProducer, flushLocks, jobDeleted, jobCancelled,
 	}
 	// orderMishaps come from the jobs' plans, or follow from the faults.
-	orderMishaps = []happening{jobRolledBack, jobDeferred, runFailed, runSnoozed, runGaveUp, jobAcknowledged}
+	orderMishaps = []happening{jobRolledBack, jobDeferred, runFailed, runFailedOutside, runSnoozed, runGaveUp, jobSkipped, jobRescued}
 )
 
 // faultEvery is the mean pause between faults.
@@ -51,13 +53,13 @@ func (r *orderRun) inject(fault happening) {
 		must(r.t, r.steady.Set(r.t.Context(), trapKey(fault), "", 0).Err())
 		return
 	}
-	r.history.record(orderEvent{What: fault})
+	r.history.record(orderEvent{What: fault, At: now()})
 }
 
 // removeJobs removes the oldest job that it can, which others tend to wait for, and
-// one more. It spares those with one try, which may be over without the test's knowing.
+// one more. It spares those that may be over without the test's knowing, or do the work of others.
 func (r *orderRun) removeJobs(how happening) {
-	waiting := slices.DeleteFunc(r.history.lives(), func(l life) bool { return l.id == "" || l.OneTry || !l.isOwed() })
+	waiting := slices.DeleteFunc(r.history.lives(), func(l life) bool { return l.id == "" || l.OneTry || l.Latest || !l.isOwed() })
 	remove := func(l life) bool {
 		began := now()
 		removed := r.system.remove(r.t.Context(), job{queue: l.Queue, id: l.id}, how == jobCancelled)

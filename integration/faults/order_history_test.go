@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 )
 
 var orderQueues = []string{"first", "second"}
@@ -19,6 +20,8 @@ type orderedJob struct {
 	Bare bool `json:"bare,omitempty"`
 	// OneTry jobs have no retry.
 	OneTry bool `json:"one_try,omitempty"`
+	// Latest jobs have PolicyLatest, and names of their own.
+	Latest bool `json:"latest,omitempty"`
 }
 
 // plan is what is to go wrong with a job, if anything.
@@ -27,7 +30,9 @@ type plan string
 const (
 	failsOnce   plan = "fails once"
 	snoozesOnce plan = "snoozes once"
-	givesUp     plan = "gives up"
+	// failsOutside fails once in middleware further out, after the handler has returned nil.
+	failsOutside plan = "fails outside"
+	givesUp      plan = "gives up"
 	// rollsBack is a rejected duplicate on asynq, which has no transactions.
 	rollsBack plan = "rolls back"
 )
@@ -40,23 +45,28 @@ const (
 	enqueueBegan    happening = "enqueue began"
 	enqueueReturned happening = "enqueue returned"
 	// jobStored says that the job exists, though its enqueue will not return.
-	jobStored     happening = "stored"
-	jobRolledBack happening = "rolled back"
-	jobDeferred   happening = "deferred"
-	jobRevoked    happening = "revoked"
-	runStarted    happening = "started"
-	runFailed     happening = "failed"
-	runSnoozed    happening = "snoozed"
-	runGaveUp     happening = "failed for good"
-	runSucceeded  happening = "succeeded"
-	// successRecorded is seen from outside the middleware, and so comes a little late.
+	jobStored        happening = "stored"
+	jobRolledBack    happening = "rolled back"
+	jobDeferred      happening = "deferred"
+	jobRevoked       happening = "revoked"
+	lockGranted      happening = "got its lock"
+	runStarted       happening = "started"
+	runFailed        happening = "failed"
+	runSnoozed       happening = "snoozed"
+	runGaveUp        happening = "failed for good"
+	runFailedOutside happening = "failed outside the middleware"
+	// runSucceeded is noted outside all middleware, where a job would commit its work.
+	runSucceeded happening = "succeeded"
+	// successRecorded is the release of the lock after that.
 	successRecorded happening = "success recorded"
+	jobSkipped      happening = "skipped"
+	jobRescued      happening = "rescued"
 	jobAcknowledged happening = "acknowledged unrun"
 	// A removal's instant is when the operator began it.
 	jobDeleted   happening = "deleted"
 	jobCancelled happening = "cancelled"
-	// jobCrashed says that a killed worker had the job's last attempt. It has no instant.
-	jobCrashed happening = "last attempt lost"
+	// jobCrashed says that the job ended as a killed worker's. It has no instant.
+	jobCrashed happening = "ended by a kill"
 )
 
 // orderEvent is an entry in the history. Those that concern no job have no key.
@@ -66,6 +76,8 @@ type orderEvent struct {
 	Key  string `json:",omitempty"`
 	// ID is the job system's, and comes with enqueueReturned.
 	ID string `json:",omitempty"`
+	// Lock comes with jobRescued, in place of a key.
+	Lock string `json:",omitempty"`
 }
 
 // life is all that is known of one job.
@@ -101,14 +113,17 @@ func (l life) String() string {
 
 // orderHistory gathers the events of one run.
 type orderHistory struct {
-	mu    sync.Mutex
-	jobs  []life
-	byKey map[string]int // indexes into jobs
-	tally map[happening]int
+	mu     sync.Mutex
+	jobs   []life
+	byKey  map[string]int // indexes into jobs
+	events []orderEvent
+	tally  map[happening]int
+	// rescues has the instants of those, by lock name.
+	rescues map[string][]instant
 }
 
 func newOrderHistory() *orderHistory {
-	return &orderHistory{byKey: map[string]int{}, tally: map[happening]int{}}
+	return &orderHistory{byKey: map[string]int{}, tally: map[happening]int{}, rescues: map[string][]instant{}}
 }
 
 // add gives a new job its key.
@@ -125,12 +140,30 @@ func (h *orderHistory) record(e orderEvent) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.tally[e.What]++
+	h.events = append(h.events, e)
+	if e.What == jobRescued {
+		h.rescues[e.Lock] = append(h.rescues[e.Lock], e.At)
+	}
 	if i, known := h.byKey[e.Key]; known {
 		l := &h.jobs[i]
 		if l.events = append(l.events, e); e.ID != "" {
 			l.id = e.ID
 		}
 	}
+}
+
+// during lists the faults and one name's events around a span of time.
+func (h *orderHistory) during(name string, from instant, span time.Duration) (text string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, e := range h.events {
+		i, ofJob := h.byKey[e.Key]
+		concerns := ofJob && h.jobs[i].Lock == name || e.Lock == name || slices.Contains(orderFaults, e.What)
+		if concerns && e.At > from-instant(liveness) && e.At <= from+instant(span) {
+			text += fmt.Sprintf("\n    %v %s %s", e.At, e.Key, e.What)
+		}
+	}
+	return text
 }
 
 func (h *orderHistory) lives() []life {

@@ -2,8 +2,10 @@ package faults
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 // placed returns an instant by which the job had its place, or zero.
@@ -18,7 +20,7 @@ func (l life) placed() instant {
 
 // busyUntil returns an instant before which the job was not finished for good.
 func (l life) busyUntil() instant {
-	proofs := []happening{runStarted, runFailed, runSnoozed, runGaveUp, runSucceeded}
+	proofs := []happening{runStarted, runFailed, runFailedOutside, runSnoozed, runGaveUp, runSucceeded}
 	if !l.has(runGaveUp, runSucceeded) {
 		proofs = append(proofs, jobDeleted, jobCancelled)
 	}
@@ -28,9 +30,67 @@ func (l life) busyUntil() instant {
 
 // isOwed reports whether the job exists, and has yet to come to an end.
 func (l life) isOwed() bool {
-	return l.has(enqueueReturned, jobStored, jobDeferred, runStarted) &&
-		!l.has(runSucceeded, runGaveUp, jobDeleted, jobCancelled, jobCrashed)
+	// A kill may end a job on its last attempt once that has got as far as its lock. It may also
+	// end one that has no place yet, and so is left to the job system's own rescuer.
+	excused := l.has(jobCrashed) && l.OneTry && (l.has(lockGranted) || l.placed() == 0)
+	return l.has(enqueueReturned, jobStored, jobDeferred, runStarted) && !excused &&
+		!l.has(runSucceeded, runGaveUp, jobDeleted, jobCancelled)
 }
+
+// doneAt returns when the job's work was done or given up, or zero if it never was. Under
+// PolicyLatest that is at the first success of a run that began after the job's enqueue did.
+func (l life) doneAt(sameName []life) (at instant) {
+	if !l.Latest && l.isOwed() {
+		return 0
+	} else if !l.Latest {
+		_, at = l.when(enqueueBegan, lockGranted, runGaveUp, runSucceeded, jobDeleted, jobCancelled)
+		return at
+	}
+	began, _ := l.when(enqueueBegan)
+	for _, other := range sameName {
+		_, started := other.when(runStarted)
+		if _, succeeded := other.when(runSucceeded); started > began && succeeded > started && (at == 0 || succeeded < at) {
+			at = succeeded
+		}
+	}
+	return at
+}
+
+func byName(lives []life) map[string][]life {
+	names := map[string][]life{}
+	for _, l := range lives {
+		names[l.Lock] = append(names[l.Lock], l)
+	}
+	return names
+}
+
+// longestStall returns the longest time for which a name had a job in place, and none of its jobs
+// ran, was removed or was rescued.
+func longestStall(lives []life, rescues map[string][]instant) (longest time.Duration, from instant, name string) {
+	for lock, jobs := range byName(lives) {
+		moves := slices.Clone(rescues[lock])
+		for _, l := range jobs {
+			for _, e := range l.events {
+				if slices.Contains(progress, e.What) {
+					moves = append(moves, e.At)
+				}
+			}
+		}
+		slices.Sort(moves)
+		for _, l := range jobs {
+			since, until := l.placed(), l.doneAt(jobs)
+			next, _ := slices.BinarySearch(moves, since)
+			for ; since != 0 && next < len(moves) && since < until; since, next = moves[next], next+1 {
+				if stall := time.Duration(min(moves[next], until) - since); stall > longest {
+					longest, from, name = stall, since, lock
+				}
+			}
+		}
+	}
+	return longest, from, name
+}
+
+var progress = []happening{runStarted, runFailed, runFailedOutside, runSnoozed, runGaveUp, runSucceeded, jobDeleted, jobCancelled}
 
 // judgeOrder returns the violations in a finished run, and how many pairs of jobs
 // had an order to keep.
@@ -39,12 +99,12 @@ func judgeOrder(lives []life) (violations []string, pairs int) {
 		*life
 		placed, busyUntil instant
 	}
-	byLock := map[string][]predecessor{}
+	byLock, names := map[string][]predecessor{}, byName(lives)
 	for i, l := range lives {
 		_, lastStart := l.when(runStarted)
 		switch recorded, _ := l.when(successRecorded); {
-		case l.isOwed():
-			violations = append(violations, fmt.Sprint("lost: a job never came to an end", l))
+		case l.isOwed() && l.doneAt(names[l.Lock]) == 0:
+			violations = append(violations, fmt.Sprint("lost: a job's work was never done", l))
 		case l.has(jobRolledBack) && lastStart != 0:
 			violations = append(violations, fmt.Sprint("rollback: a job ran all the same", l))
 		case recorded != 0 && lastStart > recorded:
@@ -97,11 +157,22 @@ func TestTheJudgeOfOrderBlamesOnlyWhatTheRulesForbid(t *testing.T) {
 		"never retried":         {events: at{2: enqueueReturned, 15: runStarted, 16: runFailed}, want: "lost"},
 		"rerun in time":         {events: at{3: runStarted, 4: runSucceeded, 5: runStarted, 6: runSucceeded, 7: successRecorded}},
 		"rerun too late":        {events: at{3: runStarted, 4: runSucceeded, 5: successRecorded, 6: runStarted}, want: "rerun"},
+		"failed outside":        {events: at{3: runStarted, 4: runFailedOutside, 5: jobAcknowledged}, want: "lost"},
+		"skipped for a run":     {job: orderedJob{Latest: true}, events: at{1: enqueueBegan, 2: enqueueReturned, 3: jobSkipped}},
+		"skipped for nothing":   {job: orderedJob{Latest: true}, events: at{22: enqueueBegan, 23: enqueueReturned, 24: jobSkipped}, want: "lost"},
+		"killed at work":        {job: orderedJob{OneTry: true}, events: at{0: jobCrashed, 2: enqueueReturned, 3: lockGranted}},
+		"killed having waited":  {job: orderedJob{OneTry: true}, events: at{0: jobCrashed, 2: enqueueReturned}, want: "lost"},
 		"rolled back and run":   {events: at{2: jobRolledBack, 3: runStarted, 4: runSucceeded}, want: "rollback"},
 	} {
 		violations, _ := judgeOrder([]life{lived(test.job, test.events), later})
 		if got, _, _ := strings.Cut(strings.Join(violations, ""), ":"); got != test.want {
 			t.Errorf("%s: blamed %q, want %q", name, got, test.want)
+		}
+	}
+	killed := lived(orderedJob{}, at{1: enqueueReturned, 2: runStarted, 18: runStarted, 19: runSucceeded})
+	for want, rescues := range map[time.Duration][]instant{16: nil, 10: {12}} {
+		if got, _, _ := longestStall([]life{killed, later}, map[string][]instant{"": rescues}); got != want {
+			t.Errorf("with rescues at %v the longest stall is %d, want %d", rescues, got, want)
 		}
 	}
 }

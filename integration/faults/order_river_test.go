@@ -36,14 +36,20 @@ func (p *orderProcess) runRiver(ctx context.Context) error {
 	// This runs first, since its wakes need the pool.
 	defer p.locks.Close()
 	driver := riverpgxv5.New(pool)
-	mw := riverlock.New(p.locks, driver, riverlock.ArgsField("", "lock"),
-		riverlock.WithPolicy(core.PolicyOrdered), riverlock.WithParking(orderParking...))
-	if !p.Producer {
-		return p.serveRows(ctx, mw, driver)
+	middleware := func(latest bool, opts ...riverlock.Option) *riverlock.Middleware {
+		key := func(_ context.Context, row *rivertype.JobRow) (string, error) { return jobIn(row).keyFor(latest), nil }
+		return riverlock.New(p.locks, driver, key, append(opts, riverlock.WithParking(orderParking...))...)
 	}
+	ordered := middleware(false, riverlock.WithPolicy(core.PolicyOrdered))
+	latest := middleware(true, riverlock.WithPolicy(core.PolicyLatest), riverlock.WithMaxDelay(maxDelay))
+	configure := func(cfg *river.Config) *river.Config { return ordered.Configure(latest.Configure(cfg)) }
+	if !p.Producer {
+		return p.serveRows(ctx, configure, driver)
+	}
+	plain := &river.Config{Logger: silent, FetchCooldown: fetchCooldown}
 	clients := map[bool]*river.Client[pgx.Tx]{}
-	for bare, middleware := range map[bool][]rivertype.Middleware{false: {mw}, true: nil} {
-		if clients[bare], err = river.NewClient(driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown, Middleware: middleware}); err != nil {
+	for bare, cfg := range map[bool]*river.Config{false: configure(plain), true: plain} {
+		if clients[bare], err = river.NewClient(driver, cfg); err != nil {
 			return err
 		}
 	}
@@ -78,29 +84,43 @@ func (p *orderProcess) insert(ctx context.Context, client *river.Client[pgx.Tx],
 	return strconv.FormatInt(result.Job.ID, 10), nil
 }
 
-func (p *orderProcess) serveRows(ctx context.Context, mw *riverlock.Middleware, driver *riverpgxv5.Driver) error {
+func jobIn(row *rivertype.JobRow) (j orderedJob) {
+	_ = json.Unmarshal(row.EncodedArgs, &j) // a producer encoded it
+	return j
+}
+
+// orderedWorker has deliver as its own middleware, which River runs outside all the rest.
+type orderedWorker struct {
+	river.WorkerDefaults[orderedJob]
+
+	process *orderProcess
+}
+
+func (w *orderedWorker) Middleware(*rivertype.JobRow) []rivertype.WorkerMiddleware {
+	return []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(func(ctx context.Context, row *rivertype.JobRow, locked func(context.Context) error) error {
+		return w.process.deliver(ctx, jobIn(row), locked)
+	})}
+}
+
+func (w *orderedWorker) Work(ctx context.Context, _ *river.Job[orderedJob]) error {
+	switch err := w.process.handle(ctx); {
+	case errors.Is(err, errSnoozes):
+		return river.JobSnooze(retryDelay)
+	case errors.Is(err, errGivesUp):
+		return river.JobCancel(err)
+	default:
+		return err
+	}
+}
+
+func (p *orderProcess) serveRows(ctx context.Context, configure func(*river.Config) *river.Config, driver *riverpgxv5.Driver) error {
 	handlers := river.NewWorkers()
-	river.AddWorker(handlers, river.WorkFunc(func(ctx context.Context, _ *river.Job[orderedJob]) error {
-		switch err := p.handle(ctx); {
-		case errors.Is(err, errSnoozes):
-			return river.JobSnooze(retryDelay)
-		case errors.Is(err, errGivesUp):
-			return river.JobCancel(err)
-		default:
-			return err
-		}
-	}))
-	deliver := river.WorkerMiddlewareFunc(func(ctx context.Context, row *rivertype.JobRow, locked func(context.Context) error) error {
-		var j orderedJob
-		_ = json.Unmarshal(row.EncodedArgs, &j) // a producer encoded it
-		return p.deliver(ctx, j, locked)
-	})
+	river.AddWorker(handlers, &orderedWorker{process: p})
 	queue := river.QueueConfig{MaxWorkers: orderConcurrency / 2}
-	client, err := river.NewClient(driver, &river.Config{
-		ID: strconv.Itoa(p.Serial), Logger: silent, FetchCooldown: fetchCooldown, FetchPollInterval: 2 * retryDelay,
-		Queues:  map[string]river.QueueConfig{orderQueues[0]: queue, orderQueues[1]: queue},
-		Workers: handlers, RetryPolicy: quickRetry{}, Middleware: []rivertype.Middleware{deliver, mw},
-	})
+	client, err := river.NewClient(driver, configure(&river.Config{
+		Logger: silent, FetchPollInterval: 2 * retryDelay, Workers: handlers, RetryPolicy: quickRetry{},
+		Queues: map[string]river.QueueConfig{orderQueues[0]: queue, orderQueues[1]: queue},
+	}))
 	if err != nil {
 		return err
 	}

@@ -93,15 +93,25 @@ func (r *orderRun) nextLock() string {
 	return "brief:" + strconv.Itoa(r.fed/12+r.jobs.IntN(2))
 }
 
+// nextJob gives a fifth of the jobs PolicyLatest. Those may do the work of others, so none fails
+// for good.
+func (r *orderRun) nextJob() orderedJob {
+	plans := append([]plan{givesUp, failsOnce, failsOutside, snoozesOnce, rollsBack}, make([]plan, 15)...)
+	j := orderedJob{
+		Lock: r.nextLock(), Queue: orderQueues[r.jobs.IntN(len(orderQueues))],
+		Plan: plans[r.jobs.IntN(len(plans))], Bare: r.jobs.IntN(6) == 0, OneTry: r.jobs.IntN(4) == 0,
+	}
+	if r.jobs.IntN(5) == 0 && j.Plan != givesUp {
+		j.Lock, j.Latest, j.OneTry = "latest:"+j.Lock, true, false
+	}
+	return j
+}
+
 // feed tops the backlog up.
 func (r *orderRun) feed() {
 	ctx := r.t.Context()
-	plans := append([]plan{failsOnce, snoozesOnce, givesUp, rollsBack}, make([]plan, 16)...)
-	for range orderBacklog - r.system.backlog(r.t) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
-		text, err := json.Marshal(r.history.add(orderedJob{
-			Lock: r.nextLock(), Queue: orderQueues[r.jobs.IntN(len(orderQueues))],
-			Plan: plans[r.jobs.IntN(len(plans))], Bare: r.jobs.IntN(6) == 0, OneTry: r.jobs.IntN(4) == 0,
-		}))
+	for range orderBacklog - r.system.backlog(r.t, false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
+		text, err := json.Marshal(r.history.add(r.nextJob()))
 		must(r.t, err)
 		must(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
 	}
@@ -138,21 +148,29 @@ func (r *orderRun) drain() {
 	}
 	r.stop(r.producers)
 	r.producers = nil
+	r.finishJobs(false)
+	// What is left holds up no name. A job whose success is on record must now end unrun.
+	r.system.expire(r.t)
+	r.workers = []*orderChild{r.start(false)}
+	r.finishJobs(true)
+}
+
+func (r *orderRun) finishJobs(all bool) {
+	defer r.stop(r.workers)
 	for least, since := math.MaxInt, time.Now(); ; time.Sleep(orderTick) {
 		r.revive()
-		backlog, leftovers := r.system.backlog(r.t), r.system.leftovers(r.t)
+		backlog, leftovers := r.system.backlog(r.t, all), r.system.leftovers(r.t)
 		if backlog == 0 && len(leftovers) == 0 {
-			break
+			return
 		}
 		if backlog < least {
 			least, since = backlog, time.Now()
 		}
 		if time.Since(since) > recovery {
 			r.t.Errorf("stall: %d jobs are unfinished after %v, and the sequences have %q", backlog, recovery, leftovers)
-			break
+			return
 		}
 	}
-	r.stop(r.workers)
 }
 
 func (r *orderRun) check() {
@@ -163,8 +181,13 @@ func (r *orderRun) check() {
 	for _, violation := range violations[:min(len(violations), 3)] {
 		r.t.Error(violation)
 	}
+	stall, from, name := longestStall(r.history.lives(), r.history.rescues)
+	if stall > liveness+5*time.Second {
+		r.t.Errorf("stall: %s stood still for %v from %v:%s", name, stall, from, r.history.during(name, from, stall))
+	}
 	counts := r.history.counts()
-	r.t.Logf("%d jobs, %d kills, %d ordered pairs, %d violations: %v", counts[enqueueBegan], r.kills, pairs, len(violations), counts)
+	r.t.Logf("%d jobs, %d kills, %d ordered pairs, %d violations, longest stall %v: %v",
+		counts[enqueueBegan], r.kills, pairs, len(violations), stall.Round(time.Millisecond), counts)
 	if pairs == 0 {
 		r.t.Error("coverage: no two jobs had an order to keep")
 	}

@@ -11,18 +11,19 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
 
 // orderSystem is the test's side of asynq or River, for ordered jobs.
 type orderSystem interface {
 	jobSystem
-	// replace calls start for a dead worker's successor, and has its jobs recovered.
-	replace(t *testing.T, serial int, start func() *orderChild)
-	// backlog counts the unfinished jobs.
-	backlog(t *testing.T) int
+	// backlog counts the unfinished jobs. Unless all is set, it leaves out the running ones that have
+	// no place in a sequence. If their worker is dead, only the job system's own rescuer ends them.
+	backlog(t *testing.T, all bool) int
+	// expire has that rescuer's time come for every running job, while no worker lives.
+	expire(t *testing.T)
 	// leftovers lists what the middleware keeps for its sequences.
 	leftovers(t *testing.T) []string
 	// crashed returns the keys of the jobs that ended with the recovery of a dead worker's.
@@ -40,30 +41,26 @@ func newOrderedAsynq(t *testing.T, rdb *redis.Client) orderedAsynq {
 
 func asynqKey(queue, name string) string { return "asynq:{" + queue + "}:" + name }
 
-// A server recovers the expired leases when it starts. Two must not do so at once,
-// or the slower could take a task from the worker that has it by then.
-func (a orderedAsynq) replace(t *testing.T, serial int, start func() *orderChild) {
-	ctx, signed := t.Context(), strconv.FormatInt(leaseOf(serial), 10)
-	must(t, a.rdb.Ping(ctx).Err()) // by its reply Redis has run the worker's last commands
+// A server recovers the expired leases when it starts.
+func (a orderedAsynq) expire(t *testing.T) {
 	for _, queue := range orderQueues {
 		key := asynqKey(queue, "lease")
-		for _, id := range a.rdb.ZRangeArgs(ctx, redis.ZRangeArgs{Key: key, Start: signed, Stop: signed, ByScore: true}).Val() {
-			must(t, a.rdb.ZAddXX(ctx, key, redis.Z{Member: id, Score: 1}).Err())
+		for _, id := range a.rdb.ZRange(t.Context(), key, 0, -1).Val() {
+			must(t, a.rdb.ZAddXX(t.Context(), key, redis.Z{Member: id, Score: 1}).Err())
 		}
 	}
-	successor := start()
-	testserver.Eventually(t, "asynq recovers the tasks", func() bool {
-		return successor.hasEnded() || !slices.ContainsFunc(orderQueues, func(queue string) bool {
-			return a.rdb.ZCount(ctx, asynqKey(queue, "lease"), "1", "1").Val() > 0
-		})
-	})
 }
 
-func (a orderedAsynq) backlog(t *testing.T) (n int) {
-	const count = `return redis.call('LLEN', KEYS[1]) + redis.call('LLEN', KEYS[2]) + redis.call('ZCARD', KEYS[3]) + redis.call('ZCARD', KEYS[4])`
+func (a orderedAsynq) backlog(t *testing.T, all bool) (n int) {
+	const count = `
+		local n = redis.call('LLEN', KEYS[1]) + redis.call('ZCARD', KEYS[3]) + redis.call('ZCARD', KEYS[4])
+		for _, id in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
+			n = n + math.max(ARGV[2], redis.call('HEXISTS', ARGV[1] .. id, 'qlock_ticket'))
+		end
+		return n`
 	for _, q := range orderQueues {
 		keys := []string{asynqKey(q, "pending"), asynqKey(q, "active"), asynqKey(q, "scheduled"), asynqKey(q, "retry")}
-		tasks, err := a.rdb.Eval(t.Context(), count, keys).Int()
+		tasks, err := a.rdb.Eval(t.Context(), count, keys, asynqKey(q, "t:"), all).Int()
 		must(t, err)
 		n += tasks
 	}
@@ -73,7 +70,7 @@ func (a orderedAsynq) backlog(t *testing.T) (n int) {
 func (a orderedAsynq) leftovers(t *testing.T) []string {
 	keys, err := a.rdb.Keys(t.Context(), "asynq:*qlock:*").Result()
 	must(t, err)
-	return keys
+	return slices.DeleteFunc(keys, func(key string) bool { return key == "asynq:qlock:id" || key == "asynq:{qlock:order}:spaces" })
 }
 
 func (a orderedAsynq) crashed(t *testing.T) (keys []string) {
@@ -83,7 +80,7 @@ func (a orderedAsynq) crashed(t *testing.T) (keys []string) {
 			must(t, err)
 		}
 		for _, task := range tasks {
-			if task.LastErr == asynq.ErrLeaseExpired.Error() && task.Retried >= task.MaxRetry {
+			if task.LastErr == asynq.ErrLeaseExpired.Error() || task.LastErr == jobdriver.RescueError {
 				keys = append(keys, task.ID)
 			}
 		}
@@ -100,21 +97,24 @@ func newOrderedRiver(t *testing.T, locks *redis.Client) orderedRiver {
 	return s
 }
 
-func (s orderedRiver) replace(_ *testing.T, serial int, start func() *orderChild) {
-	start() // meanwhile PostgreSQL finishes the worker's last statements
-	s.noteKill(strconv.Itoa(serial))
+// River's rescuer needs a leader and an hour, so this writes what it would.
+func (s orderedRiver) expire(t *testing.T) {
+	_, err := s.pool.Exec(t.Context(), `
+		UPDATE river_job SET errors = array_append(errors, jsonb_build_object('error', $1::text)),
+			state = CASE WHEN attempt < max_attempts THEN 'available' ELSE 'discarded' END::river_job_state,
+			finalized_at = CASE WHEN attempt >= max_attempts THEN now() END
+		WHERE state = 'running'`, rescueError)
+	must(t, err)
 }
 
-// backlog also stands in for River's rescuer, as it is called all the time.
-func (s orderedRiver) backlog(t *testing.T) int {
-	s.rescue(t)
-	return len(s.keys(t, `finalized_at IS NULL`))
+func (s orderedRiver) backlog(t *testing.T, all bool) int {
+	return len(s.keys(t, `finalized_at IS NULL AND (state <> 'running' OR metadata ? 'qlock_order' OR `+strconv.FormatBool(all)+`)`))
 }
 
 func (s orderedRiver) leftovers(t *testing.T) []string { return s.keys(t, `metadata ? 'qlock_order'`) }
 
 func (s orderedRiver) crashed(t *testing.T) []string {
-	return s.keys(t, `state = 'discarded' AND errors[cardinality(errors)] ->> 'error' = '`+rescueError+`'`)
+	return s.keys(t, `state = 'discarded' AND errors[cardinality(errors)] ->> 'error' IN ('`+rescueError+`', $$`+jobdriver.RescueError+`$$)`)
 }
 
 func (s orderedRiver) keys(t *testing.T, where string) []string {
