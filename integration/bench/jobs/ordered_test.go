@@ -33,6 +33,27 @@ func BenchmarkOrderedOthers(b *testing.B) {
 	})
 }
 
+// BenchmarkLatestBurst compares the time until the newest of 10,000 jobs of one name starts under
+// PolicyLatest with the time that it takes to run as many, each under a name of its own.
+func BenchmarkLatestBurst(b *testing.B) {
+	const burst = 10_000
+	eachBackend(b, func(b *testing.B, backend fleet.Backend) harness.Figures {
+		measure := func(jobs, awaited []fleet.Job) float64 {
+			system, _ := backend.Start(b)
+			enqueueOrdered(b, system, core.PolicyLatest, jobs)
+			watch := newStopwatch()
+			defer serve(b, system, testserver.StartRedis(b), latest, watch)()
+			for least := 0; watch.count() < len(awaited); least = watch.count() {
+				testserver.Eventually(b, "a job to run", func() bool { return watch.count() > least })
+			}
+			return watch.last(awaited).Seconds()
+		}
+		one, separate := fleet.Series("hot", burst, 0), spread(burst, burst, 0)
+		newest, all := measure(one, one[burst-1:]), measure(separate, separate)
+		return harness.Figures{"newest-s": newest, "separate-s": all, "newest/separate": newest / all}
+	})
+}
+
 func eachBackend(b *testing.B, measure func(*testing.B, fleet.Backend) harness.Figures) {
 	for _, backend := range backends {
 		b.Run(string(backend), func(b *testing.B) {
@@ -42,12 +63,19 @@ func eachBackend(b *testing.B, measure func(*testing.B, fleet.Backend) harness.F
 }
 
 // orderedProducer's locks are closed, so it tends nothing.
-func orderedProducer(b *testing.B, system fleet.System) fleet.Producer {
+func orderedProducer(b *testing.B, system fleet.System, policy core.Policy) fleet.Producer {
 	locks := core.NewInMemory()
 	harness.Check(b, locks.Close())
-	produce, err := system.Ordered(b.Context(), fleet.Server{Locks: locks, Policy: core.PolicyOrdered})
+	produce, err := system.Ordered(b.Context(), fleet.Server{Locks: locks, Policy: policy})
 	harness.Check(b, err)
 	return produce
+}
+
+func enqueueOrdered(b *testing.B, system fleet.System, policy core.Policy, jobs []fleet.Job) {
+	produce := orderedProducer(b, system, policy)
+	for batch := range slices.Chunk(jobs, 5_000) {
+		harness.Check(b, produce(b.Context(), batch...))
+	}
 }
 
 // BenchmarkOrderedEnqueue compares single enqueues through the middleware with plain ones.
@@ -55,7 +83,7 @@ func BenchmarkOrderedEnqueue(b *testing.B) {
 	const each = 100
 	eachBackend(b, func(b *testing.B, backend fleet.Backend) harness.Figures {
 		system, _ := backend.Start(b)
-		produce := orderedProducer(b, system)
+		produce := orderedProducer(b, system, core.PolicyOrdered)
 		r := harness.Interleave(21, slices.Values([]string{"plain", "one name", "new names"}), func(round int, kind string) harness.Figures {
 			jobs, enqueue := fleet.Series(fmt.Sprint(kind, round), each, 0), produce
 			if kind == "plain" {
@@ -120,10 +148,7 @@ type served struct {
 
 // holdUp enqueues and serves jobs, and waits until the last of them is deferred.
 func holdUp(b *testing.B, system fleet.System, jobs []fleet.Job, lockRedis *testserver.Redis) served {
-	produce := orderedProducer(b, system)
-	for batch := range slices.Chunk(jobs, 5_000) {
-		harness.Check(b, produce(b.Context(), batch...))
-	}
+	enqueueOrdered(b, system, core.PolicyOrdered, jobs)
 	watch := newStopwatch()
 	stop := serve(b, system, lockRedis, ordered, watch)
 	for i := len(jobs) / 2; i < len(jobs); i += len(jobs) / 20 {

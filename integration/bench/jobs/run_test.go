@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -115,7 +116,7 @@ func run(b *testing.B, backend fleet.Backend, s strategy, w workload) harness.Fi
 	system, _ := backend.Start(b)
 	enqueue := system.Enqueue
 	if s.name == ordered.name {
-		enqueue = orderedProducer(b, system)
+		enqueue = orderedProducer(b, system, core.PolicyOrdered)
 	}
 	harness.Check(b, enqueue(b.Context(), jobs...))
 	watch := newStopwatch()

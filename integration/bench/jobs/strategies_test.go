@@ -28,6 +28,9 @@ var (
 	ordered = strategy{"ordered", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
 		s.Locks, s.Policy = harness.NewLocks(b, rdb), core.PolicyOrdered
 	}}
+	latest = strategy{"latest", func(_ context.Context, b *testing.B, rdb *redis.Client, s *fleet.Server) {
+		s.Locks, s.Policy = harness.NewLocks(b, rdb), core.PolicyLatest
+	}}
 	unlocked = strategy{"no-lock", func(context.Context, *testing.B, *redis.Client, *fleet.Server) {}}
 	blocking = onRedsync("redsync-blocking", math.MaxInt32)
 	trying   = onRedsync("redsync-try", 1)
