@@ -13,11 +13,9 @@ import (
 	"log/slog"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/examples/internal/demo"
@@ -77,26 +75,19 @@ func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], r
 }
 
 func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], locks *core.Client) error {
-	mw := riverlock.New(locks, db.driver, riverlock.Args(demo.Invoice.LockName),
-		riverlock.WithLock(core.WithTTL(demo.TTL)),
-		riverlock.WithParking(core.WithWaitSlots(2)),
-		riverlock.WithSchema(db.schema))
+	mw := riverlock.New(locks, db.driver, riverlock.Args(demo.Invoice.LockName), riverlock.WithLock(core.WithTTL(demo.TTL)))
 
 	timeline := demo.NewRun(out)
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[demo.Invoice]) error {
 		return timeline.Work(ctx, job.Args)
 	}))
-	client, err := river.NewClient(db.driver, &river.Config{
-		// Before 0.40, River on SQLite finds a woken job only by polling.
-		FetchPollInterval: 50 * time.Millisecond,
-		Middleware:        []rivertype.Middleware{mw},
-		FetchCooldown:     10 * time.Millisecond,
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
-		Workers:           workers,
-		Schema:            db.schema,
-		Logger:            logger,
-	})
+	client, err := river.NewClient(db.driver, mw.Configure(&river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
+		Workers: workers,
+		Schema:  db.schema,
+		Logger:  logger,
+	}))
 	if err != nil {
 		return err
 	}

@@ -33,8 +33,5 @@ func newRiver(locks *core.Client, pool *pgxpool.Pool, ledger Ledger) (*river.Cli
 	}
 
 	mw := riverlock.New(locks, driver, riverlock.Args(Charge.LockName), riverlock.WithLock(core.WithTTL(time.Minute)))
-	config.Middleware = append(config.Middleware, mw)
-	config.FetchCooldown = 10 * time.Millisecond
-
-	return river.NewClient(driver, config)
+	return river.NewClient(driver, mw.Configure(config))
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
 	"github.com/riverqueue/river/rivermigrate"
-	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
@@ -63,13 +62,11 @@ func main() {
 		ran <- fmt.Sprint("River ran attempt ", job.Attempt)
 		return nil
 	}))
-	client := must(river.NewClient(driver, &river.Config{
-		Middleware:        []rivertype.Middleware{riverlock.New(locks, driver, riverlock.Fixed("account:7"))},
-		FetchCooldown:     10 * time.Millisecond,
-		FetchPollInterval: 50 * time.Millisecond,
-		Queues:            map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
-		Workers:           workers,
-	}))
+	mw := riverlock.New(locks, driver, riverlock.Fixed("account:7"))
+	client := must(river.NewClient(driver, mw.Configure(&river.Config{
+		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
+		Workers: workers,
+	})))
 	check(client.Start(ctx))
 	job := must(client.Insert(ctx, charge{}, nil)).Job
 
