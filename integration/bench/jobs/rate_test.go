@@ -16,8 +16,9 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// BenchmarkRate gives the rate at which a backlog starts, over the one allowed, and by
-// how many starts the fullest second exceeds the rate and its burst of one.
+// BenchmarkRate gives the rate at which a backlog starts, over the one allowed, by how many
+// starts the fullest second exceeds the rate and its burst of one, and the shortest time that
+// one start more than the rate has taken.
 func BenchmarkRate(b *testing.B) {
 	for _, rate := range []int{1, 10, 200} {
 		for _, kind := range []string{"shared", "mutex"} {
@@ -77,11 +78,16 @@ func jobsAtRate(b *testing.B, backend fleet.Backend, n int, opts []core.Option) 
 
 func rateFigures(starts []time.Time, rate int) harness.Figures {
 	slices.SortFunc(starts, time.Time.Compare)
-	fullest := 0
+	fullest, shortest := 0, time.Hour
 	for i, from := range starts {
 		n, _ := slices.BinarySearchFunc(starts[i:], from.Add(time.Second), time.Time.Compare)
 		fullest = max(fullest, n)
+		if i >= rate {
+			shortest = min(shortest, from.Sub(starts[i-rate]))
+		}
 	}
 	achieved := float64(len(starts)-1) / starts[len(starts)-1].Sub(starts[0]).Seconds()
-	return harness.Figures{"x-allowed": achieved / float64(rate), "fullest-second-over": float64(max(fullest-rate-1, 0))}
+	return harness.Figures{
+		"x-allowed": achieved / float64(rate), "fullest-second-over": float64(max(fullest-rate-1, 0)), "shortest-s": shortest.Seconds(),
+	}
 }
