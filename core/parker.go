@@ -168,8 +168,9 @@ func (p *Parker) SetNamespace(namespace string) error {
 
 // Close ends the parker's background work, as closing its client does.
 func (p *Parker) Close() {
-	p.parker.Close()
+	defer p.parker.Close()
 	if p.orderer != nil {
+		p.parker.Stop()
 		p.orderer.Flush()
 		p.client.ordered.Delete(p)
 	}

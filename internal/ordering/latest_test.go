@@ -10,9 +10,9 @@ import (
 
 func TestWhichJobsGiveWayToWhich(t *testing.T) {
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
-	in := func(seconds time.Duration) time.Time { return now.Add(seconds * time.Second) }
-	delayed := func(due, delay time.Duration) Job {
-		return Job{State: jobdriver.Scheduled, At: in(due), Delay: delay * time.Second}
+	in := func(seconds int) time.Time { return now.Add(time.Duration(seconds) * time.Second) }
+	delayed := func(due, delay int) Job {
+		return Job{State: jobdriver.Scheduled, At: in(due), Delay: time.Duration(delay) * time.Second}
 	}
 	ready, running := Job{}, Job{State: jobdriver.Running}
 	for name, tc := range map[string]struct {

@@ -121,7 +121,7 @@ func New(config Config) *Orderer {
 	return o
 }
 
-// Flush waits, once the parker is closed, until the jobs that have just ended have freed their
+// Flush waits, once the parker is stopped, until the jobs that have just ended have freed their
 // locks and woken the next ones.
 func (o *Orderer) Flush() { o.outcomes.Wait(closeTimeout) }
 

@@ -53,7 +53,8 @@ func (o *Orderer) recoverCrashes() {
 			enlisted = time.Now()
 			o.enlist(searchEntry, every)
 		}
-		for r.takeDue() { //nolint:revive // the condition does the work
+		for more := true; more; {
+			more = r.takeDue()
 		}
 	}
 }

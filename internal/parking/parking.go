@@ -107,13 +107,16 @@ func (r *Router) NewParker(namespace string, system JobSystem, settings Settings
 	return p
 }
 
-// Close stops the parker's tending, and has it take no more wakes from the router.
+// Stop ends the parker's tending. It still takes wakes.
+func (p *Parker) Stop() { p.stop() }
+
+// Close is Stop, and has the parker take no more wakes from the router.
 func (p *Parker) Close() {
 	p.stop()
 	p.router.remove(p)
 }
 
-// Context returns a context that ends when the parker or the session is closed.
+// Context returns a context that ends when the parker is stopped, or the session is closed.
 func (p *Parker) Context() context.Context { return p.life }
 
 // Namespace returns the namespace under which jobs are parked from now on.

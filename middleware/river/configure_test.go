@@ -69,9 +69,8 @@ func TestConfigureInstallsEachMiddlewareOnceAndLeavesItsArgumentAlone(t *testing
 	if len(given.Middleware) != 2 || given.ErrorHandler != nil || given.FetchCooldown != 0 {
 		t.Errorf("the given Config became %+v", given)
 	}
-	//nolint:staticcheck // users still have these
 	cfg = first.Configure(&river.Config{WorkerMiddleware: []rivertype.WorkerMiddleware{own}})
-	if f.newClient(cfg); len(cfg.Middleware) != 0 || !slices.Contains(cfg.JobInsertMiddleware, rivertype.JobInsertMiddleware(first)) { //nolint:staticcheck // as above
+	if f.newClient(cfg); len(cfg.Middleware) != 0 || !slices.Contains(cfg.JobInsertMiddleware, rivertype.JobInsertMiddleware(first)) { //nolint:staticcheck // users still have these
 		t.Errorf("with River's deprecated lists, the Config is %+v", cfg)
 	}
 }

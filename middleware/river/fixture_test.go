@@ -179,9 +179,9 @@ func (f *fixture) servePolling(cfg *river.Config, every time.Duration, workers i
 }
 
 // serveConfigured is serve with a Config that has gone through mw's Configure.
-func (f *fixture) serveConfigured(mw *Middleware, cfg *river.Config, workers int, work workFunc) riverClient {
+func (f *fixture) serveConfigured(mw *Middleware, cfg *river.Config, workers int, work workFunc) {
 	cfg.Logger = cmp.Or(cfg.Logger, silent)
-	return f.serve(mw.Configure(cfg), workers, work)
+	f.serve(mw.Configure(cfg), workers, work)
 }
 
 // job is nil for a job that does not exist.

@@ -106,7 +106,10 @@ func attempt(life context.Context, step func(context.Context) error) error {
 }
 
 func retry(life context.Context, step func(context.Context) error) {
-	for attempt(life, step) != nil && background.Sleep(life, stepRetry) { //nolint:revive // the condition does the work
+	for attempt(life, step) != nil {
+		if !background.Sleep(life, stepRetry) {
+			return
+		}
 	}
 }
 

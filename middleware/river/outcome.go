@@ -60,7 +60,9 @@ func hookOutcomes(cfg *river.Config) *outcomeHooks {
 // verdictOf returns the verdict on the delivery that ctx belongs to, and whether it has hooks.
 func verdictOf(ctx context.Context, job *rivertype.JobRow) (_ <-chan jobdriver.Verdict, hooked bool) {
 	if o, ok := ctx.Value(outcomeKey{}).(*outcome); ok && o.id == job.ID {
-		o.verdict = make(chan jobdriver.Verdict, 1)
+		if o.verdict == nil { // several middlewares may ask, of which one orders the job
+			o.verdict = make(chan jobdriver.Verdict, 1)
+		}
 		return o.verdict, true
 	}
 	verdict := make(chan jobdriver.Verdict, 1)

@@ -97,12 +97,15 @@ func TestAJobThatSucceedsAfterRiversRescueDoesNotRunAgain(t *testing.T) {
 	})
 }
 
-// The hooks are what lets the next job start before River has stored the outcome.
+// The hooks are what lets the next job start before River has stored the outcome. They serve
+// several middlewares.
 func TestConfigureHasASuccessRecordedAheadOfRiver(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		mw := f.ordered()
 		f.insert("a", nil)
-		f.wantRuns(f.record(mw), "a")
+		idle := f.middleware(ByType(map[string]KeyFunc{"other": JobKind()}), WithPolicy(core.PolicyLatest))
+		f.serveConfigured(mw, idle.Configure(&river.Config{Logger: silent}), 1, succeed)
+		f.await("a", rivertype.JobStateCompleted)
 		testserver.Eventually(f, "the record", func() bool { return notesOf(f.job("a")).Success != nil })
 	})
 }
