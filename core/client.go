@@ -25,7 +25,7 @@ type Client struct {
 	handler  *handler
 	router   *parking.Router
 	signals  ordering.Signals
-	ordered  sync.Map // its keys are the parkers that have ordered jobs
+	ordered  sync.Map // the jobdriver.Sequencer of each *Parker that has one
 }
 
 // New returns a client for the locks in rdb, which may reach one server, a

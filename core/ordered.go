@@ -92,6 +92,26 @@ func (p *Parker) ReleaseOrdered(ctx context.Context) (int, error) {
 	return p.orderer.Release(ctx, p.system)
 }
 
+func (p *Parker) otherSequencers(yield func(jobdriver.Sequencer) bool) {
+	for parker, value := range p.client.ordered.Range {
+		if sequencer, ok := value.(jobdriver.Sequencer); ok && parker != p && !yield(sequencer) {
+			return
+		}
+	}
+}
+
+// leaseIn returns the context of the lease that held has beyond those of ctx. If it has none, as
+// under FailOpen, the result has ended.
+func leaseIn(ctx, held context.Context) context.Context {
+	outer, _ := FromContext(ctx)
+	if lease, _ := FromContext(held); lease != outer {
+		return lease.ctx
+	}
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	return ended
+}
+
 // doInOrder is [Parker.Do] for an ordered job.
 func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) error {
 	if p.orderer == nil {
@@ -109,10 +129,10 @@ func (p *Parker) doInOrder(ctx context.Context, name string, d Delivery, fn func
 	d.Policy, o.limit, o.weight = PolicyWait, 1, 1
 	started := false
 	err := p.orderer.Do(ctx, job,
-		func(work func(context.Context) error) (func(), error) {
-			return p.hold(ctx, name, d, func(ctx context.Context) error {
+		func(work func(ctx, leased context.Context) error) (func(), error) {
+			return p.hold(ctx, name, d, func(held context.Context) error {
 				started = false // a pinned job that has paused comes here again
-				return work(ctx)
+				return work(held, leaseIn(ctx, held))
 			}, o)
 		},
 		func(ctx context.Context) error {

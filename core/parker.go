@@ -146,8 +146,9 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 	if sequencer, ok := waker.(jobdriver.Sequencer); ok {
 		p.orderer = ordering.New(ordering.Config{
 			Session: c.session, Parker: p.parker, Signals: &c.signals, Sequencer: sequencer, Reporter: c.handler, Lead: settings.timing.Lead,
+			Others: p.otherSequencers,
 		})
-		c.ordered.Store(p, nil)
+		c.ordered.Store(p, sequencer)
 	}
 	return p, nil
 }

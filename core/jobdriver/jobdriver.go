@@ -32,8 +32,11 @@ type Sequencer interface {
 	// empty for a job that is gone, and if the function fails.
 	Keys(ctx context.Context, jobs []Job) ([]string, error)
 
-	// Begin records that the work of a job's last attempt starts.
+	// Begin records that a job's work starts, and removes its RunBy and MustRun. It is called
+	// only for a job that has those, or is on its last attempt.
 	Begin(ctx context.Context, job Job) error
+	// Touch changes the Heartbeat of a running job.
+	Touch(ctx context.Context, job Job) error
 	// Succeed records the success of a job, as it was listed when its delivery began, and
 	// takes it out of its sequence.
 	Succeed(ctx context.Context, job Job) error
@@ -90,8 +93,8 @@ type Job struct {
 	State State
 	// At is the time before which it does not run, if it has one.
 	At time.Time
-	// Heartbeat is for a running job. It changes with each delivery, and whenever the job
-	// system hears from the worker.
+	// Heartbeat is for a running job. It changes with each delivery, with each
+	// [Sequencer.Touch], and whenever the job system hears from the worker.
 	Heartbeat string
 
 	// HasFailed says that an attempt has failed, and Failures how many have.

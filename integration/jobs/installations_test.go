@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -51,7 +50,7 @@ func TestNamespacesKeepTheSequencesOfOneDatabaseApart(t *testing.T) {
 
 func TestOrderedJobsKeepTheirOrderWhenADeployChangesTheirNameOrNamespace(t *testing.T) {
 	for name, change := range map[string]func(*fleet.Server){
-		"name":      func(s *fleet.Server) { s.Key = func(job fleet.Job) (string, error) { return "new:" + job.Key, nil } },
+		"name":      func(s *fleet.Server) { s.Key = renamed },
 		"namespace": func(s *fleet.Server) { s.Namespace = "new" },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -77,16 +76,68 @@ func TestOrderedJobsKeepTheirOrderWhenADeployChangesTheirNameOrNamespace(t *test
 	}
 }
 
+func TestARenamedJobOfAnotherTypeStaysAheadOfANewOne(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{}, func(o *orderedRig) {
+		jobs := named("old", "new")
+		jobs[0].Other, jobs[0].Delay = true, time.Hour
+		o.add(jobs[0])
+		next := newOrderedRig(o.rig, fleet.Server{Key: renamed})
+		next.add(jobs[1])
+		next.start()
+		o.await(fleet.Parked, jobs[1])
+		o.must(o.system.Retry(o.Context(), "old"))
+		o.ranOnce(jobs...)
+		o.startedInOrder(jobs...)
+	})
+}
+
+func TestARenameWaitsForAJobThatStillRunsUnderTheOldName(t *testing.T) {
+	eachOrdered(t, servers, fleet.Server{Workers: 1}, func(o *orderedRig) {
+		handle, open := gate("k")
+		o.server.Handle = handle
+		jobs := named("old", "new")
+		o.add(jobs[0])
+		o.start()
+		o.awaitStart(jobs[0])
+		next := newOrderedRig(o.rig, fleet.Server{Key: renamed, Queues: []string{"new"}, OwnQueues: true})
+		next.liveness, jobs[1].Queue = shortLiveness, "new"
+		next.add(jobs[1])
+		next.start()
+		o.awaitDeliveries(3, jobs[1]) // which takes longer than a wrong rescue would
+		open()
+		o.tookTurns(jobs...)
+		o.startedInOrder(jobs...)
+	})
+}
+
 // Two middlewares may each be given a key that has a name for any job.
 func TestAJobOfAnotherMiddlewareIsNotTakenForRenamed(t *testing.T) {
 	eachOrdered(t, allBackends, fleet.Server{}, func(o *orderedRig) {
-		theirs := fleet.Job{Name: "theirs", Key: "k", Other: true, Delay: time.Hour}
-		o.add(theirs)
-		ours := newOrderedRig(o.rig, fleet.Server{Key: func(job fleet.Job) (string, error) { return "ours:" + job.Key, nil }})
-		ours.server.Handle = func(context.Context, fleet.Job) error { return nil }
+		o.add(fleet.Job{Name: "theirs", Key: "k", Other: true, Delay: time.Hour})
+		ours := newOrderedRig(o.rig, fleet.Server{Key: renamed})
 		job := fleet.Job{Name: "ours", Key: "k"}
 		ours.add(job)
-		ours.start()
+		server, theirs := ours.withLocks(), o.server
+		theirs.Locks = server.Locks
+		_, err := o.system.Ordered(o.Context(), theirs)
+		o.must(err)
+		o.serve(server)
 		o.ranOnce(job)
 	})
 }
+
+func TestAMiddlewareLeavesAloneTheJobsOfAnotherNamespaceThatPassThroughIt(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Namespace: "theirs"}, func(o *orderedRig) {
+		jobs := named("passes", "waits", "last")
+		jobs[1].Delay = time.Hour
+		o.add(jobs[:2]...)
+		noName := func(fleet.Job) (string, error) { return "", nil }
+		stop := newOrderedRig(o.rig, fleet.Server{Namespace: "ours", Key: noName}).start()
+		o.ranOnce(jobs[0])
+		stop()
+		o.add(jobs[2])
+		o.awaitSequence(core.JobScheduled, 1)
+	})
+}
+
+func renamed(job fleet.Job) (string, error) { return "new:" + job.Key, nil }

@@ -89,6 +89,25 @@ func TestLatestSkipsAJobThatFailsAfterItsSuccessorCame(t *testing.T) {
 	})
 }
 
+func TestLatestSkipsAnOverdueJobThatHasRunAndSnoozed(t *testing.T) {
+	server := fleet.Server{Policy: core.PolicyLatest, MaxDelay: time.Millisecond}
+	eachOrdered(t, allBackends, server, func(o *orderedRig) {
+		o.server.Handle = func(_ context.Context, job fleet.Job) error {
+			if job.Name == "b" {
+				return fleet.ErrPostpone
+			}
+			return nil
+		}
+		jobs := named("a", "b", "c")
+		o.add(jobs[:2]...)
+		o.start()
+		o.awaitStart(jobs[1])
+		o.add(jobs[2])
+		o.ranOnce(jobs[2])
+		o.wereSkipped(jobs[:2]...)
+	})
+}
+
 func TestLatestGivesWayOnlyWithinTheMaximumDelay(t *testing.T) {
 	eachOrdered(t, allBackends, latest, func(o *orderedRig) {
 		jobs := named("a", "b", "c")

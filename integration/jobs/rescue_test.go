@@ -11,7 +11,6 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // shortLiveness is below the 5 s in which asynq hears from a live worker, so that a job can be
@@ -45,32 +44,35 @@ func TestAKilledWorkersOrderedJobsAreRetriedInOrder(t *testing.T) {
 	})
 }
 
-// A lease that has reached its TTL leaves the job with no live request, as a dead worker does.
-func TestAJobThatIsWronglyRescuedAndThenSucceedsDoesNotRunAgain(t *testing.T) {
-	for name, unconfigured := range map[string]bool{"configured": false, "not configured": true} {
-		t.Run(name, func(t *testing.T) {
-			server := fleet.Server{Workers: 1, Unconfigured: unconfigured, Lock: []core.Option{core.WithTTL(100 * time.Millisecond)}}
-			eachOrdered(t, allBackends, server, func(o *orderedRig) {
-				o.liveness = shortLiveness
-				resume := make(chan struct{})
-				o.server.Handle = func(context.Context, fleet.Job) error {
-					<-resume
-					return nil
-				}
-				jobs := named("a", "b")
-				o.add(jobs...)
-				o.start()
-				o.awaitEvent(core.EventRescued)
-				o.must(o.system.Pause(o.Context(), fleet.DefaultQueue))
-				close(resume)
-				o.awaitSequences("the success to be recorded", func(all []core.Sequence) bool { return len(all) == 0 })
-				o.must(o.system.Resume(o.Context(), fleet.DefaultQueue))
-				o.await(fleet.Done, jobs...)
-				o.awaitEvent(core.EventAcknowledged)
-				o.started("a b")
-			})
-		})
-	}
+// No lock would keep a second delivery from running beside such a handler.
+func TestAJobThatRunsOnPastItsLeaseIsNotRescued(t *testing.T) {
+	eachOrdered(t, allBackends, fleet.Server{Lock: []core.Option{core.WithTTL(100 * time.Millisecond)}}, func(o *orderedRig) {
+		o.liveness = shortLiveness
+		o.server.Handle = func(_ context.Context, job fleet.Job) error {
+			time.Sleep(job.Work)
+			return nil
+		}
+		jobs := named("a", "b")
+		jobs[0].Work = 3 * shortLiveness
+		o.add(jobs...)
+		o.start()
+		o.tookTurns(jobs...)
+	})
+}
+
+func TestAJobThatRunsUnlockedIsNotRescuedWhenTheStoreReturns(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		o := newOrderedRig(r, fleet.Server{Lock: []core.Option{core.FailOpen()}})
+		o.liveness = shortLiveness
+		jobs := named("a")
+		jobs[0].Work = 4 * shortLiveness
+		o.add(jobs...)
+		o.lockRedis.Kill()
+		o.start()
+		o.awaitStart(jobs[0])
+		o.lockRedis.Start(r)
+		o.ranOnce(jobs...)
+	})
 }
 
 func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
@@ -97,29 +99,25 @@ func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
 }
 
 func TestNoJobIsRescuedWhileItHoldsItsLockOrTheStoreIsDown(t *testing.T) {
-	t.Parallel()
-	for _, backend := range servers {
-		t.Run(string(backend), func(t *testing.T) {
-			t.Parallel()
-			o := newOrderedRig(newRig(t, backend, testserver.StartRedis(t)), fleet.Server{})
-			o.liveness = shortLiveness
-			resume := make(chan struct{})
-			o.server.Handle = func(context.Context, fleet.Job) error {
-				<-resume
-				return nil
-			}
-			jobs := named("a")
-			o.add(jobs...)
-			o.start()
-			o.awaitStart(jobs[0])
-			time.Sleep(2 * shortLiveness) // nothing is to happen, so there is no signal to wait for
-			o.lockRedis.Kill()
-			time.Sleep(2 * shortLiveness)
-			close(resume)
-			o.ranOnce(jobs...)
-			if rescues := o.count(core.EventRescued); rescues != 0 {
-				t.Errorf("the job was rescued %d times", rescues)
-			}
-		})
-	}
+	eachOnRedis(t, servers, func(r *rig) {
+		o := newOrderedRig(r, fleet.Server{})
+		o.liveness = shortLiveness
+		resume := make(chan struct{})
+		o.server.Handle = func(context.Context, fleet.Job) error {
+			<-resume
+			return nil
+		}
+		jobs := named("a")
+		o.add(jobs...)
+		o.start()
+		o.awaitStart(jobs[0])
+		time.Sleep(2 * shortLiveness) // nothing is to happen, so there is no signal to wait for
+		o.lockRedis.Kill()
+		time.Sleep(2 * shortLiveness)
+		close(resume)
+		o.ranOnce(jobs...)
+		if rescues := o.count(core.EventRescued); rescues != 0 {
+			r.Errorf("the job was rescued %d times", rescues)
+		}
+	})
 }

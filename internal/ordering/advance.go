@@ -62,6 +62,7 @@ func (o *Orderer) handOver(finished Job, took time.Duration, signalled Job) {
 			}
 			o.paces.set(name, took)
 			o.wakeAhead(front, took)
+			o.sweepSleeping(ctx, front)
 		}
 		// The name may have a summary, which is now out of date.
 		if len(front) == 1 || finished.HasFailed || finished.Halted {

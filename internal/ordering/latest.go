@@ -23,43 +23,60 @@ const (
 // sweep reports whether the delivered job is skipped, and whether any other was. front is the
 // start of its sequence. After a failure the job runs, since a run too many does less harm than none.
 func (t *turn) sweep(ctx context.Context, front []Job, holdsLock bool) (superseded, changed bool) {
-	if !t.delivery.Latest || len(front) == 1 {
+	d := &t.delivery
+	if !d.Latest {
 		return false, false
 	}
-	self, changed := t.orderer.sweep(ctx, sweeper{Delivery: &t.delivery, delivered: true, holdsLock: holdsLock})
-	if self != nil {
-		// Whatever the job system makes of this delivery, the successor does the work.
-		t.orderer.succeed(ctx, *self)
+	t.orderer.latest.Store(d.Type, d.MaxDelay)
+	if len(front) == 1 {
+		return false, false
 	}
-	return self != nil, changed
+	return t.orderer.sweep(ctx, sweeper{Delivery: d, holdsLock: holdsLock})
 }
 
-// sweeper is the delivery on whose behalf a sequence is swept.
+// sweepSleeping is for a sequence that has come to rest with the given front. If its first job waits
+// for its time, the later ones may be deferred, and so no delivery would have it give way to them.
+func (o *Orderer) sweepSleeping(ctx context.Context, front []Job) {
+	if len(front) < 2 || front[0].State != jobdriver.Scheduled {
+		return
+	}
+	first := front[0]
+	stored, isLatest := o.latest.Load(first.Type)
+	if !isLatest {
+		return
+	}
+	maxDelay, _ := stored.(time.Duration)
+	if _, changed := o.sweep(ctx, sweeper{Delivery: &Delivery{Job: Job{Lock: first.Lock, Type: first.Type}, MaxDelay: maxDelay}}); changed {
+		o.watch(Delivery{Job: first})
+	}
+}
+
+// sweeper is the delivery on whose behalf a sequence is swept. Without one, it has no ID.
 type sweeper struct {
 	*Delivery
-	// delivered is false once the delivery has ended.
-	delivered, holdsLock bool
+	holdsLock bool
 }
 
-// sweep returns the delivered job if that gives way, and reports whether it has skipped others.
-func (o *Orderer) sweep(ctx context.Context, s sweeper) (self *Job, changed bool) {
+// sweep reports whether the delivered job gives way, and whether others do.
+func (o *Orderer) sweep(ctx context.Context, s sweeper) (superseded, changed bool) {
 	// The deliveries of a burst would otherwise each read and skip the same jobs.
 	defer o.sweeps.lock(s.Lock)()
 	jobs, err := o.listAll(ctx, s.Lock)
 	if err != nil {
-		return nil, false
+		return false, false
 	}
 	successor, skipped := s.plan(jobs, time.Now())
 	if len(skipped) == 0 {
-		return nil, false
+		return false, false
 	}
 	// This comes first, or a crash would start the maximum delay anew.
 	if o.step(ctx, func(ctx context.Context) error { return o.config.Sequencer.Promise(ctx, successor) }) != nil {
-		return nil, false
+		return false, false
 	}
-	if i := slices.IndexFunc(skipped, s.isSelf); i >= 0 {
-		self = new(skipped[i])
-		skipped = slices.Delete(skipped, i, i+1)
+	if i := slices.IndexFunc(skipped, s.is); i >= 0 {
+		// Whatever the job system makes of this delivery, the successor does the work.
+		o.succeed(ctx, skipped[i])
+		superseded, skipped = true, slices.Delete(skipped, i, i+1)
 	}
 	for batch := range slices.Chunk(skipped, batchSize) {
 		var done []Job
@@ -74,7 +91,7 @@ func (o *Orderer) sweep(ctx context.Context, s sweeper) (self *Job, changed bool
 			break
 		}
 	}
-	return self, len(skipped) > 0
+	return superseded, len(skipped) > 0
 }
 
 func (o *Orderer) listAll(ctx context.Context, name string) (jobs []Job, _ error) {
@@ -109,19 +126,20 @@ func (s sweeper) plan(jobs []Job, now time.Time) (successor Job, skipped []Job) 
 		if s.canYield(job) {
 			yielding = append(yielding, job)
 			runBy = earlier(runBy, earlier(job.RunBy, due.Add(s.maxDelay(job))))
-		} else {
-			// A running job that is not first only waits, and gives way by its own sweep.
-			blocked = blocked || i == 0 || job.State != jobdriver.Running
+			continue
+		}
+		// A running job that is not first only waits, and gives way by its own sweep.
+		blocked = blocked || i == 0 || job.State != jobdriver.Running
+		if job.State == jobdriver.Running && !job.MustRun {
+			runBy = earlier(runBy, job.RunBy) // it has one only until its work begins
 		}
 	}
 	return successor, skipped
 }
 
-func (s sweeper) isSelf(job Job) bool { return s.delivered && s.is(job) }
-
 // canYield reports whether a job has not started, or waits for a retry.
 func (s sweeper) canYield(job Job) bool {
-	started := job.State == jobdriver.Running && !s.isSelf(job)
+	started := job.State == jobdriver.Running && !s.is(job)
 	return !started && job.State != jobdriver.Failed && (!job.MustRun || job.HasFailed)
 }
 
@@ -130,7 +148,7 @@ func (s sweeper) canSucceed(job Job, now time.Time, blocked bool) bool {
 	switch {
 	case job.HasFailed, job.State == jobdriver.Scheduled && job.At.IsZero():
 		return false
-	case job.State == jobdriver.Running && !s.isSelf(job) && !s.holdsLock:
+	case job.State == jobdriver.Running && !s.is(job) && !s.holdsLock:
 		// It mostly waits for its turn. But it may be at work, if it was committed before the
 		// earlier jobs, and only the lock rules that out.
 		return false

@@ -43,6 +43,7 @@ func TestWhichJobsGiveWayToWhich(t *testing.T) {
 		"within ten times the delay":  {jobs: []Job{delayed(0, 3), delayed(30, 3), delayed(31, 3)}, want: "a>b"},
 		"within the given delay":      {jobs: []Job{ready, delayed(30, 3), delayed(61, 3)}, maxDelay: time.Minute, want: "a>b"},
 		"counted from the first":      {jobs: []Job{{RunBy: in(1)}, delayed(1, 1), delayed(2, 1)}, want: "a>b"},
+		"counted from one that waits": {jobs: []Job{{State: jobdriver.Running, RunBy: in(1)}, running, delayed(2, 1)}, self: "b"},
 		"overdue":                     {jobs: []Job{{Due: in(-6)}, ready, ready, delayed(1, 1)}, want: "ab>c!"},
 		"overdue behind a run":        {jobs: []Job{running, {Due: in(-6)}, ready}, want: "b>c"},
 		"chosen when overdue":         {jobs: []Job{{RunBy: in(-1), MustRun: true}, ready}},
@@ -53,7 +54,7 @@ func TestWhichJobsGiveWayToWhich(t *testing.T) {
 				tc.jobs[i].State = jobdriver.Ready
 			}
 		}
-		s := sweeper{Delivery: &Delivery{Job: Job{ID: tc.self}, MaxDelay: tc.maxDelay}, delivered: true, holdsLock: tc.holdsLock}
+		s := sweeper{Delivery: &Delivery{Job: Job{ID: tc.self}, MaxDelay: tc.maxDelay}, holdsLock: tc.holdsLock}
 		successor, skipped := s.plan(tc.jobs, now)
 		var got strings.Builder
 		for _, job := range skipped {

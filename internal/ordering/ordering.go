@@ -14,6 +14,7 @@ package ordering
 import (
 	"context"
 	"fmt"
+	"iter"
 	"sync"
 	"time"
 
@@ -97,6 +98,8 @@ type Config struct {
 	Sequencer jobdriver.Sequencer
 	Reporter  Reporter
 	Lead      time.Duration
+	// Others yields the sequencers of the client's other middlewares.
+	Others iter.Seq[jobdriver.Sequencer]
 }
 
 // Orderer keeps the order of one namespace's jobs in one process.
@@ -107,6 +110,7 @@ type Orderer struct {
 	failures failures
 	renames  renames
 	sweeps   nameLocks
+	latest   sync.Map // the maximum delay of each type that has come with PolicyLatest
 	// outcomes are the deliveries that still hold their locks, until the job system has spoken.
 	outcomes background.Group
 	// tending is held for a page, whose summaries would otherwise outlast a Release.

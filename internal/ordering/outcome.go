@@ -21,7 +21,9 @@ const maxOuterWait = time.Minute
 // starts the next job.
 func (t *turn) finish() {
 	o := t.orderer
-	if !t.awaitOutcome() {
+	finished := t.awaitOutcome()
+	t.stopTouching()
+	if !finished {
 		t.release()
 		o.watch(t.delivery)
 		return

@@ -7,7 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // After a deploy the key function may give other names than those under which jobs are stored.
@@ -19,7 +21,10 @@ import (
 // with some hundred thousand names, goes on while jobs run.
 const maxScanWait = 10 * time.Second
 
-var errScanning = errors.New("qlock: the names of the stored jobs are still being checked")
+var (
+	errScanning    = errors.New("qlock: the names of the stored jobs are still being checked")
+	errOldNameRuns = errors.New("qlock: an earlier job still runs under the name that the key had before")
+)
 
 // renames has what the scan has found.
 type renames struct {
@@ -59,15 +64,19 @@ func (o *Orderer) followRenames(ctx context.Context, d *Delivery) error {
 	return nil
 }
 
-// rename moves the jobs of the sequence from to those that the key function names.
-//
-// That function may give names to jobs which another middleware serves. Only jobs of the
-// delivered type are known to come through this one. So a sequence with none stays as it is,
-// and a job of another type moves only to the delivered job's name.
+// rename moves the jobs of the sequence from to those that the key function names. A job of
+// another type than the delivered one moves only to that job's name.
 func (o *Orderer) rename(ctx context.Context, from string, d *Delivery) error {
 	jobs, err := o.listAll(ctx, from)
-	if err != nil || !slices.ContainsFunc(jobs, func(job Job) bool { return job.Type == d.Type }) {
+	if err != nil || !o.serves(ctx, jobs, d) {
 		return err
+	}
+	// A worker with the old key function may be at work. Under the new name its lock would not show,
+	// and it would be taken for dead.
+	if holders, err := o.call(ctx, store.Inspect{Lock: from, Count: maxHolders}); err != nil {
+		return err
+	} else if slices.ContainsFunc(jobs, func(job Job) bool { return job.State == jobdriver.Running && sightingIn(holders, job).live }) {
+		return errOldNameRuns
 	}
 	for batch := range slices.Chunk(jobs, batchSize) {
 		if err := o.step(ctx, func(ctx context.Context) error { return o.move(ctx, batch, d) }); err != nil {
@@ -75,6 +84,24 @@ func (o *Orderer) rename(ctx context.Context, from string, d *Delivery) error {
 		}
 	}
 	return nil
+}
+
+// serves reports whether a sequence's jobs come through this middleware. Its key function does not
+// tell, since that may have a name for any job. But they do if one has the delivered type, or if the
+// first is in the delivered queue and no other middleware gives it the name that it has.
+func (o *Orderer) serves(ctx context.Context, jobs []Job, d *Delivery) bool {
+	if slices.ContainsFunc(jobs, func(job Job) bool { return job.Type == d.Type }) {
+		return true
+	}
+	if jobs = slices.DeleteFunc(slices.Clone(jobs), isOver); len(jobs) == 0 || jobs[0].Queue != d.Queue {
+		return false
+	}
+	for other := range o.config.Others {
+		if names, _ := other.Keys(ctx, jobs[:1]); slices.Contains(names, jobs[0].Lock) {
+			return false
+		}
+	}
+	return true
 }
 
 func (o *Orderer) move(ctx context.Context, jobs []Job, d *Delivery) error {

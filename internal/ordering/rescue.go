@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
@@ -23,8 +24,10 @@ import (
 // into the index, due when its time is up. So the suspicion outlives that process, which a job
 // that crashes its workers may well kill next.
 //
-// A rescue that proves wrong does no harm, since the second delivery waits behind the first, and
-// then finds its success (outcome.go).
+// A handler can run without a lease: past its TTL, after a loss, or by FailOpen. No lock would keep
+// a second delivery from running beside it, so its worker shows in the job system that it lives.
+// Any other rescue that proves wrong does no harm, since the second delivery waits behind the
+// first, and then finds its success (outcome.go).
 
 const (
 	// suspectPrefix starts a suspect's entry in the index. Then come its fingerprint, and the id of
@@ -42,6 +45,27 @@ const (
 func fingerprint(job Job) string {
 	digest := sha256.Sum256(fmt.Appendf(nil, "%q%q%q", job.Queue, job.ID, job.Heartbeat))
 	return hex.EncodeToString(digest[:12])
+}
+
+// touchEvery is how often the worker of a job with no lease changes the job's heartbeat.
+func (o *Orderer) touchEvery() time.Duration { return o.config.Session.Liveness() / 5 }
+
+// touchWithout has the job's heartbeat changed from the time at which leased ends.
+func (t *turn) touchWithout(leased context.Context) {
+	t.stopTouching() // a pinned job that has paused starts again
+	o, job := t.orderer, t.front[0]
+	// This outlasts Close, as the handler may.
+	ctx, cancel := context.WithCancel(context.Background())
+	stop := context.AfterFunc(leased, func() {
+		// Mostly the lease ends because the handler has returned, and the first pause spares a write.
+		for pause := minPoll; background.Sleep(ctx, pause); pause = o.touchEvery() {
+			_ = o.step(ctx, func(ctx context.Context) error { return o.config.Sequencer.Touch(ctx, job) })
+		}
+	})
+	t.stopTouching = func() {
+		stop()
+		cancel()
+	}
 }
 
 // rescuer belongs to the goroutine of [Orderer.recoverCrashes].
@@ -82,7 +106,8 @@ func (r *rescuer) findSuspects(ctx context.Context) error {
 		case seen.lapses.IsZero():
 			unseen, entries = append(unseen, job), append(entries, entry+seen.holder)
 		default:
-			o.enlist(entry, time.Until(seen.lapses))
+			// A worker that is only cut off from the store gets the time to touch its job.
+			o.enlist(entry, max(time.Until(seen.lapses), o.touchEvery()*5/4))
 			o.publishLater(job.Lock) // so that an operator sees which job it is
 		}
 	}

@@ -32,8 +32,9 @@ var errNotFirst = errors.New("qlock: the job is not the first of its sequence")
 var errNoPlace = errors.New("qlock: the job is not in the sequence that it has joined")
 
 // A Locker calls work under the job's lock. If that succeeds, the lock stays held until
-// release is called. Otherwise release is nil.
-type Locker func(work func(context.Context) error) (release func(), _ error)
+// release is called. Otherwise release is nil. work gets the handler's context, and one that has
+// ended whenever the job has no lease.
+type Locker func(work func(ctx, leased context.Context) error) (release func(), _ error)
 
 // turn is one delivery's way through its sequence. It belongs to the delivery's goroutine,
 // and after that to the one that follows up on it.
@@ -45,11 +46,13 @@ type turn struct {
 	took  time.Duration
 	// release is set if the handler has succeeded, and frees the lock.
 	release func()
+	// stopTouching undoes touchWithout.
+	stopTouching func()
 }
 
 // Do calls fn under lock once the job is first.
 func (o *Orderer) Do(ctx context.Context, d Delivery, lock Locker, fn func(context.Context) error) error {
-	t := &turn{orderer: o, delivery: d}
+	t := &turn{orderer: o, delivery: d, stopTouching: func() {}}
 	defer t.followUp() // after a panic too, since the job system treats that as a failure
 	for {
 		err := t.awaitFirst(ctx)
@@ -57,8 +60,11 @@ func (o *Orderer) Do(ctx context.Context, d Delivery, lock Locker, fn func(conte
 			return err
 		}
 		again := false
-		t.release, err = lock(func(held context.Context) error {
-			err := t.run(ctx, func() error { return fn(held) })
+		t.release, err = lock(func(held, leased context.Context) error {
+			err := t.run(ctx, func() error {
+				t.touchWithout(leased)
+				return fn(held)
+			})
 			again = err == errNotFirst //nolint:errorlint // a nested job's must not count
 			return err
 		})
@@ -189,8 +195,8 @@ func (t *turn) run(ctx context.Context, work func() error) error {
 		return ErrSuperseded
 	}
 	t.front = listed[at:]
-	if job := t.front[0]; job.LastAttempt {
-		// Without this record, a crash only has the job run once more.
+	if job := t.front[0]; job.LastAttempt || !job.RunBy.IsZero() {
+		// A failure to record this costs at most a run too many.
 		_ = o.step(ctx, func(ctx context.Context) error { return o.config.Sequencer.Begin(ctx, job) })
 	}
 
@@ -203,6 +209,7 @@ func (t *turn) run(ctx context.Context, work func() error) error {
 // followUp sees to the next job, in the background.
 func (t *turn) followUp() {
 	if t.release == nil {
+		t.stopTouching()
 		t.orderer.watch(t.delivery)
 		return
 	}

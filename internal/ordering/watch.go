@@ -84,22 +84,13 @@ func (o *Orderer) look(name string) (more bool) {
 		front, err = o.advance(ctx, name)
 		return err
 	})
-	var retrying *Delivery
 	more = o.watches.drop(name, func(_ parking.Job, w watched) bool {
 		i := slices.IndexFunc(front, w.delivery.is)
 		stored := i >= 0 && front[i].State != jobdriver.Running || i < 0 && len(front) < frontSize
-		if i == 0 && front[0].State == jobdriver.Scheduled && len(front) > 1 && w.delivery.Latest {
-			retrying = &w.delivery
-		}
 		return err == nil && stored && w.since.Before(asked) || time.Since(w.since) > watchTimeout
 	})
-	// The jobs that came while it ran are deferred, and so no delivery would have it give way.
-	if retrying != nil {
-		if _, changed := o.sweep(o.life(), sweeper{Delivery: retrying}); changed {
-			o.watch(*retrying)
-		}
-	}
 	if !more && len(front) > 1 && front[0].State == jobdriver.Scheduled {
+		o.sweepSleeping(o.life(), front)
 		o.publishLater(name)
 	}
 	return more

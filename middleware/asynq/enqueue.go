@@ -70,7 +70,7 @@ func (m *Middleware) place(ctx context.Context, name string, info *asynq.TaskInf
 	d := m.guard.Delivery(info.Queue, info.ID, info.Type)
 	reply, err := m.sequencer.join(ctx, joining{
 		Job: jobdriver.Job{
-			Lock: name, Queue: d.Queue, ID: d.ID, HaltOnFailure: d.HaltOnFailure,
+			Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, HaltOnFailure: d.HaltOnFailure,
 			Due: info.NextProcessAt, Delay: max(time.Until(info.NextProcessAt), 0),
 		},
 		digest: hex.EncodeToString(digest[:]),

@@ -110,7 +110,7 @@ func TestEnqueueKeepsEveryOptionOfTheTaskAndOfTheCall(t *testing.T) {
 		}
 		p.must(p.inspector.DeleteTask(where, "mine"))
 		testserver.Eventually(t, "the sequence's keys to go", func() bool {
-			return slices.Equal(p.rdb.Keys(t.Context(), "*order*").Val(), []string{spacesKey})
+			return slices.Equal(p.rdb.Keys(t.Context(), "asynq:*order*").Val(), []string{spacesKey})
 		})
 	}
 }

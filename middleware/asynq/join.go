@@ -26,7 +26,7 @@ const (
 
 // joining is a task on its way into a sequence.
 type joining struct {
-	// Job has Lock, Queue, ID, HaltOnFailure, Due and Delay.
+	// Job has Lock, Queue, ID, Type, HaltOnFailure, Due and Delay.
 	jobdriver.Job
 	// digest is empty for a worker. A producer gives that of the task's type and payload.
 	digest string
@@ -51,7 +51,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	if j.space, err = s.spaces.get(ctx, true); err != nil {
 		return "", err
 	}
-	if err := s.spaces.adopt(ctx, "", j.Lock, j.Queue); err != nil {
+	if err := s.adoptEarlier(ctx, j); err != nil {
 		return "", err
 	}
 	j.Ticket = rand.Text()

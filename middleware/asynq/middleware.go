@@ -146,7 +146,7 @@ func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Deliv
 	}
 	if d.Sequence != "" {
 		// After a failure the task joins the back of its sequence.
-		_ = m.sequencer.spaces.adopt(ctx, stored.space, stored.sequence, "")
+		_ = m.sequencer.adoptDelivered(ctx, task, stored)
 	}
 	return d, stored
 }

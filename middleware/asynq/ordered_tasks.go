@@ -42,6 +42,12 @@ func (s *sequencer) Begin(ctx context.Context, job jobdriver.Job) error {
 	return err
 }
 
+// Touch implements [jobdriver.Sequencer].
+func (s *sequencer) Touch(ctx context.Context, job jobdriver.Job) error {
+	_, err := s.one(ctx, "touch", job, "")
+	return err
+}
+
 // Succeed implements [jobdriver.Sequencer].
 func (s *sequencer) Succeed(ctx context.Context, job jobdriver.Job) error {
 	_, err := s.takeOut(ctx, "succeed", []jobdriver.Job{job}, nil)

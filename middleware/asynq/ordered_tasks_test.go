@@ -36,6 +36,57 @@ func TestLatestDoesNotGiveWayToATaskThatCannotStart(t *testing.T) {
 	wantRuns(t, p.work(p.mw.Configure(asynq.Config{Concurrency: 1})), "runs")
 }
 
+// Behind a running task, nobody knows whether the one with a deadline can start in time.
+func TestLatestGivesWayToATaskWithADeadlineOnceNothingRunsAhead(t *testing.T) {
+	p := newProducer(t, WithPolicy(core.PolicyLatest))
+	ran, finish := make(chan string, 3), make(chan struct{})
+	p.serve(p.mw.Configure(asynq.Config{Concurrency: 2}), p.mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+		id, _ := asynq.GetTaskID(ctx)
+		ran <- id
+		<-finish
+		return nil
+	})).ProcessTask)
+	p.add("first")
+	wantRuns(t, ran, "first")
+	p.add("later", asynq.ProcessIn(time.Hour))
+	p.add("now", asynq.Deadline(time.Now().Add(time.Hour)))
+	p.await("default", "now", asynq.TaskStateRetry)
+	close(finish)
+	wantRuns(t, ran, "now")
+}
+
+func TestATaskThatSucceedsAfterAWrongRescueDoesNotRunAgain(t *testing.T) {
+	p := newProducer(t)
+	ran, finish := make(chan string, 3), make(chan struct{})
+	p.serve(p.mw.Configure(asynq.Config{Concurrency: 2}), p.mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+		id, _ := asynq.GetTaskID(ctx)
+		ran <- id
+		<-finish
+		return nil
+	})).ProcessTask)
+	p.add("a", asynq.Retention(time.Hour))
+	p.add("b")
+	wantRuns(t, ran, "a")
+	p.rescue()
+	p.await("default", "a", asynq.TaskStateRetry) // its second delivery waits for the lock
+	close(finish)
+	wantRuns(t, ran, "b")
+	if p.await("default", "a", asynq.TaskStateCompleted); len(ran) > 0 {
+		t.Errorf("%s ran again", <-ran)
+	}
+}
+
+// rescue rescues the one running task.
+func (p producer) rescue() {
+	p.Helper()
+	testserver.Eventually(p, "a rescue", func() bool { // asynq may extend its lease in between
+		running, err := p.mw.sequencer.Running(p.Context())
+		rescued, failure := p.mw.sequencer.Rescue(p.Context(), running[0])
+		p.must(errors.Join(err, failure))
+		return rescued
+	})
+}
+
 func TestATaskThatIsSkippedUndeliveredEndsAsAsynqWouldEndIt(t *testing.T) {
 	p := newProducer(t, WithPolicy(core.PolicyLatest))
 	p.add("kept", asynq.ProcessIn(time.Hour), asynq.Retention(time.Hour))
@@ -72,12 +123,7 @@ func TestATaskIsRescuedOnlyWhileItsHeartbeatStandsStill(t *testing.T) {
 	if rescued, err := p.mw.sequencer.Rescue(t.Context(), stale); rescued || err != nil {
 		t.Errorf("a rescue with an earlier heartbeat gave %t, %v", rescued, err)
 	}
-	testserver.Eventually(t, "a rescue", func() bool { // asynq may extend its lease in between
-		running, err := p.mw.sequencer.Running(t.Context())
-		rescued, failure := p.mw.sequencer.Rescue(t.Context(), running[0])
-		p.must(errors.Join(err, failure))
-		return rescued
-	})
+	p.rescue()
 	info, err := p.inspector.GetTaskInfo("default", "task")
 	if err != nil || info.State != asynq.TaskStatePending || info.Retried != 1 || info.MaxRetry != 3 || time.Since(info.LastFailedAt) > time.Minute {
 		t.Errorf("the task is %+v, %v", info, err)

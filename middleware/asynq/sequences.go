@@ -59,6 +59,10 @@ func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job,
 	if err != nil {
 		return nil, err
 	}
+	return s.list(ctx, in, name, after, n)
+}
+
+func (s *sequencer) list(ctx context.Context, in space, name string, after *jobdriver.Job, n int) ([]jobdriver.Job, error) {
 	span := &redis.ZRangeBy{Min: "-inf", Max: "+inf", Count: int64(n)}
 	if after != nil {
 		span.Min = "(" + strconv.FormatInt(after.Position, 10)

@@ -5,9 +5,9 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
-	"net/url"
 	"sync/atomic"
 
+	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
 
@@ -71,12 +71,34 @@ func (s *spaces) get(ctx context.Context, take bool) (space, error) {
 }
 
 // adopt moves the sequence name from another space to this one, as is needed when an application's
-// namespace has changed. Unless queue is empty, the sequence's first task must be in that queue,
-// which shows that it is this application's.
-func (s *spaces) adopt(ctx context.Context, from space, name, queue string) error {
-	own, err := s.get(ctx, true)
+// namespace has changed.
+func (s *sequencer) adopt(ctx context.Context, from space, name string) error {
+	own, err := s.spaces.get(ctx, true)
 	if err != nil || own == from {
 		return err
 	}
-	return sequenceScript.Run(ctx, s.rdb, append(from.keys(name), own.keys(name)...), "adopt", name, name, url.QueryEscape(queue)).Err()
+	return sequenceScript.Run(ctx, s.tasks.rdb, append(from.keys(name), own.keys(name)...), "adopt", name, name).Err()
+}
+
+// adoptDelivered adopts the sequence of a task that is being delivered, unless that only passes
+// through this middleware.
+func (s *sequencer) adoptDelivered(ctx context.Context, task *asynq.Task, stored storedTask) error {
+	own, err := s.spaces.get(ctx, true)
+	if err != nil || own == stored.space || s.guard.StoredName(ctx, task) == "" {
+		return err
+	}
+	return s.adopt(ctx, stored.space, stored.sequence)
+}
+
+// adoptEarlier is for a task that is about to join. It adopts that name's sequence from the space ""
+// if the first task there has the same queue and type, and so is this application's.
+func (s *sequencer) adoptEarlier(ctx context.Context, j joining) error {
+	if j.space == "" {
+		return nil
+	}
+	earlier, err := s.list(ctx, "", j.Lock, nil, 1)
+	if err != nil || len(earlier) == 0 || earlier[0].Queue != j.Queue || earlier[0].Type != j.Type {
+		return err
+	}
+	return s.adopt(ctx, "", j.Lock)
 }

@@ -2,6 +2,7 @@ package riverlock
 
 import (
 	"context"
+	"reflect"
 
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
@@ -40,6 +41,17 @@ func (c *watchedContext) Value(key any) any {
 	value := c.Context.Value(key)
 	c.client, _ = value.(workingClient)
 	return value
+}
+
+// hasHooks reports whether a client's Config still has the hooks as its ErrorHandler and Logger.
+// With either replaced, a failure could pass for a success. River does not show a client's Config,
+// so this reads a private field, and reports false if that is not as expected.
+func hasHooks(client workingClient, h *outcomeHooks) bool {
+	config := reflect.Indirect(reflect.Indirect(reflect.ValueOf(client)).FieldByName("config"))
+	if !config.IsValid() || config.Type() != reflect.TypeFor[river.Config]() {
+		return false
+	}
+	return config.FieldByName("ErrorHandler").Equal(reflect.ValueOf(h)) && config.FieldByName("Logger").Equal(reflect.ValueOf(h.logger))
 }
 
 // testNamespace is that of jobs in unit tests.

@@ -106,7 +106,7 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	if client := clientOf(ctx); client == nil {
 		out = m.workInTest(ctx, job, doInner)
 	} else {
-		w := working{m, m.installation.Load().use(), job, client.Schema()}
+		w := working{m, m.installation.Load().use(), job, client}
 		d, err := w.prepare(ctx, notes)
 		if err != nil {
 			return err

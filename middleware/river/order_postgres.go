@@ -11,7 +11,8 @@ import (
 func postgresOrder(prefix, space string, indexed bool) orderSQL {
 	const (
 		position  = `(coalesce((metadata ->> '` + positionKey + `')::bigint, id))`
-		heartbeat = `coalesce(extract(epoch FROM attempted_at)::text, '')`
+		fetched   = `coalesce(extract(epoch FROM attempted_at)::text, '')`
+		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		row       = `json_build_object(` + rowFields + `, 'position', ` + position + `, 'at', scheduled_at, 'created', created_at,
 			'heartbeat', ` + heartbeat + `, 'errors', cardinality(errors), 'error', errors[cardinality(errors)] ->> 'error')`
 		rows       = `SELECT coalesce(json_agg(` + row + ` ORDER BY ` + position + `), '[]')::text FROM `
@@ -19,7 +20,7 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		net        = `attempt - coalesce(cardinality(errors), 0)`
 		hasPlace   = `metadata -> '` + orderKey + `' IS NOT NULL`
 		hasName    = `metadata -> '` + orderKey + `' = to_jsonb($1::text)`
-		beganLast  = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + heartbeat + `)`
+		beganLast  = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + fetched + `)`
 		deferredAt = `jsonb_build_object('` + markKey + `', '` + core.OrderMarker + `@' || attempt, '` + waitKey + `',
 			jsonb_build_object('lock', ` + nameOf + `, 'marker', '` + core.OrderMarker + `', 'scheduled_at', scheduled_at))`
 	)
@@ -74,7 +75,10 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		move: `
 			UPDATE ` + table + ` SET metadata = metadata || jsonb_build_object('` + orderKey + `', $3::text)
 			WHERE ` + among("$2") + ` AND ` + hasName,
-		begin: `UPDATE ` + table + ` SET metadata = metadata || jsonb_build_object('` + startedKey + `', ` + heartbeat + `) WHERE id = $1 AND ` + hasPlace,
+		begin: `
+			UPDATE ` + table + ` SET metadata = (metadata - '` + runByKey + `') || jsonb_build_object('` + startedKey + `', ` + fetched + `)
+			WHERE id = $1 AND ` + hasPlace,
+		touch: `UPDATE ` + table + ` SET metadata = metadata || jsonb_build_object('` + touchesKey + `', ` + touches + ` + 1) WHERE id = $1 AND ` + hasPlace,
 		succeed: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + ` || ` + owned + ` || jsonb_build_object('` + successKey + `', $2::int)
 			WHERE id = $1 AND ` + hasPlace,

@@ -17,8 +17,10 @@ const (
 	positionKey = "qlock_position"
 	// haltKey is willHalt or hasHalted, for a job that halts on failure.
 	haltKey = "qlock_halt"
-	// startedKey is the attempted_at of a last attempt whose work has begun.
+	// startedKey is the attempted_at of an attempt whose work has begun, if that is the last.
 	startedKey = "qlock_started"
+	// touchesKey counts the signs of life of a worker that has no lease.
+	touchesKey = "qlock_touches"
 	// runByKey is a promise.
 	runByKey = "qlock_run_by"
 	// successKey records a success, as the job's attempts less its errors. Every attempt
@@ -36,7 +38,7 @@ const (
 )
 
 // placeKeys are removed when a job leaves its sequence.
-var placeKeys = []string{orderKey, spaceKey, positionKey, haltKey, startedKey, runByKey}
+var placeKeys = []string{orderKey, spaceKey, positionKey, haltKey, startedKey, touchesKey, runByKey}
 
 // SQL that both databases read alike.
 const (
@@ -45,6 +47,7 @@ const (
 	spaceOf    = `(metadata ->> '` + spaceKey + `')`
 	inSequence = nameOf + ` IS NOT NULL`
 	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + core.OrderMarker + `@%'`
+	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
 	isOwn      = `coalesce(metadata ->> '` + ownerKey + `', kind) IN (kind, CAST(id AS text))`
 	// isCancelling says that an operator has cancelled the job, or asked for that.
 	isCancelling = `metadata -> 'cancel_attempted_at' IS NOT NULL`
@@ -89,6 +92,7 @@ type orderSQL struct {
 	adopt   string // takes a queue and a kind; takes over the sequences that have such a job
 	move    string // takes a name, ids, and their new name
 	begin   string // takes a job's id
+	touch   string // takes a job's id
 	succeed string // takes a job's id, and its attempts less its errors
 	halt    string // takes a job's id
 	remove  string // takes a name, ids, and whether to remove unfinished jobs too

@@ -11,11 +11,12 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 	const (
 		// SQLite has no sequence for a late job to draw from, so this leaves room between ids.
 		position  = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
-		heartbeat = `coalesce(CAST(attempted_at AS text), '')`
+		fetched   = `coalesce(CAST(attempted_at AS text), '')`
+		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		owned     = `'$.` + ownerKey + `', CAST(id AS text)`
 		net       = `attempt - coalesce(json_array_length(errors), 0)`
 		now       = `datetime('now', 'subsec')`
-		beganLast = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + heartbeat + `)`
+		beganLast = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + fetched + `)`
 		// A unary plus keeps the planner off an index, where the ids are the shorter way.
 		hasName = `+` + nameOf + ` = ?1`
 	)
@@ -63,8 +64,11 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		adopt: `
 			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + spaceKey + `', '` + space + `')
 			WHERE ` + inOtherSpaces(table, space, "?1", "?2"),
-		move:  `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + orderKey + `', ?3) WHERE ` + among("?2") + ` AND ` + hasName,
-		begin: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + startedKey + `', ` + heartbeat + `) WHERE id = ?1 AND ` + inSequence,
+		move: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + orderKey + `', ?3) WHERE ` + among("?2") + ` AND ` + hasName,
+		begin: `
+			UPDATE ` + table + ` SET metadata = json_set(json_remove(metadata, '$.` + runByKey + `'), '$.` + startedKey + `', ` + fetched + `)
+			WHERE id = ?1 AND ` + inSequence,
+		touch: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + touchesKey + `', ` + touches + ` + 1) WHERE id = ?1 AND ` + inSequence,
 		succeed: `
 			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, ` + owned + `, '$.` + successKey + `', ?2)
 			WHERE id = ?1 AND ` + inSequence,

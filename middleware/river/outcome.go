@@ -28,7 +28,6 @@ const finishedCause = "context cancelled as executor finished"
 type outcomeHooks struct {
 	river.MiddlewareDefaults
 
-	config  *river.Config
 	logger  *slog.Logger
 	handler river.ErrorHandler // the user's, or nil
 
@@ -38,6 +37,7 @@ type outcomeHooks struct {
 
 // outcome is what the hooks learn of one delivery.
 type outcome struct {
+	hooks   *outcomeHooks
 	id      int64
 	verdict chan jobdriver.Verdict // nil unless a lock middleware wants it
 	failed  bool                   // guarded by the hooks' mutex
@@ -47,7 +47,7 @@ type outcomeKey struct{}
 
 // hookOutcomes puts hooks in front of cfg's ErrorHandler and Logger.
 func hookOutcomes(cfg *river.Config) *outcomeHooks {
-	h := &outcomeHooks{config: cfg, handler: cfg.ErrorHandler, pending: map[*outcome]struct{}{}}
+	h := &outcomeHooks{handler: cfg.ErrorHandler, pending: map[*outcome]struct{}{}}
 	next := slog.Handler(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelWarn})) // River's default
 	if cfg.Logger != nil {
 		next = cfg.Logger.Handler()
@@ -58,8 +58,8 @@ func hookOutcomes(cfg *river.Config) *outcomeHooks {
 }
 
 // verdictOf returns the verdict on the delivery that ctx belongs to, and whether it has hooks.
-func verdictOf(ctx context.Context, job *rivertype.JobRow) (_ <-chan jobdriver.Verdict, hooked bool) {
-	if o, ok := ctx.Value(outcomeKey{}).(*outcome); ok && o.id == job.ID {
+func verdictOf(ctx context.Context, client workingClient, job *rivertype.JobRow) (_ <-chan jobdriver.Verdict, hooked bool) {
+	if o, ok := ctx.Value(outcomeKey{}).(*outcome); ok && o.id == job.ID && hasHooks(client, o.hooks) {
 		if o.verdict == nil { // several middlewares may ask, of which one orders the job
 			o.verdict = make(chan jobdriver.Verdict, 1)
 		}
@@ -72,11 +72,10 @@ func verdictOf(ctx context.Context, job *rivertype.JobRow) (_ <-chan jobdriver.V
 
 // Work implements [rivertype.WorkerMiddleware].
 func (h *outcomeHooks) Work(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
-	// With a hook that has been replaced since, a failure would pass for a success.
-	if h.config.ErrorHandler != river.ErrorHandler(h) || h.config.Logger != h.logger || ctx.Done() == nil {
+	if ctx.Done() == nil {
 		return doInner(ctx)
 	}
-	o, returnedNil := &outcome{id: job.ID}, false
+	o, returnedNil := &outcome{hooks: h, id: job.ID}, false
 	defer func() { // after a panic too
 		if o.verdict != nil && returnedNil {
 			h.await(ctx, o)

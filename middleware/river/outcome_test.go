@@ -32,9 +32,9 @@ func eachSetUp(t *testing.T, test func(f *fixture, serve func(workFunc))) {
 			return cfg
 		},
 		"hooks replaced": func(mw *Middleware, cfg *river.Config) *river.Config {
-			cfg = mw.Configure(cfg)
-			cfg.ErrorHandler = nil
-			return cfg
+			copied := *mw.Configure(cfg)
+			copied.ErrorHandler = nil
+			return &copied
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

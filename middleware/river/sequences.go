@@ -187,6 +187,11 @@ func (s *sequencer) Begin(ctx context.Context, job jobdriver.Job) error {
 	return s.write(ctx, s.sql.get(ctx).begin, parseID(job.ID))
 }
 
+// Touch implements [jobdriver.Sequencer].
+func (s *sequencer) Touch(ctx context.Context, job jobdriver.Job) error {
+	return s.write(ctx, s.sql.get(ctx).touch, parseID(job.ID))
+}
+
 // Succeed implements [jobdriver.Sequencer].
 func (s *sequencer) Succeed(ctx context.Context, job jobdriver.Job) error {
 	net, _ := strconv.Atoi(job.Ticket) // orderedRow has put it there
@@ -249,6 +254,9 @@ func (s *sequencer) adopt(ctx context.Context, job *rivertype.JobRow, force bool
 		return nil
 	}
 	s.adopted[pair] = true
+	if s.guard.StoredName(ctx, job) == "" { // it only passes through this middleware
+		return nil
+	}
 	return s.write(ctx, s.sql.get(ctx).adopt, job.Queue, job.Kind)
 }
 

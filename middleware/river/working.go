@@ -27,8 +27,8 @@ type working struct {
 	middleware *Middleware
 	*installation
 
-	job          *rivertype.JobRow
-	clientSchema string
+	job    *rivertype.JobRow
+	client workingClient
 }
 
 // prepare describes the job for the parker. An error is the delivery's result.
@@ -42,7 +42,7 @@ func (w working) prepare(ctx context.Context, n notes) (core.Delivery, error) {
 		return d, notStarted(ctx, ctx.Err())
 	}
 	// That alone proves nothing, since a search path may lead to the same table.
-	if w.clientSchema != w.table.schema {
+	if w.client.Schema() != w.table.schema {
 		w.isInTable(ctx) // it warns
 	}
 	if err := w.restoreTime(ctx, n.Wait.ScheduledAt); err != nil || w.sequencer == nil {
@@ -69,7 +69,7 @@ func (w working) describeOrder(ctx context.Context, d core.Delivery, n notes) co
 		return w.sequencer.adopt(ctx, job, d.Sequence != "" && n.Space != nil && *n.Space != spaceFor(m.settings.Namespace))
 	})
 	var hooked bool
-	if d.Verdict, hooked = verdictOf(ctx, w.job); !hooked {
+	if d.Verdict, hooked = verdictOf(ctx, w.client, w.job); !hooked {
 		m.unconfigured.Log(m.log, "each ordered job waits until River has stored the outcome of the one before: "+
 			"pass the client's Config through Middleware.Configure, after you have set its ErrorHandler and Logger")
 	}
@@ -77,7 +77,7 @@ func (w working) describeOrder(ctx context.Context, d core.Delivery, n notes) co
 }
 
 func (w working) isInTable(ctx context.Context) bool {
-	return w.setup.hasJob(ctx, w.clientSchema, w.job)
+	return w.setup.hasJob(ctx, w.client.Schema(), w.job)
 }
 
 // restoreTime gives a job that was parked the ScheduledAt that it had before.

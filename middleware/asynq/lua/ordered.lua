@@ -47,7 +47,9 @@ local function examine(key, ticket)
 end
 
 -- A live worker extends asynq's lease on its task every 5 s.
-local function heartbeat(key) return redis.call('ZSCORE', prefix .. 'lease', id_of(key)) or '0' end
+local function heartbeat(key)
+  return (redis.call('ZSCORE', prefix .. 'lease', id_of(key)) or '0') .. '+' .. (redis.call('HGET', key, 'qlock_touches') or '0')
+end
 
 -- examine: 'gone', or the fields that parseExamined in Go reads.
 function verbs.examine(key, ticket)
@@ -84,11 +86,20 @@ local function is_ours(key, ticket) return redis.call('HGET', key, 'qlock_ticket
 local function unmark(key, ticket)
   if not is_ours(key, ticket) then return end
   redis.call('HDEL', key, 'qlock_order', 'qlock_space', 'qlock_ticket', 'qlock_halt', 'qlock_deferred', 'qlock_due', 'qlock_run_by',
-    'qlock_started')
+    'qlock_started', 'qlock_touches')
 end
 
 function verbs.begin(key, ticket)
-  if is_ours(key, ticket) then redis.call('HSET', key, 'qlock_started', '1') end
+  if is_ours(key, ticket) then
+    local fields = read_fields(redis.call('HGET', key, 'msg'))
+    if fields[RETRIED] >= fields[RETRY] then redis.call('HSET', key, 'qlock_started', '1') end
+    redis.call('HDEL', key, 'qlock_run_by')
+  end
+  return ''
+end
+
+function verbs.touch(key, ticket)
+  if is_ours(key, ticket) then redis.call('HINCRBY', key, 'qlock_touches', 1) end
   return ''
 end
 

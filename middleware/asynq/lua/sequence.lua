@@ -5,7 +5,7 @@
 -- heads   KEYS: sequences. Reply: the first entry, its score and the length of each.
 -- remove  KEYS: a sequence's. ARGV: its name, then entries.
 -- move    KEYS: a sequence's, and another's. ARGV: their names, then entries of the first.
--- adopt   As move, for all the entries, if the first has the one queue in ARGV or that is empty.
+-- adopt   As move, for all the entries.
 -- space   KEYS: the hash of key spaces. ARGV: a namespace, its own space, and "1" to take one.
 --         Reply: its space, and "1" if that is settled.
 
@@ -38,8 +38,6 @@ elseif verb == 'move' then
   end
   redis.call('ZREM', KEYS[1], unpack(ARGV, 4))
 else
-  local first = redis.call('ZRANGE', KEYS[1], '0', '0')[1]
-  if not first or ARGV[4] ~= '' and string.match(first, '^1 %S+ (%S+)') ~= ARGV[4] then return {} end
   redis.call('ZUNIONSTORE', KEYS[4], 2, KEYS[1], KEYS[4], 'AGGREGATE', 'MIN')
   redis.call('DEL', KEYS[1])
 end
