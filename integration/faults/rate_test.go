@@ -24,14 +24,15 @@ func (r *run) checkRate() {
 	if len(holds) < 50 {
 		r.t.Errorf("rate: only %d grants were made", len(holds))
 	}
-	if violation := judgeRate(holds, r.losses); violation != "" {
+	if violation := judgeRate(holds, r.losses, r.hasOldWorkers); violation != "" {
 		r.t.Error(violation)
 	}
 }
 
 // judgeRate checks the spans between two grants in which Redis lost no data. A token is the
-// server's time of its grant. Late grants may catch up, but only within a second.
-func judgeRate(holds []hold, losses []loss) string {
+// server's time of its grant. Late grants may catch up, but only within a second. The released
+// commit lets them do so across seconds too.
+func judgeRate(holds []hold, losses []loss, hasOldWorkers bool) string {
 	const perSecond = int(time.Second / rateInterval)
 	var grants []instant
 	for _, h := range holds {
@@ -41,7 +42,7 @@ func judgeRate(holds []hold, losses []loss) string {
 	for i, from := range grants {
 		for j := i + 1; j < min(len(grants), i+10*perSecond); j++ {
 			turns, slack := j-i-(rateBurst-1), store.Jitter
-			if turns < perSecond {
+			if turns < perSecond || hasOldWorkers {
 				slack = store.CatchUp
 			}
 			forgotten := func(l loss) bool {
@@ -62,7 +63,7 @@ func TestTheJudgeOfTheRateFindsATenthTooMuch(t *testing.T) {
 		}
 		return holds
 	}
-	if within, over := judgeRate(every(rateInterval), nil), judgeRate(every(rateInterval*9/10), nil); within != "" || over == "" {
+	if within, over := judgeRate(every(rateInterval), nil, false), judgeRate(every(rateInterval*9/10), nil, true); within != "" || over == "" {
 		t.Errorf("the verdicts are %q and %q", within, over)
 	}
 }
