@@ -25,15 +25,16 @@ const (
 // Cache holds values of type T in Redis. It is safe for concurrent use. Make one
 // per name and keep it: callers share work through it.
 type Cache[T any] struct {
-	name   string
-	id     string // the name, escaped so that it cannot run into a key
-	prefix string // of all its Redis keys
-	config config
-	codec  Codec[T]
-	locks  *core.Client
-	store  store
-	local  *localTier // nil without WithLocal
-	log    *logger
+	name      string
+	id        string // the name, escaped so that it cannot run into a key
+	prefix    string // of all its Redis keys
+	config    config
+	codec     Codec[T]
+	locks     *core.Client
+	store     store
+	undeleted *undeleted // the store, unless that is in memory
+	local     *localTier // nil without WithLocal
+	log       *logger
 
 	locking *bounded.Runner[*core.Lease]
 	flights *flights[T]
@@ -46,8 +47,9 @@ type Cache[T any] struct {
 // share a cache if they use the same name, prefix and Redis servers. rdb holds
 // the values, and need not be the Redis that holds the locks.
 //
-// New does no I/O. It panics on a nil argument, a nonsensical option, or a client
-// that can keep one key on two servers, such as a Ring: that would undo a Delete.
+// New does no I/O. It panics on a nil argument, a nonsensical option, a T of which the
+// default codec would lose a whole struct, or a client that can keep one key on two servers,
+// such as a Ring: that would undo a Delete.
 // The cache's background work ends when locks is closed.
 func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts ...Option) *Cache[T] {
 	c, err := newCache[T](locks, name, opts)
@@ -62,7 +64,8 @@ func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts
 		panic(fmt.Errorf("dedupe.New: %w: %w", core.ErrInvalid, err))
 	}
 	onRedis := newRedisStore(target, locks.Prefix()+":c:#"+c.id, c.config.redisTimeout, c.log, locks.Done())
-	c.store = onRedis
+	c.undeleted = &undeleted{store: onRedis, closed: locks.Done(), life: c.config.entryLife(), keys: map[string]uint64{}}
+	c.store = c.undeleted
 	if c.config.hasLocal {
 		c.local = newLocalTier(onRedis, c.groupKey(""), c.config.localEntries, c.config.localAge)
 	}
@@ -136,8 +139,9 @@ func (c *Cache[T]) set(ctx context.Context, redisKey string, value T) error {
 
 // Delete removes key. Once it has returned nil, no later Get in any process gets
 // a value whose load began before it. If Redis fails, the error matches
-// [core.ErrUnavailable], and the old value may still be there. If the cause is
-// the credentials or an ACL, it matches [core.ErrRefused] too.
+// [core.ErrUnavailable], and other processes may still get the old value. This
+// Cache bypasses the key, and deletes it once it can. If the cause is the credentials
+// or an ACL, the error matches [core.ErrRefused] too.
 func (c *Cache[T]) Delete(ctx context.Context, key string) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
@@ -179,7 +183,7 @@ func writeError(ctx context.Context, op string, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("dedupe: %s: %w", op, ctx.Err())
-	case isRefusal(err):
+	case errors.Is(err, errUnpublished), isRefusal(err):
 		return fmt.Errorf("dedupe: %s: %w", op, refusalError{err})
 	}
 	return fmt.Errorf("dedupe: %s: %w: %w", op, core.ErrUnavailable, err)

@@ -14,9 +14,11 @@ var (
 
 	// ErrLoadFailed matches the error of a load that failed, panicked or timed
 	// out. In the process that ran the loader it also wraps the loader's error;
-	// in the others it carries only that error's text.
+	// in the others it carries that error's text, and matches those that [WithErrors] names.
 	ErrLoadFailed = errors.New("dedupe: load failed")
 )
+
+var errUnpublished = errors.New("the change is made, but caches with WithLocal were not told, since Redis refuses to publish it: check the ACL")
 
 // refusalError is a write that Redis refused. It matches core.ErrUnavailable, by
 // which callers tell that an old value may remain, as well as core.ErrRefused.

@@ -2,9 +2,7 @@ package dedupe
 
 import (
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -35,7 +33,7 @@ func (c *Cache[T]) follow(ctx context.Context, flights []*flight[T], load loader
 		case note().err != nil:
 			c.giveUp(note().err, f)
 		case note().entry.kind == kindFailed:
-			c.end(f, failure[T](fmt.Errorf("%w in another process: %s", ErrLoadFailed, strings.ToValidUTF8(string(note().entry.body), ""))))
+			c.end(f, failure[T](decodeFailure(note().entry.body, c.config.errors)))
 		default:
 			// If a value cannot be stored, taking turns would cost the last process every
 			// other one's load time.

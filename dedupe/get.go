@@ -23,8 +23,8 @@ var errNilLoader = fmt.Errorf("dedupe: %w: the loader is nil", core.ErrInvalid)
 //
 // The error is ctx's, or matches [ErrNotFound] or [ErrLoadFailed]. An empty key
 // gives [core.ErrInvalid], a miss after the lock client was closed
-// [core.ErrClosed], and a loader that asks for its own key [core.ErrDeadlock].
-// A Redis outage is not an error.
+// [core.ErrClosed], and a loader that asks for its own key, or for one whose
+// loader in this process waits for it, [core.ErrDeadlock]. A Redis outage is not an error.
 func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Context) (T, error)) (T, error) {
 	return c.get(ctx, "", key, load)
 }

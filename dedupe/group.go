@@ -84,6 +84,10 @@ func (g Group[T]) keyToWrite(ctx context.Context, op, key string) (string, error
 	}
 	groupKey := g.cache.groupKey(g.name)
 	generation, err := g.cache.generation(ctx, groupKey, entry{})
+	if err != nil { // the entry's key is not known, so the whole group has to go
+		g.cache.undeleted.owe(groupKey)
+		g.cache.local.invalidate(groupKey)
+	}
 	return generationPrefix(groupKey, generation) + key, writeError(ctx, op, err)
 }
 

@@ -174,7 +174,7 @@ func TestAWriteWhoseReplyIsLostStillStoresTheValue(t *testing.T) {
 	p := newProcess[string](t, proxy.Client(t))
 	proxy.CutAfter("precious")
 	wantValue(t, p.get(t, gives("precious")), "precious")
-	if raw := server.Client(t).Get(t.Context(), entryKey).Val(); proxy.CutPending() || !strings.HasSuffix(raw, `"precious"`) {
+	if raw := server.Client(t).Get(t.Context(), entryKey).Val(); proxy.CutPending() || !strings.HasSuffix(strings.TrimSpace(raw), `"precious"`) {
 		t.Errorf("cut pending: %t; Redis holds %q", proxy.CutPending(), raw)
 	}
 }

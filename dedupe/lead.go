@@ -3,7 +3,6 @@ package dedupe
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -13,8 +12,7 @@ import (
 
 const (
 	// noteTTL only has to outlast the waiters' waking.
-	noteTTL    = 10 * time.Second
-	maxNoteLen = 1024
+	noteTTL = 10 * time.Second
 	// refreshPause follows a failed load, or every stale hit would try again.
 	refreshPause = time.Second
 )
@@ -152,8 +150,7 @@ func (c *Cache[T]) replacement(it item, out outcome[T]) (next change, note entry
 	next = change{key: it.key, from: it.seen.stored} // as it stands, this deletes the key
 	switch {
 	case errors.Is(out.err, ErrLoadFailed):
-		message := strings.TrimPrefix(out.err.Error(), ErrLoadFailed.Error()+": ")
-		note = entry{kind: kindFailed, body: []byte(message[:min(len(message), maxNoteLen)])}
+		note = entry{kind: kindFailed, body: encodeFailure(out.err, c.config.errors)}
 		next.to, next.keepBody = it.seen, true
 		next.to.refreshAfter = time.Now().Add(min(refreshPause, c.config.ttl))
 	case errors.Is(out.err, errClosed):

@@ -2,9 +2,11 @@ package dedupe_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -87,8 +89,10 @@ func TestWithoutPubSubTheLocalTierIsOffAndSaysSo(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	p := newProcess[string](t, server.ClientAs(t, "~* resetchannels +@all"), forLong...)
-	check(t, p.Set(t.Context(), "k", "old"))
-	p.wantWarning(t, "refuses to publish")
+	err := p.Set(t.Context(), "k", "old")
+	if wantError(t, err, core.ErrRefused); !strings.Contains(err.Error(), "refuses to publish") {
+		t.Errorf("the error is %q", err)
+	}
 	awaitValue(t, p, "old")
 	testserver.Eventually(t, "a warning", func() bool { return p.logs.FilterMessageSnippet("WithLocal is off").Len() > 0 })
 	awaitValue(t, p, "old")

@@ -13,7 +13,7 @@ import (
 type logger struct {
 	*zap.Logger
 	undecodable, unstored, bypassed, failed *warning
-	refusals, publishing, listening         rate.Sometimes
+	refusals, listening                     rate.Sometimes
 }
 
 // warning is a message that is logged at most once a second.
@@ -35,7 +35,6 @@ func newLogger(base *zap.Logger, cache string, servesOld bool) *logger {
 		unstored:    warn("a loaded value was not stored"),
 		bypassed:    warn("cannot share a load with other processes"),
 		refusals:    rate.Sometimes{Interval: time.Minute},
-		publishing:  rate.Sometimes{First: 1},
 		listening:   rate.Sometimes{Interval: time.Minute},
 		failed:      warn("a load failed"),
 	}
@@ -50,13 +49,6 @@ func newLogger(base *zap.Logger, cache string, servesOld bool) *logger {
 func (l *logger) refused(err error) {
 	l.refusals.Do(func() {
 		logging.Misconfigured(l.Logger, "Redis refuses the cache's commands, so each process loads for itself; check the credentials and the ACL", zap.Error(err))
-	})
-}
-
-// unpublished reports a Set or a Delete of which no local tier could be told.
-func (l *logger) unpublished(cause string) {
-	l.publishing.Do(func() {
-		logging.Misconfigured(l.Logger, "Redis refuses to publish the cache's changes, so a process with WithLocal serves old values; check the ACL", zap.String("error", cause))
 	})
 }
 

@@ -26,12 +26,14 @@ var errClosed = fmt.Errorf("dedupe: %w", core.ErrClosed)
 // those that cannot be shared, the unread among them, from a load of this process's own.
 func (c *Cache[T]) awaitLoads(ctx context.Context, missing, unread []*query[T], load loader[T]) {
 	outer, all := loadOf(ctx), slices.Concat(missing, unread)
-	if err := c.checkWait(outer, itemsOf(all)); err != nil {
+	done, err := c.beginWait(outer, idsOf(itemsOf(all)))
+	if err != nil {
 		for _, q := range all {
 			q.answer, q.result = answer[T]{err: err}, Miss
 		}
 		return
 	}
+	defer done()
 	var pending []*query[T]
 	alone := slices.Clip(unread)
 	for _, q := range missing {
@@ -113,15 +115,21 @@ func (c *Cache[T]) loadAlone(ctx context.Context, queries []*query[T], load load
 	}
 }
 
-// checkWait refuses a wait that no load would end.
-func (c *Cache[T]) checkWait(outer *loading, items []item) error {
+// beginWait refuses a wait for ids that no load would end. Otherwise done must follow the wait.
+func (c *Cache[T]) beginWait(outer *loading, ids []string) (done func(), _ error) {
 	switch {
 	case c.closed():
-		return errClosed
-	case outer.isRepeatedBy(idsOf(items)):
-		return fmt.Errorf("dedupe: %w: a loader asked for its own keys", core.ErrDeadlock)
+		return nil, errClosed
+	case outer.isRepeatedBy(ids):
+		return nil, fmt.Errorf("dedupe: %w: a loader asked for its own keys", core.ErrDeadlock)
+	case outer == nil, outer.isInBatch(): // which waits only for nestedWait
+		return func() {}, nil
 	}
-	return nil
+	done, ok := waits.add(outer.ids[0], ids)
+	if !ok {
+		return nil, fmt.Errorf("dedupe: %w: a loader asked for a key whose loader waits for it", core.ErrDeadlock)
+	}
+	return done, nil
 }
 
 // wait reports whether done is closed before limit, which may be nil.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -25,8 +26,12 @@ type config struct {
 	localEntries int
 	localAge     time.Duration
 	observer     Observer
+	errors       []error
 	codec        any // a Codec[T]; Option has no type parameter, so New checks it
 }
+
+// defaultCodec stands for the JSON codec until the options are known.
+type defaultCodec struct{}
 
 // WithTTL sets how long a value is fresh, unless its loader calls [SetTTL]. The
 // default is one minute.
@@ -82,6 +87,13 @@ func WithLocal(entries int, maxAge time.Duration) Option {
 // is encoding/json.
 func WithCodec[T any](codec Codec[T]) Option { return func(c *config) { c.codec = codec } }
 
+// WithErrors names errors that [errors.Is] finds in a failed load's error in every process that
+// waited for it, and not only in the one that loaded. They go by their texts. Repeats add up.
+// sql.ErrNoRows, fs.ErrNotExist and the errors of package context are named by default.
+func WithErrors(targets ...error) Option {
+	return func(c *config) { c.errors = slices.Concat(c.errors, targets) }
+}
+
 // WithObserver reports hits, misses, stale answers and loads to o. By default
 // nothing is reported.
 func WithObserver(o Observer) Option { return func(c *config) { c.observer = o } }
@@ -95,13 +107,20 @@ func newConfig[T any](opts []Option) (config, error) {
 		redisTimeout: time.Second,
 		maxSize:      1 << 20,
 		observer:     noObserver{},
-		codec:        jsonCodec[T]{},
+		errors:       usualErrors,
+		codec:        defaultCodec{},
 	}
 	for _, opt := range opts {
 		if opt == nil {
 			return c, errors.New("an option is nil")
 		}
 		opt(&c)
+	}
+	if c.codec == (defaultCodec{}) {
+		codec, err := newJSONCodec[T]()
+		if c.codec = codec; err != nil {
+			return c, err
+		}
 	}
 	if c.notFoundTTL == unset {
 		c.notFoundTTL = min(c.ttl, 10*time.Second)
@@ -131,6 +150,8 @@ func (c *config) validate() error {
 		return errors.New("WithMaxSize needs a positive size")
 	case c.hasLocal && (c.localEntries <= 0 || c.localAge <= 0):
 		return errors.New("WithLocal needs a positive number of entries and a positive age")
+	case slices.Contains(c.errors, nil):
+		return errors.New("WithErrors got nil")
 	case c.observer == nil:
 		return errors.New("WithObserver got nil")
 	}
@@ -170,6 +191,13 @@ func (c *config) wantsRefresh(e entry, now time.Time) bool {
 		return false
 	}
 	return float64(left) <= float64(e.loadTime)*c.beta*rand.ExpFloat64()
+}
+
+// entryLife is the longest that an entry lasts, unless its loader has chosen a TTL. That includes
+// one whose load is still under way.
+func (c *config) entryLife() time.Duration {
+	const year = 365 * 24 * time.Hour
+	return min(max(c.ttl, c.notFoundTTL), year) + min(max(c.staleRefresh, c.staleOnError), year) + c.claimFor()
 }
 
 // claimFor is the longest a load can take, with the Redis calls around it.

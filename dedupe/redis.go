@@ -4,6 +4,7 @@ import (
 	"context"
 	_ "embed"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -141,7 +142,7 @@ func (s *redisStore) replace(ctx context.Context, key string, e entry, ttl time.
 	}
 	r := s.do(ctx, writing, key, s.single(eval(replaceScript, key, raw, max(millis(ttl), 1), s.channel, key)))
 	if len(r.raw) > 0 {
-		s.log.unpublished(string(r.raw))
+		return fmt.Errorf("%w: %s", errUnpublished, r.raw)
 	}
 	return r.err
 }

@@ -2,6 +2,7 @@ package dedupe_test
 
 import (
 	"context"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -60,8 +61,8 @@ func TestAReadThatFailsInAScriptOverwritesNothing(t *testing.T) {
 		}
 	}))
 	wantValue(t, newProcess[string](t, rdb).get(t, gives("loaded")), "loaded")
-	if got := server.Do(t, "getrange", entryKey, "-7", "-1"); got != `"newer"` {
-		t.Errorf("the entry ends in %q", got)
+	if got := server.Do(t, "get", entryKey); !strings.HasSuffix(strings.TrimSpace(got), `"newer"`) {
+		t.Errorf("the entry is %q", got)
 	}
 }
 
