@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/lockopt"
 	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 )
@@ -72,7 +73,9 @@ func FromContext(ctx context.Context) (*Lease, bool) {
 
 func newLease(ctx context.Context, withWork bool) *Lease {
 	l := &Lease{}
-	l.outer, _ = FromContext(ctx)
+	if l.outer, _ = FromContext(ctx); l.outer != nil {
+		ctx = context.WithValue(ctx, lockopt.OuterLease{}, l.outer)
+	}
 	ctx = context.WithValue(ctx, leaseKey{}, l)
 	l.ctx, l.stop = context.WithCancelCause(context.WithoutCancel(ctx))
 	if withWork {

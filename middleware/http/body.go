@@ -36,11 +36,3 @@ func (u *upload) skipUnreadBody(header http.Header, r *http.Request) {
 		header.Set("Connection", "close")
 	}
 }
-
-// removeUploads deletes the temporary files of a form that was parsed on a copy
-// of the request. net/http does so only for the original.
-func removeUploads(copied, original *http.Request) {
-	if form := copied.MultipartForm; form != nil && form != original.MultipartForm {
-		_ = form.RemoveAll() // as net/http does: there is nobody to tell
-	}
-}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/lockopt"
+	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
 type guard struct {
@@ -60,7 +61,7 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 	n := naming{key: g.key, request: original}
 	name, aliases, err := n.names()
 	r := n.request
-	defer removeUploads(r, original)
+	defer httpx.RemoveUploads(r, original)
 	switch {
 	case errors.Is(err, errNoPattern), errors.Is(err, errUnprefixed):
 		g.fail(w, r, http.StatusInternalServerError, err)
@@ -93,7 +94,7 @@ func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string,
 		started = true
 		locked := r.WithContext(ctx)
 		locked.Body = body.bodyUnder(ctx)
-		defer removeUploads(locked, r)
+		defer httpx.RemoveUploads(locked, r)
 		next.ServeHTTP(watched, locked)
 		return nil
 	}, opts...)

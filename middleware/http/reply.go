@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
 // interruptedError is the end of a lease, or the stall of a body, under a
@@ -47,6 +48,9 @@ func isOnlyQuarantine(busy *core.BusyError) bool {
 func (g *guard) fail(w http.ResponseWriter, r *http.Request, status int, err error) {
 	if status == http.StatusInternalServerError {
 		g.locks.Logger().Error("httplock is misconfigured", zap.String("route", r.Pattern), zap.Error(err))
+	}
+	if _, started := errors.AsType[interruptedError](err); !started {
+		httpx.Refuse(r)
 	}
 	watched, answered := watch(w, func() {})
 	g.onError(watched, r, status, err)

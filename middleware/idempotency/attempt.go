@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
 // attempt is one run of the handler. It owns its lease.
@@ -31,7 +32,9 @@ func (g *guard) newAttempt(r request, lease *core.Lease, before record) *attempt
 
 // run returns an error only if it has written nothing.
 func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
-	current, err := a.guard.swap(a.ctx, a.request.id, a.own, a.before)
+	current, err := a.guard.records.swap(a.ctx, a.request.id, a.own, a.before)
+	ctx, stop := handlerContext(a.request.Context(), a.lease)
+	defer stop()
 	switch {
 	case err != nil:
 		go a.abandon() // Redis hangs, so the client should not wait for this too
@@ -39,13 +42,13 @@ func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
 	case current.head() != a.own.head():
 		_ = a.lease.Release(a.ctx)
 		return answer(w, a.request, current)
-	case a.lease.Context().Err() != nil:
+	case ctx.Err() != nil:
 		go a.abandon()
-		return context.Cause(a.lease.Context())
+		return context.Cause(ctx)
 	}
 
 	recorder := newRecorder(w, a.guard.config.maxReply)
-	if finished := a.callHandler(recorder, next); !finished && !recorder.passing {
+	if finished := a.callHandler(ctx, recorder, next); !finished && !recorder.passing {
 		return errUnknown
 	}
 	recorder.send()
@@ -54,7 +57,7 @@ func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
 
 // callHandler stores the outcome even if the handler panics. It reports whether the handler
 // is known to have finished its work.
-func (a *attempt) callHandler(r *recorder, next http.Handler) (finished bool) {
+func (a *attempt) callHandler(ctx context.Context, r *recorder, next http.Handler) (finished bool) {
 	outcome := a.own.in(unknown)
 	defer func() {
 		if !finished {
@@ -62,19 +65,32 @@ func (a *attempt) callHandler(r *recorder, next http.Handler) (finished bool) {
 		}
 		a.finish(outcome)
 	}()
-	next.ServeHTTP(r, a.request.WithContext(a.lease.Context()))
+	ctx, refusal := httpx.WatchRefusal(ctx, a.request.Request)
+	handled := a.request.WithContext(ctx)
+	handled.Header = withReplayableEncoding(handled.Header)
+	defer httpx.RemoveUploads(handled, a.request.Request)
+	if next.ServeHTTP(r, handled); refusal.Noted() {
+		r.WriteHeader(http.StatusOK)
+		outcome = a.undone()
+		return true
+	}
 	// A handler whose context was cancelled may have stopped anywhere. Only a success
 	// that it has stated shows that it did not.
-	if a.lease.Context().Err() != nil && (r.status == 0 || r.status >= http.StatusBadRequest) {
+	if a.hasLostALock(ctx) && (r.status == 0 || r.status >= http.StatusBadRequest) {
 		return false
 	}
 	outcome = a.outcomeOf(r)
 	return true
 }
 
+// hasLostALock also asks the lease, since the handler's context ends a moment after that.
+func (a *attempt) hasLostALock(ctx context.Context) bool {
+	return ctx.Err() != nil || a.lease.Context().Err() != nil
+}
+
 // outcomeOf returns the record for a handler that has finished.
 func (a *attempt) outcomeOf(r *recorder) record {
-	if r.WriteHeader(http.StatusOK); !a.guard.config.stores(r.status) {
+	if r.WriteHeader(http.StatusOK); asksForRetry(r.status, r.written) || !a.guard.config.stores(r.status) {
 		return a.undone()
 	}
 	outcome := a.own.in(oversized)
@@ -83,6 +99,12 @@ func (a *attempt) outcomeOf(r *recorder) record {
 		outcome.state, outcome.reply = done, whole
 	}
 	return outcome
+}
+
+// asksForRetry reports whether a reply tells the client to send the same request later, which a
+// replay would make pointless.
+func asksForRetry(status int, header http.Header) bool {
+	return status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable && header.Get("Retry-After") != ""
 }
 
 // undone returns the record for an attempt that has changed nothing.
@@ -110,7 +132,7 @@ func (a *attempt) store(outcome, also record, tried func()) {
 	defer tried()
 	defer func() { _ = a.lease.Release(a.ctx) }() // one that cannot be released lapses
 	for start := time.Now(); ; {
-		_, err := a.guard.swap(a.ctx, a.request.id, outcome, a.own, a.own.in(unknown), also)
+		_, err := a.guard.records.swap(a.ctx, a.request.id, outcome, a.own, a.own.in(unknown), also)
 		if err == nil {
 			return
 		}

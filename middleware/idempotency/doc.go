@@ -12,6 +12,6 @@
 // handler does not run. If a request's outcome is unknown, as after a crash, a repeat gets
 // 500 and does not run either, unless [WithRerun] allows that.
 //
-// Redis can lose a record, through eviction, a restart or a failover, and the request then
-// runs again. For money, also store the key in the transaction that moves it: see [Key].
+// Redis can lose a record, through a restart or a failover, and the request then runs again.
+// For money, also store [ID] in the transaction that moves it.
 package idempotency

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"time"
 
@@ -29,11 +28,11 @@ const (
 )
 
 type guard struct {
-	locks  *core.Client
-	rdb    redis.UniversalClient
-	scope  func(*http.Request) (string, error)
-	config config
-	log    *zap.Logger
+	locks   *core.Client
+	records records
+	scope   func(*http.Request) (string, error)
+	config  config
+	log     *zap.Logger
 	// failures spaces the warnings, since an outage fails every request.
 	failures rate.Sometimes
 }
@@ -43,10 +42,10 @@ type guard struct {
 // the locks are. All servers must share both.
 //
 // scope says whose key it is, usually by the id of the authenticated user. Requests in
-// different scopes never see each other's replies. If it fails, the answer is 400.
+// different scopes never see each other's replies. If it fails or gives "", the answer is 400.
 //
 // The handler's context has the request's values, and is not cancelled when the client
-// hangs up. It ends only if the lock is lost. The reply is held back until the handler
+// hangs up. It ends only if the lock is lost, or one further out ends. The reply is held back until the handler
 // returns, so the handler cannot stream or hijack.
 //
 // New does no I/O. It panics on a nil argument, a nonsensical option, or a client that
@@ -65,7 +64,10 @@ func New(locks *core.Client, rdb redis.UniversalClient, scope func(*http.Request
 	if err != nil {
 		panic(fmt.Errorf("idempotency.New: %w: %w", core.ErrInvalid, err))
 	}
-	g := &guard{locks: locks, rdb: target.Client, scope: scope, config: cfg, log: locks.Logger().Named("idempotency"), failures: rate.Sometimes{Interval: time.Second}}
+	g := &guard{
+		locks: locks, records: records{rdb: target.Client, prefix: locks.Prefix() + ":i:", ttl: cfg.ttl},
+		scope: scope, config: cfg, log: locks.Logger().Named("idempotency"), failures: rate.Sometimes{Interval: time.Second},
+	}
 	return func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if !g.applies(r) {
@@ -82,8 +84,13 @@ func (g *guard) applies(r *http.Request) bool {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
 		return false
 	}
-	// A guard further out has the request already, and its lock.
-	return Key(r.Context()) == "" && (!g.config.optional || len(r.Header.Values(keyHeader)) > 0)
+	values, outer := r.Header.Values(keyHeader), Key(r.Context())
+	if len(values) == 0 {
+		return outer == "" && !g.config.optional
+	}
+	// A guard further out has the request already, unless a handler has made it with a key of its own.
+	key, _ := parseKey(values)
+	return outer == "" || key != outer
 }
 
 // serve returns an error only if it has written nothing.
@@ -92,7 +99,7 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 	if err != nil {
 		return err
 	}
-	seen, err := g.read(r.Context(), r.id)
+	seen, err := g.records.read(r.Context(), r.id, true)
 	if err != nil {
 		return err
 	}
@@ -131,13 +138,13 @@ func turnedAway(busy *core.BusyError, seen record) *problemError {
 // attempt has lost the lock, and is most likely dead.
 func (g *guard) readLocked(r request) (record, error) {
 	for start := time.Now(); ; {
-		seen, err := g.read(r.Context(), r.id)
+		seen, err := g.records.read(r.Context(), r.id, false)
 		switch {
-		case err != nil || seen.state != started || seen.fingerprint != r.fingerprint:
+		case err != nil || seen.state != started || !r.fingerprint.matches(seen.fingerprint):
 			return seen, err
 		case time.Since(start) > lateReply:
 			g.log.Warn("a request was interrupted, and its outcome is unknown", zap.String("id", r.id))
-			return g.swap(r.Context(), r.id, seen.in(unknown), seen)
+			return g.records.swap(r.Context(), r.id, seen.in(unknown), seen)
 		case !background.Sleep(r.Context(), retryGap):
 			return seen, r.Context().Err()
 		}
@@ -149,7 +156,7 @@ func (g *guard) isFinal(r request, seen record) bool {
 	switch {
 	case seen.state == absent, seen.state == free:
 		return false
-	case seen.fingerprint != r.fingerprint:
+	case !r.fingerprint.matches(seen.fingerprint):
 		return true
 	default:
 		return seen.state == done || seen.state == oversized || seen.state == unknown && !g.config.rerun
@@ -161,7 +168,7 @@ func answer(w http.ResponseWriter, r request, seen record) error {
 	switch {
 	case seen.state == absent, seen.state == free: // it changed under a lost lock
 		return errInProgress
-	case seen.fingerprint != r.fingerprint:
+	case !r.fingerprint.matches(seen.fingerprint):
 		return errMismatch
 	case seen.state == started:
 		return errInProgress
@@ -170,10 +177,7 @@ func answer(w http.ResponseWriter, r request, seen record) error {
 	case seen.state == oversized:
 		return errNotKept(seen.reply.status)
 	}
-	maps.Copy(w.Header(), seen.reply.header)
-	w.Header().Set("Idempotent-Replayed", "true")
-	w.WriteHeader(seen.reply.status)
-	_, _ = w.Write(seen.reply.body) // the client may have left
+	seen.reply.replay(w, r.Request)
 	return nil
 }
 

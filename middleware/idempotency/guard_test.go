@@ -64,6 +64,7 @@ func TestScopesAreApartAndAKeyFitsOnlyOneRequest(t *testing.T) {
 		send(t.Context(), other[0], s.url+other[1], other[2], "User", "ann", "Idempotency-Key", "k").want(t, http.StatusUnprocessableEntity, "key_reused")
 	}
 	s.pay("User", "nobody").want(t, http.StatusBadRequest, "scope_missing")
+	s.pay("User", "anonymous").want(t, http.StatusBadRequest, `"type":"https://`).want(t, http.StatusBadRequest, "scope_missing")
 	s.wantRuns(3)
 }
 

@@ -1,6 +1,7 @@
 package idempotency_test
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -36,7 +37,10 @@ func user(r *http.Request) (string, error) {
 	if r.Header.Get("User") == "nobody" {
 		return "", io.EOF
 	}
-	return r.Header.Get("User"), nil
+	if r.Header.Get("User") == "anonymous" {
+		return "", nil
+	}
+	return cmp.Or(r.Header.Get("User"), "someone"), nil
 }
 
 var patient = idempotency.WithWait(testserver.Timeout)
@@ -94,27 +98,29 @@ func awaitLine(t *testing.T, locks *core.Client, n int) {
 }
 
 type reply struct {
-	status int // 0 if there was none
-	header http.Header
-	body   string
+	status  int // 0 if there was none
+	header  http.Header
+	body    string
+	trailer http.Header
 }
 
 // client opens a connection for each request, since net/http would itself resend one with
 // an Idempotency-Key if a reused connection broke.
-var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+var client = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
 
 func send(ctx context.Context, method, url, body string, header ...string) reply {
 	request, _ := http.NewRequestWithContext(ctx, method, url, strings.NewReader(body))
 	for i := 0; i < len(header); i += 2 {
 		request.Header.Add(header[i], header[i+1])
 	}
+	request.Host = cmp.Or(request.Header.Get("Host"), request.Host)
 	response, err := client.Do(request)
 	if err != nil {
 		return reply{body: err.Error()}
 	}
 	defer response.Body.Close()
 	text, _ := io.ReadAll(response.Body)
-	return reply{response.StatusCode, response.Header, string(text)}
+	return reply{response.StatusCode, response.Header, string(text), response.Trailer}
 }
 
 func pay(ctx context.Context, url string, header ...string) reply {

@@ -37,7 +37,8 @@ func WithMaxReplySize(bytes int) Option { return func(c *config) { c.maxReply = 
 
 // WithStoredStatuses stores only the replies whose status stores accepts. After any other
 // the key is free, and a repeat runs the handler again. So leave out only statuses that
-// your handler gives before it has changed anything. By default every reply is stored.
+// your handler gives before it has changed anything. By default every reply is stored but a
+// 429, a 503 with Retry-After, and the refusals of qlock's own middleware, which never are.
 func WithStoredStatuses(stores func(status int) bool) Option {
 	return func(c *config) { c.stores = stores }
 }

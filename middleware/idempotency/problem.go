@@ -12,6 +12,7 @@ import (
 // problemError is a reply of the middleware's own, in the form of RFC 9457. None has any
 // text from the request.
 type problemError struct {
+	Type   string `json:"type"`
 	Status int    `json:"status"`
 	Code   string `json:"code"`
 	Title  string `json:"title"`
@@ -22,8 +23,11 @@ type problemError struct {
 
 func (p *problemError) Error() string { return p.Title }
 
+// problemTypes starts the URI of each type of problem.
+const problemTypes = "https://github.com/queuedlock/qlock/blob/main/docs/idempotency.md#"
+
 func problem(status int, code, title, detail string) *problemError {
-	return &problemError{Status: status, Code: code, Title: title, Detail: detail}
+	return &problemError{Type: problemTypes + code, Status: status, Code: code, Title: title, Detail: detail}
 }
 
 // retryIn returns a copy that asks for a retry after d, and at least a second.
@@ -43,7 +47,7 @@ var (
 	errBadBody = problem(http.StatusBadRequest, "body_unreadable", "The body could not be read",
 		"The request was not carried out.")
 	errMismatch = problem(http.StatusUnprocessableEntity, "key_reused", "Idempotency-Key is already used",
-		"This key was used with another method, URL or body.")
+		"This key was used with another method, host, URL or body.")
 	errInProgress = problem(http.StatusConflict, "in_progress", "A request is outstanding for this Idempotency-Key",
 		"The first request with this key has not finished. Try again with the same key.").retryIn(time.Second)
 	errUnknown = problem(http.StatusInternalServerError, "outcome_unknown", "The outcome of this request is unknown",

@@ -2,28 +2,11 @@ package idempotency
 
 import (
 	"bufio"
-	"context"
-	_ "embed"
 	"fmt"
-	"io"
 	"net/http"
 	"net/textproto"
 	"slices"
 	"strings"
-	"time"
-
-	"github.com/redis/go-redis/v9"
-
-	"github.com/queuedlock/qlock/internal/bounded"
-)
-
-// redisTimeout bounds each call, whatever the client's own settings.
-const redisTimeout = 3 * time.Second
-
-var (
-	//go:embed swap.lua
-	swapSource string
-	swapScript = redis.NewScript(swapSource)
 )
 
 // state is how far the request with a key has come.
@@ -46,7 +29,7 @@ var states = []state{started, done, oversized, unknown, free}
 type record struct {
 	state       state
 	attempt     string // a random id
-	fingerprint string
+	fingerprint fingerprint
 	reply       reply
 }
 
@@ -66,7 +49,12 @@ func (r record) head() string {
 	if r.state == absent {
 		return ""
 	}
-	return fmt.Sprintf("1 %s %s %s %d", r.state, r.attempt, r.fingerprint, r.reply.status)
+	// To a release that knows only the exact fingerprint, the rest is part of the attempt's id.
+	attempt := r.attempt
+	if f := r.fingerprint; f.meaning != "" {
+		attempt += "." + f.host + "." + f.meaning
+	}
+	return fmt.Sprintf("1 %s %s %s %d", r.state, attempt, r.fingerprint.exact, r.reply.status)
 }
 
 func (r record) encode() string {
@@ -86,50 +74,22 @@ func decodeRecord(raw string) (r record, err error) {
 		return r, nil
 	}
 	head, rest, hasReply := strings.Cut(raw, "\n")
-	_, err = fmt.Sscanf(head, "1 %s %s %s %d", &r.state, &r.attempt, &r.fingerprint, &r.reply.status)
+	_, err = fmt.Sscanf(head, "1 %s %s %s %d", &r.state, &r.attempt, &r.fingerprint.exact, &r.reply.status)
 	if err != nil || !slices.Contains(states, r.state) || r.state == done && (r.reply.status < 200 || r.reply.status > 999) {
 		return r, fmt.Errorf("a record is damaged, or from a newer release: it starts with %.40q", head)
+	}
+	if parts := strings.Split(r.attempt, "."); len(parts) == 3 {
+		r.attempt, r.fingerprint.host, r.fingerprint.meaning = parts[0], parts[1], parts[2]
 	}
 	if !hasReply {
 		return r, nil
 	}
-	text := bufio.NewReader(strings.NewReader(rest))
+	unread := strings.NewReader(rest)
+	text := bufio.NewReader(unread)
 	header, err := textproto.NewReader(text).ReadMIMEHeader()
 	if err != nil {
 		return r, fmt.Errorf("a record's headers are damaged: %w", err)
 	}
-	r.reply.header = http.Header(header)
-	r.reply.body, err = io.ReadAll(text)
-	return r, err
-}
-
-func (g *guard) read(ctx context.Context, id string) (record, error) {
-	return g.swap(ctx, id, record{})
-}
-
-// swap stores next if the key's record is one of expected, and returns the record that it then
-// has. After an error it may still take effect. A second copy does no harm, since no record's
-// first line ever comes back.
-func (g *guard) swap(ctx context.Context, id string, next record, expected ...record) (record, error) {
-	ttl := g.config.ttl
-	switch next.state {
-	case free:
-		ttl = 10 * time.Minute
-	case started: // it must outlast its handler, and the lock of a crashed one
-		ttl = max(ttl, time.Hour)
-	default:
-	}
-	args := []any{next.encode(), ttl.Milliseconds()}
-	for _, r := range expected {
-		args = append(args, r.head())
-	}
-	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
-	defer cancel()
-	raw, err := bounded.Call(ctx, func() (string, error) {
-		return swapScript.Run(ctx, g.rdb, []string{g.locks.Prefix() + ":i:" + id}, args...).Text()
-	})
-	if err != nil {
-		return record{}, fmt.Errorf("reach the record in Redis: %w", err)
-	}
-	return decodeRecord(raw)
+	r.reply.header, r.reply.body = http.Header(header), []byte(rest[len(rest)-unread.Len()-text.Buffered():])
+	return r, nil
 }

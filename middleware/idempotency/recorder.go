@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -95,14 +96,38 @@ func (r *recorder) send() {
 // headers of middlewares further out, which set their own on a replay.
 func (r *recorder) reply() (reply, bool) {
 	own, size := http.Header{}, r.body.Len()
-	for name, values := range r.written {
-		if slices.Contains(unstored, http.CanonicalHeaderKey(name)) || slices.Equal(values, r.client.Header()[name]) {
-			continue
-		}
+	keep := func(name string, values []string) {
 		for _, value := range values {
 			own[name] = append(own[name], controlBytes.ReplaceAllString(value, " "))
 			size += len(name) + len(value)
 		}
 	}
+	trailers := r.trailers()
+	for name, values := range r.written {
+		if !slices.Contains(unstored, http.CanonicalHeaderKey(name)) && !slices.Equal(values, r.client.Header()[name]) && trailers[name] == nil {
+			keep(name, values)
+		}
+	}
+	for name, values := range trailers {
+		if !slices.Contains(unstored, name) {
+			keep(trailerPrefix+name, values)
+		}
+	}
 	return reply{r.status, own, r.body.Bytes()}, !r.passing && size <= r.limit
+}
+
+// trailers returns those that the handler has declared, or set with [http.TrailerPrefix].
+func (r *recorder) trailers() http.Header {
+	trailers := http.Header{}
+	for name := range strings.SplitSeq(strings.Join(r.written.Values("Trailer"), ","), ",") {
+		if values := r.header.Values(strings.TrimSpace(name)); values != nil {
+			trailers[http.CanonicalHeaderKey(strings.TrimSpace(name))] = values
+		}
+	}
+	for name, values := range r.header {
+		if name, ok := strings.CutPrefix(name, http.TrailerPrefix); ok {
+			trailers[http.CanonicalHeaderKey(name)] = values
+		}
+	}
+	return trailers
 }

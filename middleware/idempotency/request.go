@@ -3,46 +3,66 @@ package idempotency
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
 const (
 	keyHeader = "Idempotency-Key"
 	maxKeyLen = 255
+	// maxHeaderLen leaves room for escapes and parameters.
+	maxHeaderLen = 4 * maxKeyLen
+)
+
+// The grammar of RFC 8941. An item may have parameters, which say nothing here.
+const (
+	quoted    = `"(?:[ !#-\[\]-~]|\\["\\])*"`
+	value     = quoted + `|-?\d+(?:\.\d+)?|[A-Za-z*][\w!#$%&'*+.^|~:/\x60-]*|:[A-Za-z\d+/=]*:|\?[01]`
+	parameter = `; *[a-z*][a-z\d_.*-]*(?:=(?:` + value + `))?`
 )
 
 // A key is a string of RFC 8941, as the draft has it, or the bare text that most clients send.
 var (
-	quotedKey = regexp.MustCompile(`^"([ !#-\[\]-~]|\\["\\])+"$`)
+	quotedKey = regexp.MustCompile(`^(` + quoted + `)(?:` + parameter + `)*$`)
 	bareKey   = regexp.MustCompile(`^[!#-+\--~]+$`) // a comma would be a proxy's join of two headers
 )
 
 var errBodyGone = errors.New("a middleware further out has read the body: put it inside this one, or have it restore the body")
 
-type keyKey struct{}
+// identity is what a guarded request's context has of it.
+type identity struct {
+	key string
+	// id stands for the scope and the key, which may be secret, in Redis and in the lock's name.
+	id string
+}
+
+type identityKey struct{}
+
+func identityOf(ctx context.Context) identity {
+	found, _ := ctx.Value(identityKey{}).(identity)
+	return found
+}
 
 // Key returns the idempotency key of the request that ctx belongs to, without quotes, or ""
-// for one that is not guarded. Pass it on to a payment provider, or store it under a unique
-// constraint together with the scope.
-func Key(ctx context.Context) string {
-	key, _ := ctx.Value(keyKey{}).(string)
-	return key
-}
+// for one that is not guarded. Two users can send the same key, so use [ID] outside the request.
+func Key(ctx context.Context) string { return identityOf(ctx).key }
+
+// ID returns 64 hexadecimal digits that stand for the scope and the key of the request that ctx
+// belongs to, or "" for one that is not guarded. Pass it on to a payment provider, or store it
+// under a unique constraint.
+func ID(ctx context.Context) string { return identityOf(ctx).id }
 
 // request is one that is guarded.
 type request struct {
 	*http.Request
-	// id stands for the scope and the key, which may be secret, in Redis and in the lock's name.
-	id string
-	// fingerprint stands for the method, the target and the body.
-	fingerprint string
+	id          string
+	fingerprint fingerprint
 }
 
 func (g *guard) identify(w http.ResponseWriter, r *http.Request) (request, error) {
@@ -62,20 +82,22 @@ func (g *guard) identify(w http.ResponseWriter, r *http.Request) (request, error
 			return request{}, errBodyGone
 		}
 	}
-	// Unlike the URL, RequestURI is not changed by http.StripPrefix. Only a server sets it.
-	target := r.URL.RequestURI()
-	if strings.HasPrefix(r.RequestURI, "/") {
-		target = r.RequestURI
-	}
 
-	r = r.WithContext(context.WithValue(r.Context(), keyKey{}, key))
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	scope, err := g.scope(r)
-	if err != nil {
+	// Each reader gets a copy, with the whole body.
+	copyAs := func(who identity) *http.Request {
+		copied := r.WithContext(context.WithValue(r.Context(), identityKey{}, who))
+		copied.Body = io.NopCloser(bytes.NewReader(body))
+		return copied
+	}
+	asked := copyAs(identity{key: key})
+	defer httpx.RemoveUploads(asked, r)
+	// An empty scope is what a lookup gives for a user who is not signed in, and all those would share it.
+	scope, err := g.scope(asked)
+	if err != nil || scope == "" {
 		return request{}, errNoScope // its text is not for the client
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body)) // scope may have read it
-	return request{Request: r, id: digest(scope, key), fingerprint: digest(r.Method, target, string(body), form)}, nil
+	id := digest(scope, key)
+	return request{Request: copyAs(identity{key, id}), id: id, fingerprint: newFingerprint(r, body, form)}, nil
 }
 
 func parseKey(values []string) (string, error) {
@@ -83,15 +105,15 @@ func parseKey(values []string) (string, error) {
 		return "", errNoKey
 	}
 	key := strings.TrimSpace(values[0])
-	switch {
-	case len(values) > 1 || len(key) > 2*maxKeyLen+2:
-		return "", errBadKey
-	case quotedKey.MatchString(key):
-		key, _ = strconv.Unquote(key) // its two escapes are also Go's
-	case !bareKey.MatchString(key):
+	if len(values) > 1 || len(key) > maxHeaderLen {
 		return "", errBadKey
 	}
-	if len(key) > maxKeyLen {
+	if item := quotedKey.FindStringSubmatch(key); item != nil {
+		key, _ = strconv.Unquote(item[1]) // its two escapes are also Go's
+	} else if !bareKey.MatchString(key) {
+		return "", errBadKey
+	}
+	if key == "" || len(key) > maxKeyLen {
 		return "", errBadKey
 	}
 	return key, nil
@@ -105,20 +127,13 @@ func (g *guard) readBody(w http.ResponseWriter, r *http.Request) ([]byte, error)
 	case r.Body == nil:
 		return nil, nil
 	}
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	// A buffer that grew with the body would leave as much again behind.
+	body := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
+	_, err := body.ReadFrom(http.MaxBytesReader(w, r.Body, limit))
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, errTooLarge(tooLarge.Limit)
 	} else if err != nil {
 		return nil, errBadBody
 	}
-	return body, nil
-}
-
-// digest hashes each part with its length, so that no two lists give the same input.
-func digest(parts ...string) string {
-	hash := sha256.New()
-	for _, part := range parts {
-		fmt.Fprintf(hash, "%d:%s", len(part), part)
-	}
-	return fmt.Sprintf("%x", hash.Sum(nil))
+	return body.Bytes(), nil
 }
