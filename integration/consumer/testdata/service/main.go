@@ -62,8 +62,8 @@ func main() {
 		ran <- fmt.Sprint("River ran attempt ", job.Attempt)
 		return nil
 	}))
-	mw := riverlock.New(locks, driver, riverlock.Fixed("account:7"))
-	client := must(river.NewClient(driver, mw.Configure(&river.Config{
+	riverLocks := riverlock.New(locks, driver, riverlock.Fixed("account:7"))
+	client := must(river.NewClient(driver, riverLocks.Configure(&river.Config{
 		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
 		Workers: workers,
 	})))
