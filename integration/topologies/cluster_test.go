@@ -86,7 +86,9 @@ func TestEverythingSurvivesTheFailoverOfAClusterPrimary(t *testing.T) {
 	t.Parallel()
 	c := testserver.StartCluster(t, 3, true)
 	shard, rdb := c.Shards[1], clusterClient(t, c)
-	a, b := locktest.Client(t, clusterClient(t, c), patient), locktest.Client(t, clusterClient(t, c), patient)
+	// The promoted replica would keep patient clients waiting for their whole liveness timeout.
+	connect := func() *core.Client { return locktest.Client(t, clusterClient(t, c), patient, core.WithoutQuarantine()) }
+	a, b := connect(), connect()
 	name, jobs, probe := nameOn(t, c, shard, "k"), nameOn(t, c, shard, "jobs"), nameOn(t, c, shard, "probe")
 	holder, jobsHolder := acquire(t, a, name), acquire(t, a, jobs)
 	w := enqueue(t, b, name)
