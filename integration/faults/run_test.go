@@ -217,26 +217,41 @@ func (r *run) meanwhile(tasks ...func(context.Context)) (stop func()) {
 	}
 }
 
-// awaitProgress waits until every worker is granted every busy lock.
+// awaitProgress waits until every worker is granted every busy lock. One that is not prints
+// its goroutines, since such a failure is hard to repeat.
 func (r *run) awaitProgress() {
 	since := now()
+	var starved map[int][]string
 	r.within("crashes heal: every worker gets every busy lock", func() bool {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		for _, lock := range busyLocks {
-			served := map[int]bool{}
-			for _, h := range slices.Backward(r.holds[lock]) {
-				if h.Ended < since {
-					break
-				}
-				served[h.Worker] = true
+		starved = r.starved(since)
+		return len(starved) == 0
+	})
+	for worker, locks := range starved {
+		r.t.Logf("worker %d did not get %v", worker, locks)
+		r.workers[worker].child.Signal(syscall.SIGQUIT)
+	}
+}
+
+// starved returns, by worker, the busy locks that it has not held since then.
+func (r *run) starved(since instant) map[int][]string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	starved := map[int][]string{}
+	for _, lock := range busyLocks {
+		served := map[int]bool{}
+		for _, h := range slices.Backward(r.holds[lock]) {
+			if h.Ended < since {
+				break
 			}
-			if len(served) < workers {
-				return false
+			served[h.Worker] = true
+		}
+		for worker := range workers {
+			if !served[worker] {
+				starved[worker] = append(starved[worker], lock)
 			}
 		}
-		return true
-	})
+	}
+	return starved
 }
 
 func (r *run) within(what string, cond func() bool) {
