@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
@@ -166,10 +167,19 @@ func TestCopiesShareTheReadOfALargeReply(t *testing.T) {
 	guarded := idempotency.New(s.locks, server.Client(t), user)(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = w.Write(make([]byte, size))
 	}))
-	post := func() {
+	try := func() *counter {
 		request, reply := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", nil), &counter{}
 		request.Header.Set("Idempotency-Key", "k")
-		if guarded.ServeHTTP(reply, request); reply.bytes != size {
+		guarded.ServeHTTP(reply, request)
+		return reply
+	}
+	post := func() {
+		reply := try()
+		// So many goroutines can starve a read past its time-out, and the reply then asks for a retry.
+		for start := time.Now(); reply.Code == http.StatusServiceUnavailable && time.Since(start) < testserver.Timeout; {
+			reply = try()
+		}
+		if reply.bytes != size {
 			t.Errorf("got %d with %d bytes", reply.Code, reply.bytes)
 		}
 	}

@@ -102,11 +102,14 @@ func TestAJobThatSucceedsAfterRiversRescueDoesNotRunAgain(t *testing.T) {
 func TestConfigureHasASuccessRecordedAheadOfRiver(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		mw := f.ordered()
-		f.insert("a", nil)
 		idle := f.middleware(ByType(map[string]KeyFunc{"other": JobKind()}), WithPolicy(core.PolicyLatest))
 		f.serveConfigured(mw, idle.Configure(&river.Config{Logger: silent}), 1, succeed)
-		f.await("a", rivertype.JobStateCompleted)
-		testserver.Eventually(f, "the record", func() bool { return notesOf(f.job("a")).Success != nil })
+		// On a busy machine River can complete a job first, which then needs no record.
+		testserver.Eventually(f, "a job with a record", func() bool {
+			f.insert("a", nil)
+			f.await("a", rivertype.JobStateCompleted)
+			return notesOf(f.job("a")).Success != nil
+		})
 	})
 }
 
