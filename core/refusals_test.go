@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log"
 	"strconv"
@@ -28,14 +29,21 @@ func TestARequestThatFailsHalfWayLeavesTheLockAsItWas(t *testing.T) {
 	server := testserver.StartRedis(t)
 	rdb := server.Client(t)
 	c := connect(t, rdb)
-	for _, denied := range []string{"zadd", "zrem", "zlexcount", "zrange", "pexpire", "set", "del"} {
-		lease := hold(t, c, denied)
-		_, err := connect(t, server.ClientAs(t, "~* &* +@all -"+denied)).Acquire(timeout(t, 5*time.Second), denied)
-		_, busy := c.TryAcquire(t.Context(), denied)
-		is(t, busy, core.ErrBusy)
-		equal(t, "the key expires", rdb.PTTL(t.Context(), "qlock:l:"+denied).Val() > 0, true)
-		mentions(t, err, denied)
-		ok(t, lease.Release(t.Context()))
+	for _, denied := range []string{"zadd", "zlexcount", "zrange", "pexpire", "set", "del", "zrem"} {
+		t.Run(denied, func(t *testing.T) {
+			name := rand.Text()
+			lease := hold(t, c, name)
+			if denied == "zrem" { // a lock's first waiter does not need it
+				enqueue(t, c, name)
+			}
+			_, err := connect(t, server.ClientAs(t, "~* &* +@all -"+denied)).Acquire(timeout(t, time.Minute), name)
+			_, busy := c.TryAcquire(t.Context(), name)
+			is(t, busy, core.ErrBusy)
+			equal(t, "the key expires", rdb.PTTL(t.Context(), "qlock:l:"+name).Val() > 0, true)
+			is(t, err, core.ErrRefused)
+			mentions(t, err, "("+denied+")")
+			ok(t, lease.Release(t.Context()))
+		})
 	}
 }
 

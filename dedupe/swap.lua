@@ -15,7 +15,7 @@ local size = tonumber(ARGV[1])
 -- such as an ACL's refusal, says nothing of what is there. The script writes only
 -- once, as its last command, so no failure leaves it half done.
 local old = redis.pcall('GET', KEYS[1])
-if type(old) == 'table' and not string.find(old.err, 'WRONGTYPE', 1, true) then
+if type(old) == 'table' and not string.find(old.err, 'WRONGTYPE Operation', 1, true) then
   return old
 end
 if type(old) ~= 'string' then

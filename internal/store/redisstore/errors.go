@@ -44,7 +44,7 @@ func scriptError(message string) error {
 		return store.ErrEvicting
 	case message == "NEWERFORMAT":
 		return errNewer
-	case message == "DAMAGED", strings.Contains(message, "WRONGTYPE"):
+	case message == "DAMAGED", strings.Contains(message, "WRONGTYPE Operation"):
 		return errBroken
 	default:
 		return reportedError{failure(redisx.ClassifyReply(message), message)}

@@ -48,7 +48,8 @@ func infoField(info, field string) string {
 // the test ends. The user's name is in the client's options.
 func (r *Redis) ClientAs(tb testing.TB, rules string) *redis.Client {
 	tb.Helper()
-	user := rand.Text()
+	// Newer servers quote the name in their errors, where it must not pass for an error code.
+	user := "OOM-WRONGTYPE-LOADING-" + rand.Text()
 	r.Do(tb, append([]string{"acl", "setuser", user, "on", ">secret"}, strings.Fields(rules)...)...)
 	client := redis.NewClient(&redis.Options{Addr: r.Addr, Username: user, Password: "secret"})
 	tb.Cleanup(func() { _ = client.Close() })

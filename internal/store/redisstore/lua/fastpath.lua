@@ -5,9 +5,11 @@
 -- and goes by position, and the script ends here if nothing is left over.
 --
 -- Reads:   KEYS and ARGV; lone.lua, prelude.lua and quarantine.lua.
--- Defines: values, out_of_memory, STRING_HOLDER. It fills in replies.
+-- Defines: values, out_of_memory, FULL, STRING_HOLDER. It fills in replies.
 
 local STRING_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'
+-- An error is known by several words, since others quote the user's name, which can be any one word.
+local FULL = 'OOM command not allowed'
 
 -- What each key holds: its text, false for a queue or nothing, nil if unknown.
 local values = {}
@@ -57,7 +59,7 @@ for i = 1, #KEYS do
   elseif refusal and (sub(verb, 1, 7) == 'acquire' or verb == 'renew_waiters' and refusal == '!EVICTING') then
     replies[i] = refusal
   else
-    if written and find_text(written.err, 'OOM', 1, true) then out_of_memory = written.err end
+    if written and find_text(written.err, FULL, 1, true) then out_of_memory = written.err end
     left_over = left_over or {}
     left_over[key], replies[i] = true, false
   end

@@ -193,7 +193,7 @@ end
 function discard_if_damaged(value)
   local ok, err = pcall(verify, value)
   if ok then return false end
-  if err ~= 'DAMAGED' and not find_text(tostring(err), 'WRONGTYPE', 1, true) then error(err, 0) end
+  if err ~= 'DAMAGED' and not find_text(tostring(err), 'WRONGTYPE Operation', 1, true) then error(err, 0) end
   call('DEL', key)
   say('D')
   return true

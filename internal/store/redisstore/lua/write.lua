@@ -4,7 +4,7 @@
 -- operation first tries, to no effect, the commands that would undo its writes.
 -- It then notes what it writes, and undoes that if a later command fails.
 --
--- Reads:   same_slot_key; common.lua; out_of_memory of fastpath.lua, which it may set.
+-- Reads:   same_slot_key; common.lua; FULL and out_of_memory of fastpath.lua, which it may set.
 -- Defines: journal, begin_writes, write_members, clear_string, undo.
 
 -- What undo needs. It is nil until the first write. Then it has the text and
@@ -45,7 +45,7 @@ local PLACEHOLDER = '\3\1\1\126\1\48\6\0\198\50\125\76\126\252\101\250'
 -- while its slot is moving out, only RESTORE can change a key's type.
 local function clear_string(text, life)
   local err = failed(pcall_redis('SET', key, text, 'PX', life, 'NX'))
-  if err and not find_text(err, 'OOM', 1, true) then error(err .. ' (SET)', 0) end
+  if err and not find_text(err, FULL, 1, true) then error(err .. ' (SET)', 0) end
   out_of_memory = out_of_memory or err
 
   local same_slot = #KEYS == 1 and same_slot_key ~= '' and same_slot_key
