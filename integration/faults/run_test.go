@@ -217,8 +217,8 @@ func (r *run) meanwhile(tasks ...func(context.Context)) (stop func()) {
 	}
 }
 
-// awaitProgress waits until every worker is granted every busy lock. One that is not prints
-// its goroutines, since such a failure is hard to repeat.
+// awaitProgress waits until every worker is granted every busy lock. Such a failure is hard to
+// repeat, so a worker that is not prints its goroutines, unless it had already died.
 func (r *run) awaitProgress() {
 	since := now()
 	var starved map[int][]string
@@ -227,8 +227,13 @@ func (r *run) awaitProgress() {
 		return len(starved) == 0
 	})
 	for worker, locks := range starved {
-		r.t.Logf("worker %d did not get %v", worker, locks)
-		r.workers[worker].child.Signal(syscall.SIGQUIT)
+		child := r.workers[worker].child
+		child.Signal(syscall.SIGQUIT)
+		child.Signal(syscall.SIGCONT)
+		r.t.Logf("worker %d did not get %v, and ended with: %v", worker, locks, child.Wait(r.t))
+	}
+	if len(starved) > 0 {
+		r.t.FailNow()
 	}
 }
 
