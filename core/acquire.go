@@ -25,7 +25,7 @@ func (c *Client) Do(ctx context.Context, name string, fn func(ctx context.Contex
 	case lease == nil:
 		return fn(ctx)
 	default:
-		return lease.run(ctx, fn)
+		return lease.run(ctx, fn, o.extra.Keeper)
 	}
 }
 

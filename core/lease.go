@@ -139,9 +139,15 @@ func (l *Lease) Release(ctx context.Context) error {
 	return cmp.Or(cause, err)
 }
 
-// run calls fn under the lease, and releases it when fn returns or panics.
-func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
+// run calls fn under the lease, and releases it when fn returns or panics, unless keep takes
+// that over. keep may be nil.
+func (l *Lease) run(ctx context.Context, fn func(context.Context) error, keep lockopt.Keeper) (err error) {
 	defer func() {
+		if keep != nil && keep(l.ctx, func() { _, _ = l.release(ctx) }) {
+			l.noticeEnd()
+			err = withCause(err, context.Cause(l.ctx))
+			return
+		}
 		// A release that the store has not confirmed is no fault of the work's.
 		cause, _ := l.release(ctx)
 		err = withCause(err, cause)

@@ -11,34 +11,32 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/backend"
+	"github.com/queuedlock/qlock/dedupe/internal/calls"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
+	"github.com/queuedlock/qlock/dedupe/internal/local"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
-const (
-	maxNameLen = 256
-	// maxLocking is how many locks a cache asks for at once. The lock client sends
-	// them in batches, so this is not bound by the size of a pool.
-	maxLocking = 256
-)
+const maxNameLen = 256
 
-// Cache holds values of type T in Redis. It is safe for concurrent use. Make one
-// per name and keep it: callers share work through it.
+// Cache holds values of type T in Redis or a SQL database. It is safe for concurrent use.
+// Make one per name and keep it: callers share work through it.
 type Cache[T any] struct {
-	name      string
-	id        string // the name, escaped so that it cannot run into a key
-	prefix    string // of all its Redis keys
-	config    config
-	codec     Codec[T]
-	locks     *core.Client
-	store     store
-	undeleted *undeleted // the store, unless that is in memory
-	local     *localTier // nil without WithLocal
-	log       *logger
+	name    string
+	id      string // the name, escaped so that it cannot run into a key
+	prefix  string // of all its stored keys
+	config  config
+	codec   Codec[T]
+	locks   *core.Client
+	backend *backend.Undeleted
+	local   *local.Tier // nil without WithLocal
+	log     *logger
 
 	locking *bounded.Runner[*core.Lease]
 	flights *flights[T]
-	private *relay[[]outcome[T]] // loads that other processes know nothing of
+	private *calls.Serial[[]outcome[T]] // loads that other processes know nothing of
 	// generations has the one last seen of each group that is in use.
 	generations *generations
 }
@@ -52,40 +50,50 @@ type Cache[T any] struct {
 // such as a Ring: that would undo a Delete.
 // The cache's background work ends when locks is closed.
 func New[T any](locks *core.Client, rdb redis.UniversalClient, name string, opts ...Option) *Cache[T] {
-	c, err := newCache[T](locks, name, opts)
-	target, unusable := redisx.Identify(rdb)
-	switch {
-	case rdb == nil:
-		err = errors.New("rdb is nil")
-	case unusable != nil:
-		err = fmt.Errorf("rdb: %w", unusable)
-	}
-	if err != nil {
-		panic(fmt.Errorf("dedupe.New: %w: %w", core.ErrInvalid, err))
-	}
-	onRedis := newRedisStore(target, locks.Prefix()+":c:#"+c.id, c.config.redisTimeout, c.log, locks.Done())
-	c.undeleted = &undeleted{store: onRedis, closed: locks.Done(), life: c.config.entryLife(), keys: map[string]uint64{}}
-	c.store = c.undeleted
-	if c.config.hasLocal {
-		c.local = newLocalTier(onRedis, c.groupKey(""), c.config.localEntries, c.config.localAge)
-	}
-	return c
+	return mustMake[T]("New", locks, name, opts, func(config backend.Config) (backend.Backend, error) {
+		if rdb == nil {
+			return nil, errors.New("rdb is nil")
+		}
+		target, err := redisx.Identify(rdb)
+		if err != nil {
+			return nil, fmt.Errorf("rdb: %w", err)
+		}
+		return backend.NewRedis(target, config), nil
+	})
+}
+
+// Open is [New] with the values in a SQL database, whose tables the store package's Migrate
+// creates. The locks may be anywhere.
+func Open[T any](locks *core.Client, db core.Backend, name string, opts ...Option) *Cache[T] {
+	return mustMake[T]("Open", locks, name, opts, func(config backend.Config) (backend.Backend, error) {
+		return backend.NewSQL(db, config)
+	})
 }
 
 // NewInMemory returns a cache whose values live in that Cache alone, for unit tests.
-// It follows the same rules as one on Redis, and encodes values in the same way.
+// It follows the same rules as one on a server, and encodes values in the same way.
 // [WithLocal] has no effect on it. It panics as [New] does.
 func NewInMemory[T any](locks *core.Client, name string, opts ...Option) *Cache[T] {
-	c, err := newCache[T](locks, name, opts)
-	if err != nil {
-		panic(fmt.Errorf("dedupe.NewInMemory: %w: %w", core.ErrInvalid, err))
-	}
-	c.store = newMemoryStore()
+	c := mustMake[T]("NewInMemory", locks, name, opts, func(backend.Config) (backend.Backend, error) { return backend.NewMemory(), nil })
 	c.prefix += rand.Text() // a loader may read the same key from another cache of this name
 	return c
 }
 
-// newCache returns a cache that has no store yet.
+// opener makes a cache's backend.
+type opener func(backend.Config) (backend.Backend, error)
+
+func mustMake[T any](constructor string, locks *core.Client, name string, opts []Option, open opener) *Cache[T] {
+	c, err := newCache[T](locks, name, opts)
+	if err == nil {
+		err = c.open(open)
+	}
+	if err != nil {
+		panic(fmt.Errorf("dedupe.%s: %w: %w", constructor, core.ErrInvalid, err))
+	}
+	return c
+}
+
+// newCache returns a cache that has no backend yet.
 func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T], error) {
 	cfg, err := newConfig[T](opts)
 	codec, codecFits := cfg.codec.(Codec[T])
@@ -108,11 +116,26 @@ func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T],
 		codec:       codec,
 		locks:       locks,
 		log:         newLogger(locks.Logger(), name, cfg.staleRefresh > 0 || cfg.staleOnError > 0 || cfg.beta > 0),
-		locking:     newRunner[*core.Lease](maxLocking, cfg.redisTimeout, locks.Done()),
+		locking:     newLocking(cfg.timeout, locks.Done()),
 		flights:     newFlights[T](),
-		private:     newRelay[[]outcome[T]](),
+		private:     calls.NewSerial[[]outcome[T]](),
 		generations: &generations{},
 	}, nil
+}
+
+func (c *Cache[T]) open(open opener) error {
+	b, err := open(backend.Config{
+		Channel: c.locks.Prefix() + ":c:#" + c.id, Timeout: c.config.timeout,
+		Log: c.log.Logger, Undecodable: c.log.undecodable.warn, Closed: c.locks.Done(),
+	})
+	if err != nil {
+		return err
+	}
+	c.backend = backend.NewUndeleted(b, c.config.entryLife(), c.locks.Done())
+	if c.config.hasLocal {
+		c.local = local.New(b, c.groupKey(""), c.config.localEntries, c.config.localAge)
+	}
+	return nil
 }
 
 // Set stores value under key, in place of whatever a load in progress comes up
@@ -126,40 +149,40 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T) error {
 	return c.set(ctx, c.entryKey(key), value)
 }
 
-func (c *Cache[T]) set(ctx context.Context, redisKey string, value T) error {
+func (c *Cache[T]) set(ctx context.Context, storedKey string, value T) error {
 	body, err := c.codec.Encode(value)
 	if err == nil {
 		err = c.checkSize(body)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.replace(ctx, "delete", redisKey, entry{}))
+		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.replace(ctx, "delete", storedKey, entry.Entry{}))
 	}
-	return c.replace(ctx, "set", redisKey, entry{kind: kindValue, freshUntil: c.config.freshFor(c.config.ttl), body: body})
+	return c.replace(ctx, "set", storedKey, entry.Entry{Kind: entry.Value, FreshUntil: c.config.freshFor(c.config.ttl), Body: body})
 }
 
 // Delete removes key. Once it has returned nil, no later Get in any process gets
-// a value whose load began before it. If Redis fails, the error matches
+// a value whose load began before it. If the server fails, the error matches
 // [core.ErrUnavailable], and other processes may still get the old value. This
-// Cache bypasses the key, and deletes it once it can. If the cause is the credentials
-// or an ACL, the error matches [core.ErrRefused] too.
+// Cache bypasses the key, and deletes it once it can. If the cause is the credentials,
+// a permission or a missing table, the error matches [core.ErrRefused] too.
 func (c *Cache[T]) Delete(ctx context.Context, key string) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
 	}
-	return c.replace(ctx, "delete", c.entryKey(key), entry{})
+	return c.replace(ctx, "delete", c.entryKey(key), entry.Entry{})
 }
 
 // replace stores e, or deletes the key if e has no answer.
-func (c *Cache[T]) replace(ctx context.Context, op, redisKey string, e entry) error {
-	defer c.local.invalidate(redisKey) // a write that fails may still have been made
-	return writeError(ctx, op, c.store.replace(ctx, redisKey, e, c.config.keepFor(e)))
+func (c *Cache[T]) replace(ctx context.Context, op, storedKey string, e entry.Entry) error {
+	defer c.local.Invalidate(storedKey) // a write that fails may still have been made
+	return writeError(ctx, op, c.backend.Replace(ctx, storedKey, e, c.config.keepFor(e)))
 }
 
 func (c *Cache[T]) entryKey(key string) string { return c.prefix + ":" + key }
 
-func (c *Cache[T]) noteKey(n nonce) string { return fmt.Sprintf("%s!%x", c.prefix, n) }
+func (c *Cache[T]) noteKey(n entry.Nonce) string { return fmt.Sprintf("%s!%x", c.prefix, n) }
 
-func (c *Cache[T]) lockName(n nonce) string { return fmt.Sprintf("dedupe:%s:%x", c.id, n) }
+func (c *Cache[T]) lockName(n entry.Nonce) string { return fmt.Sprintf("dedupe:%s:%x", c.id, n) }
 
 func (c *Cache[T]) checkSize(body []byte) error {
 	if len(body) > c.config.maxSize {
@@ -183,8 +206,8 @@ func writeError(ctx context.Context, op string, err error) error {
 		return nil
 	case ctx.Err() != nil:
 		return fmt.Errorf("dedupe: %s: %w", op, ctx.Err())
-	case errors.Is(err, errUnpublished), isRefusal(err):
-		return fmt.Errorf("dedupe: %s: %w", op, refusalError{err})
+	case errors.Is(err, core.ErrRefused), errors.Is(err, core.ErrUnavailable):
+		return fmt.Errorf("dedupe: %s: %w", op, unavailableError{err})
 	}
 	return fmt.Errorf("dedupe: %s: %w: %w", op, core.ErrUnavailable, err)
 }

@@ -1,17 +1,19 @@
-// Package dedupe is a typed cache on Redis that loads a missing value once,
-// however many callers in however many processes ask for it.
+// Package dedupe is a typed cache on Redis or a SQL database that loads a missing
+// value once, however many callers in however many processes ask for it.
 //
 //	reports := dedupe.New[Report](locks, rdb, "reports", dedupe.WithTTL(time.Minute))
 //	report, err := reports.Get(ctx, id, func(ctx context.Context) (Report, error) {
 //		return buildReport(ctx, id)
 //	})
 //
-// A hit is one GET and takes no lock. On a miss one caller runs its loader, and
+// [Open] gives the same cache on PostgreSQL, MySQL or SQLite.
+//
+// A hit is one read and takes no lock. On a miss one caller runs its loader, and
 // the others get that value, or that failure, as soon as there is one. If the
 // loading process dies, another takes over.
 //
 // [Cache.GetMany] does the same for the keys of a whole page, with one round trip
-// and one call of its loader. [NewInMemory] gives unit tests a cache without Redis.
+// and one call of its loader. [NewInMemory] gives unit tests a cache without a server.
 //
 // # Invalidation
 //
@@ -30,6 +32,6 @@
 //
 // # Outages
 //
-// Without Redis, Get still answers: each process loads for itself, one load per
-// key at a time, and stores nothing until Redis is back.
+// Without its server, Get still answers: each process loads for itself, one load per
+// key at a time, and stores nothing until the server is back.
 package dedupe

@@ -18,12 +18,8 @@ var (
 	ErrLoadFailed = errors.New("dedupe: load failed")
 )
 
-var errUnpublished = errors.New("the change is made, but caches with WithLocal were not told, since Redis refuses to publish it: check the ACL")
+// unavailableError is a write that failed. Even if the server refused it, it matches
+// core.ErrUnavailable, by which callers tell that an old value may remain.
+type unavailableError struct{ error }
 
-// refusalError is a write that Redis refused. It matches core.ErrUnavailable, by
-// which callers tell that an old value may remain, as well as core.ErrRefused.
-type refusalError struct{ cause error }
-
-func (e refusalError) Error() string { return core.ErrRefused.Error() + ": " + e.cause.Error() }
-
-func (e refusalError) Unwrap() []error { return []error{core.ErrRefused, core.ErrUnavailable, e.cause} }
+func (e unavailableError) Unwrap() []error { return []error{core.ErrUnavailable, e.error} }

@@ -3,6 +3,10 @@ package dedupe
 import (
 	"context"
 	"sync"
+
+	"github.com/queuedlock/qlock/dedupe/internal/backend"
+	"github.com/queuedlock/qlock/dedupe/internal/calls"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // A flight acts for all the callers in this process that saw one key in one
@@ -12,10 +16,10 @@ import (
 //
 // One rule keeps a value from outliving a Delete: a flight closes to newcomers
 // before it does what its outcome rests on, be that a read or a load. After
-// that, only those who find its own nonce in Redis can join, and they have seen
+// that, only those who find its own nonce in the entry can join, and they have seen
 // for themselves that nothing voided it.
 type flight[T any] struct {
-	call[outcome[T]]
+	*calls.Call[outcome[T]]
 	item
 	open state // under which it is, or last was, open to newcomers
 }
@@ -27,9 +31,9 @@ type state struct{ key, header string }
 // bypass, its callers go on from entry.
 type outcome[T any] struct {
 	settled   bool
-	answer[T]       // if settled
-	entry     entry // if settled, the answer as Redis would hold it, if it encodes
-	bypass    bool  // other processes cannot help, so load without them
+	answer[T]             // if settled
+	entry     entry.Entry // if settled, the answer as it would be stored, if it encodes
+	bypass    bool        // other processes cannot help, so load without them
 }
 
 func failure[T any](err error) outcome[T] {
@@ -51,9 +55,9 @@ func (fs *flights[T]) join(items []item) (all []*flight[T], isNew []bool) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for i, it := range items {
-		s := state{it.key, it.seen.stored}
+		s := state{it.key, it.seen.Stored}
 		if isNew[i] = fs.open[s] == nil; isNew[i] {
-			fs.open[s] = &flight[T]{call: *newCall[outcome[T]](), item: it, open: s}
+			fs.open[s] = &flight[T]{Call: calls.New[outcome[T]](), item: it, open: s}
 		}
 		all[i] = fs.open[s]
 	}
@@ -81,17 +85,17 @@ func (fs *flights[T]) reopen(f *flight[T], claim string) {
 // joinFlights returns the flight of each query, and whether this call started it as a leader.
 func (c *Cache[T]) joinFlights(ctx context.Context, queries []*query[T], load loader[T]) (all []*flight[T], leads []bool) {
 	all, leads = c.flights.join(itemsOf(queries))
-	byClaim := map[nonce][]*flight[T]{}
+	byClaim := map[entry.Nonce][]*flight[T]{}
 	for i, q := range queries {
-		c.local.forget(q.key) // or the next caller would go by the same header
+		c.local.Forget(q.key) // or the next caller would go by the same header
 		if leads[i] {
-			byClaim[q.seen.nonce] = append(byClaim[q.seen.nonce], all[i])
+			byClaim[q.seen.Nonce] = append(byClaim[q.seen.Nonce], all[i])
 		}
-		leads[i] = leads[i] && !q.seen.claimed()
+		leads[i] = leads[i] && !q.seen.Claimed()
 	}
 	ctx = context.WithoutCancel(ctx)
 	for claim, started := range byClaim {
-		if claim == (nonce{}) {
+		if claim == (entry.Nonce{}) {
 			go c.lead(ctx, started, load)
 		} else {
 			go c.follow(ctx, started, load)
@@ -103,7 +107,7 @@ func (c *Cache[T]) joinFlights(ctx context.Context, queries []*query[T], load lo
 // end gives a flight its outcome.
 func (c *Cache[T]) end(f *flight[T], out outcome[T]) {
 	c.flights.close(f)
-	f.finish(out)
+	f.Finish(out)
 }
 
 // giveUp ends flights that cannot work with other processes.
@@ -119,11 +123,11 @@ func (c *Cache[T]) giveUp(cause error, flights ...*flight[T]) {
 }
 
 // reread closes flights to newcomers, and then reads their keys.
-func (c *Cache[T]) reread(ctx context.Context, flights []*flight[T]) []found {
+func (c *Cache[T]) reread(ctx context.Context, flights []*flight[T]) []backend.Found {
 	for _, f := range flights {
 		c.flights.close(f)
 	}
-	return c.store.read(ctx, keysOf(flights)...)
+	return c.backend.Read(ctx, keysOf(flights)...)
 }
 
 func keysOf[T any](flights []*flight[T]) []string {

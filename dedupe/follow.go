@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/backend"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // checkInterval is how often a process that waits for a load looks at the entry.
@@ -14,30 +16,30 @@ const checkInterval = time.Second
 
 // follow waits for the one load that has claimed the flights' keys, and finds out how it went.
 func (c *Cache[T]) follow(ctx context.Context, flights []*flight[T], load loader[T]) {
-	claim := flights[0].seen.nonce
+	claim := flights[0].seen.Nonce
 	if err := c.waitForLoad(ctx, keysOf(flights), claim); err != nil {
 		c.giveUp(err, flights...)
 		return
 	}
-	note := sync.OnceValue(func() found { return c.store.read(ctx, c.noteKey(claim))[0] })
+	note := sync.OnceValue(func() backend.Found { return c.backend.Read(ctx, c.noteKey(claim))[0] })
 	var orphans []*flight[T]
 	for i, current := range c.reread(ctx, flights) {
 		switch f := flights[i]; {
-		case current.err != nil:
-			c.giveUp(current.err, f)
-		case current.entry.nonce == claim:
+		case current.Err != nil:
+			c.giveUp(current.Err, f)
+		case current.Entry.Nonce == claim:
 			// The lock is free and the claim is still there, so its process is gone.
-			f.seen, orphans = current.entry, append(orphans, f)
-		case current.entry.supersedes(f.seen):
-			c.end(f, outcome[T]{entry: current.entry})
-		case note().err != nil:
-			c.giveUp(note().err, f)
-		case note().entry.kind == kindFailed:
-			c.end(f, failure[T](decodeFailure(note().entry.body, c.config.errors)))
+			f.seen, orphans = current.Entry, append(orphans, f)
+		case current.Entry.Supersedes(f.seen):
+			c.end(f, outcome[T]{entry: current.Entry})
+		case note().Err != nil:
+			c.giveUp(note().Err, f)
+		case note().Entry.Kind == entry.Failed:
+			c.end(f, failure[T](decodeFailure(note().Entry.Body, c.config.errors)))
 		default:
 			// If a value cannot be stored, taking turns would cost the last process every
 			// other one's load time.
-			c.end(f, outcome[T]{entry: current.entry, bypass: note().entry.kind == kindUnstored})
+			c.end(f, outcome[T]{entry: current.Entry, bypass: note().Entry.Kind == entry.Unstored})
 		}
 	}
 	if len(orphans) > 0 {
@@ -47,7 +49,7 @@ func (c *Cache[T]) follow(ctx context.Context, flights []*flight[T], load loader
 
 // waitForLoad returns once the load that has claimed keys is over, or void for them all.
 // Followers queue on its lock as readers, so that one release wakes them all.
-func (c *Cache[T]) waitForLoad(ctx context.Context, keys []string, claim nonce) error {
+func (c *Cache[T]) waitForLoad(ctx context.Context, keys []string, claim entry.Nonce) error {
 	waitCtx, stop := context.WithCancel(ctx)
 	defer stop()
 	granted := make(chan error, 1)
@@ -67,9 +69,9 @@ func (c *Cache[T]) waitForLoad(ctx context.Context, keys []string, claim nonce) 
 		case err := <-granted:
 			return err
 		case <-check.C:
-			current := c.store.read(ctx, keys...)
-			if !slices.ContainsFunc(current, func(f found) bool { return f.entry.nonce == claim }) {
-				return errorOf(current)
+			current := c.backend.Read(ctx, keys...)
+			if !slices.ContainsFunc(current, func(f backend.Found) bool { return f.Entry.Nonce == claim }) {
+				return backend.FirstError(current)
 			}
 		}
 	}

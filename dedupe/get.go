@@ -8,7 +8,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 )
 
-// maxKeys bounds one GetMany, since Redis serves nobody else while it reads them.
+// maxKeys bounds one GetMany, since Redis, for one, serves nobody else while it reads them.
 const maxKeys = 10_000
 
 var errNilLoader = fmt.Errorf("dedupe: %w: the loader is nil", core.ErrInvalid)
@@ -24,7 +24,7 @@ var errNilLoader = fmt.Errorf("dedupe: %w: the loader is nil", core.ErrInvalid)
 // The error is ctx's, or matches [ErrNotFound] or [ErrLoadFailed]. An empty key
 // gives [core.ErrInvalid], a miss after the lock client was closed
 // [core.ErrClosed], and a loader that asks for its own key, or for one whose
-// loader in this process waits for it, [core.ErrDeadlock]. A Redis outage is not an error.
+// loader in this process waits for it, [core.ErrDeadlock]. An outage is not an error.
 func (c *Cache[T]) Get(ctx context.Context, key string, load func(context.Context) (T, error)) (T, error) {
 	return c.get(ctx, "", key, load)
 }

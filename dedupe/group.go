@@ -11,6 +11,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/backend"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // A group has a random generation, which is part of its entries' keys. Deleting the
@@ -47,24 +49,24 @@ func (g Group[T]) GetMany(ctx context.Context, keys []string, load func(ctx cont
 
 // Set is [Cache.Set] in the group.
 func (g Group[T]) Set(ctx context.Context, key string, value T) error {
-	redisKey, err := g.keyToWrite(ctx, "set", key)
+	storedKey, err := g.keyToWrite(ctx, "set", key)
 	if err != nil {
 		return err
 	}
-	return g.cache.set(ctx, redisKey, value)
+	return g.cache.set(ctx, storedKey, value)
 }
 
 // Delete is [Cache.Delete] in the group.
 func (g Group[T]) Delete(ctx context.Context, key string) error {
-	redisKey, err := g.keyToWrite(ctx, "delete", key)
+	storedKey, err := g.keyToWrite(ctx, "delete", key)
 	if err != nil {
 		return err
 	}
-	return g.cache.replace(ctx, "delete", redisKey, entry{})
+	return g.cache.replace(ctx, "delete", storedKey, entry.Entry{})
 }
 
 // DeleteAll is [Cache.Delete] for every key of the group, in one write however many
-// there are. The entries take up memory in Redis until they expire.
+// there are. The entries take up room until they expire.
 func (g Group[T]) DeleteAll(ctx context.Context) error {
 	if g.name == "" {
 		return errNoGroup
@@ -72,7 +74,7 @@ func (g Group[T]) DeleteAll(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return g.cache.replace(ctx, "delete", g.cache.groupKey(g.name), entry{})
+	return g.cache.replace(ctx, "delete", g.cache.groupKey(g.name), entry.Entry{})
 }
 
 func (g Group[T]) keyToWrite(ctx context.Context, op, key string) (string, error) {
@@ -83,28 +85,28 @@ func (g Group[T]) keyToWrite(ctx context.Context, op, key string) (string, error
 		return "", err
 	}
 	groupKey := g.cache.groupKey(g.name)
-	generation, err := g.cache.generation(ctx, groupKey, entry{})
+	generation, err := g.cache.generation(ctx, groupKey, entry.Entry{})
 	if err != nil { // the entry's key is not known, so the whole group has to go
-		g.cache.undeleted.owe(groupKey)
-		g.cache.local.invalidate(groupKey)
+		g.cache.backend.Owe(groupKey)
+		g.cache.local.Invalidate(groupKey)
 	}
 	return generationPrefix(groupKey, generation) + key, writeError(ctx, op, err)
 }
 
 func (c *Cache[T]) groupKey(group string) string { return c.prefix + "/" + url.QueryEscape(group) }
 
-func generationPrefix(groupKey string, generation nonce) string {
+func generationPrefix(groupKey string, generation entry.Nonce) string {
 	return fmt.Sprintf("%s/%x:", groupKey, generation)
 }
 
 // generations is made on first use, since most caches have no groups.
 type generations struct {
 	once  sync.Once
-	cache *otter.Cache[string, nonce]
+	cache *otter.Cache[string, entry.Nonce]
 }
 
-func (g *generations) byGroup() *otter.Cache[string, nonce] {
-	g.once.Do(func() { g.cache = otter.Must(&otter.Options[string, nonce]{MaximumSize: 10_000}) })
+func (g *generations) byGroup() *otter.Cache[string, entry.Nonce] {
+	g.once.Do(func() { g.cache = otter.Must(&otter.Options[string, entry.Nonce]{MaximumSize: 10_000}) })
 	return g.cache
 }
 
@@ -112,7 +114,7 @@ func (g *generations) byGroup() *otter.Cache[string, nonce] {
 // key. So it takes a second round trip only if that has changed.
 func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []string) (queries []*query[T]) {
 	head := &query[T]{item: item{key: c.groupKey(group)}}
-	under := func(generation nonce) []*query[T] {
+	under := func(generation entry.Nonce) []*query[T] {
 		return newQueries[T](generationPrefix(head.key, generation), head.key+":", names)
 	}
 	last, known := c.generations.byGroup().GetIfPresent(group)
@@ -120,13 +122,13 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 		queries = under(last)
 	}
 	c.lookUp(ctx, append(queries, head))
-	current, err := head.seen.nonce, head.readErr
-	if err == nil && !head.seen.claimed() {
+	current, err := head.seen.Nonce, head.readErr
+	if err == nil && !head.seen.Claimed() {
 		current, err = c.generation(ctx, head.key, head.seen)
 	}
 	switch {
 	case err != nil:
-		queries = under(nonce{})
+		queries = under(entry.Nonce{})
 		for _, q := range queries {
 			q.readErr = err
 		}
@@ -140,17 +142,17 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 
 // generation returns a group's, and starts one if its key has none. seen is a guess at
 // what that key holds.
-func (c *Cache[T]) generation(ctx context.Context, groupKey string, seen entry) (nonce, error) {
+func (c *Cache[T]) generation(ctx context.Context, groupKey string, seen entry.Entry) (entry.Nonce, error) {
 	const tries = 3
 	life := c.config.groupLife()
 	for range tries {
 		// Sent twice, this could bring back a generation that was deleted in between.
-		fresh := entry{kind: kindValue, nonce: newNonce(), freshUntil: time.Now().Add(life)}
-		current := c.store.swap(ctx, true, change{key: groupKey, from: seen.stored, to: fresh, ttl: life})[0]
-		if current.entry.claimed() || current.err != nil && !errors.Is(current.err, errUnsure) {
-			return current.entry.nonce, current.err
+		fresh := entry.Entry{Kind: entry.Value, Nonce: entry.NewNonce(), FreshUntil: time.Now().Add(life)}
+		current := c.backend.Swap(ctx, true, backend.Change{Key: groupKey, From: seen.Stored, To: fresh, TTL: life})[0]
+		if current.Entry.Claimed() || current.Err != nil && !errors.Is(current.Err, backend.ErrUnsure) {
+			return current.Entry.Nonce, current.Err
 		}
-		seen = current.entry
+		seen = current.Entry
 	}
-	return nonce{}, errUnsure
+	return entry.Nonce{}, backend.ErrUnsure
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -41,17 +42,21 @@ type process[T any] struct {
 
 func newProcess[T any](t *testing.T, rdb redis.UniversalClient, opts ...dedupe.Option) *process[T] {
 	t.Helper()
-	sink, logs := observer.New(zap.InfoLevel)
-	locks, err := core.New(rdb, core.WithLogger(zap.New(sink)))
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = locks.Close() })
-	p := &process[T]{locks: locks, rdb: rdb, logs: logs, tally: &tally{}}
-	// A busy machine must not look like an outage.
-	opts = append([]dedupe.Option{dedupe.WithRedisTimeout(testserver.Timeout), dedupe.WithObserver(p.tally)}, opts...)
-	p.Cache = dedupe.New[T](locks, rdb, "test", opts...)
+	p, logger := newBareProcess[T]()
+	p.rdb, p.locks = rdb, locktest.Client(t, rdb, logger)
+	p.Cache = dedupe.New[T](p.locks, rdb, "test", p.options(opts)...)
 	return p
+}
+
+// newBareProcess returns one with no locks or cache yet, and the option for its log.
+func newBareProcess[T any]() (*process[T], core.ClientOption) {
+	sink, logs := observer.New(zap.InfoLevel)
+	return &process[T]{logs: logs, tally: &tally{}}, core.WithLogger(zap.New(sink))
+}
+
+func (p *process[T]) options(opts []dedupe.Option) []dedupe.Option {
+	// A busy machine must not look like an outage.
+	return append([]dedupe.Option{dedupe.WithRedisTimeout(testserver.Timeout), dedupe.WithObserver(p.tally)}, opts...)
 }
 
 func fleet(t *testing.T, n int, opts ...dedupe.Option) []*process[string] {

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/backend"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/session"
 )
@@ -24,7 +26,7 @@ const (
 // anyone can learn that name. So it is free exactly when this load is over, and
 // a load that a Delete has voided does not hold up the next.
 func (c *Cache[T]) lead(ctx context.Context, flights []*flight[T], load loader[T]) {
-	claim := newNonce()
+	claim := entry.NewNonce()
 	lease, err := c.lock(ctx, claim)
 	if err != nil {
 		c.giveUp(err, flights...)
@@ -44,7 +46,7 @@ func (c *Cache[T]) lead(ctx context.Context, flights []*flight[T], load loader[T
 	}
 	if err != nil {
 		c.log.unstored.warn(items[0].key, err)
-		go c.release(ctx, lease) // Redis may hang, and the callers have their values
+		go c.release(ctx, lease) // the server may hang, and the callers have their values
 	} else {
 		c.release(ctx, lease) // a program may exit as soon as it has its value, so wake the others first
 	}
@@ -61,29 +63,29 @@ func (c *Cache[T]) lead(ctx context.Context, flights []*flight[T], load loader[T
 }
 
 // claim writes n into the flights' entries, and ends the flights that another has beaten.
-func (c *Cache[T]) claim(ctx context.Context, flights []*flight[T], n nonce) (won, unsure []*flight[T]) {
-	changes := make([]change, len(flights))
+func (c *Cache[T]) claim(ctx context.Context, flights []*flight[T], n entry.Nonce) (won, unsure []*flight[T]) {
+	changes := make([]backend.Change, len(flights))
 	for i, f := range flights {
 		claimed := f.seen
-		if !claimed.answers() {
-			claimed = entry{}
+		if !claimed.Answers() {
+			claimed = entry.Entry{}
 		}
-		claimed.nonce = n
-		claimed.stored = claimed.header()
-		changes[i] = change{
-			key: f.key, from: f.seen.stored, to: claimed, keepBody: claimed.answers(),
-			ttl: max(c.config.keepFor(claimed), c.config.claimFor()),
+		claimed.Nonce = n
+		claimed.Stored = claimed.Header()
+		changes[i] = backend.Change{
+			Key: f.key, From: f.seen.Stored, To: claimed, KeepBody: claimed.Answers(),
+			TTL: max(c.config.keepFor(claimed), c.config.claimFor()),
 		}
 		f.seen = claimed
-		c.flights.reopen(f, claimed.stored)
+		c.flights.reopen(f, claimed.Stored)
 	}
 	// A claim is never sent twice: the slower copy could arrive after a Delete,
 	// and bring back the nonce that it had voided.
-	for i, current := range c.store.swap(ctx, true, changes...) {
+	for i, current := range c.backend.Swap(ctx, true, changes...) {
 		switch f := flights[i]; {
-		case errors.Is(current.err, errUnsure):
+		case errors.Is(current.Err, backend.ErrUnsure):
 			unsure = append(unsure, f)
-		case current.entry.nonce == n:
+		case current.Entry.Nonce == n:
 			won = append(won, f)
 		default:
 			c.endAsFound(f, current)
@@ -92,12 +94,12 @@ func (c *Cache[T]) claim(ctx context.Context, flights []*flight[T], n nonce) (wo
 	return won, unsure
 }
 
-// endAsFound has a flight's callers go on from what is in Redis.
-func (c *Cache[T]) endAsFound(f *flight[T], current found) {
-	if current.err != nil {
-		c.giveUp(current.err, f)
+// endAsFound has a flight's callers go on from what is stored.
+func (c *Cache[T]) endAsFound(f *flight[T], current backend.Found) {
+	if current.Err != nil {
+		c.giveUp(current.Err, f)
 	} else {
-		c.end(f, outcome[T]{entry: current.entry})
+		c.end(f, outcome[T]{entry: current.Entry})
 	}
 }
 
@@ -105,9 +107,19 @@ func (c *Cache[T]) endAsFound(f *flight[T], current found) {
 // none while Redis may have lost data, and a cache's Redis often evicts.
 var bestEffort = session.WithMode[core.Option](session.Mode{BestEffort: true})
 
+// newLocking returns the runner of a cache's requests for locks.
+func newLocking(timeout time.Duration, closed <-chan struct{}) *bounded.Runner[*core.Lease] {
+	refused := func(err error) bool { return errors.Is(err, core.ErrRefused) }
+	return bounded.NewRunner[*core.Lease](bounded.Config{
+		Limit:   256, // the lock client sends them in batches, so the size of a pool is no bound
+		Timeout: timeout, MaxTimeouts: 5, Done: closed,
+		IsAnswer: refused, IsOutage: func(err error) bool { return !refused(err) },
+	})
+}
+
 // lock takes the lock of a new claim. If it arrives after the timeout, it guards
 // nothing and lapses at its TTL.
-func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
+func (c *Cache[T]) lock(ctx context.Context, n entry.Nonce) (*core.Lease, error) {
 	var lease *core.Lease
 	errs := make(chan error, 1)
 	c.locking.Submit(&bounded.Task[*core.Lease]{
@@ -126,52 +138,52 @@ func (c *Cache[T]) lock(ctx context.Context, n nonce) (*core.Lease, error) {
 
 // publish replaces the claims that the items have seen with what came of their load.
 func (c *Cache[T]) publish(ctx context.Context, items []item, outcomes []outcome[T]) error {
-	var note entry
-	changes := make([]change, len(items))
+	var note entry.Entry
+	changes := make([]backend.Change, len(items))
 	for i, it := range items {
-		var own entry
-		if changes[i], own = c.replacement(it, outcomes[i]); own.kind != kindNone {
+		var own entry.Entry
+		if changes[i], own = c.replacement(it, outcomes[i]); own.Kind != entry.None {
 			note = own
 		}
 	}
 	// A note has a key of its own, so that it reaches this load's waiters and no
 	// one else, even if an entry is claimed again before they look. It is written
 	// first: whoever finds a claim gone must find the note.
-	if note.kind != kindNone {
-		if err := c.store.note(ctx, c.noteKey(items[0].seen.nonce), note, noteTTL); isOutage(err) {
+	if note.Kind != entry.None {
+		if err := c.backend.Note(ctx, c.noteKey(items[0].seen.Nonce), note, noteTTL); err != nil {
 			return err
 		}
 	}
-	return errorOf(c.store.swap(ctx, false, changes...))
+	return backend.FirstError(c.backend.Swap(ctx, false, changes...))
 }
 
 // replacement returns the change that ends a claim, and any note for its waiters.
-func (c *Cache[T]) replacement(it item, out outcome[T]) (next change, note entry) {
-	next = change{key: it.key, from: it.seen.stored} // as it stands, this deletes the key
+func (c *Cache[T]) replacement(it item, out outcome[T]) (next backend.Change, note entry.Entry) {
+	next = backend.Change{Key: it.key, From: it.seen.Stored} // as it stands, this deletes the key
 	switch {
 	case errors.Is(out.err, ErrLoadFailed):
-		note = entry{kind: kindFailed, body: encodeFailure(out.err, c.config.errors)}
-		next.to, next.keepBody = it.seen, true
-		next.to.refreshAfter = time.Now().Add(min(refreshPause, c.config.ttl))
+		note = entry.Entry{Kind: entry.Failed, Body: encodeFailure(out.err, c.config.errors)}
+		next.To, next.KeepBody = it.seen, true
+		next.To.RefreshAfter = time.Now().Add(min(refreshPause, c.config.ttl))
 	case errors.Is(out.err, errClosed):
-		next.to, next.keepBody = it.seen, true // with no note, so another process loads
-	case !out.entry.answers() || out.entry.freshUntil.IsZero():
-		note = entry{kind: kindUnstored}
+		next.To, next.KeepBody = it.seen, true // with no note, so another process loads
+	case !out.entry.Answers() || out.entry.FreshUntil.IsZero():
+		note = entry.Entry{Kind: entry.Unstored}
 	default:
-		if err := c.checkSize(out.entry.body); err != nil {
+		if err := c.checkSize(out.entry.Body); err != nil {
 			c.log.unstored.warn(it.key, err)
-			note = entry{kind: kindUnstored}
+			note = entry.Entry{Kind: entry.Unstored}
 		} else {
-			next.to = out.entry
+			next.To = out.entry
 		}
 	}
-	next.to.nonce = nonce{}
-	next.ttl = c.config.keepFor(next.to)
+	next.To.Nonce = entry.Nonce{}
+	next.TTL = c.config.keepFor(next.To)
 	return next, note
 }
 
 func (c *Cache[T]) release(ctx context.Context, lease *core.Lease) {
-	ctx, cancel := context.WithTimeout(ctx, c.config.redisTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.config.timeout)
 	defer cancel()
 	_ = lease.Release(ctx) // one that cannot be released lapses, and guards nothing
 }

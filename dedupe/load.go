@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // loader returns the values of those of names that have one.
@@ -37,7 +39,7 @@ func (c *Cache[T]) load(ctx context.Context, items []item, load loader[T]) []out
 	took := time.Since(began)
 
 	var err error // a load fails as a whole
-	if outcomes[0].entry.kind != kindNotFound {
+	if outcomes[0].entry.Kind != entry.NotFound {
 		err = outcomes[0].err
 	}
 	if errors.Is(err, ErrLoadFailed) {
@@ -46,8 +48,8 @@ func (c *Cache[T]) load(ctx context.Context, items []item, load loader[T]) []out
 	c.config.observer.ObserveLoad(ctx, c.name, took, err)
 	for i, it := range items {
 		e := &outcomes[i].entry
-		if ttl := this.ttl(it.name, c.config.ttlOf(e.kind)); ttl > 0 {
-			e.loadTime, e.freshUntil = took, c.config.freshFor(ttl)
+		if ttl := this.ttl(it.name, c.config.ttlOf(e.Kind)); ttl > 0 {
+			e.LoadTime, e.FreshUntil = took, c.config.freshFor(ttl)
 		}
 	}
 	return outcomes
@@ -83,7 +85,7 @@ func (c *Cache[T]) callLoader(ctx context.Context, items []item, load loader[T])
 	if err != nil {
 		return nil, err
 	}
-	outcomes := forAll(items, outcome[T]{settled: true, answer: answer[T]{err: ErrNotFound}, entry: entry{kind: kindNotFound}})
+	outcomes := forAll(items, outcome[T]{settled: true, answer: answer[T]{err: ErrNotFound}, entry: entry.Entry{Kind: entry.NotFound}})
 	for i, it := range items {
 		if value, found := values[it.name]; found {
 			outcomes[i] = outcome[T]{settled: true, answer: answer[T]{value: value}, entry: c.encode(it.key, value)}
@@ -93,13 +95,13 @@ func (c *Cache[T]) callLoader(ctx context.Context, items []item, load loader[T])
 }
 
 // encode returns an entry with no answer if the codec refuses value.
-func (c *Cache[T]) encode(key string, value T) entry {
+func (c *Cache[T]) encode(key string, value T) entry.Entry {
 	body, err := c.codec.Encode(value)
 	if err != nil {
 		c.log.unstored.warn(key, err)
-		return entry{}
+		return entry.Entry{}
 	}
-	return entry{kind: kindValue, body: body}
+	return entry.Entry{Kind: entry.Value, Body: body}
 }
 
 func loadFailure[T any](err error) outcome[T] {

@@ -13,7 +13,6 @@ import (
 type logger struct {
 	*zap.Logger
 	undecodable, unstored, bypassed, failed *warning
-	refusals, listening                     rate.Sometimes
 }
 
 // warning is a message that is logged at most once a second.
@@ -34,29 +33,12 @@ func newLogger(base *zap.Logger, cache string, servesOld bool) *logger {
 		undecodable: warn("a cache entry does not decode; treating it as a miss"),
 		unstored:    warn("a loaded value was not stored"),
 		bypassed:    warn("cannot share a load with other processes"),
-		refusals:    rate.Sometimes{Interval: time.Minute},
-		listening:   rate.Sometimes{Interval: time.Minute},
 		failed:      warn("a load failed"),
 	}
 	if !servesOld {
 		l.failed.log = logging.Returned(log)
 	}
 	return l
-}
-
-// refused reports a misconfiguration. Get goes on working, so nothing else would show that
-// the cache does not.
-func (l *logger) refused(err error) {
-	l.refusals.Do(func() {
-		logging.Misconfigured(l.Logger, "Redis refuses the cache's commands, so each process loads for itself; check the credentials and the ACL", zap.Error(err))
-	})
-}
-
-// deaf reports that the local tier is out of use.
-func (l *logger) deaf(err error) {
-	l.listening.Do(func() {
-		logging.Misconfigured(l.Logger, "the cache's invalidations do not arrive, so WithLocal is off until they do; check Redis, its ACL and any proxy", zap.Error(err))
-	})
 }
 
 func (w *warning) warn(key string, err error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -75,7 +76,7 @@ func numbers(from, to int) (keys []string) {
 	return keys
 }
 
-// onEachStore runs test on a server, a cluster, and in memory.
+// onEachStore runs test on a server, a cluster, each database, and in memory.
 func onEachStore(t *testing.T, test func(*testing.T, *dedupe.Cache[string])) {
 	t.Parallel()
 	t.Run("server", func(t *testing.T) { test(t, fleet(t, 1)[0].Cache) })
@@ -83,6 +84,9 @@ func onEachStore(t *testing.T, test func(*testing.T, *dedupe.Cache[string])) {
 		t.Parallel()
 		_, connect := startCluster(t)
 		test(t, newProcess[string](t, connect(false)).Cache)
+	})
+	t.Run("sql", func(t *testing.T) {
+		sqltest.Each(t, sqltest.Databases, func(t *testing.T, db sqltest.Database) { test(t, sqlFleet(t, db, 1)[0].Cache) })
 	})
 	t.Run("memory", func(t *testing.T) {
 		locks := core.NewInMemory(core.WithDefaults(core.WithWait(0), core.WithRate(1, time.Hour))) // which the cache must not take
@@ -262,6 +266,9 @@ func TestNoGetManySeesAVersionFromBeforeTheLastDeleteOfItsKeyOrGroup(t *testing.
 	short := []dedupe.Option{dedupe.WithTTL(20 * time.Millisecond), dedupe.WithStaleWhileRefresh(time.Hour)}
 	t.Run("three processes", func(t *testing.T) { checkDeletes(t, fleet(t, 3, short...)) })
 	t.Run("a local tier", func(t *testing.T) { checkDeletes(t, fleet(t, 1, dedupe.WithLocal(100, time.Hour))) })
+	t.Run("sql", func(t *testing.T) {
+		sqltest.Each(t, sqltest.Databases, func(t *testing.T, db sqltest.Database) { checkDeletes(t, sqlFleet(t, db, 3, short...)) })
+	})
 }
 
 func checkDeletes(t *testing.T, procs []*process[string]) {

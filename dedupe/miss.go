@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/calls"
 )
 
 const (
@@ -73,21 +74,21 @@ func (c *Cache[T]) awaitFlights(ctx context.Context, queries []*query[T], load l
 			limit = nil
 		}
 		q.result = Bypass
-		ended, err := c.wait(ctx, flights[i].done, limit)
+		ended, err := c.wait(ctx, flights[i].Done, limit)
 		if err != nil {
 			q.answer, q.result = answer[T]{err: err}, Miss
 		}
-		if !ended || flights[i].result.bypass {
+		if !ended || flights[i].Result.bypass {
 			continue
 		}
-		out := flights[i].result
+		out := flights[i].Result
 		if out.settled {
 			q.answer, q.result = c.deliver(q.key, out), Miss
 			continue
 		}
 		// An answer stored while this caller waited is as good as its own load,
 		// even if a short TTL has run out since.
-		if out.entry.supersedes(q.seen) {
+		if out.entry.Supersedes(q.seen) {
 			if got, ok := c.decode(q.key, out.entry); ok {
 				q.answer, q.result = got, Miss
 				continue
@@ -98,19 +99,19 @@ func (c *Cache[T]) awaitFlights(ctx context.Context, queries []*query[T], load l
 	return again
 }
 
-// loadAlone loads without Redis. Callers that ask for the same keys share the load.
+// loadAlone loads without the backend. Callers that ask for the same keys share the load.
 func (c *Cache[T]) loadAlone(ctx context.Context, queries []*query[T], load loader[T]) {
 	items, loads := itemsOf(queries), c.private
 	if loadOf(ctx).isInBatch() {
-		loads = newRelay[[]outcome[T]]() // the load ahead could be waiting for this caller's
+		loads = calls.NewSerial[[]outcome[T]]() // the load ahead could be waiting for this caller's
 	}
-	next := loads.join(fmt.Sprintf("%q", idsOf(items)), func(finish func([]outcome[T])) {
+	next := loads.Join(fmt.Sprintf("%q", idsOf(items)), func(finish func([]outcome[T])) {
 		go func() { finish(c.load(ctx, items, load)) }()
 	})
-	_, err := c.wait(ctx, next.done, nil)
+	_, err := c.wait(ctx, next.Done, nil)
 	for i, q := range queries {
 		if q.answer, q.result = (answer[T]{err: err}), Bypass; err == nil {
-			q.answer = c.deliver(q.key, next.result[i])
+			q.answer = c.deliver(q.key, next.Result[i])
 		}
 	}
 }

@@ -21,7 +21,7 @@ type Observer interface {
 type Result int
 
 const (
-	// Hit is a fresh answer from Redis or the local tier, be it a value or "not found".
+	// Hit is a fresh answer from the server or the local tier, be it a value or "not found".
 	Hit Result = iota + 1
 	// Stale is an expired value, served during a refresh or after a failed load.
 	Stale

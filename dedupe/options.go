@@ -6,6 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // Option configures a [Cache]. Of two options that set the same thing, the
@@ -18,7 +20,7 @@ type config struct {
 	staleRefresh time.Duration
 	staleOnError time.Duration
 	loadTimeout  time.Duration
-	redisTimeout time.Duration
+	timeout      time.Duration
 	jitter       float64
 	beta         float64
 	maxSize      int
@@ -63,10 +65,10 @@ func WithJitter(fraction float64) Option { return func(c *config) { c.jitter = f
 // error, whether or not the loader returns. The default is 30 s.
 func WithLoadTimeout(d time.Duration) Option { return func(c *config) { c.loadTimeout = d } }
 
-// WithRedisTimeout sets how long a Redis server may answer none of the cache's
-// calls before the cache treats it as down. Time that a call spends queued behind
-// others does not count while those are answered. The default is 1 s.
-func WithRedisTimeout(d time.Duration) Option { return func(c *config) { c.redisTimeout = d } }
+// WithRedisTimeout sets how long the cache's server, be it Redis or a SQL database, may
+// answer none of its calls before the cache treats it as down. Time that a call spends
+// queued behind others does not count while those are answered. The default is 1 s.
+func WithRedisTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
 
 // WithMaxSize sets the largest encoded value, in bytes, that is stored. A larger
 // one is returned to its callers, with a warning in the log. The default is 1 MiB.
@@ -76,9 +78,10 @@ func WithMaxSize(bytes int) Option { return func(c *config) { c.maxSize = bytes 
 // maxAge, so that a hit on one needs no round trip. It is off by default.
 //
 // That weakens what [Cache.Delete] and [Cache.Set] promise. This Cache still sees its
-// own at once. Of those made elsewhere it hears through Pub/Sub, and until then serves
-// the old value: usually for one round trip, and at most for 3 s or maxAge, whichever is
-// less. In a cluster, whose nodes can drop a message unnoticed, the bound is maxAge.
+// own at once. Until it hears of those made elsewhere it serves the old value: usually for
+// one round trip on Redis and a tenth of a second on SQL, and at most for 3 s or maxAge,
+// whichever is less. In a Redis Cluster, whose nodes can drop a message unnoticed, the
+// bound is maxAge.
 func WithLocal(entries int, maxAge time.Duration) Option {
 	return func(c *config) { c.hasLocal, c.localEntries, c.localAge = true, entries, maxAge }
 }
@@ -101,14 +104,14 @@ func WithObserver(o Observer) Option { return func(c *config) { c.observer = o }
 func newConfig[T any](opts []Option) (config, error) {
 	const unset = math.MinInt64
 	c := config{
-		ttl:          time.Minute,
-		notFoundTTL:  unset,
-		loadTimeout:  30 * time.Second,
-		redisTimeout: time.Second,
-		maxSize:      1 << 20,
-		observer:     noObserver{},
-		errors:       usualErrors,
-		codec:        defaultCodec{},
+		ttl:         time.Minute,
+		notFoundTTL: unset,
+		loadTimeout: 30 * time.Second,
+		timeout:     time.Second,
+		maxSize:     1 << 20,
+		observer:    noObserver{},
+		errors:      usualErrors,
+		codec:       defaultCodec{},
 	}
 	for _, opt := range opts {
 		if opt == nil {
@@ -140,7 +143,7 @@ func (c *config) validate() error {
 		return errors.New("WithStaleOnError got a negative duration")
 	case c.loadTimeout <= 0:
 		return errors.New("WithLoadTimeout needs a positive duration")
-	case c.redisTimeout <= 0:
+	case c.timeout <= 0:
 		return errors.New("WithRedisTimeout needs a positive duration")
 	case math.IsNaN(c.jitter) || c.jitter < 0 || c.jitter >= 1:
 		return errors.New("WithJitter needs a fraction from 0 up to, but not including, 1")
@@ -159,8 +162,8 @@ func (c *config) validate() error {
 }
 
 // ttlOf returns the usual TTL of an answer of kind k.
-func (c *config) ttlOf(k kind) time.Duration {
-	if k == kindNotFound {
+func (c *config) ttlOf(k entry.Kind) time.Duration {
+	if k == entry.NotFound {
 		return c.notFoundTTL
 	}
 	return c.ttl
@@ -173,24 +176,24 @@ func (c *config) freshFor(ttl time.Duration) time.Time {
 }
 
 // keepFor returns how much longer e's answer can be of use to anyone.
-func (c *config) keepFor(e entry) time.Duration {
-	switch e.kind {
-	case kindValue:
-		return time.Until(e.freshUntil.Add(max(c.staleRefresh, c.staleOnError)))
-	case kindNotFound:
-		return time.Until(e.freshUntil)
+func (c *config) keepFor(e entry.Entry) time.Duration {
+	switch e.Kind {
+	case entry.Value:
+		return time.Until(e.FreshUntil.Add(max(c.staleRefresh, c.staleOnError)))
+	case entry.NotFound:
+		return time.Until(e.FreshUntil)
 	default:
 		return 0
 	}
 }
 
 // wantsRefresh reports whether a caller that is served e should also refresh it.
-func (c *config) wantsRefresh(e entry, now time.Time) bool {
-	left := e.freshUntil.Sub(now)
-	if left > 0 && c.beta == 0 || now.Before(e.refreshAfter) {
+func (c *config) wantsRefresh(e entry.Entry, now time.Time) bool {
+	left := e.FreshUntil.Sub(now)
+	if left > 0 && c.beta == 0 || now.Before(e.RefreshAfter) {
 		return false
 	}
-	return float64(left) <= float64(e.loadTime)*c.beta*rand.ExpFloat64()
+	return float64(left) <= float64(e.LoadTime)*c.beta*rand.ExpFloat64()
 }
 
 // entryLife is the longest that an entry lasts, unless its loader has chosen a TTL. That includes
@@ -200,10 +203,10 @@ func (c *config) entryLife() time.Duration {
 	return min(max(c.ttl, c.notFoundTTL), year) + min(max(c.staleRefresh, c.staleOnError), year) + c.claimFor()
 }
 
-// claimFor is the longest a load can take, with the Redis calls around it.
+// claimFor is the longest a load can take, with the calls to the server around it.
 func (c *config) claimFor() time.Duration {
 	const calls = 4
-	return min(c.loadTimeout, maxClaim) + calls*min(c.redisTimeout, maxClaim)
+	return min(c.loadTimeout, maxClaim) + calls*min(c.timeout, maxClaim)
 }
 
 // maxClaim keeps the sum in claimFor from overflowing on "no timeout" settings.

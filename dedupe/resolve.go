@@ -4,22 +4,24 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
 // item is one key that a call asks for.
 type item struct {
 	name string // as the caller gave it
-	key  string // in Redis
-	// id is key, less a group's generation. It is known even without Redis.
+	key  string // as stored
+	// id is key, less a group's generation. It is known even without the backend.
 	id   string
-	seen entry
+	seen entry.Entry
 }
 
 // query is an item on its way to an answer.
 type query[T any] struct {
 	item
 	// first is the entry that it saw before it waited for any load.
-	first   entry
+	first   entry.Entry
 	readErr error
 	answer  answer[T]
 	result  Result
@@ -88,11 +90,11 @@ func newQueries[T any](prefix, idPrefix string, names []string) []*query[T] {
 
 // lookUp reads the entries that the local tier does not have.
 func (c *Cache[T]) lookUp(ctx context.Context, queries []*query[T]) {
-	began := c.local.begin()
+	began := c.local.Begin()
 	var keys []string
 	for i, q := range queries {
 		var isLocal bool
-		if q.seen, isLocal = c.local.get(q.key, began); isLocal {
+		if q.seen, isLocal = c.local.Get(q.key, began); isLocal {
 			continue
 		}
 		if keys == nil {
@@ -103,21 +105,21 @@ func (c *Cache[T]) lookUp(ctx context.Context, queries []*query[T]) {
 	if len(keys) == 0 {
 		return
 	}
-	entries := c.store.read(ctx, keys...)
+	entries := c.backend.Read(ctx, keys...)
 	for _, q := range queries {
-		if !q.seen.answers() {
-			q.seen, q.readErr, entries = entries[0].entry, entries[0].err, entries[1:]
-			c.local.put(q.key, q.seen, began)
+		if !q.seen.Answers() {
+			q.seen, q.readErr, entries = entries[0].Entry, entries[0].Err, entries[1:]
+			c.local.Put(q.key, q.seen, began)
 		}
 	}
 }
 
 // serve answers q from the entry that it saw, and reports whether it could.
 func (c *Cache[T]) serve(q *query[T], now time.Time) (ok bool) {
-	if !q.seen.usable(now, c.config.staleRefresh) {
+	if !q.seen.Usable(now, c.config.staleRefresh) {
 		return false
 	}
-	if q.result = Stale; q.seen.usable(now, 0) {
+	if q.result = Stale; q.seen.Usable(now, 0) {
 		q.result = Hit
 	}
 	q.answer, ok = c.decode(q.key, q.seen)
@@ -126,7 +128,7 @@ func (c *Cache[T]) serve(q *query[T], now time.Time) (ok bool) {
 
 // serveOnError answers q with an expired value, if its load has failed.
 func (c *Cache[T]) serveOnError(q *query[T]) {
-	if errors.Is(q.answer.err, ErrLoadFailed) && q.first.usable(time.Now(), c.config.staleOnError) {
+	if errors.Is(q.answer.err, ErrLoadFailed) && q.first.Usable(time.Now(), c.config.staleOnError) {
 		if old, ok := c.decode(q.key, q.first); ok {
 			q.answer, q.result = old, Stale
 		}
@@ -135,7 +137,7 @@ func (c *Cache[T]) serveOnError(q *query[T]) {
 
 // deliver turns a settled outcome into one caller's answer.
 func (c *Cache[T]) deliver(key string, out outcome[T]) answer[T] {
-	if out.err == nil && out.entry.answers() {
+	if out.err == nil && out.entry.Answers() {
 		if own, ok := c.decode(key, out.entry); ok {
 			return own
 		}
@@ -143,11 +145,11 @@ func (c *Cache[T]) deliver(key string, out outcome[T]) answer[T] {
 	return out.answer
 }
 
-func (c *Cache[T]) decode(key string, e entry) (got answer[T], ok bool) {
-	if e.kind == kindNotFound {
+func (c *Cache[T]) decode(key string, e entry.Entry) (got answer[T], ok bool) {
+	if e.Kind == entry.NotFound {
 		return answer[T]{err: ErrNotFound}, true
 	}
-	value, err := c.codec.Decode(e.body)
+	value, err := c.codec.Decode(e.Body)
 	if err != nil {
 		c.log.undecodable.warn(key, err)
 	}

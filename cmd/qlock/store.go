@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
 // sqlURL returns the URL of the locks' store if that is a SQL database. For a Redis it
@@ -93,6 +94,9 @@ func (a *app) migrate() *cobra.Command {
 			if err == nil {
 				defer db.close()
 				err = db.migrate(cmd.Context())
+			}
+			if err == nil { // Migrate is content if it may not add tables that locks do not need
+				err = sqlstore.CheckValueTables(cmd.Context(), db.backend())
 			}
 			if err != nil {
 				return orInterruption(cmd.Context(), err)

@@ -61,10 +61,13 @@ func run(ctx context.Context, out io.Writer, rdb *redis.Client) error {
 	}
 
 	key, replies := rand.Text(), make([]string, 6)
+	post := func(server, amount string) (string, error) {
+		return demo.Send(ctx, http.MethodPost, server+"/payments", "customer-7", key, amount)
+	}
 	var clients errgroup.Group
 	for i := range replies {
 		clients.Go(func() (err error) {
-			replies[i], err = post(ctx, servers[i%len(servers)], key, "5 EUR")
+			replies[i], err = post(servers[i%len(servers)], "5 EUR")
 			return err
 		})
 	}
@@ -72,28 +75,7 @@ func run(ctx context.Context, out io.Writer, rdb *redis.Client) error {
 		return err
 	}
 	fmt.Fprintf(out, "One payment, sent %d times at once to %d servers:\n  %s\n", len(replies), len(servers), strings.Join(replies, "\n  "))
-	reused, err := post(ctx, servers[0], key, "500 EUR")
+	reused, err := post(servers[0], "500 EUR")
 	fmt.Fprintf(out, "The same key for another amount:\n  %s\nCharges made: %d\n", reused, charges.Load())
 	return err
-}
-
-// post describes the reply to one payment.
-func post(ctx context.Context, server, key, amount string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, server+"/payments", strings.NewReader(amount))
-	if err != nil {
-		return "", err
-	}
-	request.SetBasicAuth("customer-7", "")
-	request.Header.Set("Idempotency-Key", key)
-	reply, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer reply.Body.Close()
-	body, err := io.ReadAll(reply.Body)
-	text := fmt.Sprint(reply.StatusCode, " ", strings.TrimSpace(string(body)))
-	if reply.Header.Get("Idempotent-Replayed") != "" {
-		text += " (replayed)"
-	}
-	return text, err
 }

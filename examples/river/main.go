@@ -10,23 +10,20 @@ import (
 	"flag"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/riverqueue/river"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/examples/internal/demo"
+	"github.com/queuedlock/qlock/examples/internal/tempdb"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
 
-var logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
-
 func main() {
-	postgresURL := flag.String("postgres", "", "`URL` of a PostgreSQL database, which gets a temporary schema (default: embedded SQLite)")
-	redisURL := flag.String("redis", "", "`URL` of a Redis for the locks (default: they are in River's kind of database)")
+	postgresURL := flag.String("postgres", "", tempdb.FlagUsage)
+	redisURL := flag.String("redis", "", "`URL` of a Redis for the locks (default: they are in River's database)")
 	flag.Parse()
 	if err := run(context.Background(), os.Stdout, *postgresURL, *redisURL); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
@@ -35,28 +32,24 @@ func main() {
 }
 
 func run(ctx context.Context, out io.Writer, postgresURL, redisURL string) error {
-	// A schema and a prefix of its own keep this run apart on real servers.
-	name := "qlock_example_" + strings.ToLower(rand.Text()[:8])
 	if postgresURL != "" {
-		db, err := openPostgres(ctx, postgresURL, name)
+		db, err := tempdb.Postgres(ctx, postgresURL)
 		if err != nil {
 			return err
 		}
-		return withLocks(ctx, out, db, redisURL, name)
+		return withLocks(ctx, out, db, redisURL)
 	}
-	db, err := openSQLite()
+	db, err := tempdb.SQLite(ctx)
 	if err != nil {
 		return err
 	}
-	return withLocks(ctx, out, db, redisURL, name)
+	return withLocks(ctx, out, db, redisURL)
 }
 
-func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], redisURL, prefix string) error {
-	defer db.close()
-	if err := db.migrate(ctx); err != nil {
-		return err
-	}
-	open := func() (*core.Client, error) { return core.Open(db.locks, core.WithSlog(logger)) }
+func withLocks[TTx any](ctx context.Context, out io.Writer, db *tempdb.DB[TTx], redisURL string) error {
+	defer db.Close()
+	logs := core.WithSlog(tempdb.Logger)
+	open := func() (*core.Client, error) { return core.Open(db.Backend, logs) }
 	if redisURL != "" {
 		options, err := redis.ParseURL(redisURL)
 		if err != nil {
@@ -64,7 +57,8 @@ func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], r
 		}
 		rdb := redis.NewClient(options)
 		defer rdb.Close()
-		open = func() (*core.Client, error) { return core.New(rdb, core.WithPrefix(prefix), core.WithSlog(logger)) }
+		prefix := core.WithPrefix("qlock-example-" + rand.Text()[:8]) // which keeps this run apart on a real server
+		open = func() (*core.Client, error) { return core.New(rdb, prefix, logs) }
 	}
 	locks, err := open()
 	if err != nil {
@@ -74,19 +68,18 @@ func withLocks[TTx any](ctx context.Context, out io.Writer, db *database[TTx], r
 	return work(ctx, out, db, locks)
 }
 
-func work[TTx any](ctx context.Context, out io.Writer, db *database[TTx], locks *core.Client) error {
-	mw := riverlock.New(locks, db.driver, riverlock.Args(demo.Invoice.LockName), riverlock.WithLock(core.WithTTL(demo.TTL)))
+func work[TTx any](ctx context.Context, out io.Writer, db *tempdb.DB[TTx], locks *core.Client) error {
+	mw := riverlock.New(locks, db.River, riverlock.Args(demo.Invoice.LockName), riverlock.WithLock(core.WithTTL(demo.TTL)))
 
 	timeline := demo.NewRun(out)
 	workers := river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(ctx context.Context, job *river.Job[demo.Invoice]) error {
 		return timeline.Work(ctx, job.Args)
 	}))
-	client, err := river.NewClient(db.driver, mw.Configure(&river.Config{
+	client, err := river.NewClient(db.River, mw.Configure(&river.Config{
 		Queues:  map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
 		Workers: workers,
-		Schema:  db.schema,
-		Logger:  logger,
+		Logger:  tempdb.Logger,
 	}))
 	if err != nil {
 		return err

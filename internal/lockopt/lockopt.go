@@ -4,7 +4,10 @@
 // parameter is not exported, so they reach it by its method.
 package lockopt
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // Extra is what these options have set.
 type Extra struct {
@@ -14,6 +17,8 @@ type Extra struct {
 	Aliases []string
 	// Unattended is set by [Unattended].
 	Unattended bool
+	// Keeper is nil unless [WithKeeper] was given.
+	Keeper Keeper
 }
 
 // Bounds limit a wait, as core.WithWait and core.WithMaxWaiters do.
@@ -45,4 +50,13 @@ func WithAliases[O ~func(P), P Target](names []string) O {
 // lost lease is logged even if the client has no logger.
 func Unattended[O ~func(P), P Target]() O {
 	return func(options P) { options.Extra().Unattended = true }
+}
+
+// Keeper reports whether it takes over the release of the lease that has the given context.
+type Keeper func(lease context.Context, release func()) bool
+
+// WithKeeper has Do offer its lease to keep once the work has returned, and release it only if
+// keep declines.
+func WithKeeper[O ~func(P), P Target](keep Keeper) O {
+	return func(options P) { options.Extra().Keeper = keep }
 }

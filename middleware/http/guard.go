@@ -122,7 +122,10 @@ func (g *guard) optionsFor(r *http.Request, aliases []string) ([]core.Option, er
 	if len(aliases) > 0 {
 		opts = append(opts, lockopt.WithAliases[core.Option](aliases))
 	}
-	if g.sharedReads && isSafe(r.Method) {
+	if inner := httpx.InnerOf(r); inner != nil {
+		opts = append(opts, lockopt.WithKeeper[core.Option](inner.Keep))
+	}
+	if g.sharedReads && httpx.IsSafe(r.Method) {
 		opts = append(opts, core.Shared())
 	}
 	for _, fn := range g.lockFuncs {
@@ -133,14 +136,6 @@ func (g *guard) optionsFor(r *http.Request, aliases []string) ([]core.Option, er
 		opts = append(opts, more...)
 	}
 	return opts, nil
-}
-
-func isSafe(method string) bool {
-	switch method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return true
-	}
-	return false
 }
 
 func leaseEnded(err error) bool {

@@ -50,7 +50,7 @@ func (g *guard) fail(w http.ResponseWriter, r *http.Request, status int, err err
 		g.locks.Logger().Error("httplock is misconfigured", zap.String("route", r.Pattern), zap.Error(err))
 	}
 	if _, started := errors.AsType[interruptedError](err); !started {
-		httpx.Refuse(r)
+		httpx.InnerOf(r).Refuse()
 	}
 	watched, answered := watch(w, func() {})
 	g.onError(watched, r, status, err)

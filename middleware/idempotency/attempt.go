@@ -37,7 +37,7 @@ func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
 	defer stop()
 	switch {
 	case err != nil:
-		go a.abandon() // Redis hangs, so the client should not wait for this too
+		go a.abandon() // the server hangs, so the client should not wait for this too
 		return err
 	case current.head() != a.own.head():
 		_ = a.lease.Release(a.ctx)
@@ -65,11 +65,8 @@ func (a *attempt) callHandler(ctx context.Context, r *recorder, next http.Handle
 		}
 		a.finish(outcome)
 	}()
-	ctx, refusal := httpx.WatchRefusal(ctx, a.request.Request)
-	handled := a.request.WithContext(ctx)
-	handled.Header = withReplayableEncoding(handled.Header)
-	defer httpx.RemoveUploads(handled, a.request.Request)
-	if next.ServeHTTP(r, handled); refusal.Noted() {
+	inner := httpx.NewInner(a.request.Request)
+	if call(ctx, inner, next, r, a.request.Request); inner.Refused() {
 		r.WriteHeader(http.StatusOK)
 		outcome = a.undone()
 		return true
@@ -83,6 +80,14 @@ func (a *attempt) callHandler(ctx context.Context, r *recorder, next http.Handle
 	return true
 }
 
+// call runs the handler with ctx, and with a request whose reply can be replayed.
+func call(ctx context.Context, inner *httpx.Inner, next http.Handler, w http.ResponseWriter, r *http.Request) {
+	handled := r.WithContext(inner.Context(ctx))
+	handled.Header = withReplayableEncoding(handled.Header)
+	defer httpx.RemoveUploads(handled, r)
+	next.ServeHTTP(w, handled)
+}
+
 // hasLostALock also asks the lease, since the handler's context ends a moment after that.
 func (a *attempt) hasLostALock(ctx context.Context) bool {
 	return ctx.Err() != nil || a.lease.Context().Err() != nil
@@ -90,7 +95,7 @@ func (a *attempt) hasLostALock(ctx context.Context) bool {
 
 // outcomeOf returns the record for a handler that has finished.
 func (a *attempt) outcomeOf(r *recorder) record {
-	if r.WriteHeader(http.StatusOK); asksForRetry(r.status, r.written) || !a.guard.config.stores(r.status) {
+	if r.WriteHeader(http.StatusOK); a.guard.leavesKeyFree(r) {
 		return a.undone()
 	}
 	outcome := a.own.in(oversized)
@@ -101,10 +106,11 @@ func (a *attempt) outcomeOf(r *recorder) record {
 	return outcome
 }
 
-// asksForRetry reports whether a reply tells the client to send the same request later, which a
-// replay would make pointless.
-func asksForRetry(status int, header http.Header) bool {
-	return status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable && header.Get("Retry-After") != ""
+// leavesKeyFree reports whether a reply is not to be stored. One that tells the client to send the
+// same request later never is, since a replay would make that pointless.
+func (g *guard) leavesKeyFree(r *recorder) bool {
+	asksForRetry := r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable && r.written.Get("Retry-After") != ""
+	return asksForRetry || !g.config.stores(r.status)
 }
 
 // undone returns the record for an attempt that has changed nothing.
@@ -144,7 +150,7 @@ func (a *attempt) store(outcome, also record, tried func()) {
 			}
 		case <-a.guard.locks.Done():
 		}
-		if outcome.state == done { // its size may be what Redis does not take
+		if outcome.state == done { // its size may be what the server does not take
 			outcome.state, outcome.reply = oversized, reply{status: outcome.reply.status}
 			a.guard.log.Error("could not store a reply, so a repeat does not get it", zap.String("id", a.request.id), zap.Error(err))
 			continue

@@ -1,17 +1,18 @@
 // Package idempotency carries out an HTTP request once, however often a client sends it.
 // It follows the IETF draft on the Idempotency-Key header.
 //
-//	guard := idempotency.New(locks, rdb, userID)
+//	guard := idempotency.Open(locks, postgres.New(pool), userID, idempotency.WithTransaction())
 //	mux.Handle("POST /payments", guard(http.HandlerFunc(pay)))
 //
-// The first request with a key runs, and its reply is stored in Redis. A later one gets
-// that reply, with the header "Idempotent-Replayed: true". One that comes while the first
-// is running waits for its reply, on any server.
+// The first request with a key runs, and its reply is stored. A later one gets that reply,
+// with the header "Idempotent-Replayed: true". One that comes while the first is running
+// waits for its reply, on any server.
 //
-// It fails closed. While Redis or the locks are unavailable the answer is 503, and the
-// handler does not run. If a request's outcome is unknown, as after a crash, a repeat gets
-// 500 and does not run either, unless [WithRerun] allows that.
+// With [WithTransaction], the handler works in the transaction that [Tx] gives it, and the
+// reply is committed with that work. Use this form for money. [Open] without it, and [New]
+// on Redis, are for work that is not in that database.
 //
-// Redis can lose a record, through a restart or a failover, and the request then runs again.
-// For money, also store [ID] in the transaction that moves it.
+// It fails closed. While the replies or the locks are unavailable the answer is 503, and the
+// handler does not run. Without a transaction a request's outcome can be unknown, as after a
+// crash. A repeat then gets 500 and does not run either, unless [WithRerun] allows that.
 package idempotency

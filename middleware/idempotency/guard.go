@@ -15,6 +15,8 @@ import (
 	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
+	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
 // The record alone keeps a request from running twice. The lock is there so that duplicates
@@ -30,9 +32,11 @@ const (
 type guard struct {
 	locks   *core.Client
 	records records
-	scope   func(*http.Request) (string, error)
-	config  config
-	log     *zap.Logger
+	// table has the records and the transactions under [WithTransaction], and is nil without it.
+	table  *sqlstore.Table
+	scope  func(*http.Request) (string, error)
+	config config
+	log    *zap.Logger
 	// failures spaces the warnings, since an outage fails every request.
 	failures rate.Sometimes
 }
@@ -45,45 +49,77 @@ type guard struct {
 // different scopes never see each other's replies. If it fails or gives "", the answer is 400.
 //
 // The handler's context has the request's values, and is not cancelled when the client
-// hangs up. It ends only if the lock is lost, or one further out ends. The reply is held back until the handler
-// returns, so the handler cannot stream or hijack.
+// hangs up. It ends only if the lock is lost, or one further out ends. The reply is held
+// back until the handler returns, so the handler cannot stream or hijack.
 //
 // New does no I/O. It panics on a nil argument, a nonsensical option, or a client that
 // can keep one key on two servers, such as a Ring.
 func New(locks *core.Client, rdb redis.UniversalClient, scope func(*http.Request) (string, error), opts ...Option) func(http.Handler) http.Handler {
+	return mustMake("New", locks, scope, opts, func(g *guard) error {
+		target, err := redisx.Identify(rdb)
+		switch {
+		case err != nil:
+			return fmt.Errorf("rdb: %w", err)
+		case g.config.transaction:
+			return errors.New("WithTransaction needs the replies in a SQL database: use Open")
+		}
+		g.records.backend = onRedis{target.Client}
+		return nil
+	})
+}
+
+// Open is [New] with the replies in a SQL database, whose tables the store package's Migrate
+// creates. The locks may be anywhere. With [WithTransaction], a request's work and its reply
+// are committed together.
+func Open(locks *core.Client, db core.Backend, scope func(*http.Request) (string, error), opts ...Option) func(http.Handler) http.Handler {
+	return mustMake("Open", locks, scope, opts, func(g *guard) error {
+		table, err := sqlstore.OpenTable(db, sqlstore.TableConfig{Name: sqlstore.Replies, Timeout: callTimeout, Done: locks.Done()})
+		if g.records.backend = (onSQL{table}); g.config.transaction {
+			g.table = table
+		}
+		return err
+	})
+}
+
+// mustMake returns the middleware of a guard to which open has given a backend.
+func mustMake(constructor string, locks *core.Client, scope func(*http.Request) (string, error), opts []Option, open func(*guard) error) func(http.Handler) http.Handler {
 	cfg, err := newConfig(opts)
-	target, unusable := redisx.Identify(rdb)
+	g := &guard{locks: locks, scope: scope, config: cfg, failures: rate.Sometimes{Interval: time.Second}}
 	switch {
 	case locks == nil:
 		err = errors.New("locks is nil")
-	case unusable != nil:
-		err = fmt.Errorf("rdb: %w", unusable)
 	case scope == nil:
 		err = errors.New("the scope function is nil")
+	case err == nil:
+		g.records.prefix, g.records.ttl, g.log = locks.Prefix()+":i:", cfg.ttl, locks.Logger().Named("idempotency")
+		err = open(g)
 	}
 	if err != nil {
-		panic(fmt.Errorf("idempotency.New: %w: %w", core.ErrInvalid, err))
+		panic(fmt.Errorf("idempotency.%s: %w: %w", constructor, core.ErrInvalid, err))
 	}
-	g := &guard{
-		locks: locks, records: records{rdb: target.Client, prefix: locks.Prefix() + ":i:", ttl: cfg.ttl},
-		scope: scope, config: cfg, log: locks.Logger().Named("idempotency"), failures: rate.Sometimes{Interval: time.Second},
-	}
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if !g.applies(r) {
-				next.ServeHTTP(w, r)
-			} else if err := g.serve(w, r, next); err != nil {
-				g.problemOf(r.Context(), err).write(w)
-			}
-		})
-	}
+	return g.wrap
+}
+
+func (g *guard) wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var err error
+		switch {
+		case httpx.IsSafe(r.Method):
+			next.ServeHTTP(w, r)
+		case g.applies(r):
+			err = g.serve(w, r, next)
+		case g.config.transaction && identityOf(r.Context()).tx == nil: // its handler counts on one
+			err = g.serveUnrecorded(w, r, next)
+		default:
+			next.ServeHTTP(w, r)
+		}
+		if err != nil {
+			g.problemOf(r.Context(), err).write(w)
+		}
+	})
 }
 
 func (g *guard) applies(r *http.Request) bool {
-	switch r.Method {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace:
-		return false
-	}
 	values, outer := r.Header.Values(keyHeader), Key(r.Context())
 	if len(values) == 0 {
 		return outer == "" && !g.config.optional
@@ -115,6 +151,9 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 	seen, err = g.readLocked(r)
 	// If it still says started, this request has stalled, and a newer one has begun.
 	if err == nil && seen.state != started && !g.isFinal(r, seen) {
+		if g.config.transaction {
+			return g.newAttempt(r, lease, seen).runInTransaction(w, next)
+		}
 		return g.newAttempt(r, lease, seen).run(w, next)
 	}
 	_ = lease.Release(r.Context()) // one that cannot be released lapses

@@ -18,6 +18,7 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
+	"github.com/queuedlock/qlock/store/postgres"
 )
 
 func TestARepeatGetsTheStoredReplyWithoutCookies(t *testing.T) {
@@ -196,6 +197,9 @@ func TestNewPanicsAndNamesTheCause(t *testing.T) {
 		"Ring":               func() { idempotency.New(locks, ring, user) },
 		"scope":              func() { idempotency.New(locks, rdb, nil) },
 		"option is nil":      with(nil),
+		"use Open":           with(idempotency.WithTransaction()),
+		"backend is nil":     func() { idempotency.Open(locks, nil, user) },
+		"pool is nil":        func() { idempotency.Open(locks, postgres.New(nil), user) },
 		"WithWait":           with(idempotency.WithWait(-1)),
 		"WithTTL":            with(idempotency.WithTTL(24)),
 		"WithMaxRequestSize": with(idempotency.WithMaxRequestSize(-1)),

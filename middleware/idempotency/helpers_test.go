@@ -69,8 +69,11 @@ func newShop(t *testing.T, handle func(w http.ResponseWriter, r *http.Request, r
 // open serves with the records in rdb.
 func (s *shop) open(rdb *redis.Client, handle func(w http.ResponseWriter, r *http.Request, run int32), opts ...idempotency.Option) {
 	s.locks = locktest.Client(s, s.redis.Client(s), core.WithLogger(zap.NewNop()))
-	guarded := idempotency.New(s.locks, rdb, user, append([]idempotency.Option{patient}, opts...)...)(
-		http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, s.runs.Add(1)) }))
+	s.serve(idempotency.New(s.locks, rdb, user, append([]idempotency.Option{patient}, opts...)...), handle)
+}
+
+func (s *shop) serve(guard func(http.Handler) http.Handler, handle func(w http.ResponseWriter, r *http.Request, run int32)) {
+	guarded := guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { handle(w, r, s.runs.Add(1)) }))
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Request-Id", r.Header.Get("Request-Id"))
 		guarded.ServeHTTP(w, r)

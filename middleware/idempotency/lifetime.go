@@ -2,6 +2,8 @@ package idempotency
 
 import (
 	"context"
+	"errors"
+	"iter"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/lockopt"
@@ -17,8 +19,7 @@ func handlerContext(request context.Context, lease *core.Lease) (_ context.Conte
 	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(values))
 	var stops []func() bool
-	for held := true; held; lease, held = lease.Context().Value(lockopt.OuterLease{}).(*core.Lease) {
-		leased := lease.Context()
+	for leased := range outwards(lease) {
 		if leased.Err() != nil {
 			cancel(context.Cause(leased))
 		}
@@ -30,4 +31,25 @@ func handlerContext(request context.Context, lease *core.Lease) (_ context.Conte
 		}
 		cancel(nil)
 	}
+}
+
+// outwards yields the contexts of a lease, which may be nil, and of those further out.
+func outwards(lease *core.Lease) iter.Seq[context.Context] {
+	return func(yield func(context.Context) bool) {
+		for lease != nil && yield(lease.Context()) {
+			lease, _ = lease.Context().Value(lockopt.OuterLease{}).(*core.Lease)
+		}
+	}
+}
+
+// hasEnded reports whether a lease that ctx carries has expired or was lost. The leases themselves
+// are asked, since a context made from one ends a moment after it.
+func hasEnded(ctx context.Context) bool {
+	lease, _ := core.FromContext(ctx)
+	for leased := range outwards(lease) {
+		if cause := context.Cause(leased); errors.Is(cause, core.ErrExpired) || errors.Is(cause, core.ErrLost) || errors.Is(cause, core.ErrClosed) {
+			return true
+		}
+	}
+	return false
 }

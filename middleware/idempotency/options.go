@@ -14,6 +14,7 @@ type config struct {
 	maxRequest, maxReply int
 	stores               func(status int) bool
 	optional, rerun      bool
+	transaction          bool
 	// finishFor is how long an attempt keeps trying to store its outcome.
 	finishFor time.Duration
 }
@@ -43,8 +44,8 @@ func WithStoredStatuses(stores func(status int) bool) Option {
 	return func(c *config) { c.stores = stores }
 }
 
-// WithOptionalKey passes a request without a key to the handler, unguarded. By default it
-// gets 400.
+// WithOptionalKey passes a request without a key to the handler, unguarded but with
+// any transaction. By default it gets 400.
 func WithOptionalKey() Option { return func(c *config) { c.optional = true } }
 
 // WithRerun runs a repeat again if the first attempt's outcome is unknown: its server
@@ -52,8 +53,14 @@ func WithOptionalKey() Option { return func(c *config) { c.optional = true } }
 // tell what an earlier attempt has done. By default such a repeat gets 500.
 func WithRerun() Option { return func(c *config) { c.rerun = true } }
 
+// WithTransaction runs the handler in a transaction, which it gets from [Tx], and stores the
+// reply in that. So the work and its record exist together or not at all, and after a crash or a
+// panic a repeat simply runs. The reply is sent after the commit. A status of 500 or more, or one
+// that leaves the key free, rolls back. It is for [Open] alone.
+func WithTransaction() Option { return func(c *config) { c.transaction = true } }
+
 func newConfig(opts []Option) (config, error) {
-	const largest = 256 << 20 // well within what Redis takes
+	const largest = 256 << 20 // well within what the servers take
 	c := config{
 		wait: 10 * time.Second, ttl: 24 * time.Hour, maxRequest: 1 << 20, maxReply: 1 << 20,
 		stores: func(int) bool { return true }, finishFor: time.Minute,

@@ -54,6 +54,8 @@ var (
 		"The first request with this key was interrupted, and may have taken effect. It is not run again.")
 	errUnavailable = problem(http.StatusServiceUnavailable, "unavailable", "The request cannot be checked for duplicates",
 		"It was not carried out this time. Try again with the same key.").retryIn(time.Second)
+	errUnconfirmed = problem(http.StatusServiceUnavailable, "not_confirmed", "The request's transaction was not confirmed",
+		"It was carried out wholly or not at all. Try again with the same key.").retryIn(time.Second)
 )
 
 func errTooLarge(limit int64) *problemError {

@@ -2,6 +2,7 @@ package idempotency
 
 import (
 	"bufio"
+	"bytes"
 	"fmt"
 	"net/http"
 	"net/textproto"
@@ -25,7 +26,7 @@ const (
 
 var states = []state{started, done, oversized, unknown, free}
 
-// record is what Redis has for a key. docs/idempotency.md describes its format.
+// record is what is stored for a key. docs/idempotency.md describes its format.
 type record struct {
 	state       state
 	attempt     string // a random id
@@ -57,23 +58,23 @@ func (r record) head() string {
 	return fmt.Sprintf("1 %s %s %s %d", r.state, attempt, r.fingerprint.exact, r.reply.status)
 }
 
-func (r record) encode() string {
-	var text strings.Builder
-	text.WriteString(r.head())
-	if r.state == done {
-		text.WriteString("\n")
-		_ = r.reply.header.Write(&text) // a Builder takes everything
-		text.WriteString("\r\n")
-		text.Write(r.reply.body)
+// body is the rest of the record, or nil if it has no reply.
+func (r record) body() []byte {
+	if r.state != done {
+		return nil
 	}
-	return text.String()
+	var text bytes.Buffer
+	_ = r.reply.header.Write(&text) // a Buffer takes everything
+	text.WriteString("\r\n")
+	text.Write(r.reply.body)
+	return text.Bytes()
 }
 
-func decodeRecord(raw string) (r record, err error) {
-	if raw == "" {
+// decodeRecord keeps part of body.
+func decodeRecord(head string, body []byte) (r record, err error) {
+	if head == "" && len(body) == 0 {
 		return r, nil
 	}
-	head, rest, hasReply := strings.Cut(raw, "\n")
 	_, err = fmt.Sscanf(head, "1 %s %s %s %d", &r.state, &r.attempt, &r.fingerprint.exact, &r.reply.status)
 	if err != nil || !slices.Contains(states, r.state) || r.state == done && (r.reply.status < 200 || r.reply.status > 999) {
 		return r, fmt.Errorf("a record is damaged, or from a newer release: it starts with %.40q", head)
@@ -81,15 +82,15 @@ func decodeRecord(raw string) (r record, err error) {
 	if parts := strings.Split(r.attempt, "."); len(parts) == 3 {
 		r.attempt, r.fingerprint.host, r.fingerprint.meaning = parts[0], parts[1], parts[2]
 	}
-	if !hasReply {
+	if len(body) == 0 {
 		return r, nil
 	}
-	unread := strings.NewReader(rest)
+	unread := bytes.NewReader(body)
 	text := bufio.NewReader(unread)
 	header, err := textproto.NewReader(text).ReadMIMEHeader()
 	if err != nil {
 		return r, fmt.Errorf("a record's headers are damaged: %w", err)
 	}
-	r.reply.header, r.reply.body = http.Header(header), []byte(rest[len(rest)-unread.Len()-text.Buffered():])
+	r.reply.header, r.reply.body = http.Header(header), body[len(body)-unread.Len()-text.Buffered():]
 	return r, nil
 }

@@ -18,11 +18,12 @@ var unstored = []string{"Set-Cookie", "Connection", "Keep-Alive", "Transfer-Enco
 var controlBytes = regexp.MustCompile(`[\x00-\x08\x0a-\x1f\x7f]`)
 
 // recorder holds a reply back until it is stored, so that a client that is slow or gone
-// cannot keep it from that. One that outgrows the limit is passed through.
+// cannot keep it from that. One that outgrows the limit is passed through, unless all are held.
 type recorder struct {
-	client http.ResponseWriter
-	limit  int
-	header http.Header // as the handler sees it
+	client   http.ResponseWriter
+	limit    int
+	holdsAll bool
+	header   http.Header // as the handler sees it
 
 	status  int         // 0 until the handler has set one
 	written http.Header // as it was then
@@ -48,7 +49,7 @@ func (r *recorder) WriteHeader(status int) {
 
 // Write reports no error, since a handler that gave up would leave its work half done.
 func (r *recorder) Write(p []byte) (int, error) {
-	if r.WriteHeader(http.StatusOK); r.body.Len()+len(p) > r.limit {
+	if r.WriteHeader(http.StatusOK); r.body.Len()+len(p) > r.limit && !r.holdsAll {
 		r.pass()
 	}
 	if r.passing {

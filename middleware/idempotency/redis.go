@@ -5,21 +5,12 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"golang.org/x/sync/singleflight"
 
 	"github.com/queuedlock/qlock/internal/bounded"
-)
-
-const (
-	// redisTimeout bounds each call, whatever the client's own settings.
-	redisTimeout = 3 * time.Second
-	// A reply of largeReply bytes or more is kept in memory for keepLarge after it was read. Copies
-	// that waited for the lock come one after another, and would each read it again.
-	largeReply, keepLarge = 64 << 10, 250 * time.Millisecond
 )
 
 var (
@@ -29,73 +20,36 @@ var (
 )
 
 var errEvicts = errors.New("this Redis has evicted keys, so it may have forgotten a request that was carried out: " +
-	"set its maxmemory-policy to noeviction, or give idempotency.New a Redis that does not evict")
+	"set its maxmemory-policy to noeviction, give idempotency.New a Redis that does not evict, or use idempotency.Open")
 
-// records is the guard's data in Redis.
-type records struct {
-	rdb    redis.UniversalClient
-	prefix string
-	ttl    time.Duration
+// onRedis keeps each record in a string: its head and, after a newline, any reply.
+type onRedis struct{ rdb redis.UniversalClient }
 
-	peeks singleflight.Group
-	large sync.Map // the record of each id that has a large reply, and was just read
+func (s onRedis) peek(ctx context.Context, key string) (record, error) {
+	return s.call(ctx, func(ctx context.Context) (string, error) { return s.rdb.Get(ctx, key).Result() })
 }
 
-// read returns a key's record. Copies share the read of a reply, which never changes. With hint,
-// a record that is not final may be out of date.
-func (s *records) read(ctx context.Context, id string, hint bool) (record, error) {
-	seen, err := s.peek(ctx, id)
-	if err != nil || seen.state == done || hint && (seen.state == absent || seen.state == free) {
-		return seen, err
-	}
-	return s.swap(ctx, id, record{})
+func (s onRedis) read(ctx context.Context, key string) (record, error) {
+	return s.swap(ctx, key, record{}, 0, nil)
 }
 
-// peek may give an earlier record, from a replica, a client's cache or a read that had already begun.
-func (s *records) peek(ctx context.Context, id string) (record, error) {
-	if kept, ok := s.large.Load(id); ok {
-		return kept.(record), nil //nolint:forcetypeassert // it has nothing else
+func (s onRedis) swap(ctx context.Context, key string, next record, life time.Duration, expected []string) (record, error) {
+	text := next.head()
+	if body := next.body(); body != nil {
+		text += "\n" + string(body)
 	}
-	shared := s.peeks.DoChan(id, func() (any, error) {
-		seen, err := s.call(context.WithoutCancel(ctx), func(ctx context.Context) (string, error) { return s.rdb.Get(ctx, s.prefix+id).Result() })
-		if err == nil && len(seen.reply.body) >= largeReply {
-			s.large.Store(id, seen)
-			time.AfterFunc(keepLarge, func() { s.large.Delete(id) })
-		}
-		return seen, err
-	})
-	select {
-	case result := <-shared:
-		return result.Val.(record), result.Err //nolint:forcetypeassert // the function above returns one
-	case <-ctx.Done():
-		return record{}, ctx.Err()
-	}
-}
-
-// swap stores next if the key's record is one of expected, and returns the record that it then
-// has. After an error it may still take effect. A second copy does no harm, since no record's
-// first line ever comes back.
-func (s *records) swap(ctx context.Context, id string, next record, expected ...record) (record, error) {
-	ttl := s.ttl
-	switch next.state {
-	case free:
-		ttl = 10 * time.Minute
-	case started: // it must outlast its handler, and the lock of a crashed one
-		ttl = max(ttl, time.Hour)
-	default:
-	}
-	args := []any{next.encode(), ttl.Milliseconds()}
-	for _, r := range expected {
-		args = append(args, r.head())
+	args := []any{text, life.Milliseconds()}
+	for _, head := range expected {
+		args = append(args, head)
 	}
 	return s.call(ctx, func(ctx context.Context) (string, error) {
-		return swapScript.Run(ctx, s.rdb, []string{s.prefix + id}, args...).Text()
+		return swapScript.Run(ctx, s.rdb, []string{key}, args...).Text()
 	})
 }
 
 // call decodes the record that a command gives.
-func (s *records) call(ctx context.Context, command func(context.Context) (string, error)) (record, error) {
-	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
+func (onRedis) call(ctx context.Context, command func(context.Context) (string, error)) (record, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	raw, err := bounded.Call(ctx, func() (string, error) { return command(ctx) })
 	switch {
@@ -104,5 +58,6 @@ func (s *records) call(ctx context.Context, command func(context.Context) (strin
 	case err != nil && !errors.Is(err, redis.Nil):
 		return record{}, fmt.Errorf("reach the record in Redis: %w", err)
 	}
-	return decodeRecord(raw)
+	head, body, _ := strings.Cut(raw, "\n")
+	return decodeRecord(head, []byte(body))
 }

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
 	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
@@ -38,8 +39,11 @@ var errBodyGone = errors.New("a middleware further out has read the body: put it
 // identity is what a guarded request's context has of it.
 type identity struct {
 	key string
-	// id stands for the scope and the key, which may be secret, in Redis and in the lock's name.
+	// id stands for the scope and the key, which may be secret, in the record's key and the lock's name.
 	id string
+	// tx is nil without [WithTransaction]. So a guard further in hides an outer one's, whose
+	// rollback would undo work that the inner one has recorded.
+	tx *sqlstore.Tx
 }
 
 type identityKey struct{}
@@ -97,7 +101,7 @@ func (g *guard) identify(w http.ResponseWriter, r *http.Request) (request, error
 		return request{}, errNoScope // its text is not for the client
 	}
 	id := digest(scope, key)
-	return request{Request: copyAs(identity{key, id}), id: id, fingerprint: newFingerprint(r, body, form)}, nil
+	return request{Request: copyAs(identity{key: key, id: id}), id: id, fingerprint: newFingerprint(r, body, form)}, nil
 }
 
 func parseKey(values []string) (string, error) {

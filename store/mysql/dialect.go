@@ -70,7 +70,7 @@ const (
 func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	statements = slices.Clone(statements)
 	for i, s := range statements {
-		if verb, rest, _ := strings.Cut(s.SQL, " "); verb == "SELECT" || verb == "DELETE" {
+		if verb, rest, _ := strings.Cut(s.SQL, " "); verb == "SELECT" || verb == "UPDATE" || verb == "DELETE" {
 			statements[i].SQL = unsafeOnMariaDB + " " + verb + " " + unsafeOnMySQL + " " + rest
 		}
 	}
@@ -79,13 +79,18 @@ func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 
 func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
+func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
+
 func (dialect) Table(name string) string { return name }
 
 func (dialect) Bytes(hex string) string { return "X'" + hex + "'" }
 
 func (dialect) Hex(column string) string { return "HEX(" + column + ")" }
 
-func (dialect) Upsert(_ string, columns ...string) string {
+func (dialect) Upsert(key string, columns ...string) string {
+	if len(columns) == 0 { // INSERT IGNORE would hide other errors too
+		return "ON DUPLICATE KEY UPDATE " + key + " = " + key
+	}
 	assignments := make([]string, len(columns))
 	for i, column := range columns {
 		assignments[i] = column + " = VALUES(" + column + ")"

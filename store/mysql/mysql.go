@@ -42,12 +42,17 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 		return fmt.Errorf("%w: %w", core.ErrInvalid, errNil)
 	}
 	// Two inserts of the same rows can deadlock, so processes take turns.
-	return sqlstore.Migrate(ctx, newDialect(db), []string{"DO GET_LOCK('qlock migrate', 3600)"}, SQL, "DO RELEASE_LOCK('qlock migrate')")
+	return sqlstore.Migration{
+		Locks: lockTables, Values: valueTables,
+		Before: []string{"DO GET_LOCK('qlock migrate', 3600)"}, After: []string{"DO RELEASE_LOCK('qlock migrate')"},
+	}.Run(ctx, newDialect(db))
 }
 
 // SQL has the statements that [Migrate] runs, for a migration tool of your own. They are
 // safe to repeat.
-const SQL = `CREATE TABLE IF NOT EXISTS qlock_locks (
+const SQL = lockTables + valueTables
+
+const lockTables = `CREATE TABLE IF NOT EXISTS qlock_locks (
     name varbinary(1300) PRIMARY KEY,
     expires bigint NOT NULL,
     records int NOT NULL,
@@ -83,3 +88,15 @@ INSERT IGNORE INTO qlock_stripes
 CREATE TABLE IF NOT EXISTS qlock_schema (version int PRIMARY KEY) ENGINE = InnoDB;
 INSERT INTO qlock_schema SELECT 1 FROM DUAL WHERE NOT EXISTS (SELECT 1 FROM qlock_schema);
 `
+
+const valueTables = `CREATE TABLE IF NOT EXISTS qlock_replies ` + valueColumns + `;
+CREATE TABLE IF NOT EXISTS qlock_cache ` + valueColumns + `;
+`
+
+const valueColumns = `(
+    id varbinary(200) PRIMARY KEY,
+    expires bigint NOT NULL,
+    head varbinary(255) NOT NULL,
+    body longblob NOT NULL,
+    INDEX by_expiry (expires)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC`

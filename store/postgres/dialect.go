@@ -116,6 +116,8 @@ var (
 func (dialect) Classify(err error) sqlstore.Failure {
 	const fromPooler = "08P01"
 	switch state := sqlState(err); {
+	case state == "25P02", errors.Is(err, pgx.ErrTxClosed), errors.Is(err, pgx.ErrTxCommitRollback):
+		return sqlstore.Aborted
 	case state == "":
 		return sqlstore.ClassifyUncoded(err)
 	case state == lockNotAvailable, strings.HasPrefix(state, "40"): // or a deadlock

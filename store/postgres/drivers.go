@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"reflect"
 	"strings"
 	"time"
@@ -62,6 +63,23 @@ func (p onPool) IsPoolFull() bool {
 	return stat.TotalConns()-stat.IdleConns() >= stat.MaxConns()
 }
 
+func (p onPool) PoolSize() int { return int(p.pool.Stat().MaxConns()) }
+
+func (c poolConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
+	return true, queryRow(ctx, c.conn.Conn(), query, parameter, into)
+}
+
+func queryRow(ctx context.Context, conn *pgx.Conn, query string, parameter []byte, into []any) error {
+	if err := conn.QueryRow(ctx, query, parameter).Scan(into...); !errors.Is(err, pgx.ErrNoRows) {
+		return err
+	}
+	return nil
+}
+
+func (c poolConn) BeginTx(ctx context.Context) (sqlstore.DriverTx, error) {
+	return beginTx(ctx, c.conn.Conn())
+}
+
 func (c poolConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	return run(ctx, c.conn.Conn().PgConn(), statements)
 }
@@ -110,6 +128,8 @@ func (p onPool) dial(ctx context.Context) (ownConn, error) {
 func (c ownConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	return run(ctx, c.conn.PgConn(), statements)
 }
+
+func (c ownConn) BeginTx(ctx context.Context) (sqlstore.DriverTx, error) { return beginTx(ctx, c.conn) }
 
 func (c ownConn) Close(bool) {
 	if c.beforeClose != nil {
@@ -178,6 +198,14 @@ func (d onDB) IsPoolFull() bool {
 	return ok && behind.IsPoolFull() || sqlstore.IsPoolFull(d.db)
 }
 
+func (d onDB) PoolSize() int {
+	size := d.db.Stats().MaxOpenConnections
+	if behind, ok := d.poolBehind(); ok && (size == 0 || behind.PoolSize() < size) {
+		return behind.PoolSize()
+	}
+	return size
+}
+
 // poolBehind returns the pgx pool of a database from stdlib.OpenDBFromPool. Its connector makes
 // no connections but waits for that pool, which would pass for a silent server.
 func (d onDB) poolBehind() (onPool, bool) {
@@ -194,16 +222,24 @@ func (d onDB) poolBehind() (onPool, bool) {
 
 // Run goes past database/sql if the driver is pgx, which would prepare every statement.
 func (c dbConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
-	isPgx := false
-	err := c.Raw(func(driverConn any) error {
+	if isPgx, err := c.onPgx(func(conn *pgx.Conn) error { return run(ctx, conn.PgConn(), statements) }); isPgx || err != nil {
+		return err
+	}
+	return c.StdConn.Run(ctx, statements)
+}
+
+func (c dbConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
+	return c.onPgx(func(conn *pgx.Conn) error { return queryRow(ctx, conn, query, parameter, into) })
+}
+
+// onPgx calls f if the driver is pgx.
+func (c dbConn) onPgx(f func(*pgx.Conn) error) (isPgx bool, err error) {
+	err = c.Raw(func(driverConn any) error {
 		conn, ok := driverConn.(interface{ Conn() *pgx.Conn })
 		if isPgx = ok; !ok {
 			return nil
 		}
-		return run(ctx, conn.Conn().PgConn(), statements)
+		return f(conn.Conn())
 	})
-	if isPgx || err != nil {
-		return err
-	}
-	return c.StdConn.Run(ctx, statements)
+	return isPgx, err
 }

@@ -71,25 +71,25 @@ func SQL(opts ...Option) (string, error) {
 	if d.err != nil {
 		return "", fmt.Errorf("%w: %w", core.ErrInvalid, d.err)
 	}
-	return d.script(), nil
+	return d.createSchema() + d.inSchema(lockTables+valueTables), nil
 }
 
 func (d dialect) migrate(ctx context.Context, db sqlstore.Database) error {
 	if d.err != nil {
 		return fmt.Errorf("%w: %w", core.ErrInvalid, d.err)
 	}
-	script, exists := d.script(), false
+	m, exists := sqlstore.Migration{Locks: d.inSchema(lockTables), Values: d.inSchema(valueTables), After: []string{"COMMIT"}}, false
 	// CREATE SCHEMA needs a privilege on the database, even if the schema exists.
 	if conn, err := db.Connect(ctx); err == nil {
 		_ = conn.Run(ctx, []sqlstore.Statement{{SQL: "SELECT 1 FROM pg_namespace WHERE nspname = " + literal(d.schema), Scan: func(sqlstore.Row) { exists = true }}})
 		conn.Close(false)
 	}
-	if exists {
-		script = strings.TrimPrefix(script, d.createSchema())
+	if !exists {
+		m.Locks = d.createSchema() + m.Locks
 	}
 	// IF NOT EXISTS does not allow for another transaction that is creating the same.
-	before := []string{"BEGIN ISOLATION LEVEL READ COMMITTED", fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", dialect{}.advisoryKey("migrate"))}
-	return sqlstore.Migrate(ctx, db, before, script, "COMMIT")
+	m.Before = []string{"BEGIN ISOLATION LEVEL READ COMMITTED", fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)", dialect{}.advisoryKey("migrate"))}
+	return m.Run(ctx, db)
 }
 
 func (d dialect) createSchema() string {
@@ -99,13 +99,13 @@ func (d dialect) createSchema() string {
 	return "CREATE SCHEMA IF NOT EXISTS " + pgx.Identifier{d.schema}.Sanitize() + ";\n"
 }
 
-func (d dialect) script() string {
-	return d.createSchema() + strings.ReplaceAll(tables, "{schema}", d.Table(""))
+func (d dialect) inSchema(script string) string {
+	return strings.ReplaceAll(script, "{schema}", d.Table(""))
 }
 
 // Rows change all the time, so the tables leave room to do that in place, and are
 // vacuumed by their number of dead rows however large they are.
-const tables = `CREATE TABLE IF NOT EXISTS {schema}qlock_locks (
+const lockTables = `CREATE TABLE IF NOT EXISTS {schema}qlock_locks (
     name bytea PRIMARY KEY,
     expires bigint NOT NULL,
     records integer NOT NULL,
@@ -137,3 +137,16 @@ CREATE INDEX IF NOT EXISTS qlock_items_by_expiry ON {schema}qlock_items (expires
 CREATE TABLE IF NOT EXISTS {schema}qlock_schema (version integer NOT NULL);
 INSERT INTO {schema}qlock_schema SELECT 1 WHERE NOT EXISTS (SELECT FROM {schema}qlock_schema);
 `
+
+const valueTables = `CREATE TABLE IF NOT EXISTS {schema}qlock_replies ` + valueColumns + `;
+CREATE INDEX IF NOT EXISTS qlock_replies_by_expiry ON {schema}qlock_replies (expires);
+CREATE TABLE IF NOT EXISTS {schema}qlock_cache ` + valueColumns + `;
+CREATE INDEX IF NOT EXISTS qlock_cache_by_expiry ON {schema}qlock_cache (expires);
+`
+
+const valueColumns = `(
+    id bytea PRIMARY KEY,
+    expires bigint NOT NULL,
+    head bytea NOT NULL,
+    body bytea NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02)`

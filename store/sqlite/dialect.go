@@ -5,8 +5,11 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"runtime"
 	"strings"
+	"sync"
 	"time"
+	"weak"
 
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
@@ -15,12 +18,22 @@ import (
 // dialect implements [sqlstore.Database] and [sqlstore.Embedded].
 type dialect struct {
 	db *sql.DB
-	// turn has a client use one connection at a time. SQLite has one writer, and the others
-	// would only find the file busy.
+	// turn has qlock use one of the pool's connections at a time, in order. SQLite has one writer,
+	// and the others would only find the file busy, perhaps every time that they try.
 	turn chan struct{}
 }
 
-func newDialect(db *sql.DB) dialect { return dialect{db, make(chan struct{}, 1)} }
+// turns has the turn of each pool, by a weak pointer to it, so that all its backends share one.
+var turns sync.Map
+
+func newDialect(db *sql.DB) dialect {
+	key := weak.Make(db)
+	turn, known := turns.LoadOrStore(key, make(chan struct{}, 1))
+	if !known {
+		runtime.AddCleanup(db, func(key weak.Pointer[sql.DB]) { turns.Delete(key) }, key)
+	}
+	return dialect{db, turn.(chan struct{})} //nolint:forcetypeassert // it has nothing else
+}
 
 type conn struct {
 	sqlstore.StdConn
@@ -75,7 +88,9 @@ func (c conn) Close(discard bool) {
 
 func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
-func (d dialect) HasOneConnection() bool { return d.db.Stats().MaxOpenConnections == 1 }
+func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
+
+func (d dialect) Pool() *sql.DB { return d.db }
 
 func (dialect) Name() string { return "SQLite" }
 

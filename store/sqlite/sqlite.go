@@ -44,8 +44,12 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 	if db == nil {
 		return fmt.Errorf("%w: %w", core.ErrInvalid, errNil)
 	}
+	m := sqlstore.Migration{
+		Locks: lockTables, Values: valueTables,
+		Before: []string{"PRAGMA journal_mode = WAL", "BEGIN IMMEDIATE"}, After: []string{"COMMIT"},
+	}
 	for d := newDialect(db); ; time.Sleep(10 * time.Millisecond) {
-		err := sqlstore.Migrate(ctx, d, []string{"PRAGMA journal_mode = WAL", "BEGIN IMMEDIATE"}, SQL, "COMMIT")
+		err := m.Run(ctx, d)
 		if err == nil || d.Classify(err) != sqlstore.Contention || ctx.Err() != nil {
 			return err
 		}
@@ -54,7 +58,9 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 
 // SQL has the statements that [Migrate] runs, for a migration tool of your own. They are
 // safe to repeat. Run "PRAGMA journal_mode = WAL" too, outside a transaction.
-const SQL = `CREATE TABLE IF NOT EXISTS qlock_locks (
+const SQL = lockTables + valueTables
+
+const lockTables = `CREATE TABLE IF NOT EXISTS qlock_locks (
     name blob PRIMARY KEY,
     expires integer NOT NULL,
     records integer NOT NULL,
@@ -86,3 +92,16 @@ CREATE INDEX IF NOT EXISTS qlock_items_by_expiry ON qlock_items (expires);
 CREATE TABLE IF NOT EXISTS qlock_schema (version integer NOT NULL);
 INSERT INTO qlock_schema SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM qlock_schema);
 `
+
+const valueTables = `CREATE TABLE IF NOT EXISTS qlock_replies ` + valueColumns + `;
+CREATE INDEX IF NOT EXISTS qlock_replies_by_expiry ON qlock_replies (expires);
+CREATE TABLE IF NOT EXISTS qlock_cache ` + valueColumns + `;
+CREATE INDEX IF NOT EXISTS qlock_cache_by_expiry ON qlock_cache (expires);
+`
+
+const valueColumns = `(
+    id blob PRIMARY KEY,
+    expires integer NOT NULL,
+    head blob NOT NULL,
+    body blob NOT NULL
+)`

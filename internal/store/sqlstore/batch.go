@@ -95,8 +95,8 @@ func (b *batch) try(ctx context.Context, names []string, wait time.Duration) {
 		wait = 0
 	}
 	s := b.store
-	err := s.reconnecting(ctx, b.route(), func(via route) error { return b.apply(s.newTxn(ctx, via), names, wait) })
-	if err != nil && s.classify(err) != Contention {
+	err := reconnecting(ctx, s.sql, b.route(), func(via route) error { return b.apply(s.newTxn(ctx, via), names, wait) })
+	if err != nil && classify(s.sql, err) != Contention {
 		b.fail(s.explain(ctx, err))
 	}
 }
@@ -147,7 +147,7 @@ func (b *batch) finish(c *call, result store.Result, err error) {
 
 // noteDoubt marks the calls of t if it may have been committed in spite of err.
 func (b *batch) noteDoubt(t *txn, err error) {
-	rolledBack := slices.Contains([]Failure{Refusal, ReadOnly, Contention, NoSchema}, b.store.classify(err))
+	rolledBack := slices.Contains([]Failure{Refusal, ReadOnly, Contention, NoSchema}, classify(b.store.sql, err))
 	if !t.committing.Load() || rolledBack && t.ctx.Err() == nil {
 		return
 	}

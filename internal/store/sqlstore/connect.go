@@ -42,7 +42,7 @@ func (s *Store) connect(ctx context.Context, via route) (Conn, error) {
 	switch {
 	case via == fresh:
 		return s.dial(ctx, 0)
-	case s.isOnlyWriter():
+	case isOnlyWriter(s.sql.Database):
 		if via != urgent {
 			return s.sql.Connect(ctx)
 		}
@@ -67,9 +67,9 @@ func (s *Store) connect(ctx context.Context, via route) (Conn, error) {
 
 // isOnlyWriter reports whether the application may count on its one connection to keep
 // writers apart. A spare one can then fail its transactions, and so is a last resort.
-func (s *Store) isOnlyWriter() bool {
-	embedded, ok := s.sql.Database.(Embedded)
-	return ok && embedded.HasOneConnection()
+func isOnlyWriter(db Database) bool {
+	_, embedded := db.(Embedded)
+	return embedded && db.PoolSize() == 1
 }
 
 // dial returns a new spare connection, which is reused for so long. If the server allows
@@ -79,7 +79,7 @@ func (s *Store) dial(ctx context.Context, life time.Duration) (Conn, error) {
 	switch {
 	case err == nil:
 		return &spare{conn, s, time.Now().Add(life)}, nil
-	case s.classify(err) == Exhaustion:
+	case classify(s.sql, err) == Exhaustion:
 		return s.sql.Connect(ctx)
 	default:
 		return nil, err
@@ -130,25 +130,25 @@ func (s *Store) use(ctx context.Context, via route, f func(Conn) error) error {
 	if err = f(conn); err == nil {
 		s.answers.Add(1)
 	}
-	conn.Close(err != nil && (ctx.Err() != nil || s.isConnectionsFault(err)))
+	conn.Close(err != nil && (ctx.Err() != nil || isConnectionsFault(s.sql, err)))
 	return err
 }
 
 // isConnectionsFault reports whether another connection may do better than the one that gave err.
-func (s *Store) isConnectionsFault(err error) bool {
-	failure := s.classify(err)
+func isConnectionsFault(db Database, err error) bool {
+	failure := classify(db, err)
 	return failure == Disconnection || failure == Outage || failure == ReadOnly
 }
 
 // reconnecting calls try, and again with a fresh connection while its connection is at fault.
-func (s *Store) reconnecting(ctx context.Context, via route, try func(route) error) error {
+func reconnecting(ctx context.Context, db Database, via route, try func(route) error) error {
 	const retries = 2
 	for failures := 0; ; failures++ {
 		err := try(via)
-		if err == nil || ctx.Err() != nil || failures == retries || !s.isConnectionsFault(err) {
+		if err == nil || ctx.Err() != nil || failures == retries || !isConnectionsFault(db, err) {
 			return err
 		}
-		if via == fresh && s.classify(err) == ReadOnly {
+		if via == fresh && classify(db, err) == ReadOnly {
 			return err
 		}
 		via = fresh

@@ -2,6 +2,7 @@ package sqlstore
 
 import (
 	"context"
+	"database/sql"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -21,8 +22,27 @@ type Statement struct {
 type Conn interface {
 	// Run runs the statements in order, in as few round trips as it can, until one fails.
 	Run(ctx context.Context, statements []Statement) error
+	// BeginTx starts a transaction for the application to work in. ctx bounds only the start.
+	BeginTx(ctx context.Context) (DriverTx, error)
 	// Close gives the connection back or, if its state is not known, discards it.
 	Close(discard bool)
+}
+
+// Preparer is a [Conn] whose server spends more time on planning a short query than on running it.
+type Preparer interface {
+	// QueryRow runs a query with the parameter $1 as the application's own are run, which by default
+	// is as a prepared statement. It leaves into alone if there is no row, or reports false if it cannot.
+	QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error)
+}
+
+// DriverTx is a transaction that the application works in too.
+type DriverTx interface {
+	// Handle returns it in the driver's own type.
+	Handle() any
+	// Exec returns how many rows the statement has changed.
+	Exec(ctx context.Context, statement string) (int64, error)
+	Commit(ctx context.Context) error
+	Rollback(ctx context.Context) error
 }
 
 // Database is what differs between databases and their drivers.
@@ -35,6 +55,8 @@ type Database interface {
 	Dial(ctx context.Context) (Conn, error)
 	// IsPoolFull reports whether Connect has to wait for a connection that is in use.
 	IsPoolFull() bool
+	// PoolSize returns how many connections the pool may have, or 0 for any number.
+	PoolSize() int
 
 	// Table returns the name to use for one of the store's tables.
 	Table(name string) string
@@ -43,6 +65,7 @@ type Database interface {
 	// Hex returns an expression for a binary column as hexadecimal text.
 	Hex(column string) string
 	// Upsert returns the end of an INSERT that replaces the columns of a row with its key.
+	// Without columns, such a row stays as it is.
 	Upsert(key string, columns ...string) string
 	// Delete returns the start of a DELETE by primary key, up to its WHERE.
 	Delete(table string) string
@@ -78,10 +101,10 @@ type Notifier interface {
 	Listen(ctx context.Context, client string, ready func(), hear func(message string)) error
 }
 
-// Embedded is a [Database] that has no server, and so is never out of reach.
+// Embedded is a [Database] that has no server, and so is never out of reach. It has one writer at a time.
 type Embedded interface {
-	// HasOneConnection reports whether the pool is limited to one.
-	HasOneConnection() bool
+	// Pool returns the application's pool.
+	Pool() *sql.DB
 }
 
 // Failure is what an error shows about a database.
@@ -103,4 +126,6 @@ const (
 	Contention
 	// NoSchema: a table is missing.
 	NoSchema
+	// Aborted: the application has rolled its transaction back, or a statement has failed in it.
+	Aborted
 )

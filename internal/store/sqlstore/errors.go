@@ -8,10 +8,11 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// SchemaVersion is that of the tables which this release uses.
+// SchemaVersion is that of the locks' tables. Adding a table does not raise it, since an older
+// release would then refuse to work beside this one.
 const SchemaVersion = 1
 
-var errNoSchema = fmt.Errorf(`%w: its tables are missing: call the store package's Migrate, or run "qlock migrate"`, store.ErrRefused)
+var errNoSchema = fmt.Errorf(`%w: its tables are missing: call the store package's Migrate, or run "qlock migrate", as a user who may create tables`, store.ErrRefused)
 
 func checkSchema(version int) error {
 	switch {
@@ -25,7 +26,7 @@ func checkSchema(version int) error {
 }
 
 // classify is [Database.Classify] for the store's own errors too.
-func (s *Store) classify(err error) Failure {
+func classify(db Database, err error) Failure {
 	switch {
 	case errors.Is(err, errReadOnly):
 		return ReadOnly
@@ -34,7 +35,7 @@ func (s *Store) classify(err error) Failure {
 	case errors.Is(err, store.ErrRefused):
 		return Exhaustion
 	default:
-		return s.sql.Classify(err)
+		return db.Classify(err)
 	}
 }
 
@@ -42,16 +43,21 @@ func (s *Store) classify(err error) Failure {
 // hung database surfaces as context.DeadlineExceeded, which must not pass for the caller's.
 // The context is the one from [Store.limit] under which the error came.
 func (s *Store) explain(ctx context.Context, err error) error {
-	failure := s.classify(err)
+	failure := classify(s.sql, err)
 	if failure == Disconnection && s.isReachable(ctx) {
 		failure = Exhaustion
 	}
-	text := s.sql.Name() + ": " + err.Error()
-	switch cause := context.Cause(ctx); {
+	if cause := context.Cause(ctx); errors.Is(cause, store.ErrRefused) && !errors.Is(err, store.ErrRefused) {
+		return cause
+	}
+	return explainAs(s.sql, failure, err)
+}
+
+// explainAs returns the store's error for a failure.
+func explainAs(db Database, failure Failure, err error) error {
+	switch text := db.Name() + ": " + err.Error(); {
 	case errors.Is(err, store.ErrRefused):
 		return err
-	case errors.Is(cause, store.ErrRefused):
-		return cause
 	case failure == NoSchema:
 		return fmt.Errorf("%w (%s)", errNoSchema, text)
 	case failure == Refusal:

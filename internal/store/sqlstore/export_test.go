@@ -14,6 +14,10 @@ func (s *Store) ReadInPages(n int) { s.wholeLocks, s.exactRanks = n, 1000 }
 
 func (s *Store) CleanUp() bool { return s.cleanUp() }
 
+func (t *Table) CleanUp(ctx context.Context) bool { return t.cleanUp(ctx) }
+
+func (t *Table) IsUnprepared() bool { return t.unprepared.Load() }
+
 // StopInside has a client with a liveness timeout lock a name, and do nothing until resume.
 func StopInside(tb testing.TB, o Opener, name string, liveness time.Duration) (resume func()) {
 	s, err := Open(o, Config{Prefix: "qlock", Dispatch: dispatch.Config{Liveness: liveness, Timeout: liveness}})

@@ -40,7 +40,7 @@ func (s *Store) isReachable(ctx context.Context) bool {
 	if err == nil || inHook.Load() {
 		return true
 	}
-	failure := s.classify(err)
+	failure := classify(s.sql, err)
 	return ctx.Err() == nil && failure != Outage && failure != Disconnection
 }
 

@@ -12,7 +12,7 @@ import (
 func (s *Store) run(ctx context.Context, statements ...Statement) error {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
 	defer cancel()
-	return s.whileContended(ctx, func() error {
+	return whileContended(ctx, s.sql, func() error {
 		return s.use(ctx, usual, func(conn Conn) error { return conn.Run(ctx, statements) })
 	})
 }
@@ -33,7 +33,7 @@ func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) e
 			return f(limited, conn)
 		})
 	}
-	err := s.whileContended(limited, func() error { return s.reconnecting(limited, usual, try) })
+	err := whileContended(limited, s.sql, func() error { return reconnecting(limited, s.sql, usual, try) })
 	if err == nil {
 		return nil
 	}
@@ -43,9 +43,9 @@ func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) e
 
 // whileContended repeats try while another transaction is in its way, as any writer is in
 // SQLite, or until ctx ends.
-func (s *Store) whileContended(ctx context.Context, try func() error) error {
+func whileContended(ctx context.Context, db Database, try func() error) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, retryGap) {
-		if err := try(); err == nil || s.classify(err) != Contention || !background.Sleep(ctx, pause) {
+		if err := try(); err == nil || classify(db, err) != Contention || !background.Sleep(ctx, pause) {
 			return err
 		}
 	}

@@ -73,6 +73,9 @@ func (r Row) time(i int) store.Time {
 
 // OnConflict is [Database.Upsert] in the words of PostgreSQL and SQLite.
 func OnConflict(key string, columns []string) string {
+	if len(columns) == 0 {
+		return "ON CONFLICT (" + key + ") DO NOTHING"
+	}
 	assignments := make([]string, len(columns))
 	for i, column := range columns {
 		assignments[i] = column + " = excluded." + column

@@ -119,6 +119,10 @@ func (s *Store) begin() {
 
 // Submit implements [store.Store].
 func (s *Store) Submit(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {
+	if _, asks := op.(store.Acquire); asks && isBlockedByTx(ctx, s.sql.Database) {
+		done(store.Result{}, fmt.Errorf("%w (%w)", errInTx, store.ErrNotSent))
+		return store.Sent{}
+	}
 	s.begin()
 	return s.dispatcher.Submit(dispatch.NewCall(ctx, op, done))
 }

@@ -85,6 +85,44 @@ func (c StdConn) run(ctx context.Context, s Statement) error {
 	return rows.Err()
 }
 
+// BeginTx implements [Conn].
+func (c StdConn) BeginTx(ctx context.Context) (DriverTx, error) {
+	life, end := context.WithCancel(context.WithoutCancel(ctx)) // database/sql rolls back at its end
+	defer context.AfterFunc(ctx, end)()
+	tx, err := c.Conn.BeginTx(life, nil)
+	if err != nil {
+		end()
+		return nil, err
+	}
+	return stdTx{tx, end}, nil
+}
+
+// stdTx is a [DriverTx] of database/sql.
+type stdTx struct {
+	tx  *sql.Tx
+	end context.CancelFunc
+}
+
+func (t stdTx) Handle() any { return t.tx }
+
+func (t stdTx) Exec(ctx context.Context, statement string) (int64, error) {
+	result, err := t.tx.ExecContext(ctx, statement)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+func (t stdTx) Commit(ctx context.Context) error { return t.finish(ctx, t.tx.Commit) }
+
+func (t stdTx) Rollback(ctx context.Context) error { return t.finish(ctx, t.tx.Rollback) }
+
+func (t stdTx) finish(ctx context.Context, how func() error) error {
+	defer t.end()
+	defer context.AfterFunc(ctx, t.end)()
+	return how()
+}
+
 // Close implements [Conn].
 func (c StdConn) Close(discard bool) {
 	if discard {

@@ -137,8 +137,11 @@ func (t *txn) do(names []string, wait time.Duration, body func(*txn)) error {
 		t.conn.Close(false)
 		return nil
 	}
-	// A connection that answers the rollback is known to be in no transaction.
-	unknown := t.ctx.Err() != nil || t.conn.Run(t.ctx, t.sql.End("ROLLBACK")) != nil
-	t.conn.Close(unknown || t.store.isConnectionsFault(t.err))
+	t.conn.Close(!rollBack(t.ctx, t.sql, t.conn) || isConnectionsFault(t.sql, t.err))
 	return t.err
+}
+
+// rollBack reports whether conn has answered, and so is known to be in no transaction.
+func rollBack(ctx context.Context, db Database, conn Conn) bool {
+	return ctx.Err() == nil && conn.Run(ctx, db.End("ROLLBACK")) == nil
 }

@@ -54,7 +54,7 @@ func (s *Store) announceNamespaces() {
 		}
 	}
 	names := []string{s.mailbox(s.config.Client)}
-	_ = s.whileContended(ctx, func() error { return s.newTxn(ctx, usual).do(names, 0, announce) })
+	_ = whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, announce) })
 }
 
 func (s *Store) withdrawNamespaces() {
@@ -94,7 +94,7 @@ func (s *Store) cleanUp() (more bool) {
 			more = l.expire() || l.wrote && len(names) == cleanUpBatch || more
 		}
 	}
-	return s.whileContended(ctx, func() error { return s.newTxn(ctx, usual).do(names, 0, expire) }) == nil && more
+	return whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, expire) }) == nil && more
 }
 
 // expire removes a batch of the records of a lock that is past its last deadline, and the

@@ -72,6 +72,9 @@ func (p Pool) Client(tb testing.TB, opts ...core.ClientOption) *core.Client {
 	return locks
 }
 
+// Take takes one connection, until giveBack is called.
+func (p Pool) Take(ctx context.Context) (giveBack func(), _ error) { return p.take(ctx) }
+
 // Fill takes every connection, until free is called or the test ends.
 func (p Pool) Fill(tb testing.TB) (free func()) {
 	tb.Helper()

@@ -171,6 +171,19 @@ func (d Database) Exec(tb testing.TB, statements ...string) {
 	}
 }
 
+// Count returns the number that a query gives.
+func (d Database) Count(tb testing.TB, query string) (n int) {
+	tb.Helper()
+	if d.Kind == SQLite {
+		d.Addr += "?_pragma=busy_timeout(60000)"
+	}
+	db, err := d.open()
+	check(tb, err)
+	defer db.Close()
+	check(tb, db.QueryRowContext(tb.Context(), query).Scan(&n))
+	return n
+}
+
 // Wipe empties the tables between the clients' transactions. One that was under way would write
 // a part of its lock back.
 func (d Database) Wipe(tb testing.TB) {

@@ -1,4 +1,4 @@
-package dedupe
+package backend
 
 import (
 	"context"
@@ -22,11 +22,11 @@ type node struct {
 	down atomic.Bool
 }
 
-func newRunner[T any](limit int, timeout time.Duration, closed <-chan struct{}) *bounded.Runner[T] {
+func newRunner(limit int, timeout time.Duration, closed <-chan struct{}) *bounded.Runner[[]byte] {
 	// While its server answers others, a command may be waiting for a connection that
 	// the application uses. But it may also have one that is dead.
 	const maxTimeouts = 5
-	return bounded.NewRunner[T](bounded.Config{
+	return bounded.NewRunner[[]byte](bounded.Config{
 		Limit: limit, Timeout: timeout, MaxTimeouts: maxTimeouts, IsAnswer: redisx.IsReply, IsOutage: isOutage, Done: closed,
 	})
 }
@@ -42,12 +42,12 @@ func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{
 		poolSize = target.Cluster.Options().PoolSize
 	}
 	return redisx.NewNodes(target.Cluster, func(*redis.Client) *node {
-		return &node{runner: newRunner[[]byte](max(poolSize, 1), timeout, closed)}
+		return &node{runner: newRunner(max(poolSize, 1), timeout, closed)}
 	})
 }
 
 // submit queues t for key's node. finish also learns which node that was.
-func (s *redisStore) submit(key string, t *task, finish func(*node, reply)) {
+func (s *onRedis) submit(key string, t *task, finish func(*node, reply)) {
 	if !s.clustered || s.nodes.Loaded() {
 		n, _ := s.nodes.Of(key)
 		t.Finish = func(raw []byte, err error) { finish(n, reply{raw, err}) }

@@ -1,4 +1,4 @@
-package dedupe
+package backend
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/background"
 )
 
@@ -16,10 +17,10 @@ const maxUndeleted = 10_000
 
 var errUndeleted = errors.New("the key may still have a value that was to be deleted")
 
-// undeleted is a store that remembers the keys which it has failed to set or delete. It refuses to
+// Undeleted is a backend that remembers the keys which it has failed to set or delete. It refuses to
 // read them, and deletes them once it can.
-type undeleted struct {
-	store
+type Undeleted struct {
+	Backend
 	closed <-chan struct{}
 	// life is the longest that an entry lasts, unless its loader has chosen a TTL.
 	life time.Duration
@@ -34,9 +35,15 @@ type undeleted struct {
 	overflowEnd time.Time
 }
 
-func (u *undeleted) read(ctx context.Context, keys ...string) []found {
+// NewUndeleted wraps b, whose entries last for life, until closed.
+func NewUndeleted(b Backend, life time.Duration, closed <-chan struct{}) *Undeleted {
+	return &Undeleted{Backend: b, closed: closed, life: life, keys: map[string]uint64{}}
+}
+
+// Read implements [Backend].
+func (u *Undeleted) Read(ctx context.Context, keys ...string) []Found {
 	if !u.active.Load() {
-		return u.store.read(ctx, keys...)
+		return u.Backend.Read(ctx, keys...)
 	}
 	// This comes first: a key that is deleted during the read may still have given its old value.
 	owed := make([]bool, len(keys))
@@ -45,35 +52,33 @@ func (u *undeleted) read(ctx context.Context, keys ...string) []found {
 		owed[i] = u.keys[key] != 0 || time.Now().Before(u.overflowEnd)
 	}
 	u.mu.Unlock()
-	all := u.store.read(ctx, keys...)
+	all := u.Backend.Read(ctx, keys...)
 	for i := range all {
 		if owed[i] {
-			all[i] = found{err: errUndeleted}
+			all[i] = Found{Err: errUndeleted}
 		}
 	}
 	return all
 }
 
-func (u *undeleted) replace(ctx context.Context, key string, e entry, ttl time.Duration) error {
+// Replace implements [Backend].
+func (u *Undeleted) Replace(ctx context.Context, key string, e entry.Entry, ttl time.Duration) error {
 	u.mu.Lock()
 	failure := u.keys[key]
 	u.mu.Unlock()
-	err := u.store.replace(ctx, key, e, ttl)
+	err := u.Backend.Replace(ctx, key, e, ttl)
 	if isWritten(err) {
 		u.settle(key, failure)
 	} else {
-		u.owe(key)
+		u.Owe(key)
 	}
 	return err
 }
 
 func isWritten(err error) bool { return err == nil || errors.Is(err, errUnpublished) }
 
-// owe notes that key is to be deleted. u may be nil.
-func (u *undeleted) owe(key string) {
-	if u == nil {
-		return
-	}
+// Owe notes that key is to be deleted.
+func (u *Undeleted) Owe(key string) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.failures++; len(u.keys) < maxUndeleted || u.keys[key] != 0 {
@@ -87,7 +92,7 @@ func (u *undeleted) owe(key string) {
 }
 
 // settle notes a write that began after the given failure, and so makes up for no later one.
-func (u *undeleted) settle(key string, failure uint64) {
+func (u *Undeleted) settle(key string, failure uint64) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.keys[key] == failure {
@@ -96,7 +101,7 @@ func (u *undeleted) settle(key string, failure uint64) {
 }
 
 // catchUp runs until nothing is owed, or the locks are closed.
-func (u *undeleted) catchUp() {
+func (u *Undeleted) catchUp() {
 	ctx, cancel := background.Until(u.closed)
 	defer cancel()
 	for background.Sleep(ctx, probeInterval) {
@@ -110,7 +115,7 @@ func (u *undeleted) catchUp() {
 		}
 		// A map's order is random, so one server that is down does not always hide the others' keys.
 		for key, failure := range owed {
-			if !isWritten(u.store.replace(ctx, key, entry{}, 0)) {
+			if !isWritten(u.Backend.Replace(ctx, key, entry.Entry{}, 0)) {
 				break
 			}
 			u.settle(key, failure)

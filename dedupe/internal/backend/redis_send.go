@@ -1,4 +1,4 @@
-package dedupe
+package backend
 
 import (
 	"context"
@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/dedupe/internal/calls"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
@@ -35,7 +36,7 @@ const (
 	writingOnce
 )
 
-func (s *redisStore) single(cmd *redis.StringCmd) command {
+func (s *onRedis) single(cmd *redis.StringCmd) command {
 	return func(ctx context.Context) ([]byte, error) {
 		if err := s.rdb.Process(ctx, cmd); err != nil {
 			return nil, err
@@ -45,38 +46,44 @@ func (s *redisStore) single(cmd *redis.StringCmd) command {
 }
 
 // send queues cmd for key's node, and notes if Redis refuses it or does not answer.
-func (s *redisStore) send(ctx context.Context, how access, key string, cmd command, finish func(reply)) {
+func (s *onRedis) send(ctx context.Context, how access, key string, cmd command, finish func(reply)) {
 	if n, _ := s.nodes.Of(key); how == reading && n.down.Load() {
 		finish(reply{err: bounded.ErrDropped})
 		return
 	}
 	s.submit(key, &task{Values: ctx, Run: cmd, Urgent: how != reading}, func(n *node, r reply) {
-		if isRefusal(r.err) {
-			s.log.refused(r.err)
-		}
+		s.noteRefusal(r.err)
 		if isOutage(r.err) && !errors.Is(r.err, bounded.ErrDropped) { // by now a drop may be old news
-			s.markDown(n, key, r.err)
+			s.markDown(&n.down, r.err, func() bool { return s.probe(key) })
 		}
 		finish(r)
 	})
 }
 
-func (s *redisStore) start(ctx context.Context, how access, key string, cmd command) *call[reply] {
-	c := newCall[reply]()
-	s.send(ctx, how, key, cmd, c.finish)
+// probe reads the key that failed, which follows a failover as a PING would not.
+func (s *onRedis) probe(key string) (answers bool) {
+	errs := make(chan error, 1)
+	s.submit(key, &task{Values: context.Background(), Run: s.single(s.get(key))}, func(_ *node, r reply) { errs <- r.err })
+	err := <-errs
+	return !isOutage(err) && !errors.Is(err, redis.ErrClosed)
+}
+
+func (s *onRedis) start(ctx context.Context, how access, key string, cmd command) *calls.Call[reply] {
+	c := calls.New[reply]()
+	s.send(ctx, how, key, cmd, c.Finish)
 	return c
 }
 
-func (s *redisStore) do(ctx context.Context, how access, key string, cmd command) reply {
-	return s.start(ctx, how, key, cmd).await(ctx, reply{err: context.Canceled})
+func (s *onRedis) do(ctx context.Context, how access, key string, cmd command) reply {
+	return s.start(ctx, how, key, cmd).Await(ctx, reply{err: context.Canceled})
 }
 
 // pipeline sends a command for each key, in one round trip to each node.
-func (s *redisStore) pipeline(ctx context.Context, how access, keys []string, build func(i int) *redis.StringCmd) []reply {
+func (s *onRedis) pipeline(ctx context.Context, how access, keys []string, build func(i int) *redis.StringCmd) []reply {
 	type share struct {
 		cmds []*redis.StringCmd
 		at   []int // the commands' indexes in keys
-		call *call[reply]
+		call *calls.Call[reply]
 	}
 	shares := map[*node]*share{}
 	for i, key := range keys {
@@ -92,7 +99,7 @@ func (s *redisStore) pipeline(ctx context.Context, how access, keys []string, bu
 	replies := make([]reply, len(keys))
 	for _, sh := range shares {
 		// After an error the driver may still be writing to the commands.
-		whole := sh.call.await(ctx, reply{err: context.Canceled})
+		whole := sh.call.Await(ctx, reply{err: context.Canceled})
 		for j, i := range sh.at {
 			if replies[i] = whole; whole.err == nil {
 				replies[i] = replyOf(sh.cmds[j])
@@ -103,7 +110,7 @@ func (s *redisStore) pipeline(ctx context.Context, how access, keys []string, bu
 }
 
 // exec runs cmds, which keep the errors that are replies. It returns any other.
-func (s *redisStore) exec(ctx context.Context, how access, cmds []*redis.StringCmd) (err error) {
+func (s *onRedis) exec(ctx context.Context, how access, cmds []*redis.StringCmd) (err error) {
 	switch {
 	case len(cmds) == 1 && how == writingOnce:
 		redisx.ProcessOnce(ctx, s.rdb, cmds[0])
@@ -129,11 +136,10 @@ func (s *redisStore) exec(ctx context.Context, how access, cmds []*redis.StringC
 	}
 	switch {
 	case how == writingOnce && isOutage(err):
-		return errUnsure
+		return ErrUnsure
 	case !redisx.IsReply(err):
 		return err
-	case isRefusal(err):
-		s.log.refused(err)
 	}
+	s.noteRefusal(err)
 	return nil
 }

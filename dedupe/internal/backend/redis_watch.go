@@ -1,4 +1,4 @@
-package dedupe
+package backend
 
 import (
 	"context"
@@ -7,44 +7,29 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 )
 
-// A subscription can look healthy and hear nothing, as after a failover. So a local
-// tier publishes echoes to itself through the client that it reads with. Messages come
+// A subscription can look healthy and hear nothing, as after a failover. So a
+// watcher publishes echoes to itself through the client that it reads with. Messages come
 // in order, so an echo proves that all invalidations before it have arrived.
 
-const (
-	echoEvery = time.Second
-	// trustFor is how long after its sending an echo vouches for the tier. WithLocal states it.
-	trustFor = 3 * time.Second
-)
+const echoEvery = time.Second
 
 var errNoEcho = errors.New("a test message did not come back")
 
-// listen keeps l informed until the cache is closed.
-func (s *redisStore) listen(l *localTier) {
-	for failures := 0; ; failures++ {
-		heard, err := s.subscribe(l)
-		l.empty()
-		if heard {
-			failures = 0
-		} else if failures >= 2 && !isClosed(s.closed) {
-			s.log.deaf(err)
-		}
-		select {
-		case <-s.closed:
-			return
-		case <-time.After(time.Duration(min(failures, 20)+1) * probeInterval):
-		}
-	}
+func (s *onRedis) Watch(w Watcher) {
+	s.keepWatching(w, "Redis, its ACL and any proxy", func() (bool, error) { return s.subscribe(w) })
 }
 
 // subscribe returns when one connection has failed, and reports whether it had worked.
-func (s *redisStore) subscribe(l *localTier) (heard bool, _ error) {
+func (s *onRedis) subscribe(w Watcher) (heard bool, _ error) {
 	ctx, stop := context.WithCancelCause(context.Background())
 	defer stop(nil)
-	own, start := fmt.Sprintf("%s!%x", s.channel, newNonce()), time.Now()
-	sub := s.rdb.Subscribe(ctx, s.channel, own)
+	own, start := fmt.Sprintf("%s!%x", s.Channel, entry.NewNonce()), time.Now()
+	sub := s.rdb.Subscribe(ctx, s.Channel, own)
 	context.AfterFunc(ctx, func() { _ = sub.Close() })
 	silence := time.AfterFunc(trustFor+echoEvery, func() { stop(errNoEcho) })
 	defer silence.Stop()
@@ -58,7 +43,7 @@ func (s *redisStore) subscribe(l *localTier) (heard bool, _ error) {
 		}
 		switch m := message.(type) {
 		case *redis.Subscription:
-			l.empty() // the driver may have reconnected by itself
+			w.Reset() // the driver may have reconnected by itself
 			if m.Channel == own && len(subscribed) == 0 {
 				subscribed <- struct{}{}
 			}
@@ -66,13 +51,13 @@ func (s *redisStore) subscribe(l *localTier) (heard bool, _ error) {
 			var number int
 			var sent time.Duration
 			if m.Channel != own {
-				l.invalidate(m.Payload)
+				w.Invalidate(m.Payload)
 			} else if _, err := fmt.Sscan(m.Payload, &number, &sent); err == nil {
 				if number != next { // whatever lost an echo may have lost more
-					l.empty()
+					w.Reset()
 				}
 				heard, next = true, number+1
-				l.trustedUntil.Store(new(start.Add(sent + trustFor)))
+				w.TrustUntil(start.Add(sent + trustFor))
 				silence.Reset(trustFor + echoEvery)
 			}
 		}
@@ -81,7 +66,7 @@ func (s *redisStore) subscribe(l *localTier) (heard bool, _ error) {
 
 // sendEchoes sends the first one when the subscription is confirmed. Each has its number,
 // and its time since start.
-func (s *redisStore) sendEchoes(ctx context.Context, channel string, start time.Time, subscribed <-chan struct{}) error {
+func (s *onRedis) sendEchoes(ctx context.Context, channel string, start time.Time, subscribed <-chan struct{}) error {
 	var due <-chan time.Time
 	for number := 0; ; number++ {
 		select {
@@ -89,8 +74,8 @@ func (s *redisStore) sendEchoes(ctx context.Context, channel string, start time.
 		case <-due:
 		case <-ctx.Done():
 			return nil
-		case <-s.closed:
-			return errClosed
+		case <-s.Closed:
+			return core.ErrClosed
 		}
 		due = time.After(echoEvery)
 		if err := s.rdb.Publish(ctx, channel, fmt.Sprint(number, int64(time.Since(start)))).Err(); err != nil {

@@ -1,4 +1,4 @@
-package dedupe
+package backend
 
 import (
 	"context"
@@ -9,6 +9,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/dedupe/internal/calls"
+	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
@@ -22,32 +25,30 @@ var (
 	replaceScript string
 )
 
-// redisStore keeps entries in Redis. Each call ends once its server has been silent
+// onRedis keeps entries in Redis. Each call ends once its server has been silent
 // for the timeout, whatever the client's own settings.
-type redisStore struct {
-	rdb     redis.UniversalClient
-	channel string // of invalidations
+type onRedis struct {
+	*server
+	rdb redis.UniversalClient
 	// staleReads says that rdb may answer a GET from something that lags behind a Delete.
 	staleReads bool
-	log        *logger
-	closed     <-chan struct{}
 	clustered  bool
 	nodes      *redisx.Nodes[node]
-	reads      *relay[reply]
+	reads      *calls.Serial[reply]
 	direct     *redisx.Direct
 }
 
-func newRedisStore(target redisx.Target, channel string, timeout time.Duration, log *logger, closed <-chan struct{}) *redisStore {
-	return &redisStore{
-		rdb: target.Client, channel: channel, staleReads: target.MayReadStale(),
-		clustered: target.Cluster != nil, log: log, closed: closed, nodes: newNodes(target, timeout, closed), reads: newRelay[reply](),
-		direct: redisx.NewDirect(target, closed),
+// NewRedis returns a backend on Redis. It does no I/O.
+func NewRedis(target redisx.Target, config Config) Backend {
+	return &onRedis{
+		server: newServer("Redis", config), rdb: target.Client, staleReads: target.MayReadStale(), clustered: target.Cluster != nil,
+		nodes: newNodes(target, config.Timeout, config.Closed), reads: calls.NewSerial[reply](), direct: redisx.NewDirect(target, config.Closed),
 	}
 }
 
-func (s *redisStore) read(ctx context.Context, keys ...string) []found {
+func (s *onRedis) Read(ctx context.Context, keys ...string) []Found {
 	if len(keys) == 1 {
-		return []found{s.decode(keys[0], s.readOne(ctx, keys[0]))}
+		return []Found{s.decode(keys[0], s.readOne(ctx, keys[0]))}
 	}
 	replies, ok := s.mget(ctx, keys)
 	if !ok {
@@ -57,19 +58,19 @@ func (s *redisStore) read(ctx context.Context, keys ...string) []found {
 }
 
 // readOne shares a read with the other callers for the key.
-func (s *redisStore) readOne(ctx context.Context, key string) reply {
+func (s *onRedis) readOne(ctx context.Context, key string) reply {
 	cmd := s.get(key)
 	if s.runHere(ctx, cmd) {
 		return replyOf(cmd)
 	}
-	return s.reads.join(key, func(finish func(reply)) {
+	return s.reads.Join(key, func(finish func(reply)) {
 		s.send(ctx, reading, key, s.single(s.get(key)), finish)
-	}).await(ctx, reply{err: context.Canceled})
+	}).Await(ctx, reply{err: context.Canceled})
 }
 
 // runHere reads on the caller's goroutine if it can, which saves two switches between
 // goroutines. It leaves every failure to the usual way, which knows what to make of it.
-func (s *redisStore) runHere(ctx context.Context, cmd redis.Cmder) bool {
+func (s *onRedis) runHere(ctx context.Context, cmd redis.Cmder) bool {
 	if s.nodes.First.down.Load() {
 		return false
 	}
@@ -82,7 +83,7 @@ func (s *redisStore) runHere(ctx context.Context, cmd redis.Cmder) bool {
 }
 
 // mget reports false if the keys need a command each, as behind a proxy that hides a cluster.
-func (s *redisStore) mget(ctx context.Context, keys []string) ([]reply, bool) {
+func (s *onRedis) mget(ctx context.Context, keys []string) ([]reply, bool) {
 	if s.clustered || s.staleReads {
 		return nil, false
 	}
@@ -101,7 +102,7 @@ func (s *redisStore) mget(ctx context.Context, keys []string) ([]reply, bool) {
 	return replies, !redisx.IsReply(err)
 }
 
-func (s *redisStore) get(key string) *redis.StringCmd {
+func (s *onRedis) get(key string) *redis.StringCmd {
 	if s.staleReads {
 		return eval(readScript, key)
 	}
@@ -114,57 +115,60 @@ func eval(script, key string, args ...any) *redis.StringCmd {
 	return cmd
 }
 
-func (s *redisStore) swap(ctx context.Context, once bool, changes ...change) []found {
+func (s *onRedis) Swap(ctx context.Context, once bool, changes ...Change) []Found {
 	keys, how := make([]string, len(changes)), writing
 	for i, ch := range changes {
-		keys[i] = ch.key
+		keys[i] = ch.Key
 	}
 	if once {
 		how = writingOnce
 	}
 	return s.decodeAll(keys, s.pipeline(ctx, how, keys, func(i int) *redis.StringCmd {
 		ch := changes[i]
-		if ch.keepBody {
-			ch.to.body = nil
+		if ch.KeepBody {
+			ch.To.Body = nil
 		}
-		return eval(swapScript, ch.key, headerLen, ch.from, ch.to.encode(), ch.keepBody, max(millis(ch.ttl), 0))
+		return eval(swapScript, ch.Key, entry.HeaderLen, ch.From, ch.To.Encode(), ch.KeepBody, max(millis(ch.TTL), 0))
 	}))
 }
 
-func (s *redisStore) note(ctx context.Context, key string, e entry, ttl time.Duration) error {
-	return s.do(ctx, writing, key, s.single(redis.NewStringCmd(ctx, "set", key, e.encode(), "px", millis(ttl)))).err
+func (s *onRedis) Note(ctx context.Context, key string, e entry.Entry, ttl time.Duration) error {
+	if err := s.do(ctx, writing, key, s.single(redis.NewStringCmd(ctx, "set", key, e.Encode(), "px", millis(ttl)))).err; isOutage(err) {
+		return err
+	}
+	return nil
 }
 
-func (s *redisStore) replace(ctx context.Context, key string, e entry, ttl time.Duration) error {
+func (s *onRedis) Replace(ctx context.Context, key string, e entry.Entry, ttl time.Duration) error {
 	var raw string
-	if e.answers() {
-		raw = e.encode()
+	if e.Answers() {
+		raw = e.Encode()
 	}
-	r := s.do(ctx, writing, key, s.single(eval(replaceScript, key, raw, max(millis(ttl), 1), s.channel, key)))
+	r := s.do(ctx, writing, key, s.single(eval(replaceScript, key, raw, max(millis(ttl), 1), s.Channel, key)))
 	if len(r.raw) > 0 {
-		return fmt.Errorf("%w: %s", errUnpublished, r.raw)
+		return fmt.Errorf("%w: %w: %s", core.ErrRefused, errUnpublished, r.raw)
 	}
-	return r.err
+	return marked(r.err)
 }
 
 // decode turns whatever is wrong with the entry itself into a miss.
-func (s *redisStore) decode(key string, r reply) found {
-	e, err := decodeEntry(r.raw)
+func (s *onRedis) decode(key string, r reply) Found {
+	e, err := entry.Decode(r.raw)
 	switch {
 	case r.err == nil, errors.Is(r.err, redis.Nil):
 	case isWrongType(r.err):
 		err = r.err
 	default:
-		return found{err: r.err}
+		return Found{Err: marked(r.err)}
 	}
 	if err != nil {
-		s.log.undecodable.warn(key, err)
+		s.Undecodable(key, err)
 	}
-	return found{entry: e}
+	return Found{Entry: e}
 }
 
-func (s *redisStore) decodeAll(keys []string, replies []reply) []found {
-	all := make([]found, len(keys))
+func (s *onRedis) decodeAll(keys []string, replies []reply) []Found {
+	all := make([]Found, len(keys))
 	for i, key := range keys {
 		all[i] = s.decode(key, replies[i])
 	}

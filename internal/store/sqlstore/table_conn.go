@@ -1,0 +1,171 @@
+package sqlstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/bounded"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// A table's calls wait for the application's pool, as the application's own do. But the callers
+// may be the very ones who keep that pool full, each from inside a transaction. So one call at a
+// time goes through a spare connection, and they all get on.
+
+// access says what a call does.
+type access int
+
+const (
+	reading access = iota
+	writing
+	writingOnce
+)
+
+// exchange is what a call does with its connection. It may be repeated after a failure.
+type exchange func(context.Context, Conn, route) error
+
+// do queues a call, and waits for it. The call goes on if ctx ends.
+func (t *Table) do(ctx context.Context, how access, f exchange) error {
+	t.startUpkeep()
+	done := make(chan error, 1)
+	t.runner.Submit(&bounded.Task[struct{}]{
+		Values: ctx,
+		Urgent: how != reading, // so that loads and requests finish faster than new ones begin
+		Run: func(ctx context.Context) (struct{}, error) {
+			return struct{}{}, t.explain(whileContended(ctx, t.sql, func() error {
+				return reconnecting(ctx, t.sql, usual, func(via route) error { return t.try(ctx, how, via, f) })
+			}))
+		},
+		Finish: func(_ struct{}, err error) { done <- err },
+	})
+	select {
+	case err := <-done:
+		if err != nil && !errors.Is(err, store.ErrRefused) && !errors.Is(err, store.ErrUnavailable) { // it is the runner's
+			return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, t.sql.Name(), err)
+		}
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *Table) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return explainAs(t.sql, classify(t.sql, err), err)
+}
+
+func (t *Table) try(ctx context.Context, how access, via route, f exchange) error {
+	conn, err := t.connect(ctx, how, via)
+	if err != nil {
+		return err
+	}
+	if err = f(ctx, conn, via); err == nil {
+		conn.Close(false)
+		return nil
+	}
+	conn.Close(isConnectionsFault(t.sql, err) || how != reading && !rollBack(ctx, t.sql, conn))
+	if how == writingOnce && classify(t.sql, err) == Disconnection {
+		return ErrUnsure
+	}
+	return err
+}
+
+// connect returns a connection of the pool or the spare one, whichever comes free first.
+func (t *Table) connect(ctx context.Context, how access, via route) (Conn, error) {
+	switch {
+	case via == fresh:
+		conn, err := t.sql.Dial(ctx)
+		if err != nil && classify(t.sql, err) == Exhaustion {
+			return t.sql.Connect(ctx)
+		}
+		return conn, err
+	case how != reading && isOnlyWriter(t.sql.Database):
+		return t.sql.Connect(ctx)
+	}
+	forPool, stop := context.WithCancel(ctx)
+	defer stop()
+	taken := make(chan Conn, 1)
+	racer := time.AfterFunc(poolWait, func() {
+		defer close(taken)
+		if spare, ok := t.awaitSpare(forPool, how); ok {
+			taken <- spare
+			stop()
+		}
+	})
+	conn, err := t.sql.Connect(forPool)
+	if stop(); racer.Stop() {
+		return conn, err
+	}
+	spare, ok := <-taken
+	if ok && err != nil {
+		return t.openSpare(ctx, spare)
+	} else if ok {
+		t.spare <- spare
+	}
+	return conn, err
+}
+
+// awaitSpare takes the spare connection once the pool is of no use, unless ctx ends first. An
+// embedded database has one writer, and reads need not wait for that.
+func (t *Table) awaitSpare(ctx context.Context, how access) (_ Conn, taken bool) {
+	_, embedded := t.sql.Database.(Embedded)
+	for (!embedded || how != reading) && !t.sql.IsPoolFull() {
+		if !background.Sleep(ctx, poolWait) {
+			return nil, false
+		}
+	}
+	select {
+	case spare := <-t.spare:
+		return spare, true
+	case <-ctx.Done():
+		return nil, false
+	}
+}
+
+// openSpare takes what t.spare had. If the server allows no further connection, it waits for the
+// pool after all.
+func (t *Table) openSpare(ctx context.Context, spare Conn) (_ Conn, err error) {
+	if spare == nil {
+		spare, err = t.sql.Dial(ctx)
+	}
+	if err == nil {
+		return tableSpare{spare, t}, nil
+	}
+	defer func() { t.spare <- nil }() // only then, so that the other calls do not all dial in vain
+	if classify(t.sql, err) == Exhaustion {
+		return t.sql.Connect(ctx)
+	}
+	return nil, err
+}
+
+// tableSpare is the spare connection while it is in use.
+type tableSpare struct {
+	Conn
+	table *Table
+}
+
+func (c tableSpare) Close(discard bool) {
+	select {
+	case <-c.table.config.Done: // nobody would close it later
+		discard = true
+	default:
+	}
+	if discard {
+		c.Conn.Close(true)
+		c.Conn = nil
+	}
+	c.table.spare <- c.Conn
+}
+
+// closeSpare is done often, because the pool's own limits on a connection's age do not reach it.
+func (t *Table) closeSpare() {
+	if spare := <-t.spare; spare != nil {
+		spare.Close(true)
+	}
+	t.spare <- nil
+}

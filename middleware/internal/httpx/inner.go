@@ -1,0 +1,89 @@
+package httpx
+
+import (
+	"context"
+	"net/http"
+	"slices"
+	"sync"
+)
+
+// Inner is what a middleware learns of those further in, for one request. A nil one learns nothing.
+type Inner struct {
+	method, target string
+
+	mu       sync.Mutex
+	refused  bool
+	keeps    bool
+	leases   []context.Context
+	releases []func()
+}
+
+type innerKey struct{}
+
+// NewInner returns one for the request r.
+func NewInner(r *http.Request) *Inner { return &Inner{method: r.Method, target: r.RequestURI} }
+
+// Context returns the context for the middlewares further in.
+func (in *Inner) Context(ctx context.Context) context.Context {
+	return context.WithValue(ctx, innerKey{}, in)
+}
+
+// InnerOf returns the one for r, or nil. A request that a handler makes in process has that
+// handler's context, but does not count, since the handler may have done its own work.
+func InnerOf(r *http.Request) *Inner {
+	if in, ok := r.Context().Value(innerKey{}).(*Inner); ok && in.method == r.Method && in.target == r.RequestURI {
+		return in
+	}
+	return nil
+}
+
+// Refuse notes that a middleware has answered in the handler's place.
+func (in *Inner) Refuse() {
+	if in != nil {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		in.refused = true
+	}
+}
+
+// Refused reports whether one has.
+func (in *Inner) Refused() bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.refused
+}
+
+// KeepLocks has the locks further in stay until [Inner.ReleaseLocks].
+func (in *Inner) KeepLocks() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.keeps = true
+}
+
+// Keep takes over the release of the lease that has the given context, and reports false if it does not.
+func (in *Inner) Keep(lease context.Context, release func()) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.keeps {
+		in.leases, in.releases = append(in.leases, lease), append(in.releases, release)
+	}
+	return in.keeps
+}
+
+// Leases returns the contexts of those that are kept.
+func (in *Inner) Leases() []context.Context {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return slices.Clone(in.leases)
+}
+
+// ReleaseLocks releases those that are kept, and keeps no more.
+func (in *Inner) ReleaseLocks() {
+	in.mu.Lock()
+	releases := in.releases
+	in.keeps, in.leases, in.releases = false, nil, nil
+	in.mu.Unlock()
+	for _, release := range releases {
+		release()
+	}
+}
