@@ -7,8 +7,8 @@ import (
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
-// Backend is a SQL database that holds locks. The packages store/postgres, store/mysql and
-// store/sqlite make one, and no other package can.
+// Backend is a SQL database that holds locks, idempotent replies or a cache. The packages
+// store/postgres, store/mysql and store/sqlite make one, and no other package can.
 type Backend interface{ sqlstore.Opener }
 
 // Open returns a client for the locks in a SQL database, whose tables the store package's

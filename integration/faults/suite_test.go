@@ -17,7 +17,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	testserver.RunRole(testserver.Roles{"worker": work, "order": runOrderProcess})
+	testserver.RunRole(testserver.Roles{"worker": work, "order": runOrderProcess, "charges": serveCharges})
 	// The workers check their own goroutines. Here toxiproxy leaves some behind.
 	goleak.VerifyTestMain(m,
 		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2/toxics.(*ToxicStub).Run"),

@@ -11,9 +11,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
+	"github.com/queuedlock/qlock/store/postgres"
 )
 
 const (
@@ -84,14 +88,41 @@ func stampede(b *testing.B, rounds int, loadErr error, contenders map[string]con
 // decoding, with contexts that can be cancelled, as a request's can. The callers
 // read a key each, or all the same key.
 func BenchmarkDedupeHit(b *testing.B) {
+	server := testserver.StartRedis(b)
+	rdb := server.Client(b)
+	compareHits(b, withQlock(b, server), func(ctx context.Context, key string, load loader) (report, error) {
+		return readThrough(ctx, rdb, key, load)
+	})
+}
+
+// BenchmarkDedupeHitOnPostgreSQL is the same against a bare prepared SELECT by primary key.
+func BenchmarkDedupeHitOnPostgreSQL(b *testing.B) {
+	pool, err := pgxpool.New(b.Context(), testserver.PostgresDatabase(b))
+	harness.Check(b, err)
+	defer pool.Close()
+	harness.Check(b, postgres.Migrate(b.Context(), pool))
+	data, err := json.Marshal(sample)
+	harness.Check(b, err)
+	_, err = pool.Exec(b.Context(), "CREATE TABLE bare (id text PRIMARY KEY, body bytea NOT NULL)")
+	harness.Check(b, err)
+	_, err = pool.Exec(b.Context(), "INSERT INTO bare SELECT n::text, $1 FROM generate_series(0, 31) AS n", data)
+	harness.Check(b, err)
+	locks := core.NewInMemory()
+	defer locks.Close()
+	cache := dedupe.Open[report](locks, postgres.New(pool), "reports", dedupe.WithTTL(ttl))
+	compareHits(b, cache.Get, func(ctx context.Context, key string, _ loader) (value report, _ error) {
+		var body []byte
+		if err := pool.QueryRow(ctx, "SELECT body FROM bare WHERE id = $1", key).Scan(&body); err != nil {
+			return value, err
+		}
+		err := json.Unmarshal(body, &value)
+		return value, err
+	})
+}
+
+func compareHits(b *testing.B, cached, bare getter) {
 	for _, shape := range []struct{ callers, keys int }{{1, 1}, {32, 32}, {32, 1}} {
 		b.Run(fmt.Sprintf("callers=%d/keys=%d", shape.callers, shape.keys), func(b *testing.B) {
-			server := testserver.StartRedis(b)
-			rdb := server.Client(b)
-			cached := withQlock(b, server)
-			bare := func(ctx context.Context, key string, load loader) (report, error) {
-				return readThrough(ctx, rdb, key, load)
-			}
 			const hits = 1600
 			measure := func(get getter) float64 {
 				took := harness.Together(shape.callers, func(i int) {
@@ -112,6 +143,14 @@ func BenchmarkDedupeHit(b *testing.B) {
 			}
 			samples.ReportMedians(b)
 		})
+	}
+}
+
+// BenchmarkDedupeHitBesideTheRelease gives the hits a second on Redis over those of the last release.
+func BenchmarkDedupeHitBesideTheRelease(b *testing.B) {
+	builds, server := harness.BuildBoth(b, "testdata/hits/main.go"), testserver.StartRedis(b)
+	for _, callers := range []string{"1", "32"} {
+		b.Run("callers="+callers, func(b *testing.B) { builds.Compare(b, 21, "hits/s", "-redis", server.Addr, "-callers", callers) })
 	}
 }
 
