@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -94,7 +95,7 @@ func TestAJobWithTwoLocksDoesNotStarve(t *testing.T) {
 func TestAJobThatIsGoneOrGivesUpLeavesEveryLine(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c, also := open(), []core.Option{core.WithAlso("a"), core.WithAlso("z")}
-		s, k := newSystem(t, c, func(core.ParkedJob) core.WakeResult { return core.WakeGone }), hold(t, c, "k")
+		s, k := newSystem(t, c, func(jobdriver.ParkedJob) jobdriver.WakeResult { return jobdriver.WakeGone }), hold(t, c, "k")
 		s.putBack("deleted", nil, also...)
 		s.putBack("impatient", nil, also...)
 		_, err := s.deliver("impatient", core.PolicyWait, append(also, core.WithWait(time.Nanosecond))...)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
-	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -26,7 +26,7 @@ type call struct {
 func (c *Client) newCall(ctx context.Context, o *options, job *parking.JobWait) *call {
 	k := &call{trace: c.newTrace(ctx, o), options: o, job: job}
 	if job != nil {
-		k.trace.job = Job(job.Job())
+		k.trace.job = job.Job()
 	}
 	return k
 }
@@ -55,7 +55,7 @@ func (k *call) take(l *Lease, names []string) error {
 		return nil
 	}
 	// A job that is parked has a place to come back to, whatever became of its other locks.
-	if _, parked := errors.AsType[*parking.PutBackError](err); !parked && l.ctx.Err() != nil {
+	if _, parked := errors.AsType[*PutBack](err); !parked && l.ctx.Err() != nil {
 		err = context.Cause(l.ctx) // an earlier lock was lost during the wait for a later one
 	}
 	l.unused = true
@@ -195,7 +195,7 @@ func (k *call) obtain(ctx context.Context, wait session.Wait) (request *session.
 	}
 
 	e := Event{Kind: EventGaveUp, Name: wait.Lock, RequestID: p.RequestID, Waited: p.Waited, Queued: p.Queued, Reason: reason, Err: err}
-	switch back, putBack := errors.AsType[*parking.PutBackError](err); {
+	switch back, putBack := errors.AsType[*PutBack](err); {
 	case request != nil:
 		e.Kind, e.Token = EventAcquired, p.Status.Token
 	case putBack && back.Cause == nil:

@@ -1,16 +1,25 @@
 package core
 
 import (
-	"sync"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/internal/ordering"
-	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/internal/jobs/ordering"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/driver"
 	"github.com/queuedlock/qlock/internal/store/memstore"
 	"github.com/queuedlock/qlock/internal/store/redisstore"
 )
@@ -22,10 +31,10 @@ type Client struct {
 	identity Identity
 	about    string // the identity, encoded
 	session  *session.Session
-	handler  *handler
 	router   *parking.Router
-	signals  ordering.Signals
-	ordered  sync.Map // the jobdriver.Sequencer of each *Parker that has one
+	orderers *ordering.Orderers
+	// misconfigured takes the warnings that every request could cause.
+	misconfigured *zap.Logger
 }
 
 // New returns a client for the locks in rdb, which may reach one server, a
@@ -59,14 +68,14 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 	}
 	c := &Client{config: cfg, identity: newIdentity(cfg.label)}
 	c.about = c.identity.encode()
-	c.handler = newHandler(c)
-	id := c.identity.ID
-	c.session, err = session.New(session.Config{Client: id, Liveness: cfg.liveness, MaxWaiters: cfg.waiterLimit, Handler: c.handler},
+	c.misconfigured = logging.Misconfigured(cfg.logger, time.Minute)
+	id, h := c.identity.ID, &handler{client: c}
+	c.session, err = session.New(session.Config{Client: id, Liveness: cfg.liveness, MaxWaiters: cfg.waiterLimit, Handler: h},
 		func(l store.Listener) (store.Store, error) { return open(&c.config, id, l) })
 	if err != nil {
 		return nil, invalid("%v", err)
 	}
-	c.router = parking.NewRouter(c.session, c.handler)
+	c.router, c.orderers = parking.NewRouter(c.session, h, cfg.logger), ordering.NewOrderers(c.session, h)
 	return c, nil
 }
 
@@ -75,10 +84,7 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 // under it: each is freed by its own Release, which keeps working, or after the
 // liveness timeout. The Redis client or SQL pool stays open. Closing twice is harmless.
 func (c *Client) Close() error {
-	// An ordered job that has just ended still has its lease, which must not count as lost.
-	for parker := range c.ordered.Range {
-		parker.(*Parker).Close() //nolint:forcetypeassert // it has no other keys
-	}
+	c.orderers.Close() // an ordered job that has just ended still has its lease, which must not count as lost
 	c.session.Close()
 	return nil
 }
@@ -101,4 +107,107 @@ func (c *Client) Done() <-chan struct{} { return c.session.Context().Done() }
 
 func (c *config) dispatch(listener store.Listener) dispatch.Config {
 	return dispatch.Config{Timeout: c.breaker.Timeout, Failures: c.breaker.Failures, Cooldown: c.breaker.Cooldown, Liveness: c.liveness, Listener: listener}
+}
+
+// Backend is a SQL database that holds locks, idempotent replies or a cache. The packages
+// store/postgres, store/mysql and store/sqlite make one, and no other package can.
+type Backend interface{ driver.Backend }
+
+// Open returns a client for the locks in a SQL database, whose tables the store package's
+// Migrate creates. It does no I/O. [WithReplicas] and [WithQuarantine] are for Redis alone,
+// and get [ErrInvalid].
+func Open(backend Backend, opts ...ClientOption) (*Client, error) {
+	return newClient(opts, func(cfg *config, id string, listener store.Listener) (store.Store, error) {
+		d, err := driver.Of(backend)
+		switch {
+		case err != nil:
+			return nil, err
+		case cfg.replicas > 0:
+			return nil, errors.New("WithReplicas does not apply to a SQL store: use the database's synchronous replication")
+		case cfg.quarantine == store.StrictQuarantine:
+			return nil, errors.New("WithQuarantine does not apply to a SQL store, which keeps its locks through a restart")
+		}
+		return d.Open(driver.Config{Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Dispatch: cfg.dispatch(listener)})
+	})
+}
+
+// Identity says which client made a request.
+type Identity struct {
+	// ID is random, and new for every [Client].
+	ID string
+	// Host and PID name the client's process.
+	Host string
+	PID  int
+	// Label comes from [WithLabel].
+	Label string
+}
+
+// String returns host and process id, and the label if any, safe to print.
+func (id Identity) String() string {
+	quoted := strconv.Quote(id.Host)
+	text := fmt.Sprintf("%s:%d", quoted[1:len(quoted)-1], id.PID)
+	if id.Label != "" {
+		text += " " + strconv.Quote(id.Label)
+	}
+	return text
+}
+
+func newIdentity(label string) Identity {
+	const idLen = 14 // 70 bits
+	host, _ := os.Hostname()
+	return Identity{ID: strings.ToLower(rand.Text()[:idLen]), Host: host, PID: os.Getpid(), Label: label}
+}
+
+// A request's "about" is what the store keeps for listings alone. It is a URL
+// query, which carries any bytes and has no spaces.
+
+func (id Identity) encode() string {
+	about := url.Values{"i": {id.ID}, "h": {id.Host}, "p": {strconv.Itoa(id.PID)}}
+	if id.Label != "" {
+		about.Set("l", id.Label)
+	}
+	return about.Encode()
+}
+
+func (c *Client) encodeAbout(metadata map[string]string) string {
+	if len(metadata) == 0 {
+		return c.about
+	}
+	var about strings.Builder
+	about.WriteString(c.about)
+	for key, value := range metadata {
+		about.WriteString("&m." + url.QueryEscape(key) + "=" + url.QueryEscape(value))
+	}
+	return about.String()
+}
+
+// decodeAbout skips what it cannot read, for a newer release may add fields.
+func decodeAbout(about string) (id Identity, metadata map[string]string) {
+	for pair := range strings.SplitSeq(about, "&") {
+		key, value, _ := strings.Cut(pair, "=")
+		key, value = unescape(key), unescape(value)
+		switch key {
+		case "i":
+			id.ID = value
+		case "h":
+			id.Host = value
+		case "p":
+			id.PID, _ = strconv.Atoi(value)
+		case "l":
+			id.Label = value
+		default:
+			if name, ok := strings.CutPrefix(key, "m."); ok {
+				if metadata == nil {
+					metadata = map[string]string{}
+				}
+				metadata[name] = value
+			}
+		}
+	}
+	return id, metadata
+}
+
+func unescape(text string) string {
+	plain, _ := url.QueryUnescape(text)
+	return plain
 }

@@ -6,16 +6,17 @@ import (
 	"testing"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // checker is a job system whose jobs never come back.
-type checker func(core.ParkedJob) (bool, error)
+type checker func(jobdriver.ParkedJob) (bool, error)
 
-func (checker) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
-	return make([]core.WakeResult, len(jobs)), nil
+func (checker) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
-func (c checker) WillRun(_ context.Context, job core.ParkedJob) (bool, error) { return c(job) }
+func (c checker) WillRun(_ context.Context, job jobdriver.ParkedJob) (bool, error) { return c(job) }
 
 // coalescing returns a function that delivers a job, and reports whether it was skipped.
 func coalescing(t *testing.T, c *core.Client, namespace string, check checker) func(id, jobType string) bool {
@@ -24,7 +25,7 @@ func coalescing(t *testing.T, c *core.Client, namespace string, check checker) f
 	ok(t, err)
 	return func(id, jobType string) bool {
 		ran := false
-		err := p.Do(t.Context(), "k", core.Delivery{ID: id, Type: jobType, Policy: core.PolicyCoalesce},
+		err := p.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: id}, Type: jobType, Policy: core.PolicyCoalesce},
 			func(context.Context) error { ran = true; return nil })
 		return !ran && err == nil
 	}
@@ -33,7 +34,7 @@ func coalescing(t *testing.T, c *core.Client, namespace string, check checker) f
 func TestAJobIsCoalescedOnlyIntoOneOfItsTypeThatCanRun(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
-		check := func(job core.ParkedJob) (bool, error) {
+		check := func(job jobdriver.ParkedJob) (bool, error) {
 			if job.ID == "unknown" {
 				return true, errors.New("the database is down")
 			}
@@ -58,7 +59,7 @@ func TestAJobIsNotCoalescedIntoOneThatStartsMeanwhile(t *testing.T) {
 		c := open()
 		lease := hold(t, c, "k")
 		var skipped func(id, jobType string) bool
-		skipped = coalescing(t, c, "here", func(job core.ParkedJob) (bool, error) {
+		skipped = coalescing(t, c, "here", func(job jobdriver.ParkedJob) (bool, error) {
 			ok(t, lease.Release(t.Context()))
 			skipped(job.ID, "sync") // it runs
 			return true, nil

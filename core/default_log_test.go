@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -51,7 +52,7 @@ func TestWithoutALoggerAJobThatOutlivesItsLeaseIsLogged(t *testing.T) {
 		}
 		is(t, c.Do(t.Context(), "returned", outlive, core.WithTTL(time.Second)), core.ErrExpired)
 		equal(t, "the log", log.String(), "")
-		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", core.Delivery{ID: "1"}, outlive, core.WithTTL(time.Second)))
+		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, outlive, core.WithTTL(time.Second)))
 	})
 	log.Want(t, `msg="qlock: lock expired" lock=k`)
 }

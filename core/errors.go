@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -41,9 +40,6 @@ var (
 	ErrDeadlock = errors.New("qlock: lock is already held by this context")
 	// ErrClosed means that the client was closed.
 	ErrClosed = session.ErrClosed
-	// ErrSucceeded means that an ordered job was not run, because an earlier delivery's
-	// success is on record. A middleware acknowledges such a job as done.
-	ErrSucceeded = ordering.ErrSucceeded
 	// ErrInvalid means that an argument or an option makes no sense. The
 	// message names it.
 	ErrInvalid = session.ErrInvalid

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"strconv"
 	"time"
+
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // EventKind says what an [Event] reports.
@@ -107,7 +109,7 @@ type Event struct {
 	// Metadata comes from [WithMetadata]. It must not be changed.
 	Metadata map[string]string
 	// Job is the job that made the request, if one did.
-	Job Job
+	Job jobdriver.Job
 	// Token is the holder's fencing token.
 	Token int64
 	// Waited is the time in line, for a job with its time parked.

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 func ExampleNew() {
@@ -274,11 +275,11 @@ func ExampleObserver() {
 // channelQueue is the smallest job system: waking a job delivers it.
 type channelQueue chan string
 
-func (q channelQueue) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+func (q channelQueue) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	for _, job := range jobs {
 		q <- job.ID // a real one first checks that the job still has job.Marker
 	}
-	return make([]core.WakeResult, len(jobs)), nil
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
 func ExampleParker() {
@@ -287,7 +288,7 @@ func ExampleParker() {
 	queue := make(channelQueue, 1)
 	parker, _ := locks.NewParker("my-queue", queue, core.WithWaitSlots(0))
 	work := func(id string) {
-		err := parker.Do(ctx, "account:7", core.Delivery{ID: id}, charge)
+		err := parker.Do(ctx, "account:7", jobdriver.Delivery{Job: jobdriver.Job{ID: id}}, charge)
 		if _, ok := errors.AsType[*core.PutBack](err); ok {
 			fmt.Println("job", id, "is parked")
 		}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -147,7 +148,7 @@ func TestAHandlerCanPauseItsLockAndKeepItsPlace(t *testing.T) {
 		c := open()
 		s := newSystem(t, c, nil)
 		pause := func(name string) error {
-			return s.Do(t.Context(), "k", core.Delivery{Queue: "q/ ", ID: "1"}, func(context.Context) error {
+			return s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "1"}}, func(context.Context) error {
 				if name == "" {
 					s.putBack("2", nil)
 				}
@@ -172,7 +173,7 @@ func TestAHandlerCanPauseItsLockAndKeepItsPlace(t *testing.T) {
 func TestAPinnedJobWaitsOutItsOwnPause(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *core.Client) {
 		start, runs := time.Now(), 0
-		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", core.Delivery{ID: "1", Pinned: true}, func(context.Context) error {
+		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}, Pinned: true}, func(context.Context) error {
 			if runs++; runs == 1 {
 				return core.PauseFor("k", time.Minute)
 			}
@@ -215,7 +216,7 @@ func TestAJobThatHasPausedIsNotSkippedAfterwards(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *core.Client) {
 		s := newSystem(t, c, nil)
 		hold(t, c, "k", core.Shared())
-		err := s.Do(t.Context(), "k", core.Delivery{Queue: "q/ ", ID: "1", Policy: core.PolicySkip}, func(context.Context) error { return core.PauseFor("", time.Hour) }, core.Shared())
+		err := s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "1"}, Policy: core.PolicySkip}, func(context.Context) error { return core.PauseFor("", time.Hour) }, core.Shared())
 		equal(t, "put back", errors.As(err, new(*core.PutBack)), true)
 		_, err = s.deliver("1", core.PolicySkip, core.Shared())
 		equal(t, "put back again", errors.As(err, new(*core.PutBack)), true)

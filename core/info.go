@@ -3,7 +3,8 @@ package core
 import (
 	"time"
 
-	"github.com/queuedlock/qlock/internal/parking"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -70,7 +71,7 @@ type Request struct {
 	// Client made the request, with Metadata, and for Job if that is not zero.
 	Client   Identity
 	Metadata map[string]string
-	Job      Job
+	Job      jobdriver.Job
 	// Weight and Limit are what it asked for. A reader's Limit is 0.
 	Weight, Limit int
 	// Interval is the time between grants under its rate, or 0 without one.
@@ -106,7 +107,7 @@ type Request struct {
 func newRequest(e *store.Entry, now store.Time) Request {
 	r := Request{State: states[e.State], Weight: e.Weight, Limit: e.Limit, Since: e.Since.Wall(), Priority: e.Priority()}
 	r.Client, r.Metadata = decodeAbout(e.About)
-	r.Job, r.Zombie = Job(parking.ParseKey(e.Job)), e.IsZombie(now)
+	r.Job, r.Zombie = parking.ParseKey(e.Job), e.IsZombie(now)
 	r.Interval, r.Burst = e.Rate.Interval, e.Rate.Burst
 	if e.Job != "" {
 		_, r.WaitsFor = parking.OtherLocks(e.About)
@@ -132,4 +133,12 @@ type ClientInfo struct {
 	Holding, Waiting int
 	// Zombie says that it has stopped renewing all of them.
 	Zombie bool
+}
+
+func convert[From, To any](items []From, f func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = f(item)
+	}
+	return converted
 }

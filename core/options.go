@@ -1,7 +1,9 @@
 package core
 
 import (
+	"cmp"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/lockopt"
@@ -31,6 +33,7 @@ type options struct {
 	reentry                           Reentry
 	rate                              rateOption
 	also                              []alsoOption
+	aliases                           []string
 	mode                              session.Mode
 	extra                             lockopt.Extra
 
@@ -176,4 +179,155 @@ func checkName(name string) error {
 		return invalid("the lock's name has %d bytes, and at most %d are allowed", len(name), MaxNameLen)
 	}
 	return nil
+}
+
+// WithRate allows n grants of the lock in each span per, evenly spaced and across all
+// processes. Alone it makes a mutex with a rate, and with [Shared] a pure rate limit.
+// Waiters keep their order, and a [BusyError] says when to come back.
+//
+// A grant may follow a late one up to 20 ms sooner, so that delays do not lower the rate.
+// Above ten a second, late grants catch up, and the rate holds for each span of a second.
+//
+// Give every request for the name the same rate: one without is neither held back nor
+// counted. A changed rate applies at once.
+func WithRate(n int, per time.Duration) Option {
+	return func(o *options) { o.rate.n, o.rate.per, o.rate.set = n, per, true }
+}
+
+// WithBurst lets b grants under [WithRate] come at once after an idle time. The default is 1.
+func WithBurst(b int) Option { return func(o *options) { o.rate.burst, o.rate.burstSet = b, true } }
+
+type rateOption struct {
+	n, burst      int
+	per           time.Duration
+	set, burstSet bool
+}
+
+func (r rateOption) check() error {
+	switch {
+	case !r.set && r.burstSet:
+		return invalid("WithBurst needs WithRate")
+	case !r.set:
+		return nil
+	case r.n < 1 || r.per <= 0 || r.per > maxDuration:
+		return invalid("WithRate(%d, %v): a rate is at least 1 in a positive span of at most ten years", r.n, r.per)
+	case r.per/time.Duration(r.n) < time.Microsecond:
+		return invalid("WithRate(%d, %v): a rate is at most a million a second", r.n, r.per)
+	case r.burstSet && (r.burst < 1 || r.burst > maxLimit || time.Duration(r.burst) > maxDuration/r.terms().Interval):
+		return invalid("WithBurst(%d): a burst is from 1 to %d, and at most what the rate allows in ten years", r.burst, maxLimit)
+	}
+	return nil
+}
+
+// terms rounds the interval up to the store's microseconds, so that the rate is a bound.
+func (r rateOption) terms() store.Rate {
+	if !r.set {
+		return store.Rate{}
+	}
+	interval := (r.per + time.Duration(r.n) - 1) / time.Duration(r.n)
+	return store.Rate{Interval: (interval + time.Microsecond - 1).Truncate(time.Microsecond), Burst: max(r.burst, 1)}
+}
+
+// slower returns a rate that keeps to both a and b.
+func slower(a, b rateOption) rateOption {
+	if a.terms().Interval < b.terms().Interval {
+		a, b = b, a
+	}
+	if b.set {
+		a.burst = min(a.terms().Burst, b.terms().Burst)
+	}
+	return a
+}
+
+// maxAlso bounds a call's further locks. A job's place in each line names all its other
+// locks, so the cost of parking it grows with the square of their number.
+const maxAlso = 100
+
+// WithAlso takes the lock name too, with opts as its own options, and may be given up to
+// 100 times. All are taken in sorted order as by [Client.AcquireAll], and make one lease.
+// A name that comes twice is taken once, with the stricter of each term.
+//
+// The lock has the call's wait and metadata unless opts have their own. It has none of the
+// call's other options, nor of those from [WithDefaults]. TTLs count from the last grant.
+// [FailOpen] applies only if every lock has it.
+func WithAlso(name string, opts ...Option) Option {
+	opts = slices.Clone(opts)
+	return func(o *options) { o.also = append(o.also, alsoOption{name: name, given: opts}) }
+}
+
+type alsoOption struct {
+	name    string
+	given   []Option
+	options *options // set by resolveAlso
+}
+
+func (o *options) resolveAlso() error {
+	if len(o.also) > maxAlso {
+		return invalid("WithAlso: %d further locks, and at most %d are allowed", len(o.also), maxAlso)
+	}
+	for i, also := range o.also {
+		own := &options{wait: o.wait, waitBounded: o.waitBounded, try: o.try}
+		if err := cmp.Or(checkName(also.name), own.apply(also.given), own.finish()); err != nil {
+			return err
+		}
+		if len(own.also) > 0 {
+			return invalid("WithAlso(%q): its options cannot have a WithAlso", also.name)
+		}
+		if own.metadata == nil {
+			own.metadata = o.metadata
+		}
+		o.alwaysSample = o.alwaysSample || own.alwaysSample // a call is sampled as a whole
+		o.also[i].options = own
+	}
+	return nil
+}
+
+// failsOpen reports whether all the locks of a call for names may be done without.
+func (o *options) failsOpen(names []string) bool {
+	needed := func(also alsoOption) bool { return !also.options.failOpen }
+	return (o.failOpen || len(names) == 0) && !slices.ContainsFunc(o.also, needed)
+}
+
+// stricter returns terms for one lock that keep to both a and b.
+func stricter(a, b *options) *options {
+	if a == b {
+		return a
+	}
+	both := &options{
+		weight:   max(a.weight, b.weight),
+		priority: min(a.priority, b.priority),
+		random:   a.random && b.random,
+		reentry:  min(a.reentry, b.reentry), // the strategies are declared from the strictest on
+		rate:     slower(a.rate, b.rate),
+		metadata: map[string]string{},
+	}
+	both.ttl, both.timed = least(a.ttl, a.timed, b.ttl, b.timed)
+	both.wait, both.waitBounded = least(a.wait, a.waitBounded, b.wait, b.waitBounded)
+	both.maxQueue, both.queueBounded = least(a.maxQueue, a.queueBounded, b.maxQueue, b.queueBounded)
+	both.limit, _ = least(a.limit, a.limit != 0, b.limit, b.limit != 0)
+	if both.limit != 0 {
+		both.weight = min(both.weight, both.limit) // the whole limit keeps everyone else out
+	}
+	maps.Copy(both.metadata, b.metadata)
+	maps.Copy(both.metadata, a.metadata)
+	return both
+}
+
+// least returns the lower of the bounds that are set, and whether either is.
+func least[T int | time.Duration](a T, aSet bool, b T, bSet bool) (T, bool) {
+	if aSet && (!bSet || a < b) {
+		return a, true
+	}
+	return b, bSet
+}
+
+// WithAliases gives other names that the lock's resource may have, as the middlewares do for an id that
+// is spelt unusually. They are taken too, on the same terms. The last is the usual one, which every
+// spelling of the name takes, so the lease has its token.
+//
+// An alias may also be another resource's name. So a context that holds one name as an
+// alias, or asks for it as one, passes through instead of getting [ErrDeadlock].
+func WithAliases(names ...string) Option {
+	names = slices.Clone(names)
+	return func(o *options) { o.aliases = names }
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -132,7 +133,7 @@ func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanLapse(t *testin
 	c, holder := connect(t, rdb), connect(t, rdb)
 	s := newSystem(t, c, nil, core.WithGrace(grace))
 	park := func(name string) {
-		err := s.Do(t.Context(), name, core.Delivery{ID: name}, nothing)
+		err := s.Do(t.Context(), name, jobdriver.Delivery{Job: jobdriver.Job{ID: name}}, nothing)
 		equal(t, "parked", errors.As(err, new(*core.PutBack)), true)
 	}
 	for i := range names {

@@ -4,134 +4,56 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/jobs/ordering"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/lockopt"
-	"github.com/queuedlock/qlock/internal/ordering"
-	"github.com/queuedlock/qlock/internal/parking"
 	"github.com/queuedlock/qlock/internal/session"
 )
 
-// Job identifies a job of some job system. It names the job's place in line
-// across all its deliveries.
-type Job struct {
-	// Namespace names one installation of the job system.
-	Namespace string
-	// Queue and ID are the job system's own names for the job.
-	Queue, ID string
-}
-
 // Policy says what a job does when its lock is busy.
-type Policy int
+type Policy = jobdriver.Policy
 
 // The policies. A skipped job ends as done, and raises [EventSkipped].
 const (
 	// PolicyWait takes a place in line. It is the default.
-	PolicyWait = Policy(parking.PolicyWait)
+	PolicyWait = jobdriver.PolicyWait
 	// PolicySkip skips the job, unless an earlier attempt of the same job is
 	// what holds the lock.
-	PolicySkip = Policy(parking.PolicySkip)
+	PolicySkip = jobdriver.PolicySkip
 	// PolicyCoalesce skips the job if one of its own type waits ahead of it and
 	// can still run, leaving the work to that one. Otherwise it takes a place in line.
-	PolicyCoalesce = Policy(parking.PolicyCoalesce)
+	PolicyCoalesce = jobdriver.PolicyCoalesce
 	// PolicyOrdered starts the job only when all that were enqueued before it under
 	// its lock's name are finished for good. It then takes a place in line.
-	PolicyOrdered = PolicyCoalesce + 1
+	PolicyOrdered = jobdriver.PolicyOrdered
 	// PolicyLatest is PolicyOrdered, but a job that has not started, or waits for a retry, is
 	// skipped for a later one of its own type and name. A maximum delay bounds how long a
 	// run is so put off.
-	PolicyLatest = PolicyCoalesce + 2
+	PolicyLatest = jobdriver.PolicyLatest
 )
 
-// Delivery is one handing of a job to a worker.
-type Delivery struct {
-	// Queue and ID identify the job within its namespace.
-	Queue, ID string
-	// Namespace is the [PutBack.Namespace] of a job that comes back from a park, and
-	// otherwise empty.
-	Namespace string
-	// Type is the kind of work. [PolicyCoalesce] and [PolicyLatest] leave a
-	// job's work only to another of the same type.
-	Type   string
-	Policy Policy
-	// Pinned says that the job cannot be put back. It waits in its worker,
-	// through outages too. It does not wait there for earlier jobs, and so gets a
-	// [PutBack] with [OrderMarker] all the same.
-	Pinned bool
-	// LastAttempt says that a crash would end the job for good, so that it must not wait in
-	// its worker at all.
-	LastAttempt bool
-
-	// The rest is for the ordered policies.
-
-	// HaltOnFailure has a job that fails for good hold up the later ones, until it is retried
-	// with success or deleted.
-	HaltOnFailure bool
-	// MaxDelay bounds how long [PolicyLatest] puts off a run. Zero is the default.
-	MaxDelay time.Duration
-	// Sequence is the lock name that is stored with the job, if any.
-	Sequence string
-	// Failures is the job's [jobdriver.Job.Failures] when it was handed to the worker.
-	Failures int
-	// Verdict yields once, when all middleware has returned and the job system is done with
-	// the delivery. The job keeps its lock until its outcome is known.
-	Verdict <-chan jobdriver.Verdict
-}
-
-// PutBack is the error with which [Parker.Do] asks for a job to be returned to
-// its queue, at no cost in attempts. The job's function has not run, or has returned
-// [PauseFor].
-type PutBack struct { //nolint:errname // it is an instruction more than a failure
-	// Marker must be stored with the job, for the [Waker] to compare. It is
-	// short, and has only digits, lower-case letters and dots.
-	Marker string
-	// Lock is the name of the lock that the job waits for. Stored with the job, it lets a later
-	// delivery that wants another lock call [Parker.Forget].
-	Lock string
-	// Namespace must be stored with the job too, for its next [Delivery].
-	Namespace string
-	// Delay is when to deliver the job again if nothing wakes it.
-	Delay time.Duration
-	// Cause is nil if the job is parked. Otherwise it says why the job could
-	// not get in line, such as an outage. PutBack does not unwrap to it.
-	Cause error
-}
-
-// Error implements error.
-func (p *PutBack) Error() string {
-	if p.Cause != nil {
-		return fmt.Sprintf("qlock: put back as %s: %v", p.Marker, p.Cause)
-	}
-	if p.Marker == OrderMarker {
-		return "qlock: deferred behind earlier jobs"
-	}
-	return "qlock: parked as " + p.Marker
-}
-
-func newPutBack(name string, d Delivery, back *parking.PutBackError) *PutBack {
-	return &PutBack{Marker: back.Marker, Lock: cmp.Or(back.Lock, name), Namespace: d.Namespace, Delay: back.Delay, Cause: back.Cause}
-}
+// PutBack is the error with which a job is returned to its queue to wait, at no cost in attempts.
+type PutBack = jobdriver.PutBack
 
 // Parker runs the jobs of one job system under locks, and parks those whose
 // turn is not near: such a job keeps its place in line, goes back to its own
-// queue, and is woken shortly before its turn. To support a job system, write
-// its [Waker], and a middleware that calls [Parker.Do] and honours a [PutBack].
+// queue, and is woken shortly before its turn. It is for the authors of middlewares,
+// who start with package [jobdriver].
 type Parker struct {
-	client   *Client
-	system   jobSystem
-	parker   *parking.Parker
-	orderer  *ordering.Orderer // nil unless the waker is a jobdriver.Sequencer
-	slotsSet bool              // WithWaitSlots was given
+	client  *Client
+	parker  *parking.Parker
+	orderer *ordering.Orderer // nil unless the waker is a jobdriver.Sequencer
 }
 
-// NewParker returns a parker for the jobs of the installation namespace. Until it or
-// the client is closed, it wakes that namespace's jobs and tends their locks, so
-// that they move on even if every process that parked them is gone. If waker
-// is a [jobdriver.Sequencer], it tends the sequences too.
-func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*Parker, error) {
+// NewParker returns a parker for the jobs of a namespace. Until it or the client is
+// closed, it wakes those jobs and checks their locks, so that they move on even if
+// every process that parked them is gone. If waker is a [jobdriver.Sequencer], it
+// checks the sequences too.
+func (c *Client) NewParker(namespace string, waker jobdriver.Waker, opts ...ParkOption) (*Parker, error) {
 	settings, err := newParkSettings(opts)
 	switch {
 	case err != nil:
@@ -141,14 +63,9 @@ func (c *Client) NewParker(namespace string, waker Waker, opts ...ParkOption) (*
 	case waker == nil:
 		return nil, invalid("the waker is nil")
 	}
-	p := &Parker{client: c, system: jobSystem{c, waker}, slotsSet: settings.slotsSet}
-	p.parker = c.router.NewParker(namespace, p.system, settings.timing)
+	p := &Parker{client: c, parker: c.router.NewParker(namespace, waker, settings)}
 	if sequencer, ok := waker.(jobdriver.Sequencer); ok {
-		p.orderer = ordering.New(ordering.Config{
-			Session: c.session, Parker: p.parker, Signals: &c.signals, Sequencer: sequencer, Reporter: c.handler, Lead: settings.timing.Lead,
-			Others: p.otherSequencers,
-		})
-		c.ordered.Store(p, sequencer)
+		p.orderer = c.orderers.New(p.parker, sequencer)
 	}
 	return p, nil
 }
@@ -169,20 +86,10 @@ func (p *Parker) SetNamespace(namespace string) error {
 
 // Close ends the parker's background work, as closing its client does.
 func (p *Parker) Close() {
-	defer p.parker.Close()
 	if p.orderer != nil {
-		p.parker.Stop()
-		p.orderer.Flush()
-		p.client.ordered.Delete(p)
+		p.orderer.Close()
 	}
-}
-
-// SetWaitSlots replaces the default of [WithWaitSlots], for a middleware that
-// learns the number of workers later. If that option was given, it stands.
-func (p *Parker) SetWaitSlots(n int) {
-	if !p.slotsSet {
-		p.parker.SetSlots(max(n, 0))
-	}
+	p.parker.Close()
 }
 
 // unattended is for every job, since neither a put-back's cause nor the end of a lease
@@ -196,7 +103,7 @@ var unattended = lockopt.Unattended[Option]()
 //     error is a [*PutBack].
 //   - If the job is skipped by its policy, Do returns nil.
 //   - If an ordered job is not first, the error is a [*PutBack]. If its success is
-//     already on record, the error is [ErrSucceeded]. If its fn returns nil, its locks are
+//     already on record, the error is [jobdriver.ErrSucceeded]. If its fn returns nil, its locks are
 //     freed only once the job system has the outcome.
 //   - If fn returns nil, so does Do, even if the lease ended first. Running the
 //     job again would only repeat its work.
@@ -206,26 +113,27 @@ var unattended = lockopt.Unattended[Option]()
 //   - With WithAlso and PolicyWait, name may be empty. The job then takes only the further
 //     locks, and the first of them names its lease.
 //   - [WithWait] bounds the job's whole time in line, parked time included.
-func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx context.Context) error, opts ...Option) error {
+func (p *Parker) Do(
+	ctx context.Context, name string, d jobdriver.Delivery, fn func(ctx context.Context) error, opts ...Option,
+) error {
 	if !isNamespace(d.Namespace) {
 		d.Namespace = ""
 	}
 	d.Namespace = p.parker.Adopt(d.Namespace)
 	var o options
-	switch err := p.client.resolve(&o, opts, unattended); {
+	err := p.client.resolve(&o, opts, unattended)
+	switch unfit := d.Policy.Check(len(o.also) > 0); {
 	case err != nil:
 		return err
 	case fn == nil:
 		return invalid("the function to run is nil")
 	case d.ID == "":
 		return invalid("the job's id is empty")
-	case d.Policy < PolicyWait || d.Policy > PolicyLatest:
-		return invalid("unknown policy %d", d.Policy)
-	case len(o.also) > 0 && (d.Policy == PolicySkip || d.Policy == PolicyCoalesce):
-		return invalid(parking.AlsoRefusal)
+	case unfit != nil:
+		return invalid("%v", unfit)
 	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
 		return checkName(name)
-	case d.Policy >= PolicyOrdered:
+	case d.Policy.IsOrdered():
 		return p.doInOrder(ctx, name, d, fn, &o)
 	}
 	release, err := p.hold(ctx, name, d, fn, &o)
@@ -237,17 +145,15 @@ func (p *Parker) Do(ctx context.Context, name string, d Delivery, fn func(ctx co
 
 // hold runs a job under its lock, by a policy that is about the lock alone. If fn succeeds, the
 // lock stays held until release is called. Otherwise release is nil.
-func (p *Parker) hold(ctx context.Context, name string, d Delivery, fn func(context.Context) error, o *options) (release func(), _ error) {
-	wait := p.parker.NewJobWait(parking.Delivery{
-		Job:  parking.Job{Namespace: d.Namespace, Queue: d.Queue, ID: d.ID},
-		Type: d.Type, Policy: parking.Policy(d.Policy), Pinned: d.Pinned, LastAttempt: d.LastAttempt,
-	})
-	names := mainNames(name)
+func (p *Parker) hold(
+	ctx context.Context, name string, d jobdriver.Delivery, fn func(context.Context) error, o *options,
+) (release func(), _ error) {
+	wait, names := p.parker.NewJobWait(d), mainNames(name)
 	name, _ = o.naming(names)
 	for {
 		call := p.client.newCall(ctx, o, wait)
 		lease, err := call.leaseForDo(names)
-		var back *parking.PutBackError
+		var back *PutBack
 		switch {
 		case err == nil:
 			if release, back, err = call.runJob(name, lease, fn); back == nil {
@@ -260,8 +166,9 @@ func (p *Parker) hold(ctx context.Context, name string, d Delivery, fn func(cont
 		default:
 			err = wait.Recover(ctx, err)
 		}
-		if back, ok := errors.AsType[*parking.PutBackError](err); ok {
-			return nil, newPutBack(name, d, back)
+		if back, ok := errors.AsType[*PutBack](err); ok {
+			back.Lock, back.Namespace = cmp.Or(back.Lock, name), d.Namespace
+			return nil, back
 		}
 		if err != nil {
 			wait.Abandon()
@@ -273,13 +180,14 @@ func (p *Parker) hold(ctx context.Context, name string, d Delivery, fn func(cont
 // runJob runs fn under lease, or unlocked if that is nil. It returns release if fn succeeds, and
 // else releases the lease itself. If fn has one of the job's locks paused, it returns the put-back
 // for that.
-func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error) (release func(), back *parking.PutBackError, err error) {
+func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error) (release func(), back *PutBack, err error) {
 	ctx, free := k.trace.ctx, func() (cause error) { return nil }
 	if lease != nil {
-		lease.turn = k.job.BeginTurn()
+		turn := k.job.BeginTurn()
 		ctx, free = lease.work, func() (cause error) {
-			defer lease.turn.End()
-			cause, _ = lease.release(k.trace.ctx) // one that the store has not confirmed is no fault of the job's
+			defer turn.End()
+			// A release that the store has not confirmed is no fault of the job's.
+			cause, _ = lease.releaseAndWake(k.trace.ctx, turn.WakeAhead)
 			return cause
 		}
 	}
@@ -305,7 +213,7 @@ func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error)
 
 // afterPause returns back or, for a job that cannot be put back, nil once that should
 // ask for its locks again.
-func afterPause(ctx context.Context, back *parking.PutBackError, pinned bool) error {
+func afterPause(ctx context.Context, back *PutBack, pinned bool) error {
 	switch {
 	case !pinned:
 		return back
@@ -320,9 +228,128 @@ func afterPause(ctx context.Context, back *parking.PutBackError, pinned bool) er
 // another lock or none, so that the jobs behind it need not wait for it. It does
 // nothing unless the place still has the job's Marker, and does not block. An empty
 // namespace is the parker's.
-func (p *Parker) Forget(job ParkedJob) {
+func (p *Parker) Forget(job jobdriver.ParkedJob) {
 	// The marker comes from the job's record, which others can write to.
 	if checkName(job.Lock) == nil && session.IsID(job.Marker) {
-		p.parker.Forget(parking.Place{Job: parking.Job(job.Job), Marker: job.Marker, Lock: job.Lock})
+		p.parker.Forget(job)
 	}
+}
+
+// A ParkOption configures a [Parker].
+type ParkOption func(*parking.Settings)
+
+// WithLead wakes a parked job d before its expected turn, so that the lock does
+// not idle while the job system delivers it. It should be a little more than a
+// delivery takes. The default is 80 ms.
+func WithLead(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Lead = d } }
+
+// WithGrace keeps a free lock for d for a parked job whose turn has come. After
+// that the job is passed over, and keeps its rank. The default is 2 s.
+func WithGrace(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Grace = d } }
+
+// WithBackstop sets the least delay after which the job system delivers a
+// parked job that nothing woke, as after the store lost its data. The delay grows
+// with the expected wait, up to an hour. The default is one minute.
+func WithBackstop(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Backstop = d } }
+
+// WithWaitSlots lets about n jobs whose turn is near wait in their workers,
+// over all locks together. Half of the workers is a good number: fewer jobs wait while
+// busy locks occupy most of 2n workers. The default is half of the workers, which all their
+// middlewares share, or 5 if the middleware does not know them.
+func WithWaitSlots(n int) ParkOption {
+	return func(s *parking.Settings) { s.Slots, s.FixedSlots = n, true }
+}
+
+func newParkSettings(opts []ParkOption) (parking.Settings, error) {
+	s := parking.Settings{Lead: 80 * time.Millisecond, Grace: 2 * time.Second, Backstop: time.Minute, Slots: 5}
+	for _, opt := range opts {
+		if opt == nil {
+			return s, invalid("a park option is nil")
+		}
+		opt(&s)
+	}
+	const least, most = time.Millisecond, 24 * time.Hour
+	switch {
+	case s.Lead < 0 || s.Lead > most:
+		return s, invalid("WithLead(%v): the lead is from 0 to %v", s.Lead, most)
+	case s.Grace < least || s.Grace > most:
+		return s, invalid("WithGrace(%v): the grace is from %v to %v", s.Grace, least, most)
+	case s.Backstop < least || s.Backstop > most:
+		return s, invalid("WithBackstop(%v): the back-stop is from %v to %v", s.Backstop, least, most)
+	case s.Slots < 0:
+		return s, invalid("WithWaitSlots(%d): the number cannot be negative", s.Slots)
+	}
+	return s, nil
+}
+
+var errNoSequencer = invalid("ordered jobs need a waker that is a jobdriver.Sequencer")
+
+// ReleaseOrdered ends all the sequences of the parker's namespace, and returns how
+// many deferred jobs it woke. Those then run in no order. It is for after
+// [PolicyOrdered] or [PolicyLatest] has been turned off in every process.
+func (p *Parker) ReleaseOrdered(ctx context.Context) (int, error) {
+	if p.orderer == nil {
+		return 0, errNoSequencer
+	}
+	return p.orderer.Release(ctx)
+}
+
+// leaseIn returns the context of the lease that held has beyond those of ctx. If it has none, as
+// under FailOpen, the result has ended.
+func leaseIn(ctx, held context.Context) context.Context {
+	outer, _ := FromContext(ctx)
+	if lease, _ := FromContext(held); lease != outer {
+		return lease.ctx
+	}
+	ended, cancel := context.WithCancel(ctx)
+	cancel()
+	return ended
+}
+
+// doInOrder is [Parker.Do] for an ordered job.
+func (p *Parker) doInOrder(
+	ctx context.Context, name string, d jobdriver.Delivery, fn func(context.Context) error, o *options,
+) error {
+	if p.orderer == nil {
+		return errNoSequencer
+	}
+	if err := checkName(name); err != nil {
+		return err
+	}
+	// A job that commits late becomes first while another runs, so only an exclusive
+	// lock keeps the two apart.
+	waiting := d
+	waiting.Policy, o.limit, o.weight = PolicyWait, 1, 1
+	var started bool
+	var fromLock error // which has had its event
+	lock := func(work func(ctx, leased context.Context) error) (release func(), _ error) {
+		release, fromLock = p.hold(ctx, name, waiting, func(held context.Context) error {
+			started = false // a pinned job that has paused comes here again
+			return work(held, leaseIn(ctx, held))
+		}, o)
+		return release, fromLock
+	}
+	err := p.orderer.Do(ctx, name, d, lock, func(ctx context.Context) error {
+		started = true
+		return fn(ctx)
+	})
+
+	e := Event{Name: name, Job: d.Job}
+	switch back, putBack := errors.AsType[*PutBack](err); {
+	case started, putBack && errors.Is(fromLock, back):
+		return err
+	case putBack:
+		back.Lock, back.Namespace = name, d.Namespace
+		if e.Kind, e.Err = EventDeferred, back.Cause; back.Cause != nil {
+			e.Kind = EventGaveUp
+		}
+	case errors.Is(err, ordering.ErrSuperseded):
+		e.Kind, err = EventSkipped, nil
+	case errors.Is(err, jobdriver.ErrSucceeded):
+		e.Kind = EventAcknowledged
+	default:
+		return err
+	}
+	p.client.newTrace(ctx, o).report(e)
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -15,26 +16,26 @@ import (
 type system struct {
 	*core.Parker
 	t      *testing.T
-	woken  chan core.ParkedJob
-	answer func(core.ParkedJob) core.WakeResult
+	woken  chan jobdriver.ParkedJob
+	answer func(jobdriver.ParkedJob) jobdriver.WakeResult
 }
 
-func newSystem(t *testing.T, c *core.Client, answer func(core.ParkedJob) core.WakeResult, opts ...core.ParkOption) *system {
+func newSystem(t *testing.T, c *core.Client, answer func(jobdriver.ParkedJob) jobdriver.WakeResult, opts ...core.ParkOption) *system {
 	t.Helper()
-	s := &system{t: t, woken: make(chan core.ParkedJob, 100), answer: answer}
+	s := &system{t: t, woken: make(chan jobdriver.ParkedJob, 100), answer: answer}
 	var err error
 	s.Parker, err = c.NewParker("n s/", s, append([]core.ParkOption{core.WithWaitSlots(0), core.WithGrace(time.Hour)}, opts...)...)
 	ok(t, err)
 	return s
 }
 
-func (s *system) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
-	results := make([]core.WakeResult, len(jobs))
+func (s *system) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
+	results := make([]jobdriver.WakeResult, len(jobs))
 	for i, job := range jobs {
 		if s.answer != nil {
 			results[i] = s.answer(job)
 		}
-		if results[i] == core.WakeDone {
+		if results[i] == jobdriver.WakeDone {
 			s.woken <- job
 		}
 	}
@@ -42,7 +43,7 @@ func (s *system) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResu
 }
 
 func (s *system) deliver(id string, policy core.Policy, opts ...core.Option) (ran bool, err error) {
-	err = s.Do(s.t.Context(), "k", core.Delivery{Queue: "q/ ", ID: id, Policy: policy},
+	err = s.Do(s.t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: id}, Policy: policy},
 		func(context.Context) error { ran = true; return nil }, opts...)
 	return ran, err
 }
@@ -59,10 +60,10 @@ func (s *system) putBack(id string, cause error, opts ...core.Option) core.PutBa
 }
 
 // runs waits for the job to be woken, and runs it.
-func (s *system) runs(id string) core.ParkedJob {
+func (s *system) runs(id string) jobdriver.ParkedJob {
 	s.t.Helper()
 	job := testserver.Receive(s.t, s.woken)
-	equal(s.t, "woken job", job.Job, core.Job{Namespace: "n s/", Queue: "q/ ", ID: id})
+	equal(s.t, "woken job", job.Job, jobdriver.Job{Namespace: "n s/", Queue: "q/ ", ID: id})
 	ran, err := s.deliver(id, core.PolicyWait)
 	ok(s.t, err)
 	equal(s.t, "ran", ran, true)
@@ -92,17 +93,17 @@ func TestParkedJobsAreWokenInTurnWhoeverReleases(t *testing.T) {
 func TestAWakeIsRetriedAndAGoneJobLeavesTheLine(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c, tries := open(), 0
-		s := newSystem(t, c, func(job core.ParkedJob) core.WakeResult {
+		s := newSystem(t, c, func(job jobdriver.ParkedJob) jobdriver.WakeResult {
 			if job.ID == "gone" {
-				return core.WakeGone
+				return jobdriver.WakeGone
 			}
 			switch tries++; tries {
 			case 1:
-				return core.WakeLater
+				return jobdriver.WakeLater
 			case 2:
 				panic("boom")
 			default:
-				return core.WakeDone
+				return jobdriver.WakeDone
 			}
 		})
 		lease := hold(t, c, "k")
@@ -150,7 +151,9 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 	server.Kill()
 	s.putBack("1", core.ErrUnavailable)
 	pinned := make(chan error)
-	go func() { pinned <- s.Do(t.Context(), "k", core.Delivery{ID: "2", Pinned: true}, nothing) }()
+	go func() {
+		pinned <- s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "2"}, Pinned: true}, nothing)
+	}()
 	testserver.Eventually(t, "the pinned job tries twice", func() bool { return len(events.of(core.EventGaveUp)) >= 4 })
 	server.Start(t)
 	ok(t, testserver.Receive(t, pinned))
@@ -185,7 +188,7 @@ func TestSkipAndCoalesce(t *testing.T) {
 			}
 			equal(t, "job "+id, got, want)
 		}
-		ok(t, s.Do(t.Context(), "k", core.Delivery{Queue: "q/ ", ID: "running"}, func(context.Context) error {
+		ok(t, s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "running"}}, func(context.Context) error {
 			outcome("1", core.PolicySkip, "skipped")
 			outcome("2", core.PolicyCoalesce, "not skipped")
 			outcome("3", core.PolicyCoalesce, "skipped")
@@ -200,7 +203,7 @@ func TestSkipAndCoalesce(t *testing.T) {
 
 func TestAJobsOwnResultDecides(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
-		s, d := newSystem(t, open(), nil), core.Delivery{ID: "1", Policy: core.PolicySkip}
+		s, d := newSystem(t, open(), nil), jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}, Policy: core.PolicySkip}
 		outlive := func(err error) error {
 			return s.Do(t.Context(), "k", d, func(ctx context.Context) error { <-ctx.Done(); return err }, core.WithTTL(500*time.Millisecond))
 		}
@@ -225,7 +228,7 @@ func TestAHungRedisDoesNotUseUpAJobsDeadline(t *testing.T) {
 	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: time.Hour}))
 	s := newSystem(t, c, nil)
 	f.Blackhole()
-	err := s.Do(timeout(t, 3*time.Second), "k", core.Delivery{ID: "1"}, nothing)
+	err := s.Do(timeout(t, 3*time.Second), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, nothing)
 	if putBack, found := errors.AsType[*core.PutBack](err); !found || !errors.Is(putBack.Cause, core.ErrUnavailable) {
 		t.Fatalf("got %v, want a put-back for an outage", err)
 	}
@@ -248,14 +251,14 @@ func TestAJobThatWantsAnotherLockGivesUpItsPlace(t *testing.T) {
 		s.putBack("2", nil)
 		ok(t, lease.Release(t.Context()))
 		job := testserver.Receive(t, s.woken).Job
-		s.Forget(core.ParkedJob{Job: job, Lock: back.Lock, Marker: back.Marker})
+		s.Forget(jobdriver.ParkedJob{Job: job, Lock: back.Lock, Marker: back.Marker})
 		s.runs("2")
 	})
 }
 
 type brokenWaker struct{ err error }
 
-func (w brokenWaker) Wake(context.Context, []core.ParkedJob) ([]core.WakeResult, error) {
+func (w brokenWaker) Wake(context.Context, []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	return nil, w.err
 }
 
@@ -266,7 +269,7 @@ func TestAFailedWakeIsAnEvent(t *testing.T) {
 		p, err := c.NewParker("ns", brokenWaker{broken}, core.WithWaitSlots(0))
 		ok(t, err)
 		lease := hold(t, c, "k")
-		mentions(t, p.Do(t.Context(), "k", core.Delivery{ID: "1"}, nothing), "parked")
+		mentions(t, p.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, nothing), "parked")
 		ok(t, lease.Release(t.Context()))
 		failed := events.await(t, core.EventWakeFailed)
 		is(t, failed.Err, broken)

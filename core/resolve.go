@@ -61,8 +61,8 @@ func checkDefaults(defaults []Option) error {
 	if err := cmp.Or(o.apply(defaults), o.finish()); err != nil {
 		return fmt.Errorf("WithDefaults: %w", err)
 	}
-	if o.failOpen || len(o.also) > 0 {
-		return invalid("WithDefaults: FailOpen and WithAlso are for single calls")
+	if o.failOpen || len(o.also)+len(o.aliases) > 0 {
+		return invalid("WithDefaults: WithAliases, FailOpen and WithAlso are for single calls")
 	}
 	return nil
 }
@@ -105,7 +105,7 @@ func (o *options) locks(buf []wanted, names []string) ([]wanted, error) {
 // mention appends name and its aliases to buf, on the terms o.
 func (o *options) mention(buf []wanted, name string) []wanted {
 	buf = append(buf, wanted{name: name, options: o})
-	for _, alias := range o.extra.Aliases {
+	for _, alias := range o.aliases {
 		buf = append(buf, wanted{name: alias, options: o, alias: true})
 	}
 	return buf
@@ -119,7 +119,7 @@ func (o *options) naming(names []string) (name, tokenLock string) {
 	} else {
 		name, o = o.also[0].name, o.also[0].options
 	}
-	if aliases := o.extra.Aliases; len(aliases) > 0 {
+	if aliases := o.aliases; len(aliases) > 0 {
 		return name, aliases[len(aliases)-1]
 	}
 	return name, name

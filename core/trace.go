@@ -4,12 +4,16 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // trace is what all the events of one call have in common. It logs them and
@@ -18,7 +22,7 @@ type trace struct {
 	client   *Client
 	ctx      context.Context // observers get the caller's
 	metadata map[string]string
-	job      Job
+	job      jobdriver.Job
 	main     string // the call's own lock, if it has others by WithAlso
 	sampled  bool
 	// unattended says that the call's error does not reach the user's code.
@@ -66,7 +70,7 @@ func (t trace) report(e Event) {
 		return
 	}
 	e.Metadata, e.Sampled = t.metadata, t.sampled
-	if t.job != (Job{}) {
+	if t.job != (jobdriver.Job{}) {
 		e.Job = t.job
 	}
 	if t.logs(&e) {
@@ -90,15 +94,8 @@ func (t trace) reportLater(e Event) {
 func (t trace) spawn(e Event) { t.client.session.Tasks().Go(func() { t.report(e) }) }
 
 func (t trace) deliver(observer Observer, e Event) {
-	defer t.client.recoverAndLog("an observer")
+	defer logging.Recover(t.client.config.logger, "an observer")
 	observer.Observe(t.ctx, e)
-}
-
-// recoverAndLog keeps a panic in user code from the client's own work. It must be deferred.
-func (c *Client) recoverAndLog(what string) {
-	if value := recover(); value != nil {
-		c.config.logger.Error(what+" panicked", zap.Any("panic", value), zap.StackSkip("stack", 1))
-	}
 }
 
 func (t trace) Queued(r *session.Request) {
@@ -156,7 +153,7 @@ func (e *Event) fields() []zap.Field {
 		return []zap.Field{zap.String("node", e.Node), zap.String("state", e.Breaker)}
 	}
 	fields := []zap.Field{zap.String("lock", e.Name), zap.String("request", e.RequestID), zap.Error(e.Err)}
-	if e.Job != (Job{}) {
+	if e.Job != (jobdriver.Job{}) {
 		fields = append(fields, zap.String("queue", e.Job.Queue), zap.String("job", e.Job.ID))
 	}
 	if e.Token != 0 {
@@ -178,4 +175,74 @@ func (e *Event) fields() []zap.Field {
 		fields = append(fields, zap.Reflect("metadata", e.Metadata))
 	}
 	return fields
+}
+
+// handler takes what happens in the background with no call behind it. It
+// implements session.Handler, parking.Reporter and ordering.Reporter.
+type handler struct {
+	client *Client
+	// lastBreakerChange is closed once that change has been reported.
+	lastBreakerChange atomic.Pointer[chan struct{}]
+}
+
+func (h *handler) Wake(lock string, wake store.Wake) { h.client.router.Wake(lock, wake) }
+
+func (h *handler) Upcoming(lock string, next store.Upcoming, now store.Time) {
+	h.client.router.Upcoming(lock, next, now)
+}
+
+func (h *handler) Relayed(lock string, wake store.Wake) {
+	if wake.Marker == jobdriver.OrderMarker {
+		h.client.orderers.Signal(wake.Job)
+	} else {
+		h.client.router.WakeHere(lock, wake)
+	}
+}
+
+func (h *handler) Breaker(node, state string) {
+	// Each change waits for the one before, so that the last one heard is true.
+	reported := make(chan struct{})
+	previous := h.lastBreakerChange.Swap(&reported)
+	h.client.session.Tasks().Go(func() {
+		defer close(reported)
+		if previous != nil {
+			<-*previous
+		}
+		h.client.ownTrace().report(Event{Kind: EventBreaker, Node: node, Breaker: state})
+	})
+}
+
+func (h *handler) Refused(lock string, err error) {
+	h.Misconfigured("the store refuses lock operations", zap.String("lock", lock), zap.Error(err))
+}
+
+// Misconfigured logs on a goroutine of its own, since a logger may block.
+func (h *handler) Misconfigured(msg string, fields ...zap.Field) {
+	if entry := h.client.misconfigured.Check(zap.WarnLevel, msg); entry != nil {
+		h.client.session.Tasks().Go(func() { entry.Write(fields...) })
+	}
+}
+
+func (h *handler) Woken(job jobdriver.ParkedJob, err error) {
+	e := Event{Kind: EventWoken, Name: job.Lock, RequestID: job.Marker, Job: job.Job, Err: err}
+	if err != nil {
+		e.Kind = EventWakeFailed
+	}
+	h.client.ownTrace().reportLater(e)
+}
+
+func (h *handler) Halted(lock string, job jobdriver.Job) {
+	h.client.ownTrace().reportLater(Event{Kind: EventHalted, Name: lock, Job: job})
+}
+
+func (h *handler) Resumed(lock string, job jobdriver.Job) {
+	h.client.ownTrace().reportLater(Event{Kind: EventResumed, Name: lock, Job: job})
+}
+
+func (h *handler) Rescued(lock string, job jobdriver.Job) {
+	h.client.ownTrace().reportLater(Event{Kind: EventRescued, Name: lock, Job: job})
+}
+
+func (h *handler) Skipped(lock string, job jobdriver.Job) {
+	h.client.ownTrace().report(Event{Kind: EventSkipped, Name: lock, Job: job})
 }

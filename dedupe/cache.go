@@ -9,6 +9,7 @@ import (
 	"reflect"
 
 	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe/internal/backend"
@@ -17,6 +18,7 @@ import (
 	"github.com/queuedlock/qlock/dedupe/internal/local"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
 const maxNameLen = 256
@@ -126,7 +128,7 @@ func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T],
 func (c *Cache[T]) open(open opener) error {
 	b, err := open(backend.Config{
 		Channel: c.locks.Prefix() + ":c:#" + c.id, Timeout: c.config.timeout,
-		Log: c.log.Logger, Undecodable: c.log.undecodable.warn, Closed: c.locks.Done(),
+		Log: c.log.Logger, Undecodable: c.log.undecodable, Closed: c.locks.Done(),
 	})
 	if err != nil {
 		return err
@@ -146,18 +148,23 @@ func (c *Cache[T]) Set(ctx context.Context, key string, value T) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
 	}
-	return c.set(ctx, c.entryKey(key), value)
+	return c.set(ctx, fixed(c.entryKey(key)), value)
 }
 
-func (c *Cache[T]) set(ctx context.Context, storedKey string, value T) error {
+// locator gives the key under which an entry is stored.
+type locator func(context.Context) (string, error)
+
+func fixed(key string) locator { return func(context.Context) (string, error) { return key, nil } }
+
+func (c *Cache[T]) set(ctx context.Context, at locator, value T) error {
 	body, err := c.codec.Encode(value)
 	if err == nil {
 		err = c.checkSize(body)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.replace(ctx, "delete", storedKey, entry.Entry{}))
+		return errors.Join(fmt.Errorf("dedupe: set: %w: %w", core.ErrInvalid, err), c.change(ctx, at, entry.Entry{}))
 	}
-	return c.replace(ctx, "set", storedKey, entry.Entry{Kind: entry.Value, FreshUntil: c.config.freshFor(c.config.ttl), Body: body})
+	return c.change(ctx, at, entry.Entry{Kind: entry.Value, FreshUntil: c.config.freshFor(c.config.ttl), Body: body})
 }
 
 // Delete removes key. Once it has returned nil, no later Get in any process gets
@@ -165,17 +172,45 @@ func (c *Cache[T]) set(ctx context.Context, storedKey string, value T) error {
 // [core.ErrUnavailable], and other processes may still get the old value. This
 // Cache bypasses the key, and deletes it once it can. If the cause is the credentials,
 // a permission or a missing table, the error matches [core.ErrRefused] too.
+//
+// With the context of a handler under idempotency.WithTransaction, Set and Delete take
+// effect when that transaction ends.
 func (c *Cache[T]) Delete(ctx context.Context, key string) error {
 	if err := checkCall(ctx, key); err != nil {
 		return err
 	}
-	return c.replace(ctx, "delete", c.entryKey(key), entry.Entry{})
+	return c.change(ctx, fixed(c.entryKey(key)), entry.Entry{})
 }
 
-// replace stores e, or deletes the key if e has no answer.
-func (c *Cache[T]) replace(ctx context.Context, op, storedKey string, e entry.Entry) error {
-	defer c.local.Invalidate(storedKey) // a write that fails may still have been made
-	return writeError(ctx, op, c.backend.Replace(ctx, storedKey, e, c.config.keepFor(e)))
+// change stores e, or deletes the key if e has no answer. In an idempotency guard's transaction the
+// source changes only at the commit, and until then anyone can load the old value again. So the key is
+// deleted now, for the handler's own reads, and changed when the transaction has ended.
+func (c *Cache[T]) change(ctx context.Context, at locator, e entry.Entry) error {
+	atEnd := func(committed bool) {
+		if !committed {
+			e = entry.Entry{}
+		}
+		if err := c.replace(context.WithoutCancel(ctx), at, e); err != nil {
+			c.log.Warn("could not change a key after its request's transaction", zap.Error(err))
+		}
+	}
+	if !sqlstore.AtEnd(ctx, atEnd) {
+		return c.replace(ctx, at, e)
+	}
+	_ = c.replace(ctx, at, entry.Entry{}) // after a failure this cache bypasses the key
+	return nil
+}
+
+func (c *Cache[T]) replace(ctx context.Context, at locator, e entry.Entry) error {
+	key, err := at(ctx)
+	if err == nil {
+		err = c.backend.Replace(ctx, key, e, c.config.keepFor(e))
+		c.local.Invalidate(key) // a write that fails may still have been made
+	}
+	if e.Answers() {
+		return writeError(ctx, "set", err)
+	}
+	return writeError(ctx, "delete", err)
 }
 
 func (c *Cache[T]) entryKey(key string) string { return c.prefix + ":" + key }

@@ -117,7 +117,7 @@ func (c *Cache[T]) giveUp(cause error, flights ...*flight[T]) {
 			c.end(f, failure[T](errClosed))
 			continue
 		}
-		c.log.bypassed.warn(f.key, cause)
+		c.log.bypassed(f.key, cause)
 		c.end(f, outcome[T]{bypass: true})
 	}
 }

@@ -49,48 +49,46 @@ func (g Group[T]) GetMany(ctx context.Context, keys []string, load func(ctx cont
 
 // Set is [Cache.Set] in the group.
 func (g Group[T]) Set(ctx context.Context, key string, value T) error {
-	storedKey, err := g.keyToWrite(ctx, "set", key)
-	if err != nil {
+	if err := g.checkCall(ctx, key); err != nil {
 		return err
 	}
-	return g.cache.set(ctx, storedKey, value)
+	return g.cache.set(ctx, g.locate(key), value)
 }
 
 // Delete is [Cache.Delete] in the group.
 func (g Group[T]) Delete(ctx context.Context, key string) error {
-	storedKey, err := g.keyToWrite(ctx, "delete", key)
-	if err != nil {
+	if err := g.checkCall(ctx, key); err != nil {
 		return err
 	}
-	return g.cache.replace(ctx, "delete", storedKey, entry.Entry{})
+	return g.cache.change(ctx, g.locate(key), entry.Entry{})
 }
 
 // DeleteAll is [Cache.Delete] for every key of the group, in one write however many
 // there are. The entries take up room until they expire.
 func (g Group[T]) DeleteAll(ctx context.Context) error {
+	if err := g.checkCall(ctx, g.name); err != nil {
+		return err
+	}
+	return g.cache.change(ctx, fixed(g.cache.groupKey(g.name)), entry.Entry{})
+}
+
+func (g Group[T]) checkCall(ctx context.Context, key string) error {
 	if g.name == "" {
 		return errNoGroup
 	}
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return g.cache.replace(ctx, "delete", g.cache.groupKey(g.name), entry.Entry{})
+	return checkCall(ctx, key)
 }
 
-func (g Group[T]) keyToWrite(ctx context.Context, op, key string) (string, error) {
-	if g.name == "" {
-		return "", errNoGroup
+func (g Group[T]) locate(key string) locator {
+	return func(ctx context.Context) (string, error) {
+		groupKey := g.cache.groupKey(g.name)
+		generation, err := g.cache.generation(ctx, groupKey, entry.Entry{})
+		if err != nil { // the entry's key is not known, so the whole group has to go
+			g.cache.backend.Owe(groupKey)
+			g.cache.local.Invalidate(groupKey)
+		}
+		return generationPrefix(groupKey, generation) + key, err
 	}
-	if err := checkCall(ctx, key); err != nil {
-		return "", err
-	}
-	groupKey := g.cache.groupKey(g.name)
-	generation, err := g.cache.generation(ctx, groupKey, entry.Entry{})
-	if err != nil { // the entry's key is not known, so the whole group has to go
-		g.cache.backend.Owe(groupKey)
-		g.cache.local.Invalidate(groupKey)
-	}
-	return generationPrefix(groupKey, generation) + key, writeError(ctx, op, err)
 }
 
 func (c *Cache[T]) groupKey(group string) string { return c.prefix + "/" + url.QueryEscape(group) }

@@ -45,7 +45,7 @@ func (c *Cache[T]) lead(ctx context.Context, flights []*flight[T], load loader[T
 		err = c.publish(ctx, items, outcomes)
 	}
 	if err != nil {
-		c.log.unstored.warn(items[0].key, err)
+		c.log.unstored(items[0].key, err)
 		go c.release(ctx, lease) // the server may hang, and the callers have their values
 	} else {
 		c.release(ctx, lease) // a program may exit as soon as it has its value, so wake the others first
@@ -171,7 +171,7 @@ func (c *Cache[T]) replacement(it item, out outcome[T]) (next backend.Change, no
 		note = entry.Entry{Kind: entry.Unstored}
 	default:
 		if err := c.checkSize(out.entry.Body); err != nil {
-			c.log.unstored.warn(it.key, err)
+			c.log.unstored(it.key, err)
 			note = entry.Entry{Kind: entry.Unstored}
 		} else {
 			next.To = out.entry

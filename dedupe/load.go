@@ -43,7 +43,7 @@ func (c *Cache[T]) load(ctx context.Context, items []item, load loader[T]) []out
 		err = outcomes[0].err
 	}
 	if errors.Is(err, ErrLoadFailed) {
-		c.log.failed.warn(items[0].key, err) // a background refresh has no caller to tell
+		c.log.failed(items[0].key, err) // a background refresh has no caller to tell
 	}
 	c.config.observer.ObserveLoad(ctx, c.name, took, err)
 	for i, it := range items {
@@ -98,7 +98,7 @@ func (c *Cache[T]) callLoader(ctx context.Context, items []item, load loader[T])
 func (c *Cache[T]) encode(key string, value T) entry.Entry {
 	body, err := c.codec.Encode(value)
 	if err != nil {
-		c.log.unstored.warn(key, err)
+		c.log.unstored(key, err)
 		return entry.Entry{}
 	}
 	return entry.Entry{Kind: entry.Value, Body: body}

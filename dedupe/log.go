@@ -4,43 +4,32 @@ import (
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/internal/logging"
 )
 
-// logger has a warning for each fault that every Get could run into.
+// logger has a warning for each fault that every Get could run into, and writes it at most once a second.
 type logger struct {
 	*zap.Logger
-	undecodable, unstored, bypassed, failed *warning
-}
-
-// warning is a message that is logged at most once a second.
-type warning struct {
-	log     *zap.Logger
-	message string
-	limit   rate.Sometimes
+	undecodable, unstored, bypassed, failed func(key string, err error)
 }
 
 // newLogger is for a cache that servesOld values if it may hide a failed load behind one.
 func newLogger(base *zap.Logger, cache string, servesOld bool) *logger {
 	log := base.Named("dedupe").With(zap.String("cache", cache))
-	warn := func(message string) *warning {
-		return &warning{log: log, message: message, limit: rate.Sometimes{Interval: time.Second}}
+	rarely := logging.Rarely(log, time.Second)
+	warning := func(to *zap.Logger, message string) func(string, error) {
+		return func(key string, err error) { to.Warn(message, zap.String("key", key), zap.Error(err)) }
 	}
-	l := &logger{
+	failures := logging.Returned(rarely)
+	if servesOld {
+		failures = rarely
+	}
+	return &logger{
 		Logger:      log,
-		undecodable: warn("a cache entry does not decode; treating it as a miss"),
-		unstored:    warn("a loaded value was not stored"),
-		bypassed:    warn("cannot share a load with other processes"),
-		failed:      warn("a load failed"),
+		undecodable: warning(rarely, "a cache entry does not decode; treating it as a miss"),
+		unstored:    warning(rarely, "a loaded value was not stored"),
+		bypassed:    warning(rarely, "cannot share a load with other processes"),
+		failed:      warning(failures, "a load failed"),
 	}
-	if !servesOld {
-		l.failed.log = logging.Returned(log)
-	}
-	return l
-}
-
-func (w *warning) warn(key string, err error) {
-	w.limit.Do(func() { w.log.Warn(w.message, zap.String("key", key), zap.Error(err)) })
 }

@@ -50,7 +50,7 @@ func (c *Cache[T]) resolve(ctx context.Context, group string, names []string, lo
 		case q.readErr != nil && ctx.Err() != nil:
 			return nil, ctx.Err()
 		case q.readErr != nil:
-			c.log.bypassed.warn(q.key, q.readErr)
+			c.log.bypassed(q.key, q.readErr)
 			unread = append(unread, q)
 		case !c.serve(q, now):
 			q.first, missing = q.seen, append(missing, q)
@@ -151,7 +151,7 @@ func (c *Cache[T]) decode(key string, e entry.Entry) (got answer[T], ok bool) {
 	}
 	value, err := c.codec.Decode(e.Body)
 	if err != nil {
-		c.log.undecodable.warn(key, err)
+		c.log.undecodable(key, err)
 	}
 	return answer[T]{value: value}, err == nil
 }

@@ -50,6 +50,16 @@ func refusal[T any](opts ...dedupe.Option) (err error) {
 	return nil
 }
 
+type moneyOneWay struct{ cents int64 }
+
+func (m moneyOneWay) MarshalJSON() ([]byte, error) { return json.Marshal(m.cents) }
+
+type moneyByPointer struct{ cents int64 }
+
+func (m *moneyByPointer) MarshalJSON() ([]byte, error) { return json.Marshal(m.cents) }
+
+func (m *moneyByPointer) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, &m.cents) }
+
 func TestATypeThatWouldLoseAllItsContentIsRefused(t *testing.T) {
 	t.Parallel()
 	type money struct{ cents int64 }
@@ -62,7 +72,16 @@ func TestATypeThatWouldLoseAllItsContentIsRefused(t *testing.T) {
 		cached   money
 	}
 	_ = tree{cached: money{cents: 1}}
-	for _, err := range []error{refusal[money](), refusal[map[string]struct{ Price *money }]()} {
+	type order struct {
+		money
+		ID int
+	}
+	_ = order{money: money{}}
+	check(t, errors.Join(refusal[map[string]*moneyByPointer](), refusal[map[string][]moneyByPointer](), refusal[moneyByPointer]()))
+	for _, err := range []error{
+		refusal[money](), refusal[map[string]struct{ Price *money }](), refusal[order](),
+		refusal[struct{ Price moneyOneWay }](), refusal[map[string]moneyByPointer](),
+	} {
 		if !errors.Is(err, core.ErrInvalid) || !strings.Contains(err.Error(), "money") {
 			t.Errorf("got %v, want a refusal that names the type", err)
 		}

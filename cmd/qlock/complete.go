@@ -37,7 +37,7 @@ func (a *app) complete(cmd *cobra.Command, args []string, typed string, list lis
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionPatience)
 	defer cancel()
-	locks, disconnect, err := a.connect(ctx)
+	locks, disconnect, err := a.Connect(ctx)
 	if err != nil {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}

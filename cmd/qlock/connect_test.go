@@ -9,6 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
@@ -22,23 +23,23 @@ func TestThePasswordIsNeverPrinted(t *testing.T) {
 	for _, args := range [][]string{{"ls"}, {"doctor"}, {"--help"}, {"run", "--help"}} {
 		s.run(0, args...).omits("sesame")
 	}
-	s.run(exitUnavailable, "ls", "--redis", "redis://:sesame2@"+addr).says("WRONGPASS").omits("sesame")
+	s.run(exit.Unavailable, "ls", "--redis", "redis://:sesame2@"+addr).says("WRONGPASS").omits("sesame")
 	for _, url := range []string{
 		"redis://:sesame/1@" + addr, "redis://" + addr + "/sesame@" + addr, "redis://" + addr + "#sesame@" + addr,
 		"redis://" + addr + "?sesame@" + addr, "redis://:sesame%zz@" + addr, "redis://:sesame 1@" + addr,
 		":sesame@" + addr, "sesame:1@" + addr, "http://:sesame@" + addr, "redis://:sesame@" + addr + "/db",
 		"redis://:sesame@" + addr + "?nonsense=1", "redis://" + addr + "?master_name=m&password=open&sesame",
 	} {
-		s.run(exitUsage, "ls", "--redis", url).says("Redis URL").omits("sesame")
+		s.run(exit.Usage, "ls", "--redis", url).says("Redis URL").omits("sesame")
 	}
 	for _, args := range [][]string{{s.url, "ls"}, {"ls", "-redis=" + s.url}, {"ls", "--timeout", s.url}, {"doctor", s.url}} {
-		s.run(exitUsage, args...).omits("sesame")
+		s.run(exit.Usage, args...).omits("sesame")
 	}
 }
 
 func TestAPasswordThatTheServerEchoesIsHidden(t *testing.T) {
 	s := newShell(t, "--rename-command", "AUTH", "", "--rename-command", "HELLO", "")
-	s.run(exitUnavailable, "ls", "--redis", "redis://:sesame@"+s.server.Addr).says("***").omits("sesame")
+	s.run(exit.Unavailable, "ls", "--redis", "redis://:sesame@"+s.server.Addr).says("***").omits("sesame")
 }
 
 func TestARefusalIsExplainedOnce(t *testing.T) {
@@ -46,24 +47,24 @@ func TestARefusalIsExplainedOnce(t *testing.T) {
 	s.hold("job")
 	s.url = "redis://app:sesame@" + s.server.Addr
 	for _, args := range [][]string{{"run", "job", "--", "true"}, {"ls"}, {"show", "job"}, {"clients"}, {"clear", "job", "--yes"}} {
-		if p := s.run(exitUnavailable, args...).says("store refused", "NOPERM"); strings.Count(p.output(), "\n") != 1 {
+		if p := s.run(exit.Unavailable, args...).says("store refused", "NOPERM"); strings.Count(p.output(), "\n") != 1 {
 			t.Errorf("%q printed %q", args, p.output())
 		}
 	}
-	s.run(exitUnavailable, "ls", "--redis", "redis://app:wrong@"+s.server.Addr).says("store refused", "WRONGPASS")
+	s.run(exit.Unavailable, "ls", "--redis", "redis://app:wrong@"+s.server.Addr).says("store refused", "WRONGPASS")
 }
 
 func TestTheRedisMustBeNamed(t *testing.T) {
 	t.Parallel()
-	(&shell{T: t}).run(exitUsage, "ls").says("--redis or QLOCK_REDIS")
+	(&shell{T: t}).run(exit.Usage, "ls").says("--redis or QLOCK_REDIS")
 }
 
 func TestAHungOrDeadRedisIsUnavailable(t *testing.T) {
 	s := newShell(t)
 	s.server.Freeze()
-	s.run(exitUnavailable, "ls", "--timeout", "200ms").says(s.server.Addr)
+	s.run(exit.Unavailable, "ls", "--timeout", "200ms").says(s.server.Addr)
 	s.server.Kill()
-	s.run(exitUnavailable, "run", "a", "--timeout", "1s", "--", "echo", "ran").omits("ran\n")
+	s.run(exit.Unavailable, "run", "a", "--timeout", "1s", "--", "echo", "ran").omits("ran\n")
 }
 
 func TestThePrefixSelectsTheLocks(t *testing.T) {
@@ -84,9 +85,6 @@ func TestAUserWithoutInfoCanWork(t *testing.T) {
 func TestAServerThatRenamedInfoCanWork(t *testing.T) {
 	s := newShell(t, "--rename-command", "INFO", "")
 	s.run(0, "run", "a", "--", "true")
-	if redis62 := "ERR unknown command `info`, with args beginning with: `cluster`, "; !infoRefused.MatchString(redis62) {
-		t.Errorf("%q counts as an outage", redis62)
-	}
 }
 
 func TestValkeyURLsWork(t *testing.T) {
@@ -104,12 +102,12 @@ func TestTLSNeedsATrustedCertificate(t *testing.T) {
 	server, addr, _ := testserver.StartRedisTLS(t)
 	s, rdb := &shell{T: t, url: "rediss://" + addr}, server.Client(t)
 	pem := rdb.ConfigGet(t.Context(), "tls-cert-file").Val()["tls-cert-file"]
-	s.run(exitUnavailable, "ls").says("certificate")
+	s.run(exit.Unavailable, "ls").says("certificate")
 	s.run(0, "ls", "--cacert", pem)
-	s.run(exitUsage, "ls", "--cacert", pem, "--redis", server.URL()).says("rediss://")
+	s.run(exit.Usage, "ls", "--cacert", pem, "--redis", server.URL()).says("rediss://")
 
 	must(t, rdb.Do(t.Context(), "config", "set", "tls-ca-cert-file", pem, "tls-auth-clients", "yes").Err())
-	s.run(exitUnavailable, "ls", "--cacert", pem)
+	s.run(exit.Unavailable, "ls", "--cacert", pem)
 	s.run(0, "ls", "--cacert", pem, "--cert", pem, "--key", pem)
 }
 
@@ -143,5 +141,5 @@ func TestOneNodeOfAClusterShowsTheLocksOfAll(t *testing.T) {
 			t.Errorf("%s: %d locks, want 20", flag, got)
 		}
 	}
-	s.run(exitUsage, "ls", "--cluster", "--redis", s.url+"?db=1").says("db")
+	s.run(exit.Usage, "ls", "--cluster", "--redis", s.url+"?db=1").says("db")
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 )
 
 // strays starts processes that leave the command's group, its session and their
@@ -25,7 +27,7 @@ func TestEveryDescendantStopsThoughItLeftTheGroup(t *testing.T) {
 	t.Run("when the lease ends", func(t *testing.T) {
 		s, p, _ := start(t)
 		s.run(0, "unlock", "job", "--yes")
-		p.exits(exitLeaseEnded)
+		p.exits(exit.LeaseEnded)
 	})
 	t.Run("at a signal after the command has returned", func(t *testing.T) {
 		_, p, finish := start(t)
@@ -52,6 +54,6 @@ func TestTheGroupStopsWhenTheWardenIsKilled(t *testing.T) {
 	must(t, err)
 	p.signal(syscall.SIGUSR1).await("up")
 	must(t, syscall.Kill(warden, syscall.SIGKILL))
-	p.exits(exitFailure).says("watched over the command has died")
+	p.exits(exit.Failure).says("watched over the command has died")
 	s.expectHeld("job", false)
 }

@@ -31,7 +31,7 @@ func (a *app) doctor() *cobra.Command {
 			var verdict error
 			findings := []finding{{Topic: "connection", Detail: "every server answers"}}
 			for _, f := range found {
-				f.Detail = a.redact(f.Detail)
+				f.Detail = a.Redact(f.Detail)
 				if findings = append(findings, finding(f)); f.Danger {
 					verdict = errors.New("this store endangers locks, or slows them down")
 				}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 )
@@ -36,7 +37,7 @@ func (a *app) evict() *cobra.Command {
 				return host != "" && c.Client.Host != host || id != "" && c.Client.ID != id
 			})
 			if len(found) == 0 {
-				say("no such client holds a lock or waits for one")
+				exit.Say("no such client holds a lock or waits for one")
 				return cmp.Or(err, output(a, removed{}, printRemoved))
 			}
 			printClients(os.Stderr, newClients(found))

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
@@ -53,7 +54,7 @@ func TestShowFindsAJobWithoutTheLocksName(t *testing.T) {
 	if got := decode[report.List](s.run(0, "show", "--job", "default/421", "--json")); got.Total != 1 || got.Locks[0].Jobs[0].Request.Position != 1 {
 		t.Errorf("%+v", got)
 	}
-	s.run(exitUsage, "show")
+	s.run(exit.Usage, "show")
 }
 
 func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
@@ -89,8 +90,8 @@ func TestControlCharactersNeverReachTheTerminal(t *testing.T) {
 		args []string
 	}{
 		{0, []string{"ls"}}, {0, []string{"show", odd, "--job", odd}}, {0, []string{"clients"}},
-		{exitFailure, []string{"clear", odd}}, {exitBusy, []string{"run", "--wait=0", odd, "--", "true"}},
-		{exitUsage, []string{"ls", "--" + odd}},
+		{exit.Failure, []string{"clear", odd}}, {exit.Busy, []string{"run", "--wait=0", odd, "--", "true"}},
+		{exit.Usage, []string{"ls", "--" + odd}},
 	} {
 		for _, format := range []string{"--json=false", "--json"} {
 			s.run(c.code, append([]string{format}, c.args...)...).says("[2J").omits("\x1b", "\u009b", "\u202e", "\x7f", "\r", "\t", "\xff")
@@ -134,8 +135,8 @@ func TestDoctorFailsOnAnEvictionPolicyThatDropsLocks(t *testing.T) {
 	s := newShell(t)
 	s.run(0, "doctor").says("connection", "version", "eviction", "acl", "pubsub").omits("DANGER")
 	must(t, s.server.Client(t).ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
-	s.run(exitFailure, "doctor").says("DANGER", "allkeys-lru")
-	s.run(exitFailure, "doctor", "--json").says(`"danger":true`)
+	s.run(exit.Failure, "doctor").says("DANGER", "allkeys-lru")
+	s.run(exit.Failure, "doctor", "--json").says(`"danger":true`)
 }
 
 func TestCompletionOffersTheNamesThatAreSafeInAShell(t *testing.T) {
@@ -151,7 +152,7 @@ func TestCompletionOffersTheNamesThatAreSafeInAShell(t *testing.T) {
 
 func TestDashboardAnswersOnlyToLoopbackNames(t *testing.T) {
 	s := newShell(t)
-	s.run(exitUsage, "dashboard", "--listen", ":0").says("loopback")
+	s.run(exit.Usage, "dashboard", "--listen", ":0").says("loopback")
 	p := s.start("dashboard", "--listen", "127.0.0.1:0", "--json").await("}")
 	status := func(method, host string) int {
 		request, err := http.NewRequest(method, decode[serving](p).URL, nil)

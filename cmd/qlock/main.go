@@ -12,15 +12,21 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"os"
+	"regexp"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/connect"
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
+	"github.com/queuedlock/qlock/cmd/qlock/internal/proc"
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/report"
 )
 
 const rootHelp = `qlock shows and manages queued locks, and runs programs under them.
@@ -46,7 +52,7 @@ Otherwise, run exits as its command did.`
 
 // app is what the commands share.
 type app struct {
-	connection
+	connect.Config
 	json bool
 	// started says that the arguments were accepted, so a failure is not cobra's.
 	started bool
@@ -54,7 +60,7 @@ type app struct {
 
 func main() {
 	redis.SetLogger(silent{}) // failures are reported once, and redacted, by fail
-	ctx, _ := untilSignal(context.Background(), notify(os.Interrupt, syscall.SIGTERM))
+	ctx, _ := exit.UntilSignal(context.Background(), exit.Notify(os.Interrupt, syscall.SIGTERM))
 	var a app
 	if err := a.root().ExecuteContext(ctx); err != nil {
 		os.Exit(a.fail(err))
@@ -66,10 +72,10 @@ func (a *app) root() *cobra.Command {
 		Use: "qlock", Long: rootHelp, Version: version(),
 		SilenceErrors: true, SilenceUsage: true,
 	}
-	a.addFlags(root.PersistentFlags())
+	a.AddFlags(root.PersistentFlags())
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print JSON for scripts")
 	root.AddCommand(a.ls(), a.show(), a.watch(), a.clients(), a.unlock(), a.evict(), a.clear(), a.sweep(), a.pause(), a.unpause(), a.releaseOrdered(), a.migrate(), a.doctor(), a.dashboard(), a.run())
-	addWarden(root)
+	proc.AddSupervisor(root)
 	return root
 }
 
@@ -85,17 +91,14 @@ func (a *app) connected(body func(ctx context.Context, locks *core.Client, args 
 	return func(cmd *cobra.Command, args []string) error {
 		a.started = true
 		ctx := cmd.Context()
-		locks, disconnect, err := a.connect(ctx)
+		locks, disconnect, err := a.Connect(ctx)
 		if err == nil {
 			defer disconnect()
 			err = body(ctx, locks, args)
 		}
-		return orInterruption(ctx, err)
+		return exit.OrInterruption(ctx, err)
 	}
 }
-
-// say writes a remark for the person, apart from the command's output.
-func say(format string, args ...any) { fmt.Fprintf(os.Stderr, "qlock: "+format+"\n", args...) }
 
 // optional returns the only argument, or "".
 func optional(args []string) string {
@@ -109,3 +112,42 @@ func optional(args []string) string {
 type silent struct{}
 
 func (silent) Printf(context.Context, string, ...any) {}
+
+// credentials matches what may be secret in a URL that was typed in the wrong
+// place, and that cobra therefore quotes.
+var credentials = regexp.MustCompile(`(?s)(\w+://.*|\S*:\S*)@|password=.*`)
+
+// fail prints err, and returns its exit code. After Ctrl-C it does not return.
+func (a *app) fail(err error) int {
+	ended, chosen := errors.AsType[*exit.Error](err)
+	if chosen && ended.Err == nil {
+		ended.Interruption.Raise()
+		return ended.Code
+	}
+	if !a.started {
+		words := strings.Fields(credentials.ReplaceAllString(err.Error(), "***"))
+		exit.Say("%s (see qlock help)", a.explain(strings.Join(words, " ")))
+		return exit.Usage
+	}
+	exit.Say("%s", a.explain(err.Error()))
+	switch {
+	case chosen:
+		return ended.Code
+	case errors.Is(err, core.ErrInvalid):
+		return exit.Usage
+	case errors.Is(err, core.ErrBusy):
+		return exit.Busy
+	case report.IsUnusable(err):
+		return exit.Unavailable
+	case errors.Is(err, core.ErrLost), errors.Is(err, core.ErrExpired):
+		return exit.LeaseEnded
+	default:
+		return exit.Failure
+	}
+}
+
+// explain makes the text of an error fit for the terminal.
+func (a *app) explain(message string) string {
+	// Newlines separate joined errors.
+	return report.Message(strings.NewReplacer("qlock: ", "", "\n", "; ").Replace(a.Redact(message)))
+}

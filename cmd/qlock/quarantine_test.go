@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -38,7 +39,7 @@ func TestRunFindsAHeldLockBusyAfterAQuarantine(t *testing.T) {
 	s := newShell(t)
 	locktest.Hold(t, locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour), core.WithoutQuarantine()), "nightly")
 	s.evict()
-	s.run(exitBusy, "run", "--wait=0", "--liveness=2s", "nightly", "--", "true").says("waiting", "is busy: held by")
+	s.run(exit.Busy, "run", "--wait=0", "--liveness=2s", "nightly", "--", "true").says("waiting", "is busy: held by")
 }
 
 func TestRunSaysNothingOfTheWaitOnANewServer(t *testing.T) {
@@ -49,7 +50,7 @@ func TestDoctorShowAndLsTellOfAQuarantine(t *testing.T) {
 	s := newShell(t)
 	s.run(0, "show", "nightly").says("is free").omits("lost data")
 	s.evict()
-	s.run(exitFailure, "doctor").says("DANGER", "quarantine", "nothing is granted for", "it has evicted keys")
+	s.run(exit.Failure, "doctor").says("DANGER", "quarantine", "nothing is granted for", "it has evicted keys")
 	s.run(0, "show", "nightly").says("is quarantined", "may have lost data", "grants no lock for")
 	s.run(0, "ls").says("No locks are in use", "grants no lock for")
 }

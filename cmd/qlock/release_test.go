@@ -22,6 +22,7 @@ import (
 	"github.com/riverqueue/river/rivermigrate"
 	"github.com/riverqueue/river/rivertype"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
@@ -37,7 +38,7 @@ func TestReleaseOrderedAsksAndThenWakesAsynqsTasks(t *testing.T) {
 	jobs.Halt("z", 1)
 	jobs.Stop()
 
-	s.run(exitFailure, "release-ordered", "--asynq", tasks.URL()).says("asynq at "+tasks.Addr, "Go ahead?", "nothing was changed")
+	s.run(exit.Failure, "release-ordered", "--asynq", tasks.URL()).says("asynq at "+tasks.Addr, "Go ahead?", "nothing was changed")
 	s.run(0, "ls").says("halted")
 	p := s.command("release-ordered", "--asynq", tasks.URL())
 	p.Stdin = strings.NewReader("y\n")
@@ -111,8 +112,8 @@ func TestReleaseOrderedWakesRiversJobsOnPostgres(t *testing.T) {
 		"--river", url, "--schema", "jobs", "--namespace", "billing")
 
 	withPassword := strings.Replace(url, "@", ":hunter2@", 1)
-	s.run(exitFailure, "release-ordered", "--river", withPassword, "--yes").says("River's table", "--schema", "does not exist").omits("hunter2")
-	s.run(exitFailure, "release-ordered", "--river", withPassword, "--schema", "jobs").says("Go ahead?").omits("hunter2")
+	s.run(exit.Failure, "release-ordered", "--river", withPassword, "--yes").says("River's table", "--schema", "does not exist").omits("hunter2")
+	s.run(exit.Failure, "release-ordered", "--river", withPassword, "--schema", "jobs").says("Go ahead?").omits("hunter2")
 }
 
 func TestReleaseOrderedWakesRiversJobsOnSQLite(t *testing.T) {
@@ -136,23 +137,23 @@ func TestReleaseOrderedFailsClearlyAndKeepsPasswords(t *testing.T) {
 		says string
 		args []string
 	}{
-		{exitUsage, "exactly one", nil},
-		{exitUsage, "exactly one", []string{"--asynq", s.url, "--river", "sqlite:x"}},
-		{exitUsage, "needs --river", []string{"--asynq", s.url, "--schema", "jobs"}},
-		{exitUsage, "--namespace", []string{"--asynq", s.url, "--namespace", ""}},
-		{exitUsage, "identifier", []string{"--river", "sqlite:x", "--schema", "a b"}},
-		{exitUsage, "unknown command", []string{"postgres://u:hunter2@" + closed}},
-		{exitUsage, "--asynq: the Redis URL", []string{"--asynq", "postgres://u:hunter2@" + closed}},
-		{exitUsage, "sqlite:PATH", []string{"--river", "mysql://u:hunter2@" + closed}},
-		{exitUsage, "malformed", []string{"--river", "postgres://u:hunter2/x@" + closed}},
-		{exitUsage, "malformed", []string{"--river", "postgres://" + closed + "/db?password=hunter2&sslmode=wrong"}},
-		{exitUnavailable, "--asynq", []string{"--asynq", "redis://u:hunter2@" + closed}},
-		{exitUnavailable, "refused", []string{"--river", "postgres://u:hunter2@" + closed + "/db"}},
-		{exitUnavailable, "no answer", []string{"--river", "postgres://u:hunter2@" + mute.Addr + "/db", "--timeout", "3s"}},
-		{exitUnavailable, "no such file", []string{"--river", "sqlite:" + dir + "/missing"}},
-		{exitUnavailable, "not a database", []string{"--river", "sqlite:" + dir + "/text"}},
-		{exitFailure, "River's table", []string{"--river", "sqlite:" + dir + "/empty"}},
-		{exitFailure, "no asynq queues", []string{"--asynq", s.url}},
+		{exit.Usage, "exactly one", nil},
+		{exit.Usage, "exactly one", []string{"--asynq", s.url, "--river", "sqlite:x"}},
+		{exit.Usage, "needs --river", []string{"--asynq", s.url, "--schema", "jobs"}},
+		{exit.Usage, "--namespace", []string{"--asynq", s.url, "--namespace", ""}},
+		{exit.Usage, "identifier", []string{"--river", "sqlite:x", "--schema", "a b"}},
+		{exit.Usage, "unknown command", []string{"postgres://u:hunter2@" + closed}},
+		{exit.Usage, "--asynq: the Redis URL", []string{"--asynq", "postgres://u:hunter2@" + closed}},
+		{exit.Usage, "sqlite:PATH", []string{"--river", "mysql://u:hunter2@" + closed}},
+		{exit.Usage, "malformed", []string{"--river", "postgres://u:hunter2/x@" + closed}},
+		{exit.Usage, "malformed", []string{"--river", "postgres://" + closed + "/db?password=hunter2&sslmode=wrong"}},
+		{exit.Unavailable, "--asynq", []string{"--asynq", "redis://u:hunter2@" + closed}},
+		{exit.Unavailable, "refused", []string{"--river", "postgres://u:hunter2@" + closed + "/db"}},
+		{exit.Unavailable, "no answer", []string{"--river", "postgres://u:hunter2@" + mute.Addr + "/db", "--timeout", "3s"}},
+		{exit.Unavailable, "no such file", []string{"--river", "sqlite:" + dir + "/missing"}},
+		{exit.Unavailable, "not a database", []string{"--river", "sqlite:" + dir + "/text"}},
+		{exit.Failure, "River's table", []string{"--river", "sqlite:" + dir + "/empty"}},
+		{exit.Failure, "no asynq queues", []string{"--asynq", s.url}},
 	} {
 		s.run(c.code, append([]string{"release-ordered", "--yes"}, c.args...)...).says(c.says).omits("hunter2", "Woke")
 	}

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -37,7 +38,7 @@ func TestUnlockAsksFirstAndServesTheNextInLine(t *testing.T) {
 	s.hold("deploy-eu")
 	next := s.wait("deploy")
 	for _, answer := range []string{"", "\n", "no\n"} {
-		s.answer(answer, "unlock", "deploy").exits(exitFailure).says("billing at", "evicts 1 holder from 1 lock", "nothing was changed")
+		s.answer(answer, "unlock", "deploy").exits(exit.Failure).says("billing at", "evicts 1 holder from 1 lock", "nothing was changed")
 	}
 	p, _ := s.asking("unlock", "deploy")
 	p.signal(syscall.SIGTERM).exits(143)
@@ -128,7 +129,7 @@ func TestUnlockEvictsOneChosenHolder(t *testing.T) {
 	s.hold("pool", core.WithLimit(3))
 	token := fmt.Sprint("--token=", chosen.Token())
 	for _, args := range [][]string{{"--all", token}, {"pool", "--token=0"}, {"pool", "--token="}} {
-		s.run(exitUsage, append([]string{"unlock", "--yes"}, args...)...)
+		s.run(exit.Usage, append([]string{"unlock", "--yes"}, args...)...)
 	}
 	s.answer("y\n", "unlock", "pool", token).exits(0).says("Removed 1 holder", "evicts 1 holder")
 	testserver.Receive(t, chosen.Context().Done())
@@ -151,15 +152,15 @@ func TestOneBadKeyIsReportedAndStopsNothingElse(t *testing.T) {
 	s.hold("good")
 	s.server.Do(t, "hset", "qlock:l:bad", "another", "program")
 	s.server.Do(t, "set", "qlock:l:newer", "2 from a later release")
-	s.run(exitFailure, "sweep").says("Removed 0 holders", `"bad"`).says(`"newer"`)
-	s.run(exitFailure, "clients").says("billing at", `"bad"`)
+	s.run(exit.Failure, "sweep").says("Removed 0 holders", `"bad"`).says(`"newer"`)
+	s.run(exit.Failure, "clients").says("billing at", `"bad"`)
 	s.run(0, "clear", "--all", "--yes").says("Removed 1 holder", "bad is left alone")
 
-	s.run(exitFailure, "unlock", "bad", "--yes").says("unknown format")
-	s.answer("n\n", "clear", "bad").exits(exitFailure).says("deletes the lock's key", "nothing was changed")
+	s.run(exit.Failure, "unlock", "bad", "--yes").says("unknown format")
+	s.answer("n\n", "clear", "bad").exits(exit.Failure).says("deletes the lock's key", "nothing was changed")
 	s.run(0, "clear", "bad", "--yes").says("from 1 lock")
 	s.hold("bad")
-	s.run(exitFailure, "clear", "newer", "--yes").says("newer release")
+	s.run(exit.Failure, "clear", "newer", "--yes").says("newer release")
 }
 
 func TestClearSparesALockThatReplacedTheDamagedKey(t *testing.T) {
@@ -179,7 +180,7 @@ func TestEveryLockIsSelectedOnlyByAll(t *testing.T) {
 	s.hold("a")
 	for _, verb := range []string{"unlock", "clear"} {
 		for _, args := range [][]string{{}, {""}, {"--starting", ""}, {"--prefix", "qlock"}, {"a", "--all"}, {"a", "b"}} {
-			s.run(exitUsage, append([]string{verb, "--yes"}, args...)...)
+			s.run(exit.Usage, append([]string{verb, "--yes"}, args...)...)
 		}
 		s.run(0, verb, "--yes", "--starting", "*").says("Removed 0 holders")
 	}
@@ -225,7 +226,7 @@ func TestEvictRemovesOneClientOrOneHostFromEveryLock(t *testing.T) {
 	locktest.Hold(t, other, "c")
 	who := s.inspect("a").Holder.Client
 
-	s.run(exitUsage, "evict", "--yes")
+	s.run(exit.Usage, "evict", "--yes")
 	s.run(0, "evict", "--host", "elsewhere", "--yes").says("Removed 0 holders", "no such client")
 	s.run(1, "evict", "--client", who.ID).says("nothing was changed")
 	s.expectHeld("a", true)

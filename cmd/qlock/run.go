@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"time"
@@ -12,6 +10,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
+	"github.com/queuedlock/qlock/cmd/qlock/internal/proc"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/session"
 )
@@ -77,12 +77,12 @@ func (a *app) run() *cobra.Command {
 			return errors.New("--kill-after cannot be negative")
 		}
 		r.givesUp = flags.Changed("wait")
-		a.options = []core.ClientOption{core.WithLivenessTimeout(r.liveness), core.WithReplicas(r.replicas)}
+		a.Options = []core.ClientOption{core.WithLivenessTimeout(r.liveness), core.WithReplicas(r.replicas)}
 		if r.strict {
-			a.options = append(a.options, core.WithQuarantine())
+			a.Options = append(a.Options, core.WithQuarantine())
 		}
 		if r.noQuarantine {
-			a.options = append(a.options, core.WithoutQuarantine())
+			a.Options = append(a.Options, core.WithoutQuarantine())
 		}
 		offline := core.NewInMemory()
 		defer offline.Close()
@@ -117,7 +117,7 @@ func (r *runner) options(flags *pflag.FlagSet) []core.Option {
 
 func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv []string, options []core.Option) error {
 	if _, err := exec.LookPath(argv[0]); err != nil { // before the wait, which may be long
-		return cannotRun(err)
+		return proc.CannotRun(err)
 	}
 	// Listings show the program alone, since its arguments may be secret.
 	options = append(options, core.WithMetadata(map[string]string{"command": filepath.Base(argv[0])}))
@@ -127,35 +127,21 @@ func (r *runner) run(ctx context.Context, locks *core.Client, name string, argv 
 		options = append(options, core.WithTTL(r.ttl+r.stopTime()))
 	}
 
-	signals := notify(passedOn...)
-	ctx, stopListening := untilSignal(ctx, signals)
+	signals := exit.Notify(proc.PassedOn...)
+	ctx, stopListening := exit.UntilSignal(ctx, signals)
 	lease, err := r.acquire(ctx, locks, name, options)
 	stopListening()
 	if err != nil {
-		return orInterruption(ctx, err)
+		return exit.OrInterruption(ctx, err)
 	}
 	if err = context.Cause(ctx); err == nil {
 		err = r.supervise(lease, request, argv, environment(name, lease.Token()), signals)
 	}
 	switch ended := lease.Release(context.WithoutCancel(ctx)); {
 	case errors.Is(ended, core.ErrLost), errors.Is(ended, core.ErrExpired):
-		return leaseEnded(ended)
+		return proc.LeaseEnded(ended)
 	case ended != nil:
-		say("the store did not confirm the release, so the lock may stay held for up to %v", r.liveness)
+		exit.Say("the store did not confirm the release, so the lock may stay held for up to %v", r.liveness)
 	}
 	return err
-}
-
-// attached returns a command that has this process's input and output.
-func attached(name string, args ...string) *exec.Cmd {
-	command := exec.Command(name, args...)
-	command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
-	return command
-}
-
-func cannotRun(err error) *exitError {
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return &exitError{code: exitNotFound, err: err}
-	}
-	return &exitError{code: exitCannotRun, err: err}
 }

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -42,8 +43,8 @@ func TestRunPassesOnTheTokenInputAndExitCode(t *testing.T) {
 func TestRunWaitsItsTurnOrGivesUp(t *testing.T) {
 	s := newShell(t)
 	lease := s.hold("job")
-	s.script("echo started", "--wait", "0").exits(exitBusy).says("held by").omits("started")
-	s.script("echo started", "--wait", "50ms").exits(exitBusy).omits("started")
+	s.script("echo started", "--wait", "0").exits(exit.Busy).says("held by").omits("started")
+	s.script("echo started", "--wait", "50ms").exits(exit.Busy).omits("started")
 
 	inLine := func(n int) {
 		testserver.Eventually(t, fmt.Sprint(n, " in line"), func() bool { return s.inspect("job").Waiting == n })
@@ -64,12 +65,12 @@ func TestRunSharesWithReadersAndWithinALimit(t *testing.T) {
 	s := newShell(t)
 	reader := s.hold("job", core.Shared())
 	s.script("true", "--wait=0", "--shared").exits(0)
-	s.script("true", "--wait=0").exits(exitBusy)
+	s.script("true", "--wait=0").exits(exit.Busy)
 	must(t, reader.Release(t.Context()))
 	s.hold("job", core.WithLimit(2))
 	s.script("true", "--wait=0", "--limit=2").exits(0)
 	s.hold("job", core.WithLimit(2))
-	s.script("true", "--wait=0", "--limit=2").exits(exitBusy)
+	s.script("true", "--wait=0", "--limit=2").exits(exit.Busy)
 }
 
 func TestRunPassesOnSignalsAndHoldsTheLockThroughTheCleanUp(t *testing.T) {
@@ -84,19 +85,19 @@ func TestRunPassesOnSignalsAndHoldsTheLockThroughTheCleanUp(t *testing.T) {
 
 func TestTheWholeGroupStopsWhenTheLeaseEnds(t *testing.T) {
 	t.Run("at the TTL", func(t *testing.T) {
-		newShell(t).script(stubborn, "--ttl", "2s").exits(exitLeaseEnded).says("reached its TTL")
+		newShell(t).script(stubborn, "--ttl", "2s").exits(exit.LeaseEnded).says("reached its TTL")
 	})
 	t.Run("by an operator", func(t *testing.T) {
 		s := newShell(t)
 		p := s.script(`trap "echo warned; exit" TERM; echo ready; while :; do sleep 0.05; done`, "--kill-after", "30s").await("ready")
 		s.run(0, "unlock", "job", "--yes")
-		p.exits(exitLeaseEnded).says("warned", "evicted")
+		p.exits(exit.LeaseEnded).says("warned", "evicted")
 	})
 	t.Run("in an outage", func(t *testing.T) {
 		s := newShell(t)
 		p := s.script(stubborn, "--liveness", "2s").await("ready")
 		s.server.Kill()
-		p.exits(exitLeaseEnded).says("could not be renewed")
+		p.exits(exit.LeaseEnded).says("could not be renewed")
 	})
 	t.Run("when a signal ends the command", func(t *testing.T) {
 		newShell(t).script(`trap "" TERM; sleep 100 & kill -KILL $$`, "--kill-after=0").exits(137).says("were stopped")
@@ -132,7 +133,7 @@ func TestTheCommandIsDeadBeforeTheLockPassesOn(t *testing.T) {
 			}
 			link.Resume()
 			_ = p.Process.Signal(syscall.SIGCONT) // it may have ended
-			p.exits(exitLeaseEnded)
+			p.exits(exit.LeaseEnded)
 		})
 	}
 }
@@ -160,7 +161,7 @@ func TestTheLockIsHeldUntilWhatTheCommandStartedHasEnded(t *testing.T) {
 	t.Run("with the lease", func(t *testing.T) {
 		s, p, _ := start(t)
 		s.run(0, "unlock", "job", "--yes")
-		p.exits(exitLeaseEnded).says("were stopped").omits("whole")
+		p.exits(exit.LeaseEnded).says("were stopped").omits("whole")
 	})
 }
 
@@ -174,11 +175,11 @@ func TestRunNeverWaitsForTheRunThatStartedIt(t *testing.T) {
 		return s.start(append(args[1:], "true")...)
 	}
 	const why = "held by the qlock run that started this one"
-	nested("job", "job").exits(exitUsage).says(why)
-	nested("job", "other", "job").exits(exitUsage).says(why)
-	nested("job", "job --wait=1h").exits(exitBusy).says(why)
-	nested("job --shared", "job").exits(exitUsage).says(why)
-	nested("job --limit=2", "job --limit=2", "job --limit=2").exits(exitUsage).says(why)
+	nested("job", "job").exits(exit.Usage).says(why)
+	nested("job", "other", "job").exits(exit.Usage).says(why)
+	nested("job", "job --wait=1h").exits(exit.Busy).says(why)
+	nested("job --shared", "job").exits(exit.Usage).says(why)
+	nested("job --limit=2", "job --limit=2", "job --limit=2").exits(exit.Usage).says(why)
 	nested("job --shared", "job --shared").exits(0)
 
 	// These wait for somebody else.
@@ -210,15 +211,15 @@ func TestTheCommandInheritsOpenFiles(t *testing.T) {
 func TestRunRefusesNonsenseBeforeItWaits(t *testing.T) {
 	s := newShell(t)
 	s.hold("job")
-	s.run(exitNotFound, "run", "job", "--", "no-such-program")
+	s.run(exit.NotFound, "run", "job", "--", "no-such-program")
 	text := filepath.Join(t.TempDir(), "text")
 	must(t, os.WriteFile(text, nil, 0o600))
-	s.run(exitCannotRun, "run", "job", "--", text)
+	s.run(exit.CannotRun, "run", "job", "--", text)
 	must(t, os.Chmod(text, 0o700))
-	s.run(exitCannotRun, "run", "free", "--", text).says("format error")
-	s.run(exitUsage, "run", "job", "true").says("then --")
-	s.run(exitUsage, "run", "", "--", "true").says("name is empty")
+	s.run(exit.CannotRun, "run", "free", "--", text).says("format error")
+	s.run(exit.Usage, "run", "job", "true").says("then --")
+	s.run(exit.Usage, "run", "", "--", "true").says("name is empty")
 	for _, flags := range [][]string{{"--ttl=0"}, {"--wait=-1s"}, {"--limit=0"}, {"--limit=2", "--shared"}, {"--kill-after=-1s"}, {"--liveness=0"}} {
-		s.script("true", flags...).exits(exitUsage)
+		s.script("true", flags...).exits(exit.Usage)
 	}
 }

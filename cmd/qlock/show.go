@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 )
@@ -68,7 +69,7 @@ func (a *app) findJob(ctx context.Context, locks *core.Client, id string) error 
 			return err
 		}
 		if lock.Status == report.Unreadable {
-			say("%s cannot be read, so it was not searched", report.Text(lock.Name))
+			exit.Say("%s cannot be read, so it was not searched", report.Text(lock.Name))
 		}
 		if len(lock.Jobs) > 0 {
 			found.Add(lock)

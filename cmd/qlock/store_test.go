@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 )
@@ -29,19 +30,19 @@ func TestTheCommandsWorkOnEverySQLStore(t *testing.T) {
 				return s.run(code, append([]string{"--store", urlOf(db)}, args...)...)
 			}
 			if kind != sqltest.SQLite {
-				on(exitUnavailable, "ls").says("qlock migrate").omits("Redis")
-				on(exitFailure, "doctor").says("DANGER", "qlock migrate").omits("Redis")
+				on(exit.Unavailable, "ls").says("qlock migrate").omits("Redis")
+				on(exit.Failure, "doctor").says("DANGER", "qlock migrate").omits("Redis")
 			}
 			on(0, "migrate").says("up to date")
 			on(0, "migrate")
 			locktest.Hold(t, db.Client(t), "k")
 			on(0, "ls").says("k", "held")
-			on(exitBusy, "run", "--wait", "0", "k", "--", "true")
-			on(exitUsage, "run", "--replicas", "1", "k", "--", "true").says("WithReplicas")
+			on(exit.Busy, "run", "--wait", "0", "k", "--", "true")
+			on(exit.Usage, "run", "--replicas", "1", "k", "--", "true").says("WithReplicas")
 			on(0, "unlock", "k", "--yes")
 			on(0, "run", "k", "--", "true")
 			if kind == sqltest.Postgres {
-				on(exitFailure, "doctor").says("synchronous_commit off")
+				on(exit.Failure, "doctor").says("synchronous_commit off")
 			} else {
 				on(0, "doctor").says("the tables have version 1")
 			}
@@ -52,10 +53,10 @@ func TestTheCommandsWorkOnEverySQLStore(t *testing.T) {
 func TestTheStoreIsNamedOnce(t *testing.T) {
 	s := newShell(t)
 	s.run(0, "ls", "--store", s.url)
-	s.run(exitUsage, "ls", "--store", "sqlite:x.db", "--redis", s.url).says("either")
-	s.run(exitUsage, "migrate").says("needs no migration")
-	s.run(exitUsage, "ls", "--store", "mysql://app:se/cret@host/db").omits("cret")
+	s.run(exit.Usage, "ls", "--store", "sqlite:x.db", "--redis", s.url).says("either")
+	s.run(exit.Usage, "migrate").says("needs no migration")
+	s.run(exit.Usage, "ls", "--store", "mysql://app:se/cret@host/db").omits("cret")
 	both := s.command("ls")
 	both.Env = append(both.Env, "QLOCK_STORE=sqlite:x.db")
-	both.start().exits(exitUsage).says("different stores")
+	both.start().exits(exit.Usage).says("different stores")
 }

@@ -1,145 +1,120 @@
-// Package jobdriver is what a job system implements so that its jobs can run in the order
-// in which they were enqueued. Only the author of a middleware needs it.
+// Package jobdriver is the contract between qlock and a job system, as database/sql/driver is
+// between database/sql and a database. Only the author of a middleware needs it.
 //
-// A sequence is the jobs of one lock name that are not finished for good. It must be stored
-// with the jobs, and be as durable. The middleware adds a job to the back when it is enqueued.
+// The middleware gives core.Client.NewParker a [Waker]. For each job that a worker gets, it calls
+// core.Parker.Do with a [Delivery], and returns the job to its queue if the error is a [PutBack].
+// For the ordered policies the waker must be a [Sequencer].
 package jobdriver
 
 import (
-	"context"
+	"errors"
+	"fmt"
 	"time"
 )
 
-// A Sequencer reads and writes the sequences of one namespace. Any process may call any
-// method at any time, and again after an error.
-type Sequencer interface {
-	// Join puts a job that is being delivered at the back of the sequence job.Lock, unless it is
-	// in it, and stores job.HaltOnFailure with it. If the job is completed or its success is on
-	// record, Join only reports that. A record ends when the job system completes the job.
-	Join(ctx context.Context, job Job) (succeeded bool, _ error)
-	// List returns the first n jobs of a sequence, or those behind after if that is not nil.
-	List(ctx context.Context, name string, after *Job, n int) ([]Job, error)
-	// Refresh returns a listed job as it is now. One that has left its sequence is [Gone].
-	Refresh(ctx context.Context, job Job) (Job, error)
-	// Heads returns the head of each of the names that has a sequence.
-	Heads(ctx context.Context, names []string) ([]Head, error)
-	// Names returns, in any fixed order, the next n names with sequences. The first
-	// call has an empty after. With waiting, it may leave out those with no deferred job.
-	Names(ctx context.Context, after string, n int, waiting bool) ([]string, error)
-	// Running returns the jobs of all sequences that are in the state [Running].
-	Running(ctx context.Context) ([]Job, error)
-	// Keys returns the name that the middleware's key function now gives each job. It is
-	// empty for a job that is gone, and if the function fails.
-	Keys(ctx context.Context, jobs []Job) ([]string, error)
-
-	// Begin records that a job's work starts, and removes its RunBy and MustRun. It is called
-	// only for a job that has those, or is on its last attempt.
-	Begin(ctx context.Context, job Job) error
-	// Touch changes the Heartbeat of a running job.
-	Touch(ctx context.Context, job Job) error
-	// Succeed records the success of a job, as it was listed when its delivery began, and
-	// takes it out of its sequence.
-	Succeed(ctx context.Context, job Job) error
-	// Halt sets Halted on a job, if that is still in the state [Failed].
-	Halt(ctx context.Context, job Job) error
-	// Remove takes jobs of one sequence out of it. A job that was listed as failed or
-	// gone stays if it has been retried since.
-	Remove(ctx context.Context, jobs []Job) error
-	// Move takes jobs of one sequence to that of name, and keeps their enqueue order.
-	Move(ctx context.Context, jobs []Job, name string) error
-	// Rescue fails the attempt of a job with the error [RescueError], and reports whether it
-	// did. It does nothing unless the job is still running with the same Heartbeat. The retry
-	// is due at once. If this was the last attempt and had not begun, the job gets another.
-	Rescue(ctx context.Context, job Job) (bool, error)
-	// Promise stores RunBy and MustRun with a job, for which others are about to be skipped.
-	// If the job is scheduled and its time has come, it becomes deferred, so that it can be woken.
-	Promise(ctx context.Context, job Job) error
-	// Skip completes jobs of one sequence unrun, and returns those that it did complete. It
-	// leaves any that is running or finished.
-	Skip(ctx context.Context, jobs []Job) ([]Job, error)
-}
-
-// RescueError is the text of the error that [Sequencer.Rescue] stores with a job.
-const RescueError = "qlock: the job's worker is gone"
-
-// State says where a [Job] stands in its job system.
-type State string
-
-// The states of an ordered job.
-const (
-	// Ready: it waits for a worker, or for its lock.
-	Ready State = "ready"
-	// Running: a worker has it, or had it until it died.
-	Running State = "running"
-	// Scheduled: it waits for its time, after a failure, a snooze or a delay.
-	Scheduled State = "scheduled"
-	// Deferred: it sleeps until the jobs ahead of it are finished.
-	Deferred State = "deferred"
-	// Failed: it was archived or discarded, or its handler cancelled it.
-	Failed State = "failed"
-	// Gone: it was completed or deleted, or an operator cancelled it.
-	Gone State = "gone"
-)
-
-// Job is a job in a sequence.
+// Job identifies a job of some job system. It names the job's place in line
+// across all its deliveries.
 type Job struct {
-	// Lock is the name of its lock. Queue, ID and Type are the job system's own.
-	Lock, Queue, ID, Type string
-	// Position and Ticket are for the [Sequencer]'s own use: to find the job's place,
-	// and to tell the job from a later one with its id.
-	Position int64
-	Ticket   string
-
-	State State
-	// At is the time before which it does not run, if it has one.
-	At time.Time
-	// Heartbeat is for a running job. It changes with each delivery, with each
-	// [Sequencer.Touch], and whenever the job system hears from the worker.
-	Heartbeat string
-
-	// HasFailed says that an attempt has failed, and Failures how many have.
-	HasFailed bool
-	Failures  int
-	// Rescued says that the latest of those was failed for the loss of its worker, by
-	// [Sequencer.Rescue] or by the job system.
-	Rescued bool
-	// LastAttempt says that no other attempt follows its present or next one.
-	LastAttempt bool
-	// HaltOnFailure has it hold up the later jobs if it fails for good. Halted says that it has
-	// done so as the first job, and holds the rest until it succeeds or is deleted.
-	HaltOnFailure, Halted bool
-
-	// Due is when it was first due, if that is known, and Delay how long after its enqueuing.
-	Due   time.Time
-	Delay time.Duration
-	// Deadline, if it has one, is the time after which it cannot start.
-	Deadline time.Time
-	// RunBy is set once others were skipped for it, and is when their maximum delay ends.
-	// MustRun says that this time had passed by then, so that it gives way to no later job.
-	RunBy   time.Time
-	MustRun bool
+	// Namespace names one set of queues of the job system.
+	Namespace string
+	// Queue and ID are the job system's own names for the job.
+	Queue, ID string
 }
 
-// Head is the first job of a sequence, and how many are behind it.
-type Head struct {
-	First Job
-	// Behind stops counting at [MaxBehind].
-	Behind int
-}
+// Policy says what a job does when its lock is busy.
+type Policy int
 
-// MaxBehind bounds [Head.Behind], since counting takes linear time in SQL.
-const MaxBehind = 10_000
-
-// Verdict is what a middleware knows of a delivery once its job system is done with it. The
-// job system may store the outcome only later.
-type Verdict int
-
-// The verdicts.
+// The policies, which package core describes.
 const (
-	// Undecided: only what the job system stores will tell.
-	Undecided Verdict = iota
-	// Accepted: the job system takes the delivery for a success.
-	Accepted
-	// Rejected: it does not.
-	Rejected
+	PolicyWait Policy = iota
+	PolicySkip
+	PolicyCoalesce
+	PolicyOrdered
+	PolicyLatest
 )
+
+// IsOrdered reports whether the policy keeps jobs in the order of their enqueuing.
+func (p Policy) IsOrdered() bool { return p >= PolicyOrdered }
+
+// Skips reports whether the policy skips a job for others that hold or await its lock.
+func (p Policy) Skips() bool { return p == PolicySkip || p == PolicyCoalesce }
+
+// Check returns an error if the policy is unknown, or does not go with a job that has further locks.
+func (p Policy) Check(furtherLocks bool) error {
+	switch {
+	case p < PolicyWait || p > PolicyLatest:
+		return fmt.Errorf("unknown policy %d", p)
+	case furtherLocks && p.Skips():
+		return errors.New("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: " +
+			"a job in the way at a further lock does other work")
+	}
+	return nil
+}
+
+// Delivery is one handing of a job to a worker.
+type Delivery struct {
+	// Job has the [PutBack.Namespace] of a job that comes back from a park, and otherwise no namespace.
+	Job
+	// Type is the kind of work. [PolicyCoalesce] and [PolicyLatest] leave a
+	// job's work only to another of the same type.
+	Type   string
+	Policy Policy
+	// Pinned says that the job cannot be put back. It waits in its worker,
+	// through outages too. It does not wait there for earlier jobs, and so gets a
+	// [PutBack] with [OrderMarker] all the same.
+	Pinned bool
+	// LastAttempt says that a crash would end the job for good, so that it must not wait in
+	// its worker at all.
+	LastAttempt bool
+	// Workers are those among which the job has one, or nil if they are not known.
+	Workers *Workers
+
+	// The rest is for the ordered policies.
+
+	// HaltOnFailure has a job that fails for good hold up the later ones, until it is retried
+	// with success or deleted.
+	HaltOnFailure bool
+	// MaxDelay bounds how long [PolicyLatest] puts off a run. Zero is the default.
+	MaxDelay time.Duration
+	// Sequence is the lock name that is stored with the job, if any.
+	Sequence string
+	// Failures is the job's [OrderedJob.Failures] when it was handed to the worker.
+	Failures int
+	// Verdict yields once, when all middleware has returned and the job system is done with
+	// the delivery. The job keeps its lock until its outcome is known.
+	Verdict <-chan Verdict
+}
+
+// Workers stands for the workers that share a queue in one process. Only some of them may wait for
+// locks, so all the middlewares that serve them must give the same pointer.
+type Workers struct{ Count int }
+
+// PutBack is the error with which core.Parker.Do asks for a job to be returned to
+// its queue, at no cost in attempts. The job's function has not run, or has returned
+// core.PauseFor.
+type PutBack struct { //nolint:errname // it is an instruction more than a failure
+	// Marker must be stored with the job, for the [Waker] to compare. It is
+	// short, and has only digits, lower-case letters and dots.
+	Marker string
+	// Lock is the name of the lock that the job waits for. Stored with the job, it lets a later
+	// delivery that wants another lock call core.Parker.Forget.
+	Lock string
+	// Namespace must be stored with the job too, for its next [Delivery].
+	Namespace string
+	// Delay is when to deliver the job again if nothing wakes it.
+	Delay time.Duration
+	// Cause is nil if the job is parked. Otherwise it says why the job could
+	// not get in line, such as an outage. PutBack does not unwrap to it.
+	Cause error
+}
+
+// Error implements error.
+func (p *PutBack) Error() string {
+	if p.Cause != nil {
+		return fmt.Sprintf("qlock: put back as %s: %v", p.Marker, p.Cause)
+	}
+	if p.Marker == OrderMarker {
+		return "qlock: deferred behind earlier jobs"
+	}
+	return "qlock: parked as " + p.Marker
+}

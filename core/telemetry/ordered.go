@@ -17,7 +17,7 @@ type backlog struct{ halted, deferred int64 }
 // ObserveOrdered reports two gauges for the lock names that start with prefix, until
 // the registration is undone or locks is closed: qlock.halted, the names that a
 // failed job has halted, and qlock.deferred, the ordered jobs that are behind an
-// earlier one, up to [core.MaxBehind] for each sequence.
+// earlier one, up to [jobdriver.MaxBehind] for each sequence.
 //
 // Every collection reads [core.Client.Sequences]. Call this in one process, or take
 // the maximum over processes, never the sum.

@@ -9,6 +9,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // span records a span that ends now. Made after the fact, it needs no state
@@ -33,7 +34,7 @@ func describe(e *core.Event) []attribute.KeyValue {
 	if e.Token != 0 {
 		attrs = append(attrs, attribute.Int64("qlock.token", e.Token))
 	}
-	if e.Job != (core.Job{}) {
+	if e.Job != (jobdriver.Job{}) {
 		attrs = append(attrs, queueKey.String(valid(e.Job.Queue)), attribute.String("qlock.job.id", valid(e.Job.ID)))
 	}
 	return attrs

@@ -19,6 +19,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/core/telemetry"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
@@ -212,7 +213,7 @@ func TestOnlyTheAPIIsImported(t *testing.T) {
 
 type brokenWaker struct{}
 
-func (brokenWaker) Wake(context.Context, []core.ParkedJob) ([]core.WakeResult, error) {
+func (brokenWaker) Wake(context.Context, []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	return nil, errors.New("no such table")
 }
 
@@ -222,7 +223,7 @@ func TestAFailedWakeIsCountedEvenIfNothingIsSampled(t *testing.T) {
 	lease := locktest.Hold(t, locks, "x")
 	parker, err := locks.NewParker("test", brokenWaker{}, core.WithWaitSlots(0))
 	r.must(err)
-	err = parker.Do(t.Context(), "x", core.Delivery{Queue: "mail", ID: "1"}, func(context.Context) error { return nil })
+	err = parker.Do(t.Context(), "x", jobdriver.Delivery{Job: jobdriver.Job{Queue: "mail", ID: "1"}}, func(context.Context) error { return nil })
 	if _, parked := errors.AsType[*core.PutBack](err); !parked {
 		t.Fatal(err)
 	}

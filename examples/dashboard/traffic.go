@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/examples/internal/demo"
 )
 
@@ -44,8 +45,8 @@ type queue struct {
 	bells sync.Map // job id to chan struct{}
 }
 
-// Wake implements [core.Waker].
-func (q *queue) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+// Wake implements [jobdriver.Waker].
+func (q *queue) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	for _, job := range jobs {
 		if bell, ok := q.bells.Load(job.ID); ok {
 			select {
@@ -54,7 +55,7 @@ func (q *queue) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResul
 			}
 		}
 	}
-	return make([]core.WakeResult, len(jobs)), nil
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
 // deliver hands the job id to the parker until it has run.
@@ -63,7 +64,7 @@ func (q *queue) deliver(ctx context.Context, parker *core.Parker, account, id st
 	q.bells.Store(id, bell)
 	defer q.bells.Delete(id)
 	for ctx.Err() == nil {
-		err := parker.Do(ctx, "account:"+account, core.Delivery{Queue: "invoices", ID: id}, work(3*time.Second), core.WithTTL(15*time.Second))
+		err := parker.Do(ctx, "account:"+account, jobdriver.Delivery{Job: jobdriver.Job{Queue: "invoices", ID: id}}, work(3*time.Second), core.WithTTL(15*time.Second))
 		back, parked := errors.AsType[*core.PutBack](err)
 		if !parked {
 			return

@@ -79,32 +79,7 @@ func (g *Group) After(d time.Duration, f func()) (cancel func()) {
 	return func() { take(false) }
 }
 
-// Backoff spaces the tries of one piece of work. The pause is Min, and Growth times
-// the time since the first try, up to Max.
-type Backoff struct {
-	Min, Max time.Duration
-	Growth   float64
-	// For is how long after the first try the work is given up.
-	For time.Duration
-}
-
-// Pause returns the pause that is due at the given time after the first try.
-func (b Backoff) Pause(age time.Duration) time.Duration {
-	return min(b.Min+time.Duration(b.Growth*float64(age)), b.Max)
-}
-
-// Retry runs f after the pause that is due for work first tried at start. It
-// reports false, and does nothing, if that work is to be given up.
-func (g *Group) Retry(b Backoff, start time.Time, f func()) bool {
-	age := time.Since(start)
-	if age > b.For {
-		return false
-	}
-	g.After(b.Pause(age), f)
-	return true
-}
-
-// Stop cancels all that After and Retry have planned, or will.
+// Stop cancels all that After has planned, or will.
 func (g *Group) Stop() {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -1,6 +1,7 @@
 package background
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -9,18 +10,13 @@ import (
 
 func TestRetriesGrowApartAndEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var g Group
 		var tries []time.Duration
-		start, gaveUp := time.Now(), make(chan struct{})
-		var try func()
-		try = func() {
+		start := time.Now()
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		for range (Backoff{Min: time.Second, Max: 5 * time.Second, Growth: 1}).Tries(ctx) {
 			tries = append(tries, time.Since(start)/time.Second)
-			if !g.Retry(Backoff{Min: time.Second, Max: 5 * time.Second, Growth: 1, For: 15 * time.Second}, start, try) {
-				close(gaveUp)
-			}
 		}
-		try()
-		<-gaveUp
 		if want := []time.Duration{0, 1, 3, 7, 12, 17}; !slices.Equal(tries, want) {
 			t.Errorf("tried at %d s, want %d", tries, want)
 		}

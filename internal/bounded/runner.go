@@ -113,6 +113,14 @@ func (r *Runner[T]) Submit(t *Task[T]) {
 	}
 }
 
+// NoteAnswer notes that the server has answered a task that is not over yet.
+func (r *Runner[T]) NoteAnswer() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.answers++
+	r.lastAnswer = r.now
+}
+
 // The next five methods need r.mu.
 
 func (r *Runner[T]) waiting() int { return r.urgent.Len() + r.others.Len() }

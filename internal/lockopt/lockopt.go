@@ -13,8 +13,6 @@ import (
 type Extra struct {
 	// Fallback is nil unless [WithFallback] was given.
 	Fallback *Bounds
-	// Aliases are those of [WithAliases].
-	Aliases []string
 	// Unattended is set by [Unattended].
 	Unattended bool
 	// Keeper is nil unless [WithKeeper] was given.
@@ -34,16 +32,6 @@ type Target interface{ Extra() *Extra }
 // client's defaults have one.
 func WithFallback[O ~func(P), P Target](bounds Bounds) O {
 	return func(options P) { options.Extra().Fallback = &bounds }
-}
-
-// WithAliases gives other names that the lock's resource may have. They are taken too, on
-// the same terms. The last is the usual one, which every spelling of the name takes, so the
-// lease has its token.
-//
-// An alias may also be another resource's name. So a context that holds one name as an
-// alias, or asks for it as one, passes through instead of getting core.ErrDeadlock.
-func WithAliases[O ~func(P), P Target](names []string) O {
-	return func(options P) { options.Extra().Aliases = names }
 }
 
 // Unattended says that the call's error does not reach the user's code. So an outage or a

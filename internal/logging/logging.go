@@ -6,17 +6,43 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
+	"time"
 
 	"go.uber.org/zap"
 	"go.uber.org/zap/zapcore"
 )
 
-// configName names the logger of misconfigurations.
-const configName = "config"
+// Recover keeps a panic in the user's code from qlock's own work, and logs it. It must be deferred.
+func Recover(logger *zap.Logger, what string) {
+	if value := recover(); value != nil {
+		logger.Error(what+" panicked", zap.Any("panic", value), zap.StackSkip("stack", 1))
+	}
+}
 
-// Misconfigured warns of something that only the user can mend.
-func Misconfigured(logger *zap.Logger, msg string, fields ...zap.Field) {
-	logger.Named(configName).Warn(msg, fields...)
+// Fallback returns the logger of a client that was given none. It passes warnings and errors to
+// [log/slog.Default]. An outage fails every request, and must not flood the log of a program that
+// did not ask for one. So each message may come ten times, which shows a few cases, and then rarely.
+func Fallback() *zap.Logger { return zap.New(fallback{limit(toSlog{}, time.Second, 10)}) }
+
+// returnedName names the logger of [Returned].
+const returnedName = "returned"
+
+// Returned gives a logger for errors that their callers get too. [Fallback] drops those.
+func Returned(logger *zap.Logger) *zap.Logger { return logger.Named(returnedName) }
+
+// fallback is the filter of [Fallback].
+type fallback struct{ zapcore.Core }
+
+func (fallback) Enabled(level zapcore.Level) bool { return level >= zap.WarnLevel }
+
+func (f fallback) With(fields []zap.Field) zapcore.Core { return fallback{f.Core.With(fields)} }
+
+func (f fallback) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
+	if !f.Enabled(entry.Level) || strings.HasSuffix(entry.LoggerName, returnedName) {
+		return checked
+	}
+	return f.Core.Check(entry, checked)
 }
 
 // FromSlog returns a logger that passes everything to target.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // Client is a [core.Identity].
@@ -29,7 +30,7 @@ func (c Client) String() string {
 	return Text(c.Label) + " at " + c.Process()
 }
 
-// Job is a [core.Job].
+// Job is a [jobdriver.Job].
 type Job struct {
 	Namespace string `json:"namespace"`
 	Queue     string `json:"queue"`
@@ -77,7 +78,7 @@ func newRequest(r *core.Request) Request {
 		TTL: r.TTL.Milliseconds(), TimeLeft: r.TimeLeft.Milliseconds(), Zombie: r.Zombie, Detached: r.Detached, Revoked: r.Revoked,
 		Interval: r.Interval.Microseconds(), Burst: r.Burst, WaitsFor: r.WaitsFor,
 	}
-	if r.Job != (core.Job{}) {
+	if r.Job != (jobdriver.Job{}) {
 		request.Job = new(Job(r.Job))
 	}
 	return request

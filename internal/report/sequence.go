@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // freshFor is the age up to which a summary is shown as the present.
@@ -13,12 +14,12 @@ const freshFor = 5 * time.Second
 // Sequence is a [core.Sequence].
 type Sequence struct {
 	// First is the job that the others wait for. The next six fields are its own.
-	First     Job           `json:"first"`
-	Type      string        `json:"type"`
-	State     core.JobState `json:"state"`
-	At        time.Time     `json:"at,omitzero"`
-	HasFailed bool          `json:"has_failed,omitempty"`
-	Halted    bool          `json:"halted,omitempty"`
+	First     Job             `json:"first"`
+	Type      string          `json:"type"`
+	State     jobdriver.State `json:"state"`
+	At        time.Time       `json:"at,omitzero"`
+	HasFailed bool            `json:"has_failed,omitempty"`
+	Halted    bool            `json:"halted,omitempty"`
 	// Worker is set if the job counts as running, and the lock shows no live worker for it.
 	Worker Worker `json:"worker,omitempty"`
 	Behind int    `json:"behind"`
@@ -42,7 +43,7 @@ const (
 // workerOf returns what the lock shows of the worker of a sequence's first job.
 func (l *Lock) workerOf(s Sequence) Worker {
 	switch h := l.Holder; {
-	case s.State != core.JobRunning:
+	case s.State != jobdriver.Running:
 		return ""
 	case l.Status == Stalled && h.Zombie && h.Job != nil && h.Job.Queue == s.First.Queue && h.Job.ID == s.First.ID:
 		return WorkerGone
@@ -58,7 +59,7 @@ func newSequence(s core.Sequence, now time.Time) Sequence {
 	j := s.First
 	return Sequence{
 		First: Job{Namespace: s.Namespace, Queue: j.Queue, ID: j.ID}, Type: j.Type, State: j.State, At: j.At.UTC(),
-		HasFailed: j.HasFailed, Halted: j.Halted, Behind: s.Behind, Capped: s.Behind >= core.MaxBehind,
+		HasFailed: j.HasFailed, Halted: j.Halted, Behind: s.Behind, Capped: s.Behind >= jobdriver.MaxBehind,
 		Age: max(now.Sub(s.Time), 0).Milliseconds(),
 	}
 }
@@ -80,7 +81,7 @@ func (s Sequence) briefState() string {
 		return "has lost its worker"
 	case s.Worker == WorkerUnseen:
 		return "has no worker"
-	case s.State != core.JobScheduled || s.At.IsZero():
+	case s.State != jobdriver.Scheduled || s.At.IsZero():
 		return "is " + Text(string(s.State))
 	case time.Until(s.At) <= 0:
 		return "is due"
@@ -102,7 +103,7 @@ func (s Sequence) explain(named bool) []string {
 		verb = "are halted by"
 	}
 	said := []string{fmt.Sprintf("%s %s %s, which %s.", subject, verb, job, s.standing()), s.explainBehind()}
-	if s.Halted && s.State != core.JobGone {
+	if s.Halted && s.State != jobdriver.Gone {
 		said = append(said, "The halt ends when that job is retried and succeeds, or is deleted. Do either in its job system.")
 	}
 	if s.Worker != "" {
@@ -117,21 +118,21 @@ func (s Sequence) explain(named bool) []string {
 // standing continues a sentence about the first job.
 func (s Sequence) standing() string {
 	switch s.State {
-	case core.JobReady:
+	case jobdriver.Ready:
 		return "is ready, and so waits for a worker or for the lock"
-	case core.JobRunning:
+	case jobdriver.Running:
 		return map[Worker]string{
 			"":           "is running",
 			WorkerGone:   "was running, but its worker is gone",
 			WorkerUnseen: "was running, but does not hold the lock: unless it has just begun or ended, its worker is gone",
 		}[s.Worker]
-	case core.JobScheduled:
+	case jobdriver.Scheduled:
 		return s.schedule()
-	case core.JobDeferred:
+	case jobdriver.Deferred:
 		return "has yet to be woken"
-	case core.JobFailed:
+	case jobdriver.Failed:
 		return "has failed for good"
-	case core.JobGone:
+	case jobdriver.Gone:
 		return "is finished or deleted, so the next is about to be woken"
 	default:
 		return "is in the unknown state " + Text(string(s.State))

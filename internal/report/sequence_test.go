@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -15,19 +16,19 @@ import (
 func TestASequenceSaysWhatItsFirstJobDoes(t *testing.T) {
 	now, later, earlier := time.Now(), time.Date(2999, 1, 2, 3, 4, 5, 0, time.UTC), time.Date(2001, 1, 2, 3, 4, 5, 0, time.UTC)
 	for want, s := range map[string]core.Sequence{
-		"retries at 2999-01-02 03:04:05 UTC":  {First: core.OrderedJob{State: core.JobScheduled, At: later, HasFailed: true}},
-		"is scheduled for 2999-01-02":         {First: core.OrderedJob{State: core.JobScheduled, At: later}},
-		"was due to retry at 2001":            {First: core.OrderedJob{State: core.JobScheduled, At: earlier, HasFailed: true}},
-		"was scheduled for 2001":              {First: core.OrderedJob{State: core.JobScheduled, At: earlier}},
-		"no time set":                         {First: core.OrderedJob{State: core.JobScheduled}},
-		"waits for a worker or for the lock":  {First: core.OrderedJob{State: core.JobReady}},
-		"is running. There is 1 job behind":   {First: core.OrderedJob{State: core.JobRunning}, Behind: 1},
-		"retried and succeeds, or is deleted": {First: core.OrderedJob{State: core.JobFailed, Halted: true}},
-		"are 9,999 jobs":                      {Behind: core.MaxBehind - 1},
-		"are at least 10,000 jobs":            {Behind: core.MaxBehind},
+		"retries at 2999-01-02 03:04:05 UTC":  {First: jobdriver.OrderedJob{State: jobdriver.Scheduled, At: later, HasFailed: true}},
+		"is scheduled for 2999-01-02":         {First: jobdriver.OrderedJob{State: jobdriver.Scheduled, At: later}},
+		"was due to retry at 2001":            {First: jobdriver.OrderedJob{State: jobdriver.Scheduled, At: earlier, HasFailed: true}},
+		"was scheduled for 2001":              {First: jobdriver.OrderedJob{State: jobdriver.Scheduled, At: earlier}},
+		"no time set":                         {First: jobdriver.OrderedJob{State: jobdriver.Scheduled}},
+		"waits for a worker or for the lock":  {First: jobdriver.OrderedJob{State: jobdriver.Ready}},
+		"is running. There is 1 job behind":   {First: jobdriver.OrderedJob{State: jobdriver.Running}, Behind: 1},
+		"retried and succeeds, or is deleted": {First: jobdriver.OrderedJob{State: jobdriver.Failed, Halted: true}},
+		"are 9,999 jobs":                      {Behind: jobdriver.MaxBehind - 1},
+		"are at least 10,000 jobs":            {Behind: jobdriver.MaxBehind},
 		"saw 1m00s ago":                       {Time: now.Add(-time.Minute)},
 		`of "\x1b" wait for job "\a/\b" ("\r"), which is in the unknown state "\n"`: {
-			Namespace: "\x1b", First: core.OrderedJob{Queue: "\a", ID: "\b", Type: "\r", State: "\n"},
+			Namespace: "\x1b", First: jobdriver.OrderedJob{Queue: "\a", ID: "\b", Type: "\r", State: "\n"},
 		},
 	} {
 		if s.Time.IsZero() {
@@ -42,7 +43,7 @@ func TestASequenceSaysWhatItsFirstJobDoes(t *testing.T) {
 }
 
 func TestARunningJobsWorkerIsSaidToBeGoneUnlessItHoldsTheLock(t *testing.T) {
-	now, job := time.Now(), core.Job{Queue: "default", ID: "7"}
+	now, job := time.Now(), jobdriver.Job{Queue: "default", ID: "7"}
 	for want, holder := range map[string]*core.Request{
 		"which is running":                          {Job: job},
 		"which was running, but its worker is gone": {Job: job, Zombie: true},
@@ -53,7 +54,7 @@ func TestARunningJobsWorkerIsSaidToBeGoneUnlessItHoldsTheLock(t *testing.T) {
 			info.Locked, info.Holders = true, 1
 		}
 		d := Detail{Lock: NewLock(info)}
-		d.attach([]core.Sequence{{First: core.OrderedJob{Queue: job.Queue, ID: job.ID, State: core.JobRunning}, Time: now}}, now)
+		d.attach([]core.Sequence{{First: jobdriver.OrderedJob{Queue: job.Queue, ID: job.ID, State: jobdriver.Running}, Time: now}}, now)
 		if got := strings.Join(d.explainSequences(), " "); !strings.Contains(got, want) {
 			t.Errorf("%q, want %q", got, want)
 		}

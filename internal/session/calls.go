@@ -120,8 +120,10 @@ func (s *Session) persist(ctx context.Context, op store.Op, here bool, start tim
 
 // retry has op, which has failed, applied again while it still matters.
 func (s *Session) retry(ctx context.Context, op store.Op, start time.Time, matters time.Duration) {
-	backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05, For: matters}
-	s.tasks.Retry(backoff, start, func() { s.persist(ctx, op, false, start, matters, nil) })
+	backoff := background.Backoff{Min: min(tick(s.liveness), 250*time.Millisecond), Max: 10 * time.Second, Growth: 0.05}
+	if time.Since(start) <= matters {
+		s.tasks.After(backoff.Pause(start), func() { s.persist(ctx, op, false, start, matters, nil) })
+	}
 }
 
 // Listed is a request as the store had it at the time Now.

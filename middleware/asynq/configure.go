@@ -16,23 +16,28 @@ import (
 // taskCheckInterval lets an idle server find a woken task before its turn.
 const taskCheckInterval = 50 * time.Millisecond
 
-// deliveryKey marks the contexts of a server that can take a task back. Its value is an
-// [*atomic.Bool], which says that the delivery has failed.
-type deliveryKey struct{}
-
-func failureOf(ctx context.Context) *atomic.Bool {
-	failed, _ := ctx.Value(deliveryKey{}).(*atomic.Bool)
-	return failed
+// configured is what the context of a task has if its server's Config went through Configure.
+type configured struct {
+	workers *jobdriver.Workers
+	failed  atomic.Bool // the delivery has
 }
 
-func isConfigured(ctx context.Context) bool { return failureOf(ctx) != nil }
+type configuredKey struct{}
+
+// configuredOf returns nil for a server that cannot take a task back.
+func configuredOf(ctx context.Context) *configured {
+	c, _ := ctx.Value(configuredKey{}).(*configured)
+	return c
+}
+
+func isConfigured(ctx context.Context) bool { return configuredOf(ctx) != nil }
 
 // verdictOf yields when a task's context ends, which is after asynq has stored its outcome. It
 // never accepts a task, since asynq tells no hook that it has given one up at shutdown.
 func verdictOf(ctx context.Context) <-chan jobdriver.Verdict {
 	verdict := make(chan jobdriver.Verdict, 1)
 	context.AfterFunc(ctx, func() {
-		if failed := failureOf(ctx); failed != nil && failed.Load() || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if c := configuredOf(ctx); c != nil && c.failed.Load() || errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			verdict <- jobdriver.Rejected
 		} else {
 			verdict <- jobdriver.Undecided
@@ -56,7 +61,6 @@ func (m *Middleware) Configure(cfg asynq.Config) asynq.Config {
 	if workers < 1 {
 		workers = runtime.NumCPU() // as asynq does
 	}
-	m.parker.SetWaitSlots(workers / 2)
 	m.setup.configured.Store(true)
 	for queue := range cfg.Queues {
 		m.queues.Store(queue, nil)
@@ -68,18 +72,20 @@ func (m *Middleware) Configure(cfg asynq.Config) asynq.Config {
 	if cfg.TaskCheckInterval <= 0 {
 		cfg.TaskCheckInterval = taskCheckInterval
 	}
-	cfg.BaseContext = markContext(cfg.BaseContext)
+	cfg.BaseContext = markContext(cfg.BaseContext, &jobdriver.Workers{Count: workers})
 	cfg.IsFailure = excusePutBack(cfg.IsFailure)
 	cfg.RetryDelayFunc = delayPutBack(cfg.RetryDelayFunc)
 	cfg.ErrorHandler = handleErrors(cfg.ErrorHandler)
 	return cfg
 }
 
-func markContext(base func() context.Context) func() context.Context {
+func markContext(base func() context.Context, workers *jobdriver.Workers) func() context.Context {
 	if base == nil {
 		base = context.Background
 	}
-	return func() context.Context { return context.WithValue(base(), deliveryKey{}, new(atomic.Bool)) }
+	return func() context.Context {
+		return context.WithValue(base(), configuredKey{}, &configured{workers: workers})
+	}
 }
 
 func excusePutBack(isFailure func(error) bool) func(error) bool {
@@ -104,8 +110,8 @@ func delayPutBack(delay asynq.RetryDelayFunc) asynq.RetryDelayFunc {
 // handleErrors notes each failure, and passes it on unless it is a put-back.
 func handleErrors(handler asynq.ErrorHandler) asynq.ErrorHandler {
 	return asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
-		if failed := failureOf(ctx); failed != nil {
-			failed.Store(true)
+		if c := configuredOf(ctx); c != nil {
+			c.failed.Store(true)
 		}
 		if handler != nil && asPutBack(err) == nil {
 			handler.HandleError(ctx, task, err)

@@ -69,7 +69,7 @@ func (m *Middleware) place(ctx context.Context, name string, info *asynq.TaskInf
 	digest := sha1.Sum(slices.Concat([]byte(info.Type), info.Payload)) // the only hash that Lua has
 	d := m.guard.Delivery(info.Queue, info.ID, info.Type)
 	reply, err := m.sequencer.join(ctx, joining{
-		Job: jobdriver.Job{
+		OrderedJob: jobdriver.OrderedJob{
 			Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, HaltOnFailure: d.HaltOnFailure,
 			Due: info.NextProcessAt, Delay: max(time.Until(info.NextProcessAt), 0),
 		},

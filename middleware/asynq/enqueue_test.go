@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -192,7 +193,7 @@ func TestATaskWithNoRetryLeftThatComesTooEarlyIsNeitherArchivedNorKept(t *testin
 // save copies a task, as its worker does before it has it revoked for a deferral.
 func (p producer) save(id string) {
 	p.Helper()
-	_, err := p.mw.tasks.copies(p.Context(), "default", "save", id, "token", putBackTag(core.OrderMarker), time.Now().Add(time.Hour).Unix())
+	_, err := p.mw.tasks.copies(p.Context(), "default", "save", id, "token", putBackTag(jobdriver.OrderMarker), time.Now().Add(time.Hour).Unix())
 	p.must(err)
 }
 

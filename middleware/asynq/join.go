@@ -9,9 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/ordering"
 )
 
 var joinScript = newScript("message", "join")
@@ -26,8 +24,8 @@ const (
 
 // joining is a task on its way into a sequence.
 type joining struct {
-	// Job has Lock, Queue, ID, Type, HaltOnFailure, Due and Delay.
-	jobdriver.Job
+	// OrderedJob has Lock, Queue, ID, Type, HaltOnFailure, Due and Delay.
+	jobdriver.OrderedJob
 	// digest is empty for a worker. A producer gives that of the task's type and payload.
 	digest string
 	// defers has the task deferred unless it is first.
@@ -36,9 +34,9 @@ type joining struct {
 }
 
 // Join implements [jobdriver.Sequencer].
-func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
+func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
 	job.Due = time.Now()
-	reply, err := s.join(ctx, joining{Job: job})
+	reply, err := s.join(ctx, joining{OrderedJob: job})
 	if reply == joinMissing { // only another delivery can have removed a task that was active
 		err = s.setup.confirmRedis(ctx, job.Queue)
 	}
@@ -75,7 +73,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	_, _ = s.step(ctx, "defer", j, taskKeys)
 	// The task ahead may have finished between the two steps, and found nobody to wake.
 	if reply, _ = s.step(ctx, "append", j, sequenceKeys); reply != joinBehind {
-		_, _ = s.tasks.wake(ctx, j.Queue, []core.ParkedJob{{Job: core.Job{ID: j.ID}, Marker: core.OrderMarker, Lock: j.Lock}})
+		_, _ = s.tasks.wake(ctx, j.Queue, []jobdriver.ParkedJob{{Job: jobdriver.Job{ID: j.ID}, Marker: jobdriver.OrderMarker, Lock: j.Lock}})
 	}
 	return reply, nil
 }
@@ -83,7 +81,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 func (s *sequencer) step(ctx context.Context, step string, j joining, keys []string) (string, error) {
 	backstop := ""
 	if j.defers {
-		backstop = strconv.FormatInt(time.Now().Add(ordering.Backstop).Unix(), 10)
+		backstop = strconv.FormatInt(time.Now().Add(jobdriver.DeferDelay).Unix(), 10)
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
 	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID, j.HaltOnFailure, j.digest,

@@ -13,6 +13,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -61,12 +63,12 @@ func build(locks *core.Client, rdb redis.UniversalClient, key KeyFunc, opts []Op
 		return nil, err
 	}
 	m := &Middleware{guard: guard, tasks: tasks{rdb}, log: locks.Logger(), closed: locks.Done()}
-	m.setup = &setup{tasks: m.tasks, log: m.log}
+	m.setup = &setup{tasks: m.tasks, log: logging.Misconfigured(m.log, logging.Once)}
 	m.firstNamespace = cmp.Or(s.Namespace, provisionalNamespace(rdb))
 	m.identified.Store(s.Namespace != "")
 	plain := &waker{tasks: m.tasks, setup: m.setup}
-	var system core.Waker = plain
-	if s.Ordered() {
+	var system jobdriver.Waker = plain
+	if s.Policy.IsOrdered() {
 		m.sequencer = &sequencer{waker: plain, guard: guard, spaces: spaces{rdb: rdb, namespace: s.Namespace}}
 		system = m.sequencer
 	}
@@ -115,7 +117,7 @@ func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 
 // delivery describes the task that ctx belongs to, and reads what earlier
 // deliveries left on it.
-func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Delivery, storedTask) {
+func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (jobdriver.Delivery, storedTask) {
 	id, served := asynq.GetTaskID(ctx)
 	if !served { // called directly, as in a unit test
 		d := joblock.Unordered(m.guard.Delivery(defaultQueue, rand.Text(), task.Type()))
@@ -138,6 +140,9 @@ func (m *Middleware) delivery(ctx context.Context, task *asynq.Task) (core.Deliv
 	retried, _ := asynq.GetRetryCount(ctx)
 	maxRetry, _ := asynq.GetMaxRetry(ctx)
 	d.LastAttempt = retried >= maxRetry
+	if c := configuredOf(ctx); c != nil {
+		d.Workers = c.workers
+	}
 	// Without Configure, only a revocation puts a task back. asynq logs each, so that is kept for
 	// the tasks that must not wait in a worker.
 	d.Pinned = missing || !isConfigured(ctx) && !d.LastAttempt && m.sequencer == nil

@@ -18,14 +18,14 @@ var orderedScript = newScript("message", "copies", "ordered")
 func today() string { return time.Now().UTC().Format(time.DateOnly) }
 
 // Refresh implements [jobdriver.Sequencer].
-func (s *sequencer) Refresh(ctx context.Context, job jobdriver.Job) (jobdriver.Job, error) {
-	jobs := []jobdriver.Job{job}
+func (s *sequencer) Refresh(ctx context.Context, job jobdriver.OrderedJob) (jobdriver.OrderedJob, error) {
+	jobs := []jobdriver.OrderedJob{job}
 	err := s.examine(ctx, "examine", "", jobs)
 	return jobs[0], err
 }
 
 // Keys implements [jobdriver.Sequencer].
-func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.Job) ([]string, error) {
+func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.OrderedJob) ([]string, error) {
 	replies, err := s.each(ctx, "payload", "", jobs, nil)
 	names := make([]string, len(replies))
 	for i, reply := range replies {
@@ -37,57 +37,57 @@ func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.Job) ([]string, e
 }
 
 // Begin implements [jobdriver.Sequencer].
-func (s *sequencer) Begin(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Begin(ctx context.Context, job jobdriver.OrderedJob) error {
 	_, err := s.one(ctx, "begin", job, "")
 	return err
 }
 
 // Touch implements [jobdriver.Sequencer].
-func (s *sequencer) Touch(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Touch(ctx context.Context, job jobdriver.OrderedJob) error {
 	_, err := s.one(ctx, "touch", job, "")
 	return err
 }
 
 // Succeed implements [jobdriver.Sequencer].
-func (s *sequencer) Succeed(ctx context.Context, job jobdriver.Job) error {
-	_, err := s.takeOut(ctx, "succeed", []jobdriver.Job{job}, nil)
+func (s *sequencer) Succeed(ctx context.Context, job jobdriver.OrderedJob) error {
+	_, err := s.takeOut(ctx, "succeed", []jobdriver.OrderedJob{job}, nil)
 	return err
 }
 
 // Remove implements [jobdriver.Sequencer].
-func (s *sequencer) Remove(ctx context.Context, jobs []jobdriver.Job) error {
-	_, err := s.takeOut(ctx, "remove", jobs, func(job jobdriver.Job) string { return string(job.State) })
+func (s *sequencer) Remove(ctx context.Context, jobs []jobdriver.OrderedJob) error {
+	_, err := s.takeOut(ctx, "remove", jobs, func(job jobdriver.OrderedJob) string { return string(job.State) })
 	return err
 }
 
 // Skip implements [jobdriver.Sequencer].
-func (s *sequencer) Skip(ctx context.Context, jobs []jobdriver.Job) ([]jobdriver.Job, error) {
+func (s *sequencer) Skip(ctx context.Context, jobs []jobdriver.OrderedJob) ([]jobdriver.OrderedJob, error) {
 	result := string(skippedFor(jobs[0].Lock))
-	return s.takeOut(ctx, "skip", jobs, func(jobdriver.Job) string { return result })
+	return s.takeOut(ctx, "skip", jobs, func(jobdriver.OrderedJob) string { return result })
 }
 
 // Halt implements [jobdriver.Sequencer].
-func (s *sequencer) Halt(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Halt(ctx context.Context, job jobdriver.OrderedJob) error {
 	_, err := s.one(ctx, "halt", job, "")
 	return err
 }
 
 // Rescue implements [jobdriver.Sequencer].
-func (s *sequencer) Rescue(ctx context.Context, job jobdriver.Job) (bool, error) {
+func (s *sequencer) Rescue(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
 	reply, err := s.one(ctx, "rescue", job, job.Heartbeat)
 	return reply == "done", err
 }
 
 // Promise implements [jobdriver.Sequencer].
-func (s *sequencer) Promise(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Promise(ctx context.Context, job jobdriver.OrderedJob) error {
 	_, err := s.one(ctx, "promise", job, fmt.Sprintf("%d %t", job.RunBy.UnixMilli(), job.MustRun))
 	return err
 }
 
 // examine fills in what the tasks' own hashes say. The verb is "list" for tasks that were just
 // found in their sequences, and else "examine".
-func (s *sequencer) examine(ctx context.Context, verb string, in space, jobs []jobdriver.Job) error {
-	replies, err := s.each(ctx, verb, string(in), jobs, func(job jobdriver.Job) string { return job.Lock })
+func (s *sequencer) examine(ctx context.Context, verb string, in space, jobs []jobdriver.OrderedJob) error {
+	replies, err := s.each(ctx, verb, string(in), jobs, func(job jobdriver.OrderedJob) string { return job.Lock })
 	for i, reply := range replies {
 		parseExamined(&jobs[i], reply)
 	}
@@ -95,7 +95,7 @@ func (s *sequencer) examine(ctx context.Context, verb string, in space, jobs []j
 }
 
 // parseExamined reads a reply of the verb examine.
-func parseExamined(job *jobdriver.Job, reply string) {
+func parseExamined(job *jobdriver.OrderedJob, reply string) {
 	const (
 		state = iota
 		at
@@ -136,8 +136,8 @@ func parseExamined(job *jobdriver.Job, reply string) {
 }
 
 // one is each for a single task.
-func (s *sequencer) one(ctx context.Context, verb string, job jobdriver.Job, text string) (string, error) {
-	replies, err := s.each(ctx, verb, today(), []jobdriver.Job{job}, func(jobdriver.Job) string { return text })
+func (s *sequencer) one(ctx context.Context, verb string, job jobdriver.OrderedJob, text string) (string, error) {
+	replies, err := s.each(ctx, verb, today(), []jobdriver.OrderedJob{job}, func(jobdriver.OrderedJob) string { return text })
 	if err != nil {
 		return "", err
 	}
@@ -146,7 +146,7 @@ func (s *sequencer) one(ctx context.Context, verb string, job jobdriver.Job, tex
 
 // each applies a verb of lua/ordered.lua to the tasks, and returns a reply for each. The verb says
 // what shared is, and what text gives for each task, if that is not nil.
-func (s *sequencer) each(ctx context.Context, verb, shared string, jobs []jobdriver.Job, text func(jobdriver.Job) string) ([]string, error) {
+func (s *sequencer) each(ctx context.Context, verb, shared string, jobs []jobdriver.OrderedJob, text func(jobdriver.OrderedJob) string) ([]string, error) {
 	// In a cluster each queue has its own slot, so each needs its own call.
 	byQueue := map[string][]int{}
 	for i, job := range jobs {

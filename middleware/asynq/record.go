@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -75,7 +76,7 @@ func (n note) wrap(putBack *core.PutBack) error {
 	if n.lastErr != "" {
 		text += fmt.Sprintf(", last error %q", n.lastErr)
 	}
-	if n.place.Marker != core.OrderMarker {
+	if n.place.Marker != jobdriver.OrderMarker {
 		text += fmt.Sprintf(", namespace %q", n.place.Namespace)
 	}
 	return fmt.Errorf("%s: %w", text, putBack)

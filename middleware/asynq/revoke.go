@@ -10,7 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
 )
 
@@ -33,7 +33,7 @@ var errNotSaved = errors.New("asynqlock: could not save a copy of the task")
 
 // revoke returns the error with which to end a delivery in place of putBack, which has the task
 // come back after delay.
-func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error, delay time.Duration) error {
+func (m *Middleware) revoke(ctx context.Context, d jobdriver.Delivery, putBack error, delay time.Duration) error {
 	saved, err := m.tasks.copies(ctx, d.Queue, "save", d.ID, rand.Text(), putBack.Error(), time.Now().Add(delay).Unix())
 	if err != nil {
 		if ctx.Err() == nil {
@@ -54,12 +54,10 @@ func (m *Middleware) revoke(ctx context.Context, d core.Delivery, putBack error,
 func (m *Middleware) restore(queue, id string) {
 	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
 	defer cancel()
-	for pause, closed := time.Millisecond, false; !closed && ctx.Err() == nil; pause *= 2 {
-		select {
-		case <-time.After(pause):
-		case <-m.closed:
-			closed = true
-		}
+	open, stop := background.Until(m.closed)
+	defer stop()
+	for start, closed := time.Now(), false; !closed && ctx.Err() == nil; {
+		closed = !background.Sleep(open, storeBackoff.Pause(start)) // which leaves one more try
 		if active, err := m.tasks.copies(ctx, queue, "resolve", id); err == nil && active == 0 {
 			return
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -57,8 +58,8 @@ func (f *fixture) revoked(id string, due time.Time) {
 func TestAWakeRestoresATaskThatACrashLeftRevoked(t *testing.T) {
 	f := newFixture(t)
 	f.revoked("task", time.Now().Add(time.Hour))
-	results, err := f.newWaker(f.rdb).Wake(t.Context(), []core.ParkedJob{parked("default", "task")})
-	if state := f.state("default", "task"); err != nil || results[0] != core.WakeDone || state != asynq.TaskStatePending {
+	results, err := f.newWaker(f.rdb).Wake(t.Context(), []jobdriver.ParkedJob{parked("default", "task")})
+	if state := f.state("default", "task"); err != nil || results[0] != jobdriver.WakeDone || state != asynq.TaskStatePending {
 		t.Errorf("the wake gave %v, %v, and left the task %v", results, err, state)
 	}
 }

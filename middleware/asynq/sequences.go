@@ -36,17 +36,17 @@ var _ jobdriver.Sequencer = (*sequencer)(nil)
 // locator is what follows the ticket in a task's entry.
 func locator(queue, id string) string { return url.QueryEscape(queue) + " " + url.QueryEscape(id) }
 
-func parseEntry(name, entry string, position float64) (jobdriver.Job, error) {
+func parseEntry(name, entry string, position float64) (jobdriver.OrderedJob, error) {
 	if parts := strings.Split(entry, " "); len(parts) == 4 && parts[0] == "1" {
 		queue, _ := url.QueryUnescape(parts[2]) // with an empty one the task is not found
 		id, _ := url.QueryUnescape(parts[3])
-		return jobdriver.Job{Lock: name, Queue: queue, ID: id, Position: int64(position), Ticket: parts[1]}, nil
+		return jobdriver.OrderedJob{Lock: name, Queue: queue, ID: id, Position: int64(position), Ticket: parts[1]}, nil
 	}
-	return jobdriver.Job{}, fmt.Errorf("asynqlock: the sequence of %q has an entry in an unknown format", name)
+	return jobdriver.OrderedJob{}, fmt.Errorf("asynqlock: the sequence of %q has an entry in an unknown format", name)
 }
 
 // withEntries returns args followed by the jobs' entries.
-func withEntries(jobs []jobdriver.Job, args ...any) []any {
+func withEntries(jobs []jobdriver.OrderedJob, args ...any) []any {
 	for _, job := range jobs {
 		args = append(args, "1 "+job.Ticket+" "+locator(job.Queue, job.ID))
 	}
@@ -54,7 +54,7 @@ func withEntries(jobs []jobdriver.Job, args ...any) []any {
 }
 
 // List implements [jobdriver.Sequencer].
-func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job, n int) ([]jobdriver.Job, error) {
+func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.OrderedJob, n int) ([]jobdriver.OrderedJob, error) {
 	in, err := s.spaces.get(ctx, false)
 	if err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job,
 	return s.list(ctx, in, name, after, n)
 }
 
-func (s *sequencer) list(ctx context.Context, in space, name string, after *jobdriver.Job, n int) ([]jobdriver.Job, error) {
+func (s *sequencer) list(ctx context.Context, in space, name string, after *jobdriver.OrderedJob, n int) ([]jobdriver.OrderedJob, error) {
 	span := &redis.ZRangeBy{Min: "-inf", Max: "+inf", Count: int64(n)}
 	if after != nil {
 		span.Min = "(" + strconv.FormatInt(after.Position, 10)
@@ -71,7 +71,7 @@ func (s *sequencer) list(ctx context.Context, in space, name string, after *jobd
 	if err != nil {
 		return nil, fmt.Errorf("asynqlock: read the sequence of %q: %w", name, err)
 	}
-	jobs := make([]jobdriver.Job, len(entries))
+	jobs := make([]jobdriver.OrderedJob, len(entries))
 	for i, entry := range entries {
 		if jobs[i], err = parseEntry(name, fmt.Sprint(entry.Member), entry.Score); err != nil {
 			return nil, err
@@ -95,7 +95,7 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 		return nil, fmt.Errorf("asynqlock: read sequences: %w", err)
 	}
 	var heads []jobdriver.Head
-	var firsts []jobdriver.Job
+	var firsts []jobdriver.OrderedJob
 	for i, name := range names {
 		position, _ := strconv.ParseFloat(reply[3*i+1], 64)
 		length, _ := strconv.Atoi(reply[3*i+2])
@@ -121,7 +121,7 @@ func (s *sequencer) Names(ctx context.Context, after string, n int, waiting bool
 }
 
 // Running implements [jobdriver.Sequencer].
-func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.Job, _ error) {
+func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.OrderedJob, _ error) {
 	in, err := s.spaces.get(ctx, false)
 	if err != nil {
 		return nil, err
@@ -137,15 +137,15 @@ func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.Job, _ error)
 			return nil, fmt.Errorf("asynqlock: list the active tasks of queue %q: %w", queue, err)
 		}
 		for task := range slices.Chunk(reply, 3) {
-			jobs = append(jobs, jobdriver.Job{Queue: queue, ID: task[0], Ticket: task[1], Lock: task[2]})
+			jobs = append(jobs, jobdriver.OrderedJob{Queue: queue, ID: task[0], Ticket: task[1], Lock: task[2]})
 		}
 	}
 	err = s.examine(ctx, "examine", in, jobs)
-	return slices.DeleteFunc(jobs, func(job jobdriver.Job) bool { return job.State != jobdriver.Running }), err
+	return slices.DeleteFunc(jobs, func(job jobdriver.OrderedJob) bool { return job.State != jobdriver.Running }), err
 }
 
 // Move implements [jobdriver.Sequencer].
-func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.Job, name string) error {
+func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.OrderedJob, name string) error {
 	in, err := s.spaces.get(ctx, false)
 	if err != nil {
 		return err
@@ -164,9 +164,9 @@ func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.Job, name string)
 
 // takeOut applies a verb that voids the tasks' tickets, and then removes their entries. The other
 // way round, a crash would leave a task that passes for having a place. It returns those removed.
-func (s *sequencer) takeOut(ctx context.Context, verb string, jobs []jobdriver.Job, text func(jobdriver.Job) string) ([]jobdriver.Job, error) {
+func (s *sequencer) takeOut(ctx context.Context, verb string, jobs []jobdriver.OrderedJob, text func(jobdriver.OrderedJob) string) ([]jobdriver.OrderedJob, error) {
 	replies, err := s.each(ctx, verb, today(), jobs, text)
-	var out []jobdriver.Job
+	var out []jobdriver.OrderedJob
 	for i, reply := range replies {
 		if reply == "out" {
 			out = append(out, jobs[i])

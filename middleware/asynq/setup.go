@@ -11,8 +11,6 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
-
-	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 var errWrongRedis = errors.New("the Redis given to asynqlock.New does not hold the server's tasks")
@@ -20,15 +18,13 @@ var errWrongRedis = errors.New("the Redis given to asynqlock.New does not hold t
 // setup finds and reports the mistakes in a middleware's set-up.
 type setup struct {
 	tasks tasks
-	log   *zap.Logger
+	log   *zap.Logger // which says each thing once
 
 	configured atomic.Bool // Configure was called, so this process runs a server
 	found      atomic.Bool // this Redis is known to be the server's
 	missed     atomic.Bool // the last task that was delivered is not in this Redis
 
 	misses atomic.Int32 // of tasks that were just enqueued
-
-	wrongRedis, unconfigured joblock.Warning
 }
 
 // noteDelivery checks the set-up by a task that is being delivered. exists says whether this
@@ -40,7 +36,7 @@ func (s *setup) noteDelivery(ctx context.Context, queue string, exists bool) {
 		s.reportWrongRedis(queue)
 	}
 	if !isConfigured(ctx) {
-		s.unconfigured.Log(s.log, "tasks wait for their locks in their workers: pass the asynq server's Config through Middleware.Configure")
+		s.log.Warn("tasks wait for their locks in their workers: pass the asynq server's Config through Middleware.Configure")
 	}
 }
 
@@ -87,7 +83,7 @@ func (s *setup) confirmRedis(ctx context.Context, queue string) error {
 }
 
 func (s *setup) reportWrongRedis(queue string) {
-	s.wrongRedis.Log(s.log, "cannot wake tasks: give asynqlock.New a client of the Redis and database that the asynq server uses",
+	s.log.Warn("cannot wake tasks: give asynqlock.New a client of the Redis and database that the asynq server uses",
 		zap.String("queue", queue))
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 const wrongRedisWarning = "give asynqlock.New a client of the Redis"
@@ -49,7 +49,7 @@ func TestWakeOnTheWrongRedisFailsAndDropsNoPlace(t *testing.T) {
 			f.putBack("a")
 			w := build(f)
 			for range 2 {
-				if results, err := w.Wake(t.Context(), []core.ParkedJob{parked("default", "a")}); !errors.Is(err, errWrongRedis) {
+				if results, err := w.Wake(t.Context(), []jobdriver.ParkedJob{parked("default", "a")}); !errors.Is(err, errWrongRedis) {
 					t.Fatalf("Wake = %v, %v", results, err)
 				}
 			}

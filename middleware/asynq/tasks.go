@@ -8,7 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // asynq has no call that runs a task only if it is still parked, and none that
@@ -73,7 +73,7 @@ func (t tasks) read(ctx context.Context, queue, id string, delivered bool) (stor
 }
 
 // wake runs wake.lua on tasks of one queue, and returns its verdicts.
-func (t tasks) wake(ctx context.Context, queue string, jobs []core.ParkedJob) ([]string, error) {
+func (t tasks) wake(ctx context.Context, queue string, jobs []jobdriver.ParkedJob) ([]string, error) {
 	prefix := queuePrefix(queue)
 	keys := []string{prefix + "retry", prefix + "scheduled", prefix + "pending"}
 	args := []any{prefix}

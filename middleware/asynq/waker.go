@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
 )
 
@@ -15,17 +15,20 @@ import (
 // soon as the handler returns.
 const putBackWait = time.Second
 
+// storeBackoff spaces the looks at a task whose outcome asynq is about to store.
+var storeBackoff = background.Backoff{Min: time.Millisecond, Max: time.Second, Growth: 0.5}
+
 type waker struct {
 	tasks tasks
 	setup *setup
 }
 
-var _ core.Checker = (*waker)(nil)
+var _ jobdriver.Checker = (*waker)(nil)
 
-// Wake implements [core.Waker].
-func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+// Wake implements [jobdriver.Waker].
+func (w *waker) Wake(ctx context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	// In a cluster each queue has its own slot, so each needs its own call.
-	byQueue := make(map[string][]core.ParkedJob)
+	byQueue := make(map[string][]jobdriver.ParkedJob)
 	for _, job := range jobs {
 		byQueue[job.Queue] = append(byQueue[job.Queue], job)
 	}
@@ -43,7 +46,7 @@ func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeRes
 	if len(failures) > 0 {
 		return nil, errors.Join(failures...)
 	}
-	results := make([]core.WakeResult, len(jobs))
+	results := make([]jobdriver.WakeResult, len(jobs))
 	for i, job := range jobs {
 		results[i] = resultOf(verdicts[job.Queue][0])
 		verdicts[job.Queue] = verdicts[job.Queue][1:]
@@ -51,20 +54,21 @@ func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeRes
 	return results, nil
 }
 
-func resultOf(verdict string) core.WakeResult {
+func resultOf(verdict string) jobdriver.WakeResult {
 	switch verdict {
 	case "later":
-		return core.WakeLater
+		return jobdriver.WakeLater
 	case "gone", "missing":
-		return core.WakeGone
+		return jobdriver.WakeGone
 	default:
-		return core.WakeDone
+		return jobdriver.WakeDone
 	}
 }
 
-// WillRun implements [core.Checker].
-func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
-	for start := time.Now(); ; {
+// WillRun implements [jobdriver.Checker].
+func (w *waker) WillRun(ctx context.Context, job jobdriver.ParkedJob) (bool, error) {
+	start := time.Now()
+	for range storeBackoff.Tries(ctx) {
 		task, err := w.tasks.read(ctx, job.Queue, job.ID, false)
 		if err != nil {
 			return false, err
@@ -85,8 +89,6 @@ func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
 			return false, nil
 		}
 		// It is either another task, or one whose put-back is about to be stored.
-		if !background.Sleep(ctx, time.Millisecond+time.Since(start)/2) {
-			return false, ctx.Err()
-		}
 	}
+	return false, ctx.Err()
 }

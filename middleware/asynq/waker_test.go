@@ -12,7 +12,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -21,8 +21,8 @@ import (
 
 const marker = "m1"
 
-func parked(queue, id string) core.ParkedJob {
-	return core.ParkedJob{Job: core.Job{Queue: queue, ID: id}, Marker: marker, Lock: "sync"}
+func parked(queue, id string) jobdriver.ParkedJob {
+	return jobdriver.ParkedJob{Job: jobdriver.Job{Queue: queue, ID: id}, Marker: marker, Lock: "sync"}
 }
 
 // failAll runs a server until the given tasks have ended with the errors given
@@ -57,7 +57,7 @@ func (f *fixture) newWaker(rdb redis.UniversalClient) *waker {
 	return &waker{tasks: tasks{rdb}, setup: &setup{tasks: tasks{rdb}, log: f.locks.Logger()}}
 }
 
-func (f *fixture) wake(jobs ...core.ParkedJob) []core.WakeResult {
+func (f *fixture) wake(jobs ...jobdriver.ParkedJob) []jobdriver.WakeResult {
 	f.Helper()
 	results, err := f.newWaker(f.rdb).Wake(f.Context(), jobs)
 	f.must(err)
@@ -130,22 +130,22 @@ func TestWakeMovesOnlyATaskThatItsParkPutBack(t *testing.T) {
 
 	cases := []struct {
 		queue, id string
-		result    core.WakeResult
+		result    jobdriver.WakeResult
 		state     asynq.TaskState
 	}{
-		{"default", "parked", core.WakeDone, asynq.TaskStatePending},
-		{"other", "elsewhere", core.WakeDone, asynq.TaskStatePending},
-		{"default", "wrapped", core.WakeDone, asynq.TaskStatePending},
-		{"default", "pending", core.WakeDone, asynq.TaskStatePending},
-		{"default", "reparked", core.WakeDone, asynq.TaskStateRetry},
-		{"live", "active", core.WakeLater, asynq.TaskStateActive},
-		{"default", "failed", core.WakeGone, asynq.TaskStateRetry},
-		{"default", "archived", core.WakeGone, asynq.TaskStateArchived},
-		{"default", "scheduled", core.WakeGone, asynq.TaskStateScheduled},
-		{"live", "completed", core.WakeGone, asynq.TaskStateCompleted},
-		{"default", "deleted", core.WakeGone, 0},
+		{"default", "parked", jobdriver.WakeDone, asynq.TaskStatePending},
+		{"other", "elsewhere", jobdriver.WakeDone, asynq.TaskStatePending},
+		{"default", "wrapped", jobdriver.WakeDone, asynq.TaskStatePending},
+		{"default", "pending", jobdriver.WakeDone, asynq.TaskStatePending},
+		{"default", "reparked", jobdriver.WakeDone, asynq.TaskStateRetry},
+		{"live", "active", jobdriver.WakeLater, asynq.TaskStateActive},
+		{"default", "failed", jobdriver.WakeGone, asynq.TaskStateRetry},
+		{"default", "archived", jobdriver.WakeGone, asynq.TaskStateArchived},
+		{"default", "scheduled", jobdriver.WakeGone, asynq.TaskStateScheduled},
+		{"live", "completed", jobdriver.WakeGone, asynq.TaskStateCompleted},
+		{"default", "deleted", jobdriver.WakeGone, 0},
 	}
-	var jobs []core.ParkedJob
+	var jobs []jobdriver.ParkedJob
 	for _, tc := range cases {
 		jobs = append(jobs, parked(tc.queue, tc.id))
 	}
@@ -170,7 +170,7 @@ func TestWakeLeavesAnUnknownLayoutAlone(t *testing.T) {
 	f.must(f.rdb.Set(ctx, prefix+"t:key", "a string", 0).Err())
 
 	results := f.wake(parked("default", "message"), parked("default", "state"), parked("default", "set"), parked("default", "key"))
-	if !slices.Equal(results, slices.Repeat([]core.WakeResult{core.WakeDone}, 4)) || f.rdb.Exists(ctx, prefix+"pending").Val() != 0 {
+	if !slices.Equal(results, slices.Repeat([]jobdriver.WakeResult{jobdriver.WakeDone}, 4)) || f.rdb.Exists(ctx, prefix+"pending").Val() != 0 {
 		t.Errorf("results = %v, pending = %v", results, f.rdb.LRange(ctx, prefix+"pending", 0, -1).Val())
 	}
 }
@@ -183,7 +183,7 @@ func ids(prefix string, n int) []string {
 	return list
 }
 
-func inBulk(ids ...string) (jobs []core.ParkedJob) {
+func inBulk(ids ...string) (jobs []jobdriver.ParkedJob) {
 	for _, id := range ids {
 		job := parked("default", id)
 		job.Bulk = true
@@ -312,8 +312,8 @@ func TestOnlyATaskThatStillWaitsWillRun(t *testing.T) {
 	f.enqueue("reused", "{}")
 	f.wake(parked("default", "woken"))
 
-	inWorker := core.ParkedJob{Job: core.Job{Queue: "default", ID: "in a worker"}}
-	jobs := map[core.ParkedJob]bool{inWorker: true, parked("default", "parked"): true, parked("default", "woken"): true}
+	inWorker := jobdriver.ParkedJob{Job: jobdriver.Job{Queue: "default", ID: "in a worker"}}
+	jobs := map[jobdriver.ParkedJob]bool{inWorker: true, parked("default", "parked"): true, parked("default", "woken"): true}
 	for _, id := range []string{"archived", "deleted", "reused", "reused and active", "failed", "completed"} {
 		jobs[parked("default", id)] = false
 	}

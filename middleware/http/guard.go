@@ -120,7 +120,7 @@ func (g *guard) serveLocked(w http.ResponseWriter, r *http.Request, name string,
 func (g *guard) optionsFor(r *http.Request, aliases []string) ([]core.Option, error) {
 	opts := g.lockOpts
 	if len(aliases) > 0 {
-		opts = append(opts, lockopt.WithAliases[core.Option](aliases))
+		opts = append(opts, core.WithAliases(aliases...))
 	}
 	if inner := httpx.InnerOf(r); inner != nil {
 		opts = append(opts, lockopt.WithKeeper[core.Option](inner.Keep))

@@ -13,7 +13,7 @@ import (
 	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
 
-// attempt is one run of the handler. It owns its lease.
+// attempt is one run of the handler. It owns its lease, which is nil in a transaction that needs none.
 type attempt struct {
 	guard   *guard
 	request request
@@ -40,7 +40,7 @@ func (a *attempt) run(w http.ResponseWriter, next http.Handler) error {
 		go a.abandon() // the server hangs, so the client should not wait for this too
 		return err
 	case current.head() != a.own.head():
-		_ = a.lease.Release(a.ctx)
+		a.release()
 		return answer(w, a.request, current)
 	case ctx.Err() != nil:
 		go a.abandon()
@@ -100,7 +100,7 @@ func (a *attempt) outcomeOf(r *recorder) record {
 	}
 	outcome := a.own.in(oversized)
 	outcome.reply.status = r.status
-	if whole, fits := r.reply(); fits {
+	if whole, size := r.reply(); size <= r.limit && (a.guard.table == nil || a.guard.table.Fits(size)) {
 		outcome.state, outcome.reply = done, whole
 	}
 	return outcome
@@ -121,6 +121,12 @@ func (a *attempt) undone() record {
 	return a.own.in(free)
 }
 
+func (a *attempt) release() {
+	if a.lease != nil {
+		_ = a.lease.Release(a.ctx) // one that cannot be released lapses
+	}
+}
+
 // abandon undoes a first write that may have landed, or may yet, for a handler that never ran.
 func (a *attempt) abandon() { a.store(a.undone(), a.before, func() {}) }
 
@@ -136,7 +142,7 @@ func (a *attempt) finish(outcome record) {
 // then, so that duplicates go on waiting. It calls tried after each failure, and at its end.
 func (a *attempt) store(outcome, also record, tried func()) {
 	defer tried()
-	defer func() { _ = a.lease.Release(a.ctx) }() // one that cannot be released lapses
+	defer a.release()
 	for start := time.Now(); ; {
 		_, err := a.guard.records.swap(a.ctx, a.request.id, outcome, a.own, a.own.in(unknown), also)
 		if err == nil {

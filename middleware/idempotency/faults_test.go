@@ -69,7 +69,7 @@ func TestFortyDuplicatesOnTwoServersMakeOneCharge(t *testing.T) {
 			case early := <-replies:
 				t.Fatalf("got %v before any charge", early)
 			}
-			awaitLine(t, locktest.Client(t, store.Client(t)), 39)
+			awaitLine(t, locktest.Client(t, store.Client(t)), 2) // one copy of each server waits for the rest
 
 			switch fault {
 			case "a kill":

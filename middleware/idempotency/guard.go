@@ -9,7 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/background"
@@ -32,13 +31,13 @@ const (
 type guard struct {
 	locks   *core.Client
 	records records
-	// table has the records and the transactions under [WithTransaction], and is nil without it.
-	table  *sqlstore.Table
-	scope  func(*http.Request) (string, error)
-	config config
-	log    *zap.Logger
-	// failures spaces the warnings, since an outage fails every request.
-	failures rate.Sometimes
+	table   *sqlstore.Table // nil on Redis
+	gates   gates
+	scope   func(*http.Request) (string, error)
+	config  config
+	log     *zap.Logger
+	// failures is the log of what fails every request, as an outage does.
+	failures *zap.Logger
 }
 
 // New returns a middleware that carries out each request with an Idempotency-Key once.
@@ -74,9 +73,7 @@ func New(locks *core.Client, rdb redis.UniversalClient, scope func(*http.Request
 func Open(locks *core.Client, db core.Backend, scope func(*http.Request) (string, error), opts ...Option) func(http.Handler) http.Handler {
 	return mustMake("Open", locks, scope, opts, func(g *guard) error {
 		table, err := sqlstore.OpenTable(db, sqlstore.TableConfig{Name: sqlstore.Replies, Timeout: callTimeout, Done: locks.Done()})
-		if g.records.backend = (onSQL{table}); g.config.transaction {
-			g.table = table
-		}
+		g.table, g.records.backend = table, onSQL{table}
 		return err
 	})
 }
@@ -84,7 +81,7 @@ func Open(locks *core.Client, db core.Backend, scope func(*http.Request) (string
 // mustMake returns the middleware of a guard to which open has given a backend.
 func mustMake(constructor string, locks *core.Client, scope func(*http.Request) (string, error), opts []Option, open func(*guard) error) func(http.Handler) http.Handler {
 	cfg, err := newConfig(opts)
-	g := &guard{locks: locks, scope: scope, config: cfg, failures: rate.Sometimes{Interval: time.Second}}
+	g := &guard{locks: locks, scope: scope, config: cfg}
 	switch {
 	case locks == nil:
 		err = errors.New("locks is nil")
@@ -92,6 +89,7 @@ func mustMake(constructor string, locks *core.Client, scope func(*http.Request) 
 		err = errors.New("the scope function is nil")
 	case err == nil:
 		g.records.prefix, g.records.ttl, g.log = locks.Prefix()+":i:", cfg.ttl, locks.Logger().Named("idempotency")
+		g.failures = logging.Misconfigured(g.log, time.Second)
 		err = open(g)
 	}
 	if err != nil {
@@ -135,42 +133,75 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 	if err != nil {
 		return err
 	}
-	seen, err := g.records.read(r.Context(), r.id, true)
-	if err != nil {
-		return err
+	deadline := time.Now().Add(g.config.wait)
+	for {
+		seen, err := g.records.read(r.Context(), r.id, true)
+		switch {
+		case err != nil:
+			return err
+		case g.isFinal(r, seen):
+			return answer(w, r, seen)
+		}
+		leave, again := g.gates.enter(r.Context(), r.id, deadline)
+		switch {
+		case again:
+		case !g.config.transaction || !g.table.HasOneWriter() || seen.state == started:
+			return g.serveLocked(w, r, next, deadline, leave)
+		case leave == nil:
+			return errInProgress
+		default:
+			// The transaction keeps copies out. A lock in the same file could not even be renewed meanwhile.
+			err := func() error {
+				defer leave()
+				return g.newAttempt(r, nil, seen).runInTransaction(w, next)
+			}()
+			if !errors.Is(err, sqlstore.ErrTaken) {
+				return err
+			}
+		}
 	}
-	if g.isFinal(r, seen) {
-		return answer(w, r, seen)
-	}
-	lease, err := g.locks.Acquire(r.Context(), "idempotency:"+r.id, core.WithWait(g.config.wait), core.WithoutDefaults())
-	if busy, ok := errors.AsType[*core.BusyError](err); ok {
-		return turnedAway(busy, seen)
-	} else if err != nil {
-		return err
-	}
-	seen, err = g.readLocked(r)
+}
+
+// serveLocked waits for the request's lock. It calls leave, unless that is nil, once the other copies
+// in this process should read the record again.
+func (g *guard) serveLocked(w http.ResponseWriter, r request, next http.Handler, deadline time.Time, leave func()) error {
+	lease, seen, err := g.lockAndRead(r, max(time.Until(deadline), 0), leave)
 	// If it still says started, this request has stalled, and a newer one has begun.
-	if err == nil && seen.state != started && !g.isFinal(r, seen) {
+	if err == nil && lease != nil && seen.state != started && !g.isFinal(r, seen) {
 		if g.config.transaction {
 			return g.newAttempt(r, lease, seen).runInTransaction(w, next)
 		}
 		return g.newAttempt(r, lease, seen).run(w, next)
 	}
-	_ = lease.Release(r.Context()) // one that cannot be released lapses
+	if lease != nil {
+		_ = lease.Release(r.Context()) // one that cannot be released lapses
+	}
 	if err != nil {
 		return err
 	}
 	return answer(w, r, seen)
 }
 
-// turnedAway returns the reply for a request that did not get its lock. That need not be
-// because of another request: a quarantine or a pause refuses a free lock too. A refusal
-// does not always name the holder, and then the record tells.
-func turnedAway(busy *core.BusyError, seen record) *problemError {
-	if busy.Holder != nil || seen.state == started && busy.RetryAfter == 0 {
-		return errInProgress
+// lockAndRead returns no lease if the wait was in vain.
+func (g *guard) lockAndRead(r request, wait time.Duration, leave func()) (lease *core.Lease, seen record, err error) {
+	if leave != nil {
+		defer leave()
 	}
-	return errUnavailable.retryIn(busy.RetryAfter)
+	lease, err = g.locks.Acquire(r.Context(), "idempotency:"+r.id, core.WithWait(wait), core.WithoutDefaults())
+	if err == nil {
+		seen, err = g.readLocked(r)
+		return lease, seen, err
+	}
+	busy, ok := errors.AsType[*core.BusyError](err)
+	if !ok {
+		return nil, seen, err
+	}
+	// A quarantine or a pause refuses a free lock too, and then no request is in progress.
+	seen, err = g.records.read(r.Context(), r.id, false)
+	if err == nil && !g.isFinal(r, seen) && busy.Holder == nil && busy.RetryAfter > 0 {
+		err = errUnavailable.retryIn(busy.RetryAfter)
+	}
+	return nil, seen, err
 }
 
 // readLocked reads the record for a request that has the lock. If that says started, its
@@ -205,7 +236,7 @@ func (g *guard) isFinal(r request, seen record) bool {
 // answer replays the record of another attempt, or returns why it cannot.
 func answer(w http.ResponseWriter, r request, seen record) error {
 	switch {
-	case seen.state == absent, seen.state == free: // it changed under a lost lock
+	case seen.state == absent, seen.state == free: // another attempt has the lock
 		return errInProgress
 	case !r.fingerprint.matches(seen.fingerprint):
 		return errMismatch
@@ -226,9 +257,7 @@ func (g *guard) problemOf(ctx context.Context, err error) *problemError {
 		return p
 	}
 	if ctx.Err() == nil {
-		g.failures.Do(func() {
-			logging.Misconfigured(g.log, "cannot check requests for duplicates, so they get 503", zap.Error(err))
-		})
+		g.failures.Warn("cannot check requests for duplicates, so they get 503", zap.Error(err))
 	}
 	return errUnavailable
 }

@@ -1,6 +1,7 @@
 package idempotency
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -9,17 +10,18 @@ import (
 	"github.com/queuedlock/qlock/internal/lockopt"
 )
 
-// handlerContext returns the context for the handler of a request that has lease. A client that
+// handlerContext returns the context for the handler of a request that has lease, or none. A client that
 // hangs up does not end it. The end of lease does, and so does that of any lease further out,
 // since its next holder is about to start.
 func handlerContext(request context.Context, lease *core.Lease) (_ context.Context, stop func()) {
-	values := lease.Context()
-	if _, nested := core.FromContext(request); nested {
-		values = request // the handler needs that lease's token, and not the guard's
+	values := request // the handler needs an outer lease's token, and not the guard's
+	outer, nested := core.FromContext(request)
+	if !nested && lease != nil {
+		values = lease.Context()
 	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(values))
 	var stops []func() bool
-	for leased := range outwards(lease) {
+	for leased := range outwards(cmp.Or(lease, outer)) {
 		if leased.Err() != nil {
 			cancel(context.Cause(leased))
 		}

@@ -60,7 +60,7 @@ var (
 
 func errTooLarge(limit int64) *problemError {
 	return problem(http.StatusRequestEntityTooLarge, "body_too_large", "The body is too large",
-		fmt.Sprintf("A request with an Idempotency-Key may have %d bytes.", limit))
+		fmt.Sprintf("This request may have %d bytes.", limit))
 }
 
 func errNotKept(status int) *problemError {

@@ -28,6 +28,7 @@ type recorder struct {
 	status  int         // 0 until the handler has set one
 	written http.Header // as it was then
 	body    bytes.Buffer
+	length  int // of the body, with what has been passed through
 	passing bool
 }
 
@@ -49,7 +50,8 @@ func (r *recorder) WriteHeader(status int) {
 
 // Write reports no error, since a handler that gave up would leave its work half done.
 func (r *recorder) Write(p []byte) (int, error) {
-	if r.WriteHeader(http.StatusOK); r.body.Len()+len(p) > r.limit && !r.holdsAll {
+	r.WriteHeader(http.StatusOK)
+	if r.length += len(p); r.length > r.limit && !r.holdsAll {
 		r.pass()
 	}
 	if r.passing {
@@ -93,10 +95,10 @@ func (r *recorder) send() {
 	maps.Copy(r.client.Header(), r.header) // by now only trailers count
 }
 
-// reply returns what to store, and false if that would be too large. It leaves out the
+// reply returns what to store, and its size. It leaves out the
 // headers of middlewares further out, which set their own on a replay.
-func (r *recorder) reply() (reply, bool) {
-	own, size := http.Header{}, r.body.Len()
+func (r *recorder) reply() (_ reply, size int) {
+	own := http.Header{}
 	keep := func(name string, values []string) {
 		for _, value := range values {
 			own[name] = append(own[name], controlBytes.ReplaceAllString(value, " "))
@@ -114,7 +116,7 @@ func (r *recorder) reply() (reply, bool) {
 			keep(trailerPrefix+name, values)
 		}
 	}
-	return reply{r.status, own, r.body.Bytes()}, !r.passing && size <= r.limit
+	return reply{r.status, own, r.body.Bytes()}, size + r.length
 }
 
 // trailers returns those that the handler has declared, or set with [http.TrailerPrefix].

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -155,4 +156,38 @@ func TestWithoutItsTableTheGuardRunsNothingAndLogsWhatToRun(t *testing.T) {
 		must(t, b.db.Migrate(t.Context()))
 		b.pay().want(t, http.StatusCreated, "charge 1")
 	})
+}
+
+func TestOneCopyOfAProcessWaitsForTheLockAndAllGetTheReply(t *testing.T) {
+	eachBank(t, []sqltest.Kind{sqltest.MariaDB}, func(t *testing.T, b *bank) {
+		g, turns := newGate(), new(atomic.Int32)
+		b.locks = b.pool.Client(t, core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) {
+			if e.Kind == core.EventAcquired {
+				turns.Add(1)
+			}
+		})))
+		b.serve(b.guard(), g.handle)
+		copies := make([]<-chan reply, 200)
+		for i := range copies {
+			copies[i] = b.start()
+		}
+		testserver.Receive(t, g.entered)
+		awaitLine(t, b.locks, 1)
+		close(g.leave)
+		for _, got := range copies {
+			testserver.Receive(t, got).want(t, http.StatusCreated, "charge 1")
+		}
+		if turns.Load() > 10 { // a few may have read the record just before the reply was stored
+			t.Errorf("the lock was taken %d times", turns.Load())
+		}
+	})
+}
+
+func TestAReplyThatMySQLWouldNotTakeCountsAsOversized(t *testing.T) {
+	t.Parallel()
+	b := newBank(t, sqltest.MariaDB.StartAlone(t, "--max-allowed-packet=1M"))
+	large := strings.Repeat("x", 600<<10)
+	b.serve(b.guard(idempotency.WithTransaction()), func(w http.ResponseWriter, _ *http.Request, _ int32) { fmt.Fprint(w, large) })
+	b.pay().want(t, http.StatusOK, large)
+	b.pay().want(t, http.StatusInternalServerError, "reply_not_stored")
 }

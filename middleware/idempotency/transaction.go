@@ -1,16 +1,17 @@
 package idempotency
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"slices"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 	"github.com/queuedlock/qlock/middleware/internal/httpx"
 )
@@ -21,7 +22,10 @@ import (
 // beginTimeout bounds the wait for a transaction's connection.
 const beginTimeout = time.Minute
 
-var errLockEnded = errors.New("a lock of the request ended before the commit")
+var (
+	errLockEnded = errors.New("a lock of the request ended before the commit")
+	errNotStored = errors.New("the handler's status is a success, but WithStoredStatuses leaves it out, which rolls back")
+)
 
 // Tx returns the transaction that [WithTransaction] has begun for the request that ctx belongs to.
 // T is pgx.Tx for a backend on a pgx pool, and *sql.Tx for any other. It reports false if there is
@@ -44,10 +48,10 @@ type transaction struct {
 	returned bool // the handler has, and did not panic
 }
 
-func (g *guard) begin(w http.ResponseWriter, r *http.Request) (*transaction, error) {
+func (g *guard) begin(w http.ResponseWriter, r *http.Request, key string) (*transaction, error) {
 	ctx, cancel := context.WithTimeout(r.Context(), beginTimeout)
 	defer cancel()
-	tx, err := g.table.Begin(ctx)
+	tx, err := g.table.Begin(ctx, key)
 	if err != nil {
 		return nil, err
 	}
@@ -65,11 +69,16 @@ func (t *transaction) run(ctx context.Context, next http.Handler, outcome func()
 	defer inner.ReleaseLocks()
 	defer func() { _ = t.tx.Rollback(ctx) }() // an attempt asks again what came of it
 
+	if ctx.Err() != nil { // during the wait for a connection
+		return context.Cause(ctx)
+	}
 	who, r := identityOf(ctx), t.recorder
 	who.tx = t.tx
 	call(t.tx.Context(context.WithValue(ctx, identityKey{}, who)), inner, next, r, t.request)
 	r.WriteHeader(http.StatusOK)
 	switch t.returned = true; {
+	case !inner.Refused() && t.guard.leavesKeyFree(r) && r.status < http.StatusMultipleChoices:
+		return cmp.Or(t.tx.Rollback(ctx), errNotStored)
 	case inner.Refused(), r.status >= http.StatusInternalServerError, t.guard.leavesKeyFree(r):
 		return t.tx.Rollback(ctx)
 	case ctx.Err() != nil, hasEnded(ctx), slices.ContainsFunc(inner.Leases(), hasEnded):
@@ -89,16 +98,20 @@ func (t *transaction) conclude(err error) error {
 		return nil
 	}
 	if !errors.Is(err, context.Canceled) { // as when the client of a request without a key hangs up
-		t.guard.failures.Do(func() {
-			logging.Misconfigured(t.guard.log, "a request's transaction was not confirmed, so it gets 503", zap.Error(err))
-		})
+		t.guard.failures.Warn("a request's transaction was not confirmed, so it gets 503", zap.Error(err))
 	}
 	return errUnconfirmed
 }
 
 // serveUnrecorded gives a transaction to a request that has no key, or whose record is another guard's.
 func (g *guard) serveUnrecorded(w http.ResponseWriter, r *http.Request, next http.Handler) error {
-	t, err := g.begin(w, r)
+	body, err := g.readBody(w, r) // first, or a slow sender would hold a connection
+	if err != nil {
+		return err
+	}
+	r = r.WithContext(r.Context())
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	t, err := g.begin(w, r, "")
 	if err != nil {
 		return err
 	}
@@ -111,10 +124,10 @@ func (a *attempt) runInTransaction(w http.ResponseWriter, next http.Handler) err
 	var t *transaction
 	err := g.table.Vacate(r.Context(), g.records.key(r.id), a.before.head())
 	if err == nil {
-		t, err = g.begin(w, r.Request)
+		t, err = g.begin(w, r.Request, g.records.key(r.id))
 	}
 	if err != nil {
-		_ = a.lease.Release(a.ctx) // one that cannot be released lapses
+		a.release()
 		return err
 	}
 	if err = a.transact(t, next); err != nil && !errors.Is(err, sqlstore.ErrCommitted) {
@@ -134,7 +147,7 @@ func (a *attempt) transact(t *transaction, next http.Handler) error {
 	g, id := a.guard, a.request.id
 	defer func() {
 		if t.tx.Rollback(a.ctx) == nil {
-			_ = a.lease.Release(a.ctx)
+			a.release()
 			return
 		}
 		// The work is done and has no record, so a copy must not run.

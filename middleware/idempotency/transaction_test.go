@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
@@ -65,7 +67,11 @@ func TestAChargeAndItsReplyAreCommittedTogetherOrNotAtAll(t *testing.T) {
 
 func TestFortyKeysWithThreeCopiesEachGetTheirRepliesThroughAPoolOfFour(t *testing.T) {
 	eachBank(t, sqltest.All, func(t *testing.T, b *bank) {
-		b.serve(b.guard(inTransaction), func(w http.ResponseWriter, r *http.Request, run int32) {
+		guards := []func(http.Handler) http.Handler{b.guard(inTransaction), b.guard(inTransaction)} // as two routes have
+		eitherGuard := func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { guards[rand.IntN(2)](next).ServeHTTP(w, r) })
+		}
+		b.serve(eitherGuard, func(w http.ResponseWriter, r *http.Request, run int32) {
 			b.charge(r)
 			giveBack, err := b.pool.Take(r.Context()) // as one that also reads outside its transaction does
 			if err != nil {
@@ -258,6 +264,9 @@ func account(*http.Request) (string, error) { return "account:7", nil }
 
 func TestALockOnEitherSideOfTheGuardIsHeldUntilTheCommit(t *testing.T) {
 	eachBank(t, sqltest.Drivers, func(t *testing.T, b *bank) {
+		if b.db.Kind != sqltest.MariaDB { // where that is the default
+			b = newBank(t, b.db.With("default_transaction_isolation=serializable"))
+		}
 		guard, lock := b.guard(inTransaction), httplock.New(b.locks, account, httplock.WithLock(core.WithWait(testserver.Timeout)))
 		for i, nest := range []func(http.Handler) http.Handler{
 			func(next http.Handler) http.Handler { return lock(guard(next)) },
@@ -327,6 +336,101 @@ func TestOnSQLiteAWriteThatWouldWaitForItsOwnTransactionIsRefusedAtOnce(t *testi
 			}
 		})
 		b.pay().want(t, http.StatusOK, "hit,loaded,")
+		b.wantCharges(1)
+	})
+}
+
+func TestASuccessThatIsRolledBackIsNotSent(t *testing.T) {
+	eachBank(t, []sqltest.Kind{sqltest.SQLite}, func(t *testing.T, b *bank) {
+		b.serve(b.guard(inTransaction, idempotency.WithStoredStatuses(func(status int) bool { return status == http.StatusOK })),
+			func(w http.ResponseWriter, r *http.Request, run int32) {
+				b.charge(r)
+				created(w, r, run)
+			})
+		b.pay().want(t, http.StatusServiceUnavailable, "not_confirmed")
+		b.wantLog("WithStoredStatuses")
+		b.wantCharges(0)
+	})
+}
+
+func TestAChangeToACacheInATransactionTakesEffectAtItsEnd(t *testing.T) {
+	eachBank(t, sqltest.Databases, func(t *testing.T, b *bank) {
+		cache := dedupe.Open[string](b.locks, b.pool.Backend, "balances", dedupe.WithRedisTimeout(time.Hour))
+		local := core.NewInMemory()
+		defer local.Close()
+		other := dedupe.NewInMemory[string](local, "balances").Group("g")
+		get := func(loaded string) string {
+			load := func(context.Context) (string, error) { return loaded, nil }
+			one, _ := cache.Get(t.Context(), "k", load)
+			two, _ := other.Get(t.Context(), "k", load)
+			return one + " " + two
+		}
+		b.serve(b.guard(inTransaction), func(w http.ResponseWriter, r *http.Request, _ int32) {
+			if err := errors.Join(cache.Set(r.Context(), "k", "set"), other.Delete(r.Context(), "k")); err != nil {
+				t.Error(err)
+			}
+			get("old") // as another request would, before the commit
+			status, _ := strconv.Atoi(idempotency.Key(r.Context()))
+			w.WriteHeader(status)
+		})
+		for status, want := range map[int]string{http.StatusOK: "set new", http.StatusBadGateway: "new new"} {
+			b.payAs(strconv.Itoa(status)).want(t, status, "")
+			// On SQLite the first deletion has to wait for the transaction, and can come after the Set.
+			if got := get("new"); got != want && (b.db.Kind != sqltest.SQLite || got != "new new") {
+				t.Errorf("after a %d the caches have %q", status, got)
+			}
+		}
+	})
+}
+
+func TestASlowUploadWithoutAKeyHoldsNoTransaction(t *testing.T) {
+	eachBank(t, []sqltest.Kind{sqltest.SQLite}, func(t *testing.T, b *bank) {
+		handler := b.guard(inTransaction, idempotency.WithOptionalKey())(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			b.charge(r)
+		}))
+		body, sender := io.Pipe()
+		var slow sync.WaitGroup
+		slow.Go(func() { handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", body)) })
+		fmt.Fprint(sender, "5")
+		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil))
+		b.wantCharges(1)
+		must(t, sender.Close())
+		slow.Wait()
+		b.wantCharges(2)
+	})
+}
+
+func TestOnSQLiteATransactionNeedsNoLeaseAndACopyInAnotherProcessDoesNotRun(t *testing.T) {
+	eachBank(t, []sqltest.Kind{sqltest.SQLite}, func(t *testing.T, b *bank) {
+		g, other := newGate(), newBank(t, b.db)
+		b.serve(b.guard(inTransaction), g.handle)
+		other.serve(other.guard(inTransaction), created)
+		first := b.start()
+		if _, leased := core.FromContext(testserver.Receive(t, g.entered)); leased {
+			t.Error("the handler has a lease, which its own transaction keeps from being renewed")
+		}
+		copies := []<-chan reply{first, b.start(), other.start()}
+		close(g.leave)
+		for _, got := range copies {
+			testserver.Receive(t, got).want(t, http.StatusCreated, "charge 1")
+		}
+		b.wantRuns(1)
+		other.wantRuns(0)
+	})
+}
+
+// MySQL rolls a deadlock's victim back, and lets it go on.
+func TestOnMySQLAStatementAfterTheServersRollbackIsNotCommitted(t *testing.T) {
+	eachBank(t, []sqltest.Kind{sqltest.MariaDB}, func(t *testing.T, b *bank) {
+		b.serve(b.guard(inTransaction), func(_ http.ResponseWriter, r *http.Request, run int32) {
+			if run == 1 {
+				_ = b.charge(r).exec("ROLLBACK")
+			}
+			b.charge(r)
+		})
+		b.pay().want(t, http.StatusServiceUnavailable, "not_confirmed")
+		b.pay().want(t, http.StatusOK, "")
 		b.wantCharges(1)
 	})
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -60,8 +60,8 @@ const testNamespace = "river:test"
 // noWaker is for jobs that are never parked.
 type noWaker struct{}
 
-func (noWaker) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
-	return make([]core.WakeResult, len(jobs)), nil
+func (noWaker) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
 // workInTest runs a job that no client would deliver again. So it waits for its lock in place,

@@ -27,7 +27,7 @@ const (
 //   - FetchCooldown is 10 ms unless you set it.
 //   - FetchPollInterval is 50 ms unless you set it, with PollOnly or a driver that has no listener.
 //
-// It also takes cfg.Schema for the middleware's, and lets half of the largest queue's MaxWorkers
+// It also takes cfg.Schema for the middleware's, and lets half of each queue's MaxWorkers
 // wait for locks in their workers, unless [core.WithWaitSlots] gave a number. Set your own fields
 // before you call it. It panics if cfg.Schema contradicts [WithSchema] or an earlier call.
 func (m *Middleware) Configure(cfg *river.Config) *river.Config {
@@ -45,22 +45,17 @@ func (m *Middleware) Configure(cfg *river.Config) *river.Config {
 // learn takes what the middleware needs to know from cfg, and sets its timing.
 func (m *Middleware) learn(cfg *river.Config) error {
 	cfg.FetchCooldown = cmp.Or(cfg.FetchCooldown, fetchCooldown)
-	workers, cooldown := 0, cfg.FetchCooldown
+	cooldown := cfg.FetchCooldown
 	for _, queue := range cfg.Queues {
-		workers, cooldown = max(workers, queue.MaxWorkers), max(cooldown, queue.FetchCooldown)
+		cooldown = max(cooldown, queue.FetchCooldown)
 	}
 	if cfg.PollOnly || !m.hasListener {
 		cfg.FetchPollInterval = cmp.Or(cfg.FetchPollInterval, max(pollInterval, cooldown)) // River refuses one below the cooldown
 	}
-	if workers > 0 {
-		m.workers.Store(int64(workers))
+	if len(cfg.Queues) > 0 {
 		m.pollsOften.Store(cfg.FetchPollInterval > 0 && cfg.FetchPollInterval <= 2*pollInterval)
 	}
-	if err := m.setSchema(cfg.Schema); err != nil {
-		return err
-	}
-	m.applySlots(m.installation.Load())
-	return nil
+	return m.setSchema(cfg.Schema)
 }
 
 // setSchema has the middleware work on the jobs of a client's schema, and start up.
@@ -82,17 +77,6 @@ func (m *Middleware) setSchema(schema string) error {
 	old.stop()
 	m.installation.Store(in.use())
 	return nil
-}
-
-// applySlots is called when the parker is ready, and when the number of workers is known.
-func (m *Middleware) applySlots(in *installation) {
-	select {
-	case <-in.ready:
-		if workers := m.workers.Load(); workers > 0 {
-			in.parker.SetWaitSlots(int(workers) / 2)
-		}
-	default:
-	}
 }
 
 // addTo puts hooks outermost in cfg's middleware, and m next unless it is listed.

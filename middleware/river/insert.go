@@ -32,7 +32,7 @@ func (m *Middleware) InsertMany(
 			job.Metadata = withoutFields(job.Metadata)
 		}
 	}
-	if !m.settings.Ordered() {
+	if !m.settings.Policy.IsOrdered() {
 		return doInner(ctx)
 	}
 	for _, job := range jobs {

@@ -10,8 +10,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
-	"github.com/queuedlock/qlock/internal/logging"
 )
 
 const (
@@ -27,8 +27,8 @@ type installation struct {
 	table      *table
 	setup      *setup
 	statements *statements
-	sequencer  *sequencer // nil unless the policy is an ordered one
-	system     core.Waker // the sequencer, or a plain waker
+	sequencer  *sequencer      // nil unless the policy is an ordered one
+	system     jobdriver.Waker // the sequencer, or a plain waker
 
 	begin sync.Once
 	used  chan struct{} // closed by use
@@ -48,10 +48,10 @@ func (m *Middleware) install(schema string) (*installation, error) {
 		return nil, err
 	}
 	in := &installation{table: jobs, used: make(chan struct{}), ready: make(chan struct{})}
-	in.setup = &setup{table: jobs, log: m.log, right: map[string]bool{}}
-	in.statements = newStatements(jobs, spaceFor(m.settings.Namespace), m.log)
+	in.setup = &setup{table: jobs, log: m.misconfigured, right: map[string]bool{}}
+	in.statements = newStatements(jobs, spaceFor(m.settings.Namespace), m.misconfigured)
 	plain := &waker{table: jobs, setup: in.setup}
-	if in.system = plain; m.settings.Ordered() {
+	if in.system = plain; m.settings.Policy.IsOrdered() {
 		in.sequencer = &sequencer{waker: plain, guard: m.guard, sql: in.statements, adopted: map[[2]string]bool{}}
 		in.system = in.sequencer
 	}
@@ -79,7 +79,7 @@ func (m *Middleware) startUp(life context.Context, in *installation) {
 		err := m.startParker(ctx, in)
 		// The first failure may be a shutdown, or a database that is still starting.
 		if failures++; err != nil && failures == 2 {
-			logging.Misconfigured(m.log, "cannot identify River's database; its jobs are snoozed until that works", zap.Error(err))
+			m.misconfigured.Warn("cannot identify River's database; its jobs are snoozed until that works", zap.Error(err))
 		}
 		return err
 	})
@@ -91,7 +91,6 @@ func (m *Middleware) startUp(life context.Context, in *installation) {
 	// should not start without it if it is there.
 	identified := attempt(life, func(ctx context.Context) error { return m.identify(ctx, in) }) == nil
 	close(in.ready)
-	m.applySlots(in)
 	retry(life, in.setup.checkTable)
 	retry(life, func(ctx context.Context) error { return m.checkListener(ctx, in.table) })
 	if !identified {

@@ -7,8 +7,6 @@ import (
 
 	"github.com/riverqueue/river/riverdriver"
 	"go.uber.org/zap"
-
-	"github.com/queuedlock/qlock/internal/logging"
 )
 
 const (
@@ -24,14 +22,14 @@ const (
 func checkListener[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], t *table, log *zap.Logger) error {
 	switch {
 	case !driver.SupportsListener():
-		logging.Misconfigured(log, pollAdvice+"use a driver with a listener, such as riverpgxv5, or riversqlite from 0.40")
+		log.Warn(pollAdvice + "use a driver with a listener, such as riverpgxv5, or riversqlite from 0.40")
 		return nil
 	case driver.DatabaseName() != postgres:
 		return nil // SQLite has no connection that could lose them
 	}
 	heard, err := probe(ctx, driver.GetListener(&riverdriver.GetListenenerParams{Schema: t.schema}), t)
 	if err == nil && !heard {
-		logging.Misconfigured(log, pollAdvice+"connect past the pooler or set its pool_mode to session")
+		log.Warn(pollAdvice + "connect past the pooler or set its pool_mode to session")
 	}
 	return err
 }

@@ -15,6 +15,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -25,6 +27,8 @@ type Middleware struct {
 	guard    *joblock.Guard[*rivertype.JobRow]
 	settings settings
 	log      *zap.Logger
+	// misconfigured says each thing once.
+	misconfigured *zap.Logger
 
 	// These stand for the driver, whose transaction type Middleware does not have.
 	newTable      func(schema string) (*table, error)
@@ -35,11 +39,7 @@ type Middleware struct {
 	installation atomic.Pointer[installation]
 	testParker   func() (*core.Parker, error)
 
-	// Configure sets these.
-	workers    atomic.Int64
-	pollsOften atomic.Bool
-
-	unconfigured joblock.Warning
+	pollsOften atomic.Bool // as Configure has found
 }
 
 var _ rivertype.WorkerMiddleware = (*Middleware)(nil)
@@ -62,7 +62,7 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	if err := joblock.Apply(&s, opts); err != nil {
 		return nil, err
 	}
-	if s.Ordered() && key != nil {
+	if s.Policy.IsOrdered() && key != nil {
 		key = indexable(key)
 	}
 	guard, err := joblock.NewGuard("riverlock", locks, key, s.Settings)
@@ -73,12 +73,13 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 		return nil, err
 	}
 	m := &Middleware{locks: locks, guard: guard, settings: s, log: locks.Logger()}
+	m.misconfigured = logging.Misconfigured(m.log, logging.Once)
 	m.newTable = func(schema string) (*table, error) { return newTable(driver, schema) }
 	m.checkListener = func(ctx context.Context, t *table) error {
 		if m.pollsOften.Load() {
 			return nil
 		}
-		return checkListener(ctx, driver, t, m.log)
+		return checkListener(ctx, driver, t, m.misconfigured)
 	}
 	m.testParker = sync.OnceValues(func() (*core.Parker, error) { return locks.NewParker(testNamespace, noWaker{}) })
 
@@ -130,7 +131,7 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	return out.Err
 }
 
-func (m *Middleware) delivery(job *rivertype.JobRow) core.Delivery {
+func (m *Middleware) delivery(job *rivertype.JobRow) jobdriver.Delivery {
 	d := m.guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
 	d.LastAttempt, d.Failures = job.Attempt >= job.MaxAttempts, len(job.Errors)
 	return d

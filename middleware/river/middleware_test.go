@@ -18,6 +18,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -196,7 +197,7 @@ func TestWorkersOwnSnoozeCarriesNoOldMark(t *testing.T) {
 		return river.JobSnooze(time.Hour)
 	})
 	f.await("job", rivertype.JobStateScheduled)
-	if result := f.wake("job")[0]; result != core.WakeGone || f.job("job").State != rivertype.JobStateScheduled {
+	if result := f.wake("job")[0]; result != jobdriver.WakeGone || f.job("job").State != rivertype.JobStateScheduled {
 		t.Errorf("result %d, job %+v", result, f.job("job"))
 	}
 }

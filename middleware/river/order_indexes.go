@@ -14,7 +14,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/internal/background"
-	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 const (
@@ -36,7 +35,6 @@ type statements struct {
 
 	hasIndexes atomic.Bool
 	nextCheck  atomic.Pointer[time.Time]
-	missing    joblock.Warning
 }
 
 func newStatements(t *table, space string, log *zap.Logger) *statements {
@@ -69,7 +67,7 @@ func (s *statements) check(ctx context.Context) error {
 // still be about to make the indexes.
 func (s *statements) warnIfUnindexed(ctx context.Context) {
 	if s.get(ctx) == &s.plain && s.nextCheck.Load() != nil {
-		s.missing.Log(s.log, "River's table lacks the indexes for ordered jobs, so a turn costs more as the table grows: "+
+		s.log.Warn("River's table lacks the indexes for ordered jobs, so a turn costs more as the table grows: "+
 			"call Middleware.CreateOrderIndexes, or run this SQL", zap.String("sql", strings.Join(s.plain.createIndexes, "; ")))
 	}
 }

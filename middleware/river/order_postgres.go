@@ -3,7 +3,7 @@ package riverlock
 import (
 	"strings"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // postgresOrder returns the statements for a space, and the tables with the given prefix. That
@@ -21,8 +21,8 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		hasPlace   = `metadata -> '` + orderKey + `' IS NOT NULL`
 		hasName    = `metadata -> '` + orderKey + `' = to_jsonb($1::text)`
 		beganLast  = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + fetched + `)`
-		deferredAt = `jsonb_build_object('` + markKey + `', '` + core.OrderMarker + `@' || attempt, '` + waitKey + `',
-			jsonb_build_object('lock', ` + nameOf + `, 'marker', '` + core.OrderMarker + `', 'scheduled_at', scheduled_at))`
+		deferredAt = `jsonb_build_object('` + markKey + `', '` + jobdriver.OrderMarker + `@' || attempt, '` + waitKey + `',
+			jsonb_build_object('lock', ` + nameOf + `, 'marker', '` + jobdriver.OrderMarker + `', 'scheduled_at', scheduled_at))`
 	)
 	table := prefix + "river_job"
 	unmarked := `(metadata - '{` + strings.Join(placeKeys, ",") + `}'::text[])`

@@ -1,6 +1,6 @@
 package riverlock
 
-import "github.com/queuedlock/qlock/core"
+import "github.com/queuedlock/qlock/core/jobdriver"
 
 // A sequence is the rows whose metadata has one name under orderKey, by id. A job's
 // place is so inserted, and rolled back, with the job. The key is removed when the job
@@ -46,7 +46,7 @@ const (
 	haltOf     = `coalesce(metadata ->> '` + haltKey + `', '')`
 	spaceOf    = `(metadata ->> '` + spaceKey + `')`
 	inSequence = nameOf + ` IS NOT NULL`
-	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + core.OrderMarker + `@%'`
+	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + jobdriver.OrderMarker + `@%'`
 	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
 	isOwn      = `coalesce(metadata ->> '` + ownerKey + `', kind) IN (kind, CAST(id AS text))`
 	// isCancelling says that an operator has cancelled the job, or asked for that.

@@ -3,7 +3,7 @@ package riverlock
 import (
 	"strings"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // sqliteOrder is [postgresOrder] for SQLite.
@@ -26,8 +26,8 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		'heartbeat', ` + heartbeat + `, 'errors', json_array_length(errors), 'error', errors ->> '$[#-1].error')`
 	rows := `SELECT json_group_array(` + row + ` ORDER BY ` + position + `) FROM `
 	unmarked := `json_remove(metadata, '$.` + strings.Join(placeKeys, `', '$.`) + `')`
-	deferredAt := `'$.` + markKey + `', '` + core.OrderMarker + `@' || attempt,
-		'$.` + waitKey + `', json_object('lock', ` + nameOf + `, 'marker', '` + core.OrderMarker + `', 'scheduled_at', ` + scheduledAt + `)`
+	deferredAt := `'$.` + markKey + `', '` + jobdriver.OrderMarker + `@' || attempt,
+		'$.` + waitKey + `', json_object('lock', ` + nameOf + `, 'marker', '` + jobdriver.OrderMarker + `', 'scheduled_at', ` + scheduledAt + `)`
 	table := prefix + "river_job"
 	among := func(ids string) string { return `id IN (SELECT value FROM json_each(` + ids + `))` }
 	sequence := func(name string) string { return table + ` WHERE ` + nameOf + ` = ` + name + ` AND ` + inSpace(space) }

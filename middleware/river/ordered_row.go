@@ -6,7 +6,6 @@ import (
 
 	"github.com/riverqueue/river/rivertype"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
@@ -38,8 +37,8 @@ func isOwner(owner, kind string, id int64) bool {
 	return owner == "" || owner == kind || owner == strconv.FormatInt(id, 10)
 }
 
-func (r orderedRow) job() jobdriver.Job {
-	job := jobdriver.Job{
+func (r orderedRow) job() jobdriver.OrderedJob {
+	job := jobdriver.OrderedJob{
 		Lock: string(r.Name), Queue: r.Queue, ID: strconv.FormatInt(r.ID, 10), Type: r.Kind, Position: r.Position,
 		State: r.state(), Heartbeat: r.Heartbeat,
 		HasFailed: r.Errors > 0, Failures: r.Errors, Rescued: r.Error == jobdriver.RescueError || r.Error == riverRescueError,
@@ -78,7 +77,7 @@ func (r orderedRow) state() jobdriver.State {
 		return jobdriver.Gone
 	case r.State == rivertype.JobStateCancelled, r.State == rivertype.JobStateDiscarded:
 		return jobdriver.Failed // only an operator's cancellation leaves a mark, and not a worker's
-	case parked && r.Mark == mark(core.OrderMarker, r.Attempt):
+	case parked && r.Mark == mark(jobdriver.OrderMarker, r.Attempt):
 		return jobdriver.Deferred
 	case parked, r.State == rivertype.JobStateAvailable && !r.At.After(time.Now()):
 		return jobdriver.Ready

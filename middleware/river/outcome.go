@@ -29,7 +29,8 @@ type outcomeHooks struct {
 	river.MiddlewareDefaults
 
 	logger  *slog.Logger
-	handler river.ErrorHandler // the user's, or nil
+	handler river.ErrorHandler            // the user's, or nil
+	workers map[string]*jobdriver.Workers // by queue
 
 	mu      sync.Mutex
 	pending map[*outcome]struct{} // deliveries that have returned nil, until their contexts end
@@ -48,6 +49,10 @@ type outcomeKey struct{}
 // hookOutcomes puts hooks in front of cfg's ErrorHandler and Logger.
 func hookOutcomes(cfg *river.Config) *outcomeHooks {
 	h := &outcomeHooks{handler: cfg.ErrorHandler, pending: map[*outcome]struct{}{}}
+	h.workers = map[string]*jobdriver.Workers{}
+	for name, queue := range cfg.Queues {
+		h.workers[name] = &jobdriver.Workers{Count: queue.MaxWorkers}
+	}
 	next := slog.Handler(slog.NewTextHandler(os.Stdout, &slog.HandlerOptions{Level: slog.LevelWarn})) // River's default
 	if cfg.Logger != nil {
 		next = cfg.Logger.Handler()
@@ -55,6 +60,14 @@ func hookOutcomes(cfg *river.Config) *outcomeHooks {
 	h.logger = slog.New(outcomeLog{next, h})
 	cfg.ErrorHandler, cfg.Logger = h, h.logger
 	return h
+}
+
+// workersOf returns those of the job that ctx belongs to, or nil if Configure has not seen its queue.
+func workersOf(ctx context.Context, queue string) *jobdriver.Workers {
+	if o, ok := ctx.Value(outcomeKey{}).(*outcome); ok {
+		return o.hooks.workers[queue]
+	}
+	return nil
 }
 
 // verdictOf returns the verdict on the delivery that ctx belongs to, and whether it has hooks.

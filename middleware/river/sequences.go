@@ -15,9 +15,7 @@ import (
 
 	"github.com/riverqueue/river/rivertype"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/ordering"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -55,9 +53,9 @@ func query[T any](ctx context.Context, t *table, sql string, args ...any) (T, er
 }
 
 // jobs runs a query that gives orderedRows.
-func (s *sequencer) jobs(ctx context.Context, sql string, args ...any) ([]jobdriver.Job, error) {
+func (s *sequencer) jobs(ctx context.Context, sql string, args ...any) ([]jobdriver.OrderedJob, error) {
 	rows, err := query[[]orderedRow](ctx, s.table, sql, args...)
-	jobs := make([]jobdriver.Job, len(rows))
+	jobs := make([]jobdriver.OrderedJob, len(rows))
 	for i, row := range rows {
 		jobs[i] = row.job()
 	}
@@ -72,13 +70,13 @@ func (s *sequencer) write(ctx context.Context, sql string, args ...any) error {
 }
 
 // changed returns those of the jobs that a statement has marked with change.
-func (s *sequencer) changed(ctx context.Context, jobs []jobdriver.Job, change string) ([]jobdriver.Job, error) {
+func (s *sequencer) changed(ctx context.Context, jobs []jobdriver.OrderedJob, change string) ([]jobdriver.OrderedJob, error) {
 	ids, err := query[[]int64](ctx, s.table, s.sql.get(ctx).changed, idsOf(jobs), change)
-	return slices.DeleteFunc(slices.Clone(jobs), func(job jobdriver.Job) bool { return !slices.Contains(ids, parseID(job.ID)) }), err
+	return slices.DeleteFunc(slices.Clone(jobs), func(job jobdriver.OrderedJob) bool { return !slices.Contains(ids, parseID(job.ID)) }), err
 }
 
 // idsOf returns a JSON array.
-func idsOf(jobs []jobdriver.Job) string {
+func idsOf(jobs []jobdriver.OrderedJob) string {
 	ids := make([]int64, len(jobs))
 	for i, job := range jobs {
 		ids[i] = parseID(job.ID)
@@ -90,7 +88,7 @@ func idsOf(jobs []jobdriver.Job) string {
 func escape(name string) string { return joblock.Name(name).Escaped() }
 
 // Join implements [jobdriver.Sequencer].
-func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
+func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
 	halt := ""
 	if job.HaltOnFailure {
 		halt = willHalt
@@ -98,7 +96,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
 	if err := s.write(ctx, s.sql.get(ctx).join, escape(job.Lock), halt, parseID(job.ID)); err != nil {
 		return false, err
 	}
-	rows, err := s.read(ctx, core.ParkedJob{Job: core.Job{ID: job.ID}})
+	rows, err := s.read(ctx, jobdriver.ParkedJob{Job: jobdriver.Job{ID: job.ID}})
 	switch {
 	case err != nil:
 		return false, err
@@ -110,7 +108,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.Job) (bool, error) {
 }
 
 // List implements [jobdriver.Sequencer].
-func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job, n int) ([]jobdriver.Job, error) {
+func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.OrderedJob, n int) ([]jobdriver.OrderedJob, error) {
 	from := int64(-1)
 	if after != nil {
 		from = after.Position
@@ -119,7 +117,7 @@ func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.Job,
 }
 
 // Refresh implements [jobdriver.Sequencer].
-func (s *sequencer) Refresh(ctx context.Context, job jobdriver.Job) (jobdriver.Job, error) {
+func (s *sequencer) Refresh(ctx context.Context, job jobdriver.OrderedJob) (jobdriver.OrderedJob, error) {
 	jobs, err := s.jobs(ctx, s.sql.get(ctx).byID, parseID(job.ID))
 	if len(jobs) == 0 {
 		job.State = jobdriver.Gone
@@ -129,12 +127,12 @@ func (s *sequencer) Refresh(ctx context.Context, job jobdriver.Job) (jobdriver.J
 }
 
 // Running implements [jobdriver.Sequencer].
-func (s *sequencer) Running(ctx context.Context) ([]jobdriver.Job, error) {
+func (s *sequencer) Running(ctx context.Context) ([]jobdriver.OrderedJob, error) {
 	if wrong, _ := s.setup.doubts(); wrong {
 		return nil, errWrongTable
 	}
 	jobs, err := s.jobs(ctx, s.sql.get(ctx).running)
-	return slices.DeleteFunc(jobs, func(job jobdriver.Job) bool { return job.State != jobdriver.Running }), err
+	return slices.DeleteFunc(jobs, func(job jobdriver.OrderedJob) bool { return job.State != jobdriver.Running }), err
 }
 
 // Heads implements [jobdriver.Sequencer].
@@ -171,7 +169,7 @@ func (s *sequencer) Names(ctx context.Context, after string, n int, waiting bool
 }
 
 // Keys implements [jobdriver.Sequencer]. The key function sees as much of a job as at its insert.
-func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.Job) ([]string, error) {
+func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.OrderedJob) ([]string, error) {
 	args, err := query[map[string]json.RawMessage](ctx, s.table, s.sql.get(ctx).args, idsOf(jobs))
 	names := make([]string, len(jobs))
 	for i, job := range jobs {
@@ -183,50 +181,52 @@ func (s *sequencer) Keys(ctx context.Context, jobs []jobdriver.Job) ([]string, e
 }
 
 // Begin implements [jobdriver.Sequencer].
-func (s *sequencer) Begin(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Begin(ctx context.Context, job jobdriver.OrderedJob) error {
 	return s.write(ctx, s.sql.get(ctx).begin, parseID(job.ID))
 }
 
 // Touch implements [jobdriver.Sequencer].
-func (s *sequencer) Touch(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Touch(ctx context.Context, job jobdriver.OrderedJob) error {
 	return s.write(ctx, s.sql.get(ctx).touch, parseID(job.ID))
 }
 
 // Succeed implements [jobdriver.Sequencer].
-func (s *sequencer) Succeed(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Succeed(ctx context.Context, job jobdriver.OrderedJob) error {
 	net, _ := strconv.Atoi(job.Ticket) // orderedRow has put it there
 	return s.write(ctx, s.sql.get(ctx).succeed, parseID(job.ID), net)
 }
 
 // Halt implements [jobdriver.Sequencer].
-func (s *sequencer) Halt(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Halt(ctx context.Context, job jobdriver.OrderedJob) error {
 	return s.write(ctx, s.sql.get(ctx).halt, parseID(job.ID))
 }
 
 // Remove implements [jobdriver.Sequencer].
-func (s *sequencer) Remove(ctx context.Context, jobs []jobdriver.Job) error {
-	unfinished := slices.ContainsFunc(jobs, func(job jobdriver.Job) bool { return job.State != jobdriver.Gone && job.State != jobdriver.Failed })
+func (s *sequencer) Remove(ctx context.Context, jobs []jobdriver.OrderedJob) error {
+	unfinished := slices.ContainsFunc(jobs, func(job jobdriver.OrderedJob) bool {
+		return job.State != jobdriver.Gone && job.State != jobdriver.Failed
+	})
 	return s.write(ctx, s.sql.get(ctx).remove, escape(jobs[0].Lock), idsOf(jobs), unfinished)
 }
 
 // Move implements [jobdriver.Sequencer].
-func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.Job, name string) error {
+func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.OrderedJob, name string) error {
 	return s.write(ctx, s.sql.get(ctx).move, escape(jobs[0].Lock), idsOf(jobs), escape(name))
 }
 
 // Rescue implements [jobdriver.Sequencer].
-func (s *sequencer) Rescue(ctx context.Context, job jobdriver.Job) (bool, error) {
+func (s *sequencer) Rescue(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
 	change := rand.Text()
 	if err := s.write(ctx, s.sql.get(ctx).rescue, parseID(job.ID), job.Heartbeat, change, jobdriver.RescueError); err != nil {
 		return false, err
 	}
 	_ = s.table.announce(ctx, []string{job.Queue}) // River also polls
-	rescued, err := s.changed(ctx, []jobdriver.Job{job}, change)
+	rescued, err := s.changed(ctx, []jobdriver.OrderedJob{job}, change)
 	return len(rescued) > 0, err
 }
 
 // Promise implements [jobdriver.Sequencer].
-func (s *sequencer) Promise(ctx context.Context, job jobdriver.Job) error {
+func (s *sequencer) Promise(ctx context.Context, job jobdriver.OrderedJob) error {
 	text, err := json.Marshal(promise{job.RunBy.UTC(), job.MustRun})
 	if err != nil {
 		return err
@@ -235,7 +235,7 @@ func (s *sequencer) Promise(ctx context.Context, job jobdriver.Job) error {
 }
 
 // Skip implements [jobdriver.Sequencer].
-func (s *sequencer) Skip(ctx context.Context, jobs []jobdriver.Job) ([]jobdriver.Job, error) {
+func (s *sequencer) Skip(ctx context.Context, jobs []jobdriver.OrderedJob) ([]jobdriver.OrderedJob, error) {
 	change := rand.Text()
 	if err := s.write(ctx, s.sql.get(ctx).skip, escape(jobs[0].Lock), idsOf(jobs), change); err != nil {
 		return nil, err
@@ -263,6 +263,6 @@ func (s *sequencer) adopt(ctx context.Context, job *rivertype.JobRow, force bool
 // deferNext defers the available jobs behind one that is itself being deferred. That
 // spares a burst on one name a delivery for each of its jobs.
 func (s *sequencer) deferNext(ctx context.Context, name string, job *rivertype.JobRow) error {
-	backstop := s.table.format(time.Now().Add(ordering.Backstop))
+	backstop := s.table.format(time.Now().Add(jobdriver.DeferDelay))
 	return s.write(ctx, s.sql.get(ctx).deferNext, escape(name), job.ID, backstop, deferBatch)
 }

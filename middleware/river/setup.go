@@ -7,8 +7,6 @@ import (
 
 	"github.com/riverqueue/river/rivertype"
 	"go.uber.org/zap"
-
-	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 var errWrongTable = errors.New("riverlock: the driver and the schema do not lead to the River client's jobs")
@@ -16,9 +14,8 @@ var errWrongTable = errors.New("riverlock: the driver and the schema do not lead
 // setup finds out whether the middleware's table is the one that River works
 // from, and reports it if not.
 type setup struct {
-	table      *table
-	log        *zap.Logger
-	wrongTable joblock.Warning
+	table *table
+	log   *zap.Logger
 
 	mu    sync.Mutex
 	right map[string]bool // by client's schema: whether its jobs are in the table
@@ -84,6 +81,6 @@ func (s *setup) doubts() (wrong, suspect bool) {
 }
 
 func (s *setup) report(fields ...zap.Field) {
-	s.wrongTable.Log(s.log, "cannot wake River's jobs: give riverlock.New the client's driver, and pass the client's Config through Middleware.Configure",
+	s.log.Warn("cannot wake River's jobs: give riverlock.New the client's driver, and pass the client's Config through Middleware.Configure",
 		append(fields, zap.String("with_schema", s.table.schema))...)
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -46,7 +46,7 @@ func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
 		t.Errorf("logged %v, and their job is in attempt %d", f.logs.All(), attempt)
 	}
 	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
-	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("b")}); !errors.Is(err, errWrongTable) {
+	if results, err := w.Wake(t.Context(), []jobdriver.ParkedJob{f.parked("b")}); !errors.Is(err, errWrongTable) {
 		t.Errorf("Wake = %v, %v; want an error, which drops no place", results, err)
 	}
 }
@@ -108,7 +108,7 @@ func TestAnEmptyTableOfAnotherInstallationDropsNoPlace(t *testing.T) {
 	f.insert("job", nil)
 	f.await("job", rivertype.JobStateScheduled)
 	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
-	if results, err := w.Wake(t.Context(), []core.ParkedJob{f.parked("job")}); !errors.Is(err, errWrongTable) || f.schemaWarnings() != 1 {
+	if results, err := w.Wake(t.Context(), []jobdriver.ParkedJob{f.parked("job")}); !errors.Is(err, errWrongTable) || f.schemaWarnings() != 1 {
 		t.Errorf("Wake = %v, %v, and logged %v; want an error and a warning", results, err, f.logs.All())
 	}
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/riverqueue/river/rivertype"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -28,21 +28,21 @@ type waker struct {
 	lastAt time.Time
 }
 
-var _ core.Checker = (*waker)(nil)
+var _ jobdriver.Checker = (*waker)(nil)
 
-// Wake implements [core.Waker]. It reads before it writes because the driver
+// Wake implements [jobdriver.Waker]. It reads before it writes because the driver
 // reports no row counts. The write checks each job again.
-func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+func (w *waker) Wake(ctx context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	rows, err := w.read(ctx, jobs...)
 	if err != nil {
 		return nil, err
 	}
-	results := make([]core.WakeResult, len(jobs))
+	results := make([]jobdriver.WakeResult, len(jobs))
 	var batch []wakeRow
 	var queues []string
 	for i, job := range jobs {
 		row := rows[i]
-		if results[i] = verdict(row); results[i] != core.WakeDone {
+		if results[i] = verdict(row); results[i] != jobdriver.WakeDone {
 			continue
 		}
 		if notes := notesOf(row); notes.Mark == mark(job.Marker, row.Attempt) {
@@ -59,18 +59,18 @@ func (w *waker) Wake(ctx context.Context, jobs []core.ParkedJob) ([]core.WakeRes
 	return results, nil
 }
 
-// WillRun implements [core.Checker].
-func (w *waker) WillRun(ctx context.Context, job core.ParkedJob) (bool, error) {
+// WillRun implements [jobdriver.Checker].
+func (w *waker) WillRun(ctx context.Context, job jobdriver.ParkedJob) (bool, error) {
 	rows, err := w.read(ctx, job)
 	if err != nil {
 		return false, err
 	}
 	// A running job whose cancellation was asked for is cancelled when it ends.
-	return verdict(rows[0]) != core.WakeGone && notesOf(rows[0]).CancelledAt == nil, nil
+	return verdict(rows[0]) != jobdriver.WakeGone && notesOf(rows[0]).CancelledAt == nil, nil
 }
 
 // read returns each job's row, or nil for a job that no longer exists.
-func (w *waker) read(ctx context.Context, jobs ...core.ParkedJob) ([]*rivertype.JobRow, error) {
+func (w *waker) read(ctx context.Context, jobs ...jobdriver.ParkedJob) ([]*rivertype.JobRow, error) {
 	wrong, suspect := w.setup.doubts()
 	if wrong {
 		return nil, errWrongTable
@@ -98,29 +98,29 @@ func parseID(text string) int64 {
 	return id
 }
 
-func verdict(row *rivertype.JobRow) core.WakeResult {
+func verdict(row *rivertype.JobRow) jobdriver.WakeResult {
 	if row == nil {
-		return core.WakeGone
+		return jobdriver.WakeGone
 	}
 	switch row.State {
 	case rivertype.JobStateRunning:
-		return core.WakeLater // River writes a snooze some time after the worker returns
+		return jobdriver.WakeLater // River writes a snooze some time after the worker returns
 	case rivertype.JobStateScheduled, rivertype.JobStateAvailable:
 		if isParked(row, notesOf(row)) || !row.ScheduledAt.After(time.Now()) {
-			return core.WakeDone
+			return jobdriver.WakeDone
 		}
-		return core.WakeGone // its own snooze, or a short retry delay
+		return jobdriver.WakeGone // its own snooze, or a short retry delay
 	case rivertype.JobStateCancelled, rivertype.JobStateCompleted, rivertype.JobStateDiscarded,
 		rivertype.JobStateRetryable, rivertype.JobStatePending:
-		return core.WakeGone
+		return jobdriver.WakeGone
 	default:
-		return core.WakeDone
+		return jobdriver.WakeDone
 	}
 }
 
 // complete supplies the note of a job that was parked with a mark alone, as some
 // releases do. Its ScheduledAt is lost, and when it joined the line is the nearest.
-func complete(wait waitNote, job core.ParkedJob) waitNote {
+func complete(wait waitNote, job jobdriver.ParkedJob) waitNote {
 	if wait.Marker == job.Marker {
 		return wait
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -49,15 +50,15 @@ func parkForAnHour(ctx context.Context, _ *river.Job[syncArgs]) error {
 	return putBack(ctx, marker, time.Hour)
 }
 
-func (f *fixture) parked(name string) core.ParkedJob {
-	return core.ParkedJob{Job: core.Job{Queue: river.QueueDefault, ID: strconv.FormatInt(f.ids[name], 10)}, Marker: marker}
+func (f *fixture) parked(name string) jobdriver.ParkedJob {
+	return jobdriver.ParkedJob{Job: jobdriver.Job{Queue: river.QueueDefault, ID: strconv.FormatInt(f.ids[name], 10)}, Marker: marker}
 }
 
-func (f *fixture) wake(names ...string) []core.WakeResult { return f.wakeAs(false, names...) }
+func (f *fixture) wake(names ...string) []jobdriver.WakeResult { return f.wakeAs(false, names...) }
 
-func (f *fixture) wakeAs(bulk bool, names ...string) []core.WakeResult {
+func (f *fixture) wakeAs(bulk bool, names ...string) []jobdriver.WakeResult {
 	f.Helper()
-	jobs := make([]core.ParkedJob, len(names))
+	jobs := make([]jobdriver.ParkedJob, len(names))
 	for i, name := range names {
 		jobs[i] = f.parked(name)
 		jobs[i].Bulk = bulk
@@ -148,12 +149,12 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 		_, err = f.admin.JobDelete(f.Context(), f.ids["deleted"])
 		f.must(err)
 
-		for name, want := range map[string]core.WakeResult{
-			"reparked": core.WakeDone, "available": core.WakeDone,
-			"snoozed": core.WakeGone, "failed": core.WakeGone, "completed": core.WakeGone,
-			"cancelled": core.WakeGone, "deleted": core.WakeGone,
+		for name, want := range map[string]jobdriver.WakeResult{
+			"reparked": jobdriver.WakeDone, "available": jobdriver.WakeDone,
+			"snoozed": jobdriver.WakeGone, "failed": jobdriver.WakeGone, "completed": jobdriver.WakeGone,
+			"cancelled": jobdriver.WakeGone, "deleted": jobdriver.WakeGone,
 		} {
-			f.wantWillRun(name, want == core.WakeDone)
+			f.wantWillRun(name, want == jobdriver.WakeDone)
 			before := f.job(name)
 			result := f.wake(name)[0]
 			// The write must be safe by itself, as a job may change after the read.
@@ -166,7 +167,7 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 			f.wantWillRun(name, true)
 			result := f.wake(name)[0]
 			job := f.job(name)
-			if result != core.WakeDone || job.State != rivertype.JobStateAvailable || time.Since(job.ScheduledAt) < time.Hour ||
+			if result != jobdriver.WakeDone || job.State != rivertype.JobStateAvailable || time.Since(job.ScheduledAt) < time.Hour ||
 				!strings.Contains(string(job.Metadata), "snoozes") {
 				f.Errorf("%s: result %d, job %+v", name, result, job)
 			}
@@ -182,7 +183,7 @@ func TestWakeOfARunningJobIsTriedAgainLater(t *testing.T) {
 			return nil
 		})
 		f.await("running", rivertype.JobStateRunning)
-		if result := f.wake("running")[0]; result != core.WakeLater {
+		if result := f.wake("running")[0]; result != jobdriver.WakeLater {
 			f.Errorf("result = %d, want WakeLater", result)
 		}
 	})
@@ -208,7 +209,7 @@ func TestMarkFromAnEarlierAttemptDoesNotCutARetryDelayShort(t *testing.T) {
 		State: rivertype.JobStateAvailable, Attempt: 1, ScheduledAt: time.Now().Add(time.Hour),
 		Metadata: []byte(`{"` + markKey + `": "` + mark(marker, 0) + `"}`),
 	}
-	if got := verdict(job); got != core.WakeGone {
+	if got := verdict(job); got != jobdriver.WakeGone {
 		t.Errorf("verdict = %d, want WakeGone", got)
 	}
 }
@@ -218,7 +219,7 @@ func (f *fixture) namespace() string {
 	f.Helper()
 	in := f.started(f.middleware(JobKind()))
 	defer f.hold("probe")()
-	err := in.parker.Do(f.Context(), "probe", core.Delivery{ID: "1", LastAttempt: true}, func(context.Context) error { return nil })
+	err := in.parker.Do(f.Context(), "probe", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}, LastAttempt: true}, func(context.Context) error { return nil })
 	back, parked := errors.AsType[*core.PutBack](err)
 	if !parked {
 		f.Fatalf("the job was not parked: %v", err)

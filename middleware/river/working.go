@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -32,8 +33,9 @@ type working struct {
 }
 
 // prepare describes the job for the parker. An error is the delivery's result.
-func (w working) prepare(ctx context.Context, n notes) (core.Delivery, error) {
+func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
 	m, d := w.middleware, w.middleware.delivery(w.job)
+	d.Workers = workersOf(ctx, w.job.Queue)
 	select {
 	case <-w.ready:
 	case <-time.After(startupWait):
@@ -60,7 +62,7 @@ func (w working) prepare(ctx context.Context, n notes) (core.Delivery, error) {
 }
 
 // describeOrder adds to d what the ordered policies need.
-func (w working) describeOrder(ctx context.Context, d core.Delivery, n notes) core.Delivery {
+func (w working) describeOrder(ctx context.Context, d jobdriver.Delivery, n notes) jobdriver.Delivery {
 	m := w.middleware
 	if isOwner(n.Owner, w.job.Kind, w.job.ID) {
 		d.Sequence = string(n.Order)
@@ -70,7 +72,7 @@ func (w working) describeOrder(ctx context.Context, d core.Delivery, n notes) co
 	})
 	var hooked bool
 	if d.Verdict, hooked = verdictOf(ctx, w.client, w.job); !hooked {
-		m.unconfigured.Log(m.log, "each ordered job waits until River has stored the outcome of the one before: "+
+		m.misconfigured.Warn("each ordered job waits until River has stored the outcome of the one before: " +
 			"pass the client's Config through Middleware.Configure, after you have set its ErrorHandler and Logger")
 	}
 	return d

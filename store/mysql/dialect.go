@@ -23,11 +23,11 @@ const stripes = 4096
 // dialect implements [sqlstore.Database].
 type dialect struct {
 	db *sql.DB
-	// checked says that a connection has been found to commit by itself.
-	checked *atomic.Bool
+	// maxPacket is 0 until a connection has been found to commit by itself.
+	maxPacket *atomic.Int64
 }
 
-func newDialect(db *sql.DB) dialect { return dialect{db, new(atomic.Bool)} }
+func newDialect(db *sql.DB) dialect { return dialect{db, new(atomic.Int64)} }
 
 // Without autocommit, a single statement would leave its connection in a transaction.
 var errNoAutocommit = fmt.Errorf("%w: MySQL: its connections have autocommit off: give the locks a pool that has it on", store.ErrRefused)
@@ -45,18 +45,24 @@ type source func(context.Context, *sql.DB) (sqlstore.StdConn, error)
 
 func (d dialect) open(ctx context.Context, from source) (sqlstore.Conn, error) {
 	std, err := from(ctx, d.db)
-	if err != nil || d.checked.Load() {
+	if err != nil || d.MaxStatement() > 0 {
 		return conn{std}, err
 	}
 	var on bool
-	if err = std.QueryRowContext(ctx, "SELECT @@autocommit").Scan(&on); err == nil && !on {
+	var size int64
+	if err = std.QueryRowContext(ctx, "SELECT @@autocommit, @@max_allowed_packet").Scan(&on, &size); err == nil && !on {
 		err = errNoAutocommit
 	}
-	if d.checked.Store(err == nil); err != nil {
+	if err != nil {
 		std.Close(false)
+		return nil, err
 	}
-	return conn{std}, err
+	d.maxPacket.Store(size)
+	return conn{std}, nil
 }
+
+// MaxStatement implements [sqlstore.Limited].
+func (d dialect) MaxStatement() int { return int(d.maxPacket.Load()) }
 
 type conn struct{ sqlstore.StdConn }
 
@@ -80,6 +86,8 @@ func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
 func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
+
+func (d dialect) Shared() *sqlstore.Shared { return sqlstore.SharedBy(d.db) }
 
 func (dialect) Table(name string) string { return name }
 

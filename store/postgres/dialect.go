@@ -50,6 +50,11 @@ func (dialect) Now() string { return "(extract(epoch FROM clock_timestamp()) * 1
 
 func (dialect) ReadOnly() string { return "current_setting('transaction_read_only')::bool::int" }
 
+// Mark implements [sqlstore.Marker]. A SET takes no snapshot.
+func (dialect) Mark(mark string) string { return "SET qlock.transaction = '" + mark + "'" }
+
+func (dialect) MarkValue() string { return "current_setting('qlock.transaction', true)" }
+
 // Begin keeps the planner on the indexes, since the tables' sizes change faster than their
 // statistics. A bitmap scan would also never mark the entries of deleted rows as dead.
 // A transaction whose client has stopped reading is not idle, hence the TCP timeout.

@@ -65,6 +65,8 @@ func (p onPool) IsPoolFull() bool {
 
 func (p onPool) PoolSize() int { return int(p.pool.Stat().MaxConns()) }
 
+func (p onPool) Shared() *sqlstore.Shared { return sqlstore.SharedBy(p.pool) }
+
 func (c poolConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
 	return true, queryRow(ctx, c.conn.Conn(), query, parameter, into)
 }
@@ -204,6 +206,13 @@ func (d onDB) PoolSize() int {
 		return behind.PoolSize()
 	}
 	return size
+}
+
+func (d onDB) Shared() *sqlstore.Shared {
+	if behind, ok := d.poolBehind(); ok {
+		return behind.Shared()
+	}
+	return sqlstore.SharedBy(d.db)
 }
 
 // poolBehind returns the pgx pool of a database from stdlib.OpenDBFromPool. Its connector makes

@@ -32,8 +32,8 @@ func (t driverTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
 func (t driverTx) Rollback(ctx context.Context) error { return t.tx.Rollback(ctx) }
 
 // handle is the transaction as the application has it. Code that is used to ending its own
-// transaction must not commit before the reply is stored. So its Commit only keeps a deferred
-// Rollback from undoing the work.
+// transaction must not commit before the reply is stored. So its Commit commits nothing, and only
+// keeps a deferred Rollback from undoing the work.
 type handle struct {
 	pgx.Tx
 	committed atomic.Bool

@@ -5,11 +5,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"runtime"
 	"strings"
-	"sync"
 	"time"
-	"weak"
 
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
@@ -17,23 +14,11 @@ import (
 
 // dialect implements [sqlstore.Database] and [sqlstore.Embedded].
 type dialect struct {
-	db *sql.DB
-	// turn has qlock use one of the pool's connections at a time, in order. SQLite has one writer,
-	// and the others would only find the file busy, perhaps every time that they try.
+	db   *sql.DB
 	turn chan struct{}
 }
 
-// turns has the turn of each pool, by a weak pointer to it, so that all its backends share one.
-var turns sync.Map
-
-func newDialect(db *sql.DB) dialect {
-	key := weak.Make(db)
-	turn, known := turns.LoadOrStore(key, make(chan struct{}, 1))
-	if !known {
-		runtime.AddCleanup(db, func(key weak.Pointer[sql.DB]) { turns.Delete(key) }, key)
-	}
-	return dialect{db, turn.(chan struct{})} //nolint:forcetypeassert // it has nothing else
-}
+func newDialect(db *sql.DB) dialect { return dialect{db, sqlstore.SharedBy(db).Turn} }
 
 type conn struct {
 	sqlstore.StdConn
@@ -90,7 +75,9 @@ func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
 
 func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
 
-func (d dialect) Pool() *sql.DB { return d.db }
+func (d dialect) Shared() *sqlstore.Shared { return sqlstore.SharedBy(d.db) }
+
+func (dialect) IsEmbedded() {}
 
 func (dialect) Name() string { return "SQLite" }
 

@@ -25,6 +25,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
@@ -48,12 +49,13 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 		Locks: lockTables, Values: valueTables,
 		Before: []string{"PRAGMA journal_mode = WAL", "BEGIN IMMEDIATE"}, After: []string{"COMMIT"},
 	}
-	for d := newDialect(db); ; time.Sleep(10 * time.Millisecond) {
-		err := m.Run(ctx, d)
-		if err == nil || d.Classify(err) != sqlstore.Contention || ctx.Err() != nil {
-			return err
+	d, err := newDialect(db), error(nil)
+	for range (background.Backoff{Min: 10 * time.Millisecond, Max: time.Second, Growth: 0.1}).Tries(ctx) {
+		if err = m.Run(ctx, d); err == nil || d.Classify(err) != sqlstore.Contention {
+			break
 		}
 	}
+	return err
 }
 
 // SQL has the statements that [Migrate] runs, for a migration tool of your own. They are

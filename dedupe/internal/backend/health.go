@@ -1,12 +1,15 @@
 package backend
 
 import (
+	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
-	"golang.org/x/time/rate"
 
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/echo"
 	"github.com/queuedlock/qlock/internal/logging"
 )
 
@@ -15,13 +18,12 @@ const probeInterval = 250 * time.Millisecond
 // server is what the backends on a server have in common.
 type server struct {
 	Config
-	name string // of its kind, for the log
-
-	refusals, deafness rate.Sometimes
+	name          string // of its kind, for the log
+	misconfigured *zap.Logger
 }
 
 func newServer(name string, config Config) *server {
-	return &server{Config: config, name: name, refusals: rate.Sometimes{Interval: time.Minute}, deafness: rate.Sometimes{Interval: time.Minute}}
+	return &server{Config: config, name: name, misconfigured: logging.Misconfigured(config.Log, time.Minute)}
 }
 
 // markDown sets down until probe reports an answer. Reads skip the server meanwhile, so that they do
@@ -33,7 +35,9 @@ func (s *server) markDown(down *atomic.Bool, cause error, probe func() (answers 
 	s.Log.Warn(s.name+" does not answer; each process loads for itself until it does", zap.Error(cause))
 	go func() {
 		defer down.Store(false)
-		for s.sleep(probeInterval) {
+		ctx, cancel := background.Until(s.Closed)
+		defer cancel()
+		for background.Sleep(ctx, probeInterval) {
 			if probe() {
 				s.Log.Info(s.name + " answers again")
 				return
@@ -42,39 +46,25 @@ func (s *server) markDown(down *atomic.Bool, cause error, probe func() (answers 
 	}()
 }
 
-// sleep reports false if the cache is closed first.
-func (s *server) sleep(d time.Duration) bool {
-	select {
-	case <-s.Closed:
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
-
 // logRefusal reports a misconfiguration. Get goes on working, so nothing else would show that
 // the cache does not.
 func (s *server) logRefusal(advice string, err error) {
-	s.refusals.Do(func() {
-		logging.Misconfigured(s.Log, s.name+" refuses the cache's commands, so each process loads for itself; check "+advice, zap.Error(err))
-	})
+	s.misconfigured.Warn(s.name+" refuses the cache's commands, so each process loads for itself; check "+advice,
+		zap.Error(err))
 }
 
-// keepWatching calls watch, which returns when it may have missed a change, until the cache is
-// closed. watch reports whether it had worked before that.
-func (s *server) keepWatching(w Watcher, advice string, watch func() (worked bool, _ error)) {
-	for failures := 0; ; failures++ {
-		worked, err := watch()
-		if w.Reset(); worked {
-			failures = 0
-		}
-		if !s.sleep(time.Duration(min(failures, 20)+1) * probeInterval) {
-			return
-		}
-		if failures >= 2 {
-			s.deafness.Do(func() {
-				logging.Misconfigured(s.Log, "the cache's invalidations do not arrive, so WithLocal is off until they do; check "+advice, zap.Error(err))
-			})
-		}
+// keepWatching calls watch, which returns when it may have missed a change, until the cache is closed.
+func (s *server) keepWatching(w Watcher, advice string, watch func(context.Context, *echo.Monitor) error) {
+	ctx, cancel := background.Until(s.Closed)
+	defer cancel()
+	m := &echo.Monitor{Timeout: trustFor, Rest: 5 * time.Second, Changed: func(error) {}}
+	m.Listen = func(ctx context.Context) error {
+		defer w.Reset()
+		return errors.Join(echo.ErrSilent, watch(ctx, m)) // whatever the cause, the watcher is out of use
 	}
+	m.Impossible = func(err error) {
+		s.misconfigured.Warn("the cache's invalidations do not arrive, so WithLocal is off until they do; check "+advice,
+			zap.Error(err))
+	}
+	m.Run(ctx)
 }

@@ -42,7 +42,7 @@ type onRedis struct {
 func NewRedis(target redisx.Target, config Config) Backend {
 	return &onRedis{
 		server: newServer("Redis", config), rdb: target.Client, staleReads: target.MayReadStale(), clustered: target.Cluster != nil,
-		nodes: newNodes(target, config.Timeout, config.Closed), reads: calls.NewSerial[reply](), direct: redisx.NewDirect(target, config.Closed),
+		nodes: newNodes(target, config.Timeout, config.Closed), reads: calls.NewSerial[reply](), direct: redisx.NewDirect(target),
 	}
 }
 
@@ -74,12 +74,7 @@ func (s *onRedis) runHere(ctx context.Context, cmd redis.Cmder) bool {
 	if s.nodes.First.down.Load() {
 		return false
 	}
-	conn := s.direct.Take(ctx)
-	if conn == nil {
-		return false
-	}
-	err := conn.Process(ctx, cmd)
-	return err == nil || errors.Is(err, redis.Nil)
+	return s.direct.Try(ctx, func() redis.Cmder { return cmd }) && (cmd.Err() == nil || errors.Is(cmd.Err(), redis.Nil))
 }
 
 // mget reports false if the keys need a command each, as behind a proxy that hides a cluster.

@@ -2,84 +2,63 @@ package backend
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
+	"github.com/queuedlock/qlock/internal/echo"
 )
 
-// A subscription can look healthy and hear nothing, as after a failover. So a
-// watcher publishes echoes to itself through the client that it reads with. Messages come
-// in order, so an echo proves that all invalidations before it have arrived.
+// A watcher publishes echoes to itself through the client that it reads with. Messages come in
+// order, so an echo proves that all invalidations before it have arrived.
 
 const echoEvery = time.Second
 
-var errNoEcho = errors.New("a test message did not come back")
-
 func (s *onRedis) Watch(w Watcher) {
-	s.keepWatching(w, "Redis, its ACL and any proxy", func() (bool, error) { return s.subscribe(w) })
+	s.keepWatching(w, "Redis, its ACL and any proxy", func(ctx context.Context, m *echo.Monitor) error {
+		return s.subscribe(ctx, m, w)
+	})
 }
 
-// subscribe returns when one connection has failed, and reports whether it had worked.
-func (s *onRedis) subscribe(w Watcher) (heard bool, _ error) {
-	ctx, stop := context.WithCancelCause(context.Background())
-	defer stop(nil)
-	own, start := fmt.Sprintf("%s!%x", s.Channel, entry.NewNonce()), time.Now()
+// subscribe returns when one connection has failed, or ctx has ended.
+func (s *onRedis) subscribe(ctx context.Context, m *echo.Monitor, w Watcher) error {
+	own, start, count := fmt.Sprintf("%s!%x", s.Channel, entry.NewNonce()), time.Now(), 0
 	sub := s.rdb.Subscribe(ctx, s.Channel, own)
 	context.AfterFunc(ctx, func() { _ = sub.Close() })
-	silence := time.AfterFunc(trustFor+echoEvery, func() { stop(errNoEcho) })
-	defer silence.Stop()
-	subscribed := make(chan struct{}, 1)
-	go func() { stop(s.sendEchoes(ctx, own, start, subscribed)) }()
-
-	for next := 0; ; {
-		message, err := sub.Receive(ctx)
+	m.Expect()() // the server may never confirm the subscription
+	// Each echo has its number, and its time since start.
+	probe := sync.OnceFunc(func() {
+		go m.Probe(ctx, echoEvery, func() (bool, error) {
+			count++
+			return true, s.rdb.Publish(ctx, own, fmt.Sprint(count, int64(time.Since(start)))).Err()
+		})
+	})
+	for last := 0; ; {
+		received, err := sub.Receive(ctx)
 		if err != nil {
-			return heard, errors.Join(context.Cause(ctx), err)
+			return err
 		}
-		switch m := message.(type) {
+		switch message := received.(type) {
 		case *redis.Subscription:
-			w.Reset() // the driver may have reconnected by itself
-			if m.Channel == own && len(subscribed) == 0 {
-				subscribed <- struct{}{}
+			if w.Reset(); message.Channel == own { // the driver may have reconnected by itself
+				probe()
 			}
 		case *redis.Message:
 			var number int
 			var sent time.Duration
-			if m.Channel != own {
-				w.Invalidate(m.Payload)
-			} else if _, err := fmt.Sscan(m.Payload, &number, &sent); err == nil {
-				if number != next { // whatever lost an echo may have lost more
+			if message.Channel != own {
+				w.Invalidate(message.Payload)
+			} else if _, err := fmt.Sscan(message.Payload, &number, &sent); err == nil {
+				if number != last+1 { // whatever lost an echo may have lost more
 					w.Reset()
 				}
-				heard, next = true, number+1
+				last = number
+				m.Heard(true)
 				w.TrustUntil(start.Add(sent + trustFor))
-				silence.Reset(trustFor + echoEvery)
 			}
-		}
-	}
-}
-
-// sendEchoes sends the first one when the subscription is confirmed. Each has its number,
-// and its time since start.
-func (s *onRedis) sendEchoes(ctx context.Context, channel string, start time.Time, subscribed <-chan struct{}) error {
-	var due <-chan time.Time
-	for number := 0; ; number++ {
-		select {
-		case <-subscribed:
-		case <-due:
-		case <-ctx.Done():
-			return nil
-		case <-s.Closed:
-			return core.ErrClosed
-		}
-		due = time.After(echoEvery)
-		if err := s.rdb.Publish(ctx, channel, fmt.Sprint(number, int64(time.Since(start)))).Err(); err != nil {
-			return err
 		}
 	}
 }

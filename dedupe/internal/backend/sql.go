@@ -134,7 +134,7 @@ func failed(n int, err error) []Found { return slices.Repeat([]Found{{Err: err}}
 func (s *onSQL) observe(err error) {
 	switch {
 	case store.IsLastingRefusal(err):
-		s.logRefusal("its tables and the user's privileges", err)
+		s.logRefusal("its tables, privileges and limits", err)
 	case isSQLOutage(err) && !errors.Is(err, bounded.ErrDropped): // by now a drop may be old news
 		s.markDown(&s.down, err, func() bool {
 			_, err := s.table.Read(context.Background(), s.notices)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/echo"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
@@ -52,13 +53,11 @@ func (s *onSQL) putWithNotice(ctx context.Context, change sqlstore.Put) error {
 }
 
 func (s *onSQL) Watch(w Watcher) {
-	ctx, cancel := background.Until(s.Closed)
-	defer cancel()
-	s.keepWatching(w, "the database", func() (bool, error) { return s.poll(ctx, w) })
+	s.keepWatching(w, "the database", func(ctx context.Context, m *echo.Monitor) error { return s.poll(ctx, m, w) })
 }
 
-// poll returns when it may have missed a notice, and reports whether it had worked.
-func (s *onSQL) poll(ctx context.Context, w Watcher) (worked bool, _ error) {
+// poll returns when it may have missed a notice, or ctx has ended.
+func (s *onSQL) poll(ctx context.Context, m *echo.Monitor, w Watcher) error {
 	var seen map[string]sqlstore.Value
 	var last time.Time
 	for {
@@ -66,21 +65,22 @@ func (s *onSQL) poll(ctx context.Context, w Watcher) (worked bool, _ error) {
 		notices, err := s.table.List(ctx, s.notices, maxNotices+1)
 		switch {
 		case err != nil:
-			return worked, err
+			return err
 		case len(notices) > maxNotices:
-			return worked, errManyWrites
-		case worked && time.Since(last) > trustFor:
-			return worked, errLatePoll
+			return errManyWrites
+		case m.Hearing() && time.Since(last) > trustFor:
+			return errLatePoll
 		}
 		for key, notice := range notices {
 			if _, known := seen[key]; !known {
 				w.Invalidate(string(notice.Body))
 			}
 		}
-		seen, last, worked = notices, began, true
+		seen, last = notices, began
+		m.Heard(true)
 		w.TrustUntil(began.Add(trustFor))
 		if !background.Sleep(ctx, pollEvery) {
-			return worked, ctx.Err()
+			return ctx.Err()
 		}
 	}
 }

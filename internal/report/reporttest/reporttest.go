@@ -16,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
@@ -91,7 +92,7 @@ func (j *Jobs) block(name string, behind, retries int) {
 	}
 	testserver.Eventually(j.tb, "the summary, and a free lock", func() bool {
 		for s, err := range j.locks.Sequences(j.tb.Context(), name) {
-			if first := s.First; err == nil && first.Lock == name && s.Behind == behind && (first.Halted || first.State == core.JobScheduled) {
+			if first := s.First; err == nil && first.Lock == name && s.Behind == behind && (first.Halted || first.State == jobdriver.Scheduled) {
 				return !locktest.Inspect(j.tb, j.locks, name).Locked
 			}
 		}

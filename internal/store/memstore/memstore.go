@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // Backend holds the locks that its stores share.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/echo"
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -150,7 +151,7 @@ func (s *Store) tryPubSub(ctx context.Context, primary redis.UniversalClient) er
 		return err
 	}
 	if _, err := sub.ReceiveTimeout(ctx, timeout); err != nil {
-		return errors.Join(errNoEcho, err)
+		return errors.Join(echo.ErrSilent, err)
 	}
 	return nil
 }

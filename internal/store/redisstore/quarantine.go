@@ -230,7 +230,7 @@ func (n *node) look(ctx context.Context) (store.Status, error) {
 // only serves a cache makes no such request.
 func (n *node) warnOfQuarantine(left time.Duration) {
 	if cause := causes[n.history.takeCause()]; cause != "" {
-		logging.Misconfigured(n.store.config.Logger, "Redis may have lost data, and grants no lock until earlier holders have timed out",
+		logging.Misconfigured(n.store.config.Logger, 0).Warn("Redis may have lost data, and grants no lock until earlier holders have timed out",
 			zap.String("node", n.name), zap.String("cause", cause), zap.Duration("wait", left))
 	}
 }

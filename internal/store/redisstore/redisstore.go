@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
@@ -47,9 +48,9 @@ type Store struct {
 	// hasConnectHooks is that of target, which is too slow to ask for each call.
 	hasConnectHooks bool
 
-	life        context.Context // ends with Close
-	stop        context.CancelFunc
-	warnPolling sync.Once
+	life          context.Context // ends with Close
+	stop          context.CancelFunc
+	misconfigured *zap.Logger
 
 	mu         sync.Mutex
 	namespaces []string
@@ -62,9 +63,10 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{config: config, listener: config.Dispatch.Listener, keys: keyspace(config.Prefix), target: target}
+	s.misconfigured = logging.Misconfigured(config.Logger, logging.Once)
 	s.hasConnectHooks = target.HasConnectHooks()
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target, s.life.Done())
+	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target)
 	s.config.Dispatch.Done = s.life.Done()
 	s.nodes = redisx.NewNodes(target.Cluster, s.newNode)
 	return s, nil
@@ -100,7 +102,7 @@ func (s *Store) Listen(namespace string) {
 	s.namespaces = append(s.namespaces, namespace)
 	s.mu.Unlock()
 	for _, n := range s.nodes.All() {
-		n.subscriber.resubscribe()
+		n.subscriber.Drop(nil)
 	}
 }
 

@@ -30,7 +30,7 @@ func (n *node) watch(ctx context.Context) {
 	}
 	var known store.Time // the end of the last quarantine that the holders were told of
 	for looked := time.Now(); background.Sleep(ctx, deafGap); {
-		due := !n.subscriber.hearing.Load() || config.Dispatch.Liveness > usualLiveness && time.Since(looked) >= patientGap
+		due := !n.subscriber.Hearing() || config.Dispatch.Liveness > usualLiveness && time.Since(looked) >= patientGap
 		if !due || !listener.HasHolders() {
 			continue
 		}

@@ -1,25 +1,31 @@
 package sqlstore
 
-// Backend is a database, or the reason why the arguments give none. Its field is not
-// exported, so that only qlock's own packages can make one.
-type Backend struct {
+import (
+	"cmp"
+
+	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/driver"
+)
+
+// backend is a database, or the reason why the arguments give none.
+type backend struct {
 	db  Database
 	err error
 }
 
 // NewBackend returns the backend of db, which fails to open if err is not nil.
-func NewBackend(db Database, err error) Backend { return Backend{db, err} }
+func NewBackend(db Database, err error) driver.Backend { return driver.Seal(backend{db, err}) }
 
-// Opener is a backend as package core exports it.
-type Opener interface{ backend() Backend }
-
-func (b Backend) backend() Backend { return b }
-
-// Open returns a store on the database of o. It does no I/O.
-func Open(o Opener, config Config) (*Store, error) {
-	b := o.backend()
+func (b backend) Open(config driver.Config) (store.Store, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
-	return New(b.db, config)
+	return newStore(b.db, config)
+}
+
+// databaseOf undoes [NewBackend].
+func databaseOf(sealed driver.Backend) (Database, error) {
+	d, err := driver.Of(sealed)
+	b, _ := d.(backend) // users can have no other
+	return b.db, cmp.Or(err, b.err)
 }

@@ -44,7 +44,7 @@ func (s *Store) checkNotifications(ctx context.Context) store.Finding {
 		return store.Finding{Topic: topic, Detail: "this database or driver has none, so clients poll"}
 	}
 	s.begin()
-	for start := time.Now(); !s.inbox.hearing.Load(); time.Sleep(retryGap) {
+	for start := time.Now(); !s.inbox.Hearing(); time.Sleep(retryGap) {
 		if ctx.Err() != nil || time.Since(start) > 2*echoTimeout {
 			return store.Finding{Topic: topic, Danger: true, Detail: "none arrives, as behind a pooler in transaction mode, so clients poll and hand-offs are slower"}
 		}

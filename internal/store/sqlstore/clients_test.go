@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -26,11 +27,11 @@ var patient = []core.ClientOption{
 
 type wakes chan string
 
-func (w wakes) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+func (w wakes) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	for _, job := range jobs {
 		w <- job.ID
 	}
-	return make([]core.WakeResult, len(jobs)), nil
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
 func TestGrantsEvictionsAndWakesReachOtherClients(t *testing.T) {
@@ -50,7 +51,7 @@ func TestGrantsEvictionsAndWakesReachOtherClients(t *testing.T) {
 		parker, err := b.NewParker("jobs", woken, core.WithWaitSlots(0), core.WithGrace(time.Hour))
 		must(t, err)
 		lease = locktest.Hold(t, a, "jobs")
-		if err := parker.Do(t.Context(), "jobs", core.Delivery{ID: "7"}, func(context.Context) error { return nil }); !errors.As(err, new(*core.PutBack)) {
+		if err := parker.Do(t.Context(), "jobs", jobdriver.Delivery{Job: jobdriver.Job{ID: "7"}}, func(context.Context) error { return nil }); !errors.As(err, new(*core.PutBack)) {
 			t.Fatalf("the job was not parked: %v", err)
 		}
 		must(t, lease.Release(t.Context()))

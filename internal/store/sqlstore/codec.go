@@ -4,8 +4,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // A data column is the format's version, and then fields with a space before each. One

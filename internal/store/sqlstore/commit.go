@@ -6,8 +6,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // expiryStep rounds up the time at which a lock's row is cleaned up. The column then

@@ -68,8 +68,7 @@ func (s *Store) connect(ctx context.Context, via route) (Conn, error) {
 // isOnlyWriter reports whether the application may count on its one connection to keep
 // writers apart. A spare one can then fail its transactions, and so is a last resort.
 func isOnlyWriter(db Database) bool {
-	_, embedded := db.(Embedded)
-	return embedded && db.PoolSize() == 1
+	return isEmbedded(db) && db.PoolSize() == 1
 }
 
 // dial returns a new spare connection, which is reused for so long. If the server allows

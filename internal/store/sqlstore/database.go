@@ -2,7 +2,6 @@ package sqlstore
 
 import (
 	"context"
-	"database/sql"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -57,6 +56,8 @@ type Database interface {
 	IsPoolFull() bool
 	// PoolSize returns how many connections the pool may have, or 0 for any number.
 	PoolSize() int
+	// Shared returns what all the backends on that pool share.
+	Shared() *Shared
 
 	// Table returns the name to use for one of the store's tables.
 	Table(name string) string
@@ -102,9 +103,21 @@ type Notifier interface {
 }
 
 // Embedded is a [Database] that has no server, and so is never out of reach. It has one writer at a time.
-type Embedded interface {
-	// Pool returns the application's pool.
-	Pool() *sql.DB
+type Embedded interface{ IsEmbedded() }
+
+// Marker is a [Database] that can mark a transaction without touching a table. A mark is kept only if
+// its transaction commits, and only on that connection.
+type Marker interface {
+	// Mark returns the statement that sets a mark of letters and digits.
+	Mark(mark string) string
+	// MarkValue returns an expression for the last mark that was kept, if any.
+	MarkValue() string
+}
+
+// Limited is a [Database] whose server takes statements only up to some size.
+type Limited interface {
+	// MaxStatement returns that size, or 0 if it is not known yet.
+	MaxStatement() int
 }
 
 // Failure is what an error shows about a database.

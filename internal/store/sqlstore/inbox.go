@@ -3,16 +3,14 @@ package sqlstore
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/echo"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -30,13 +28,11 @@ const (
 	echoPrefix = "echo "
 )
 
-var errNoEcho = errors.New("a test notification did not arrive")
-
 // inbox receives one client's messages. They are pushed while a listening connection is
 // proven to work, and otherwise left in a mailbox, which one query polls for them all.
 type inbox struct {
-	store   *Store
-	hearing atomic.Bool
+	echo.Monitor
+	store *Store
 	// hurry restarts the polling's pauses.
 	hurry chan struct{}
 
@@ -103,10 +99,10 @@ func (in *inbox) poll() {
 	for pause := minPoll; ; {
 		hurry := in.hurry
 		active, waiting := in.interest()
-		if pause = min(pause+pause/2, maxPoll); !waiting || in.hearing.Load() {
+		if pause = min(pause+pause/2, maxPoll); !waiting || in.Hearing() {
 			pause = idlePoll
 		}
-		if in.hearing.Load() || pause <= 2*minPoll {
+		if in.Hearing() || pause <= 2*minPoll {
 			hurry = nil
 		}
 		select {
@@ -139,78 +135,48 @@ func (in *inbox) collect() bool {
 // listen keeps a listening connection until the store is closed.
 func (in *inbox) listen(notifier Notifier) {
 	s := in.store
-	warn := sync.OnceFunc(func() {
-		logging.Misconfigured(s.config.Logger, "notifications do not arrive, as behind a pooler in transaction mode, so this client polls", zap.String("node", s.sql.Name()))
-	})
-	for deaf := 0; s.life.Err() == nil; {
-		err := in.listenOnce(notifier)
-		pause := idlePoll
-		if in.setHearing(false) {
-			deaf = 0
-		} else if errors.Is(err, errNoEcho) {
-			if deaf++; deaf >= 3 {
-				pause = deafPause
-				warn()
-			}
-		}
-		background.Sleep(s.life, pause)
+	log := logging.Misconfigured(s.config.Logger, logging.Once)
+	in.Timeout, in.Rest = echoTimeout, deafPause
+	in.Listen = func(ctx context.Context) error { return in.listenOnce(ctx, notifier) }
+	in.Changed = func(error) {
+		s.config.Dispatch.Listener.Resync() // a renewal notes on each request how to reach it
+		signal(s.announce)
+		signal(in.hurry)
 	}
+	in.Impossible = func(error) {
+		log.Warn("notifications do not arrive, as behind a pooler in transaction mode, so this client polls",
+			zap.String("node", s.sql.Name()))
+	}
+	in.Run(s.life)
 }
 
 // listenOnce listens on one connection, and returns why that ended.
-func (in *inbox) listenOnce(notifier Notifier) error {
+func (in *inbox) listenOnce(ctx context.Context, notifier Notifier) error {
 	s := in.store
 	// The connection is not the pool's, and must not be made again once that is closed.
-	if err := s.run(s.life, Statement{SQL: "SELECT 1"}); err != nil {
+	if err := s.run(ctx, Statement{SQL: "SELECT 1"}); err != nil {
 		return err
 	}
 	// Only this connection's own echo is proof. A pooler can deliver an earlier one's.
-	echo, echoed := echoPrefix+rand.Text(), make(chan struct{}, 1)
-	hear := func(text string) {
-		if text == echo {
-			signal(echoed)
+	own := echoPrefix + rand.Text()
+	statement, _ := notifier.Notify(s.config.Client, own)
+	ctx, stop := context.WithCancel(ctx)
+	var prober sync.WaitGroup
+	defer prober.Wait()
+	defer stop()
+	probe := func() {
+		in.Probe(ctx, echoEvery, func() (bool, error) {
+			if active, _ := in.interest(); !active && in.Hearing() {
+				return false, nil
+			}
+			return true, s.run(ctx, statement)
+		})
+	}
+	return notifier.Listen(ctx, s.config.Client, func() { prober.Go(probe) }, func(text string) {
+		if text == own {
+			in.Heard(true)
 		} else if !strings.HasPrefix(text, echoPrefix) {
 			in.hear(text)
 		}
-	}
-	ctx, drop := context.WithCancelCause(s.life)
-	var tester sync.WaitGroup
-	statement, _ := notifier.Notify(s.config.Client, echo)
-	test := func() { drop(in.test(ctx, statement, echoed)) }
-	drop(notifier.Listen(ctx, s.config.Client, func() { tester.Go(test) }, hear))
-	tester.Wait()
-	return context.Cause(ctx)
-}
-
-// setHearing reports whether that is a change. Requests are then renewed, which notes on
-// each how to reach it.
-func (in *inbox) setHearing(hearing bool) bool {
-	changed := in.hearing.Swap(hearing) != hearing
-	if changed {
-		in.store.config.Dispatch.Listener.Resync()
-		signal(in.store.announce)
-		signal(in.hurry)
-	}
-	return changed
-}
-
-// test sends echoes until one fails. A connection can listen and hear nothing.
-func (in *inbox) test(ctx context.Context, echo Statement, echoed <-chan struct{}) error {
-	for {
-		if active, _ := in.interest(); active || !in.hearing.Load() {
-			if err := in.store.run(ctx, echo); err != nil {
-				return err
-			}
-			select {
-			case <-echoed:
-				in.setHearing(true)
-			case <-time.After(echoTimeout):
-				return errNoEcho
-			case <-ctx.Done():
-			}
-		}
-		if !background.Sleep(ctx, echoEvery) {
-			return nil
-		}
-	}
+	})
 }

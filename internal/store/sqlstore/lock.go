@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 const (

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+
+	"github.com/queuedlock/qlock/internal/store/driver"
 )
 
 func readVersion(ctx context.Context, db Database, conn Conn) (version int, _ error) {
@@ -67,8 +69,11 @@ func (m Migration) create(ctx context.Context, db Database, script string) error
 }
 
 // CheckValueTables returns an error unless the tables of [OpenTable] can be read.
-func CheckValueTables(ctx context.Context, o Opener) error {
-	db := o.backend().db
+func CheckValueTables(ctx context.Context, b driver.Backend) error {
+	db, err := databaseOf(b)
+	if err != nil {
+		return err
+	}
 	if err := withConn(ctx, db, func(conn Conn) error { return probeValueTables(ctx, db, conn) }); err != nil {
 		return explainAs(db, classify(db, err), err)
 	}

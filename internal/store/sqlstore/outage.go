@@ -26,7 +26,7 @@ import (
 // isReachable reports whether the server answers a new connection, if only to refuse it. It is
 // taken to do so if the connection fails or hangs in the application's own code.
 func (s *Store) isReachable(ctx context.Context) bool {
-	if _, ok := s.sql.Database.(Embedded); ok {
+	if isEmbedded(s.sql.Database) {
 		return true
 	}
 	ctx, inHook := watchHooks(ctx)

@@ -3,8 +3,8 @@ package sqlstore
 import (
 	"math"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // frontRows is how many rows from the front of an index most operations need.

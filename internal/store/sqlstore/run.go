@@ -43,10 +43,11 @@ func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) e
 
 // whileContended repeats try while another transaction is in its way, as any writer is in
 // SQLite, or until ctx ends.
-func whileContended(ctx context.Context, db Database, try func() error) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, retryGap) {
-		if err := try(); err == nil || classify(db, err) != Contention || !background.Sleep(ctx, pause) {
-			return err
+func whileContended(ctx context.Context, db Database, try func() error) (err error) {
+	for range (background.Backoff{Min: time.Millisecond, Max: retryGap, Growth: 1}).Tries(ctx) {
+		if err = try(); err == nil || classify(db, err) != Contention {
+			break
 		}
 	}
+	return err
 }

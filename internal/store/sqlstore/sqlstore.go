@@ -11,11 +11,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/driver"
 )
 
 const (
@@ -25,19 +24,11 @@ const (
 	closeTimeout = time.Second
 )
 
-// Config sets up a [Store].
-type Config struct {
-	Prefix, Client string
-	Logger         *zap.Logger
-	// Dispatch has the listener and the timing. The store sets its Done.
-	Dispatch dispatch.Config
-	// Clock, if set, replaces the database's. It is for tests.
-	Clock store.Clock
-}
-
 // Store implements [store.Store] on a SQL database.
 type Store struct {
-	config     Config
+	config driver.Config
+	// clock, if set, replaces the database's. It is for tests.
+	clock      store.Clock
 	sql        builder
 	prefix     string
 	dispatcher *dispatch.Dispatcher
@@ -62,8 +53,7 @@ type Store struct {
 	namespaces []string
 }
 
-// New returns a store on db. It does no I/O.
-func New(db Database, config Config) (*Store, error) {
+func newStore(db Database, config driver.Config) (*Store, error) {
 	s := &Store{
 		config: config, sql: builder{db}, prefix: url.QueryEscape(config.Prefix),
 		wholeLocks: store.Batch, exactRanks: store.Batch + 1, announce: make(chan struct{}, 1),

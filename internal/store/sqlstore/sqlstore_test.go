@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/driver"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/store/storetest/differential"
@@ -41,10 +42,10 @@ func opener(t *testing.T, db sqltest.Database, tune func(*sqlstore.Store)) store
 	backend := db.Backend(t)
 	var opened atomic.Int32
 	return func(tb testing.TB, clock store.Clock, l store.Listener) store.Store {
-		s, err := sqlstore.Open(backend, sqlstore.Config{
-			Prefix: fmt.Sprint("p", opened.Add(1)), Client: storetest.Client, Logger: zap.NewNop(), Clock: clock,
+		s, err := sqlstore.Open(backend, driver.Config{
+			Prefix: fmt.Sprint("p", opened.Add(1)), Client: storetest.Client, Logger: zap.NewNop(),
 			Dispatch: dispatch.Config{Timeout: time.Minute, Failures: 3, Cooldown: time.Second, Liveness: time.Hour, Listener: l},
-		})
+		}, clock)
 		must(tb, err)
 		tune(s)
 		tb.Cleanup(s.Close)

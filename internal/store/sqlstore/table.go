@@ -12,6 +12,7 @@ import (
 	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/driver"
 )
 
 // TableName is the name of a table of values.
@@ -57,8 +58,6 @@ type Table struct {
 	runner *bounded.Runner[struct{}]
 	// spare has the table's one spare connection while nobody uses it, or nil if that is not open.
 	spare chan Conn
-	// txSlots has an element for each open [Tx]. It is nil if their number has no limit.
-	txSlots chan struct{}
 	// startUpkeep starts the clean-up, on its first call.
 	startUpkeep func()
 
@@ -69,21 +68,18 @@ type Table struct {
 	directAt atomic.Int64
 }
 
-// OpenTable returns a table in the database of o. It does no I/O.
-func OpenTable(o Opener, config TableConfig) (*Table, error) {
-	if o == nil {
-		return nil, errors.New("the backend is nil")
+// OpenTable returns a table in the database of b. It does no I/O.
+func OpenTable(b driver.Backend, config TableConfig) (*Table, error) {
+	db, err := databaseOf(b)
+	if err != nil {
+		return nil, err
 	}
-	b := o.backend()
-	if b.err != nil {
-		return nil, b.err
-	}
-	t := &Table{config: config, sql: builder{b.db}, name: b.db.Table(string(config.Name)), spare: make(chan Conn, 1), txSlots: newTxSlots(b.db)}
+	t := &Table{config: config, sql: builder{db}, name: db.Table(string(config.Name)), spare: make(chan Conn, 1)}
 	t.spare <- nil
 	t.startUpkeep = sync.OnceFunc(func() { go t.upkeep() })
 	t.preparedRead = "SELECT head, body, (" + t.sql.ReadOnly() + ")::text FROM " + t.name + " WHERE id = $1 AND " + t.isLive()
-	limit := b.db.PoolSize()
-	if limit == 0 {
+	limit := db.PoolSize()
+	if limit == 0 || isEmbedded(db) { // there, reads must not queue behind a write that waits
 		limit = unlimitedPoolCalls
 	}
 	t.runner = bounded.NewRunner[struct{}](bounded.Config{
@@ -93,6 +89,16 @@ func OpenTable(o Opener, config TableConfig) (*Table, error) {
 	})
 	return t, nil
 }
+
+// Fits reports whether the server takes a body of n bytes, as far as that is known.
+func (t *Table) Fits(n int) bool {
+	const rest = 4 << 10 // of a statement, beside the body in hexadecimal
+	limited, ok := t.sql.Database.(Limited)
+	return !ok || limited.MaxStatement() == 0 || 2*n+rest <= limited.MaxStatement()
+}
+
+// HasOneWriter reports whether a [Tx] keeps every other writer out of the database.
+func (t *Table) HasOneWriter() bool { return isEmbedded(t.sql.Database) }
 
 // idOf returns the id of a key's row. Only a shortened key has the greatest length, so no key can
 // be chosen to give another's id.

@@ -43,10 +43,14 @@ func (t *Table) do(ctx context.Context, how access, f exchange) error {
 	})
 	select {
 	case err := <-done:
-		if err != nil && !errors.Is(err, store.ErrRefused) && !errors.Is(err, store.ErrUnavailable) { // it is the runner's
+		switch {
+		case err == nil, errors.Is(err, store.ErrRefused), errors.Is(err, store.ErrUnavailable):
+			return err
+		case t.HasOneWriter(): // which has kept the call waiting: there is no server that could be down
+			return explainAs(t.sql, Exhaustion, err)
+		default: // it is the runner's
 			return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, t.sql.Name(), err)
 		}
-		return err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
@@ -67,6 +71,9 @@ func (t *Table) try(ctx context.Context, how access, via route, f exchange) erro
 	if err = f(ctx, conn, via); err == nil {
 		conn.Close(false)
 		return nil
+	}
+	if classify(t.sql, err) == Contention {
+		t.runner.NoteAnswer()
 	}
 	conn.Close(isConnectionsFault(t.sql, err) || how != reading && !rollBack(ctx, t.sql, conn))
 	if how == writingOnce && classify(t.sql, err) == Disconnection {
@@ -113,8 +120,7 @@ func (t *Table) connect(ctx context.Context, how access, via route) (Conn, error
 // awaitSpare takes the spare connection once the pool is of no use, unless ctx ends first. An
 // embedded database has one writer, and reads need not wait for that.
 func (t *Table) awaitSpare(ctx context.Context, how access) (_ Conn, taken bool) {
-	_, embedded := t.sql.Database.(Embedded)
-	for (!embedded || how != reading) && !t.sql.IsPoolFull() {
+	for (!t.HasOneWriter() || how != reading) && !t.sql.IsPoolFull() {
 		if !background.Sleep(ctx, poolWait) {
 			return nil, false
 		}

@@ -31,7 +31,7 @@ func (t *Table) TryRead(ctx context.Context, key string) (Value, bool) {
 		return Value{}, false
 	}
 	t.startUpkeep()
-	brief, cancel := context.WithTimeout(ctx, t.config.Timeout/8)
+	brief, cancel := context.WithTimeout(ctx, min(t.config.Timeout, time.Second)/8)
 	defer cancel()
 	var values []Value
 	conn, err := t.sql.Connect(brief)
@@ -107,6 +107,7 @@ func (t *Table) selectValues(body, condition string, scan func(id string, v Valu
 	return Statement{
 		SQL: "SELECT " + b.Hex("id") + ", " + b.Hex("head") + ", " + b.Hex(body) + ", " + b.ReadOnly() + " FROM " + t.name + " WHERE " + condition,
 		Scan: func(row Row) {
+			t.runner.NoteAnswer()              // a long result is no silence
 			raw, _ := hex.DecodeString(row[2]) // the database has formed it
 			scan(row.text(0), Value{row.text(1), raw}, row)
 		},

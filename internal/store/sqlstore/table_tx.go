@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/bounded"
@@ -25,9 +24,14 @@ var (
 	// ErrCommitted says that the application has committed a [Tx] itself.
 	ErrCommitted = errors.New("the transaction was committed by the handler")
 
-	errInTx = fmt.Errorf("%w: SQLite has one writer, which is this request's own transaction: "+
-		"take the lock outside the idempotency guard, or keep locks and caches in another file", store.ErrRefused)
+	// ErrTaken says that a [Tx] was not begun, since its key has got a value.
+	ErrTaken = errors.New("the key has a value")
+
+	errInTx = fmt.Errorf("%w: %s: take the lock outside the idempotency guard, or keep the locks in another file",
+		store.ErrRefused, string(errInTxForNow))
 )
+
+const errInTxForNow = store.TransientError("SQLite has one writer, which is this request's own transaction")
 
 // Tx is a transaction in which the application works, and which stores one value as it commits.
 // It writes that last, so a process that has stalled keeps no other from the key.
@@ -35,74 +39,77 @@ type Tx struct {
 	table  *Table
 	conn   Conn
 	driver DriverTx
-	// marker is the key of a row that the transaction has written first, if it is a [sql.Tx]. The
-	// application can end one of those, and only this row tells a commit from a rollback. Writing it
-	// also makes the transaction SQLite's writer, which it could fail to become after a read.
-	marker   string
-	freeSlot func()
+	// mark is set at the start of a [sql.Tx]. The application can end one of those, and only the mark
+	// then tells a commit from a rollback. Unless the database is a [Marker], it is the key of a row.
+	// Writing that also makes the transaction SQLite's writer, which it could fail to become after a read.
+	mark      string
+	markIsRow bool
+	freeSlot  func()
 
 	ending sync.Once
-	ended  atomic.Bool
 	err    error
+
+	mu    sync.Mutex
+	ended bool
+	atEnd []func(committed bool)
 }
 
-// txKey is the context key of a Tx, by its table or, for an embedded database, its pool.
-type txKey struct{ owner any }
+// txKey is the context key of the innermost Tx on a pool or, with nil, on any.
+type txKey struct{ pool *Shared }
 
-func keyOf(db Database, t *Table) txKey {
-	if embedded, ok := db.(Embedded); ok {
-		return txKey{embedded.Pool()}
-	}
-	return txKey{t}
-}
-
-func isInTx(ctx context.Context, key txKey) bool {
-	tx, ok := ctx.Value(key).(*Tx)
-	return ok && !tx.ended.Load()
+func isInTx(ctx context.Context, db Database) bool {
+	tx, ok := ctx.Value(txKey{db.Shared()}).(*Tx)
+	return ok && tx.whileOpen(func() {})
 }
 
 // isBlockedByTx reports whether a write for ctx would wait for the transaction that ctx belongs to.
-func isBlockedByTx(ctx context.Context, db Database) bool {
-	_, embedded := db.(Embedded)
-	return embedded && isInTx(ctx, keyOf(db, nil))
+func isBlockedByTx(ctx context.Context, db Database) bool { return isEmbedded(db) && isInTx(ctx, db) }
+
+// AtEnd has f called when the [Tx] that ctx belongs to has ended, and reports false if there is none.
+// If it is not known whether that was committed, f is told that it was not.
+func AtEnd(ctx context.Context, f func(committed bool)) bool {
+	tx, ok := ctx.Value(txKey{}).(*Tx)
+	return ok && tx.whileOpen(func() { tx.atEnd = append(tx.atEnd, f) })
 }
 
-// newTxSlots leaves one connection of the pool to the rest of the application. Otherwise handlers
-// that each have a transaction, and want the pool too, would wait for each other for good.
-func newTxSlots(db Database) chan struct{} {
-	if _, embedded := db.(Embedded); embedded {
-		return make(chan struct{}, 1)
-	} else if size := db.PoolSize(); size > 0 {
-		return make(chan struct{}, max(size-1, 1))
+func (tx *Tx) whileOpen(f func()) (open bool) {
+	tx.mu.Lock()
+	defer tx.mu.Unlock()
+	if !tx.ended {
+		f()
 	}
-	return nil
+	return !tx.ended
 }
 
-// Begin starts a transaction on a connection of the pool. ctx bounds only the wait for that.
-func (t *Table) Begin(ctx context.Context) (*Tx, error) {
-	if isBlockedByTx(ctx, t.sql.Database) {
+// Begin starts a transaction on a connection of the pool. ctx bounds only the wait for that. Where the
+// transaction keeps all other writers out, it fails with [ErrTaken] if key has a row by then.
+func (t *Table) Begin(ctx context.Context, key string) (*Tx, error) {
+	db := t.sql.Database
+	if isBlockedByTx(ctx, db) {
 		return nil, errInTx
 	}
 	tx := &Tx{table: t, freeSlot: func() {}}
-	if t.txSlots != nil && !isInTx(ctx, keyOf(t.sql.Database, t)) { // an inner one would wait for the outer's slot
+	if slots := txSlotsOf(db); !isInTx(ctx, db) { // an inner one would wait for the outer's slot
 		select {
-		case t.txSlots <- struct{}{}:
-			tx.freeSlot = func() { <-t.txSlots }
+		case slots <- struct{}{}:
+			tx.freeSlot = func() { <-slots }
 		case <-ctx.Done():
 			return nil, fmt.Errorf("wait for a connection of the pool: %w", ctx.Err())
 		}
 	}
-	err := whileContended(ctx, t.sql, func() error {
-		return reconnecting(ctx, t.sql, usual, func(route) error { return tx.begin(ctx) })
+	err := whileContended(ctx, db, func() error {
+		return reconnecting(ctx, db, usual, func(route) error { return tx.begin(ctx, key) })
 	})
-	if err != nil {
-		tx.freeSlot()
-		return nil, t.explain(err)
+	if err == nil {
+		return tx, nil
 	}
-	return tx, nil
+	if tx.freeSlot(); !errors.Is(err, ErrTaken) {
+		err = t.explain(err)
+	}
+	return nil, err
 }
 
-func (tx *Tx) begin(ctx context.Context) (err error) {
+func (tx *Tx) begin(ctx context.Context, key string) (err error) {
 	t := tx.table
 	if tx.conn, err = t.sql.Connect(ctx); err != nil {
 		return err
@@ -111,9 +118,14 @@ func (tx *Tx) begin(ctx context.Context) (err error) {
 		tx.conn.Close(true)
 		return err
 	}
-	if _, needsMarker := tx.driver.Handle().(*sql.Tx); needsMarker {
-		tx.marker = "tx:" + rand.Text()
-		_, err = tx.driver.Exec(ctx, t.insert(t.row(Put{tx.marker, Value{Head: "tx"}, time.Hour})))
+	if _, isStd := tx.driver.Handle().(*sql.Tx); isStd {
+		err = tx.setMark(ctx)
+	}
+	if err == nil && t.HasOneWriter() {
+		var rows int64
+		if rows, err = tx.driver.Exec(ctx, "UPDATE "+t.name+" SET expires = expires WHERE id = "+t.id(key)); rows > 0 {
+			err = ErrTaken
+		}
 	}
 	if err != nil {
 		tx.conn.Close(tx.driver.Rollback(ctx) != nil || isConnectionsFault(t.sql, err))
@@ -121,12 +133,37 @@ func (tx *Tx) begin(ctx context.Context) (err error) {
 	return err
 }
 
+// setMark avoids a row where it can. In PostgreSQL, writing one would take the transaction's snapshot
+// before the handler has its locks, and would conflict with other marks under SERIALIZABLE.
+func (tx *Tx) setMark(ctx context.Context) (err error) {
+	t := tx.table
+	if marker, ok := t.sql.Database.(Marker); ok {
+		tx.mark = rand.Text()
+		_, err = tx.driver.Exec(ctx, marker.Mark(tx.mark))
+		return err
+	}
+	tx.mark, tx.markIsRow = "tx:"+rand.Text(), true
+	_, err = tx.driver.Exec(ctx, t.insert(t.row(Put{tx.mark, Value{Head: "tx"}, time.Hour})))
+	return err
+}
+
+// isMarkKept is called after the transaction's end.
+func (tx *Tx) isMarkKept(ctx context.Context) (kept bool, _ error) {
+	t := tx.table
+	query := "SELECT 1 FROM " + t.name + " WHERE id = " + t.id(tx.mark)
+	if marker, ok := t.sql.Database.(Marker); ok {
+		query = "SELECT 1 WHERE " + marker.MarkValue() + " = '" + tx.mark + "'"
+	}
+	err := tx.conn.Run(ctx, []Statement{{SQL: query, Scan: func(Row) { kept = true }}})
+	return kept, err
+}
+
 // Handle returns the transaction in its driver's type.
 func (tx *Tx) Handle() any { return tx.driver.Handle() }
 
 // Context returns the context for the work in the transaction.
 func (tx *Tx) Context(ctx context.Context) context.Context {
-	return context.WithValue(ctx, keyOf(tx.table.sql.Database, tx.table), tx)
+	return context.WithValue(context.WithValue(ctx, txKey{}, tx), txKey{tx.table.sql.Shared()}, tx)
 }
 
 // Vacate deletes the row of a key if that has expired or has the given head. A [Tx] could not do so
@@ -151,23 +188,23 @@ func (tx *Tx) Commit(ctx context.Context, p *Put) error {
 	})
 }
 
-// store turns the marker, if there is one, into the value's row.
+// store turns the mark, if that is a row, into the value's row.
 func (tx *Tx) store(ctx context.Context, p *Put) error {
 	t, b := tx.table, tx.table.sql
 	var statement string
-	switch isMarker := " WHERE id = " + t.id(tx.marker); {
-	case tx.marker == "" && p == nil:
+	switch isMark := " WHERE id = " + t.id(tx.mark); {
+	case !tx.markIsRow && p == nil:
 		return nil
-	case tx.marker == "":
+	case !tx.markIsRow:
 		statement = t.insert(t.row(*p))
 	case p == nil:
-		statement = "DELETE FROM " + t.name + isMarker
+		statement = "DELETE FROM " + t.name + isMark
 	default:
 		statement = "UPDATE " + t.name + " SET id = " + t.id(p.Key) + ", expires = " + t.expiry(p.Life) +
-			", head = " + b.text(p.Head) + ", body = " + b.text(string(p.Body)) + isMarker
+			", head = " + b.text(p.Head) + ", body = " + b.text(string(p.Body)) + isMark
 	}
 	changed, err := tx.driver.Exec(ctx, statement)
-	if err == nil && changed == 0 { // MySQL rolls back after a deadlock, and goes on outside a transaction
+	if err == nil && changed == 0 { // MySQL rolls back after a deadlock, and goes on in a new transaction
 		return ErrRolledBack
 	}
 	return err
@@ -189,13 +226,16 @@ func (tx *Tx) end(ctx context.Context, commit func(context.Context) error) error
 		defer cancel()
 		_, tx.err = bounded.Call(ctx, func() (struct{}, error) { // some drivers' commits ignore their context
 			defer tx.freeSlot()
-			defer tx.ended.Store(true)
 			if err := commit(ctx); err != nil {
 				return struct{}{}, tx.abort(ctx, err)
 			}
 			tx.conn.Close(false)
 			return struct{}{}, nil
 		})
+		tx.whileOpen(func() { tx.ended = true })
+		for _, f := range tx.atEnd {
+			f(tx.err == nil || errors.Is(tx.err, ErrCommitted))
+		}
 	})
 	return tx.err
 }
@@ -204,17 +244,16 @@ func (tx *Tx) end(ctx context.Context, commit func(context.Context) error) error
 func (tx *Tx) abort(ctx context.Context, cause error) error {
 	t := tx.table
 	isOver := func(err error) bool { return errors.Is(err, sql.ErrTxDone) || classify(t.sql, err) == Aborted }
-	var found map[string]Value
-	err := tx.driver.Rollback(ctx)
+	committed, err := false, tx.driver.Rollback(ctx)
 	if err != nil && isOver(err) {
 		err = nil
 	}
-	if err == nil && tx.marker != "" {
-		found, err = t.queryOn(ctx, tx.conn, fresh, "body", "id = "+t.id(tx.marker))
+	if err == nil && tx.mark != "" {
+		committed, err = tx.isMarkKept(ctx)
 	}
 	tx.conn.Close(err != nil || isConnectionsFault(t.sql, cause))
 	switch {
-	case len(found) > 0:
+	case committed:
 		return ErrCommitted
 	case errors.Is(cause, ErrRolledBack), isOver(cause):
 		return cmp.Or(t.explain(err), ErrRolledBack)

@@ -124,7 +124,7 @@ func (t *Table) inserting(swaps []Swap) []Statement {
 		rows[i] = t.row(s.Put)
 	}
 	return []Statement{
-		t.delete(t.hasKeyOf(swaps)+" AND "+t.isExpired()),
+		t.delete(t.hasKeyOf(swaps) + " AND " + t.isExpired()),
 		{SQL: t.insert(rows...) + " " + t.sql.Upsert("id")},
 	}
 }
@@ -175,7 +175,7 @@ func (t *Table) byKey(swaps []Swap, otherwise string, of func(Swap) string) stri
 // write runs a transaction. build gives its statements anew for each try, as they may have the time.
 func (t *Table) write(ctx context.Context, how access, build func() []Statement) error {
 	if isBlockedByTx(ctx, t.sql.Database) {
-		return errInTx
+		return errInTxForNow
 	}
 	// The server ends a transaction whose client has stopped, since that keeps rows locked.
 	const idle = 2 * time.Second

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // txn is one transaction. After an error it does nothing more, and its results are void.
@@ -111,8 +111,8 @@ func (t *txn) applyToLock(l *lock, op store.LockOp) (result store.Result) {
 // ownTime is the time, or zero if the database's clock is to be read.
 func (s *Store) ownTime() store.Time {
 	switch {
-	case s.config.Clock != nil:
-		return s.config.Clock.Now()
+	case s.clock != nil:
+		return s.clock.Now()
 	case s.sql.Now() == "":
 		return store.Time(time.Now().UnixMicro())
 	default:
@@ -121,7 +121,7 @@ func (s *Store) ownTime() store.Time {
 }
 
 func (s *Store) newTxn(ctx context.Context, via route) *txn {
-	return &txn{store: s, sql: s.sql, ctx: ctx, via: via, locks: map[string]*lock{}, polls: !s.inbox.hearing.Load()}
+	return &txn{store: s, sql: s.sql, ctx: ctx, via: via, locks: map[string]*lock{}, polls: !s.inbox.Hearing()}
 }
 
 // do runs body in the transaction, which has those of the names that it could lock.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/queue"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 const (

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -66,7 +67,7 @@ func ParkWith(tb testing.TB, locks *core.Client, name string, opts []core.Option
 		tb.Fatal(err)
 	}
 	for _, id := range ids {
-		err := parker.Do(tb.Context(), name, core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil }, opts...)
+		err := parker.Do(tb.Context(), name, jobdriver.Delivery{Job: jobdriver.Job{Queue: "default", ID: id}}, func(context.Context) error { return nil }, opts...)
 		if back, ok := errors.AsType[*core.PutBack](err); !ok || back.Cause != nil {
 			tb.Fatalf("job %s was not parked: %v", id, err)
 		}
@@ -75,6 +76,6 @@ func ParkWith(tb testing.TB, locks *core.Client, name string, opts []core.Option
 
 type noWorkers struct{}
 
-func (noWorkers) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
-	return make([]core.WakeResult, len(jobs)), nil
+func (noWorkers) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }

@@ -10,8 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/parking"
-	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // Settings is what a middleware's options set. J is its job type.
@@ -42,16 +41,6 @@ func (s *Settings[J]) AddAlso(key func(context.Context, J) (string, error), opts
 	s.Also = append(s.Also, Also[J]{key, slices.Clone(opts)})
 }
 
-// Ordered reports whether the policy keeps jobs in the order of their enqueuing.
-func (s *Settings[J]) Ordered() bool {
-	return s.Policy == core.PolicyOrdered || s.Policy == core.PolicyLatest
-}
-
-// skips reports whether the policy skips a job for others that have or await its lock.
-func (s *Settings[J]) skips() bool {
-	return s.Policy == core.PolicySkip || s.Policy == core.PolicyCoalesce
-}
-
 // AddLockFunc adds a source of per-job lock options.
 func (s *Settings[J]) AddLockFunc(fn func(context.Context, J) ([]core.Option, error)) {
 	if fn == nil {
@@ -62,8 +51,9 @@ func (s *Settings[J]) AddLockFunc(fn func(context.Context, J) ([]core.Option, er
 
 // SetMaxDelay replaces the default maximum delay.
 func (s *Settings[J]) SetMaxDelay(d time.Duration) {
-	if d <= 0 || d > store.MaxDuration {
-		s.err = Invalid("WithMaxDelay(%v): the delay must be positive, and at most %v", d, store.MaxDuration)
+	const longest = 10 * 365 * 24 * time.Hour // as for the durations of package core
+	if d <= 0 || d > longest {
+		s.err = Invalid("WithMaxDelay(%v): the delay must be positive, and at most %v", d, longest)
 	}
 	s.MaxDelay = d
 }
@@ -91,9 +81,7 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 		return nil, Invalid("the lock client is nil")
 	case key == nil:
 		return nil, Invalid("the key function is nil")
-	case s.Policy < core.PolicyWait || s.Policy > core.PolicyLatest:
-		return nil, Invalid("unknown policy %d", s.Policy)
-	case s.HaltOnFailure && !s.Ordered():
+	case s.HaltOnFailure && !s.Policy.IsOrdered():
 		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
 	case s.MaxDelay != 0 && s.Policy != core.PolicyLatest:
 		return nil, Invalid("WithMaxDelay needs core.PolicyLatest")
@@ -105,11 +93,12 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 	for i, also := range s.Also {
 		opts = append(opts, core.WithAlso(fmt.Sprint("further lock ", i+1), also.Lock...))
 	}
-	switch further, err := locks.Resolve("", opts...); {
-	case err != nil:
+	further, err := locks.Resolve("", opts...)
+	if err != nil {
 		return nil, err
-	case len(further) > 0 && s.skips():
-		return nil, Invalid(parking.AlsoRefusal)
+	}
+	if err := s.Policy.Check(len(further) > 0); err != nil {
+		return nil, Invalid("%v", err)
 	}
 	return &Guard[J]{name: name, locks: locks, key: key, settings: s}, nil
 }
@@ -131,17 +120,19 @@ type Outcome struct {
 func (o Outcome) Skipped() bool { return !o.Started && !o.Acknowledged && o.Err == nil }
 
 // Deferred reports whether the job is put back to wait for earlier jobs.
-func (o Outcome) Deferred() bool { return o.PutBack != nil && o.PutBack.Marker == core.OrderMarker }
+func (o Outcome) Deferred() bool {
+	return o.PutBack != nil && o.PutBack.Marker == jobdriver.OrderMarker
+}
 
 // Run calls handler under the job's lock, or unlocked if its keys are empty. left
 // is the place that was stored with the job, if any. Run gives it up if the job
 // no longer asks for that lock, which would otherwise be kept free for it.
-func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.Delivery, left Place, handler func(context.Context) error) Outcome {
+func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdriver.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
 	t, err := g.terms(ctx, job)
 	if t.main == "" {
 		d = Unordered(d)
-	} else if g.settings.Ordered() {
+	} else if g.settings.Policy.IsOrdered() {
 		ctx, err = g.claimOrder(ctx)
 	}
 	moved := !slices.Contains(t.names, left.Lock)
@@ -168,7 +159,7 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 	} else {
 		out.Err = parker.Do(ctx, t.main, d, start, t.opts...)
 	}
-	if !out.Started && errors.Is(out.Err, core.ErrSucceeded) {
+	if !out.Started && errors.Is(out.Err, jobdriver.ErrSucceeded) {
 		out.Acknowledged, out.Err = true, nil
 	}
 	// One that comes from the handler is that of a middleware further in.
@@ -179,22 +170,25 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d core.D
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
 	}
-	if g.settings.Ordered() && (out.Deferred() || out.Acknowledged || out.Skipped()) {
+	if g.settings.Policy.IsOrdered() && (out.Deferred() || out.Acknowledged || out.Skipped()) {
 		left.forget(parker, d) // it may not have got as far as its place
 	}
 	return out
 }
 
 // Delivery describes a job under the middleware's policy.
-func (g *Guard[J]) Delivery(queue, id, jobType string) core.Delivery {
+func (g *Guard[J]) Delivery(queue, id, jobType string) jobdriver.Delivery {
 	s := &g.settings
-	return core.Delivery{Queue: queue, ID: id, Type: jobType, Policy: s.Policy, HaltOnFailure: s.HaltOnFailure, MaxDelay: s.MaxDelay}
+	return jobdriver.Delivery{
+		Job: jobdriver.Job{Queue: queue, ID: id}, Type: jobType,
+		Policy: s.Policy, HaltOnFailure: s.HaltOnFailure, MaxDelay: s.MaxDelay,
+	}
 }
 
 // Unordered returns d for a job that no job system has, as in a unit test, and that
 // so has no place in any order.
-func Unordered(d core.Delivery) core.Delivery {
-	if d.Policy == core.PolicyOrdered || d.Policy == core.PolicyLatest {
+func Unordered(d jobdriver.Delivery) jobdriver.Delivery {
+	if d.Policy.IsOrdered() {
 		d.Policy = core.PolicyWait
 	}
 	return d

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // Place is the place in line that a put-back left for a job. The job system
@@ -26,11 +27,11 @@ func nest(ctx context.Context) (depth int, inner context.Context) {
 }
 
 // isInLine is false for no place, and for that of a deferred job, which has none in the lock.
-func (p Place) isInLine() bool { return p.Lock != "" && p.Marker != core.OrderMarker }
+func (p Place) isInLine() bool { return p.Lock != "" && p.Marker != jobdriver.OrderMarker }
 
 // forget gives up the place, unless the job has already taken it again.
-func (p Place) forget(parker *core.Parker, d core.Delivery) {
+func (p Place) forget(parker *core.Parker, d jobdriver.Delivery) {
 	if p.isInLine() {
-		parker.Forget(core.ParkedJob{Job: core.Job{Namespace: p.Namespace, Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
+		parker.Forget(jobdriver.ParkedJob{Job: jobdriver.Job{Namespace: p.Namespace, Queue: d.Queue, ID: d.ID}, Lock: p.Lock, Marker: p.Marker})
 	}
 }

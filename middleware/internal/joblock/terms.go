@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/lockopt"
 	"github.com/queuedlock/qlock/middleware/internal/spelling"
 )
 
@@ -50,13 +49,13 @@ func (g *Guard[J]) lockBy(
 	ctx context.Context, key func(context.Context, J) (string, error), job J, opts []core.Option,
 ) (string, []core.Option, error) {
 	usual := spelling.Usual
-	if g.settings.skips() {
+	if g.settings.Policy.Skips() {
 		// "007" and "7" may be different work. Waiting for each other does no harm, but skipping does.
 		usual = spelling.UsualUUID
 	}
 	name, aliases, err := spelling.Names(ctx, usual, func(ctx context.Context) (string, error) { return key(ctx, job) })
 	if len(aliases) > 0 {
-		opts = append(slices.Clip(opts), lockopt.WithAliases[core.Option](aliases))
+		opts = append(slices.Clip(opts), core.WithAliases(aliases...))
 	}
 	return name, opts, g.checkName(name, err)
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 )
 
@@ -31,11 +32,11 @@ type worker struct {
 	parker *core.Parker
 }
 
-func (*worker) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
-	return make([]core.WakeResult, len(jobs)), nil
+func (*worker) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
-func (*worker) WillRun(context.Context, core.ParkedJob) (bool, error) { return true, nil }
+func (*worker) WillRun(context.Context, jobdriver.ParkedJob) (bool, error) { return true, nil }
 
 func newWorker(t *testing.T, key key, s Settings[string], defaults ...core.Option) *worker {
 	t.Helper()

@@ -1,5 +1,5 @@
 -- Replies, and how requests lapse. From flow.lua to standby.lua the
--- files have the rules of internal/queue, under the same names. A property test
+-- files have the rules of internal/store/queue, under the same names. A property test
 -- holds the two together.
 --
 -- Reads:   the clock of prelude.lua; L and the requests of lock.lua; flow.lua.

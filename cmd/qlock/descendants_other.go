@@ -1,9 +1,0 @@
-//go:build unix && !linux
-
-package main
-
-// Only on Linux are the descendants that left the process group followed.
-
-func adoptOrphans() {}
-
-func descendantsOutside(int) []int { return nil }

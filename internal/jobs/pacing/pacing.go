@@ -1,0 +1,53 @@
+// Package pacing decides when a job may wait for its turn in its worker, and how many jobs are woken
+// ahead of their turns. It does no I/O. Parked jobs and ordered ones follow the same rules.
+//
+// A lock idles if its next job is not in a worker when its turn comes, and a worker idles if it waits
+// for a turn that is far off. So the jobs whose turns come within one lead are awake, where the lead is
+// a little more than the job system needs to deliver a job. The others sleep in the job system.
+package pacing
+
+import (
+	"context"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// longestStay is how long a job whose turn looked near waits before it gives its worker back after
+// all. It is many times the usual lead, since a hold can run late and a further delivery is costly.
+const longestStay = time.Second
+
+// Pacer applies the rules to the jobs of some workers.
+type Pacer struct {
+	*Workers
+	Lead time.Duration
+}
+
+// IsNear reports whether a job should wait in its worker for a turn that is expected after wait.
+func (p Pacer) IsNear(wait time.Duration) bool { return wait <= p.Lead }
+
+// IsFar reports whether even a job that was woken ahead should not wait so long. It allows twice the
+// lead, since a delivery may have taken no time.
+func (p Pacer) IsFar(wait time.Duration) bool { return wait > 2*p.Lead }
+
+// Stay returns how long a job with the context ctx may wait in its worker. Most of its time is left
+// for its work.
+func (p Pacer) Stay(ctx context.Context) time.Duration {
+	stay := max(longestStay, 2*p.Lead)
+	if deadline, ok := ctx.Deadline(); ok {
+		stay = min(stay, time.Until(deadline)/4)
+	}
+	return stay
+}
+
+// WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
+// to cover the lead, within that lock's share of the workers.
+func (p Pacer) WakeAhead(pace time.Duration) int {
+	return int(min(p.Lead/max(pace, time.Microsecond), time.Duration(p.share()), store.Batch))
+}
+
+// EarlyWake returns when, during a hold of the usual length, to wake the next job. It reports false
+// if the hold is so short that the wake at the previous release has done that.
+func (p Pacer) EarlyWake(usual time.Duration) (after time.Duration, ok bool) {
+	return usual - p.Lead, usual > p.Lead && p.Lead > 0
+}
