@@ -9,7 +9,7 @@ type nameLocks struct {
 }
 
 type nameLock struct {
-	sync.Mutex
+	held  chan struct{} // and no mutex, for which simulated time would stand still
 	users int
 }
 
@@ -20,15 +20,15 @@ func (n *nameLocks) lock(name string) (unlock func()) {
 	}
 	l := n.byName[name]
 	if l == nil {
-		l = &nameLock{}
+		l = &nameLock{held: make(chan struct{}, 1)}
 		n.byName[name] = l
 	}
 	l.users++
 	n.mu.Unlock()
 
-	l.Lock()
+	l.held <- struct{}{}
 	return func() {
-		l.Unlock()
+		<-l.held
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if l.users--; l.users == 0 {
