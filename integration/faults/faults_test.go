@@ -40,7 +40,7 @@ var clientFaults = []fault{
 	{"SIGKILL", func(r *run) {
 		victim := r.workers[1+r.IntN(len(r.workers)-1)] // the first lives on, to show any growth
 		victim.child.Kill()
-		r.river.noteKill(victim.riverClient)
+		r.ledger.update(func() { r.ledger.killed = append(r.ledger.killed, victim.riverClient) })
 		r.start(victim)
 	}},
 }

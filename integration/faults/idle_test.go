@@ -54,7 +54,7 @@ func (r *run) jobThatCouldRun(ctx context.Context, lock string) (job, bool) {
 		if err != nil {
 			break
 		}
-		if j, known := r.lookUp(request.Job); known && r.ledger.expects(j) && j.system.waits(ctx, j) {
+		if j, known := r.lookUp(request.Job); known && r.ledger.expects(j) && j.waits(ctx) {
 			return j, true
 		}
 	}

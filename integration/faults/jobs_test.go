@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -44,24 +45,11 @@ type job struct {
 	system      jobSystem
 	queue, lock string
 	kind        string // "a" or "b"
-	id          string // the job system's
+	name, id    string // the test's, and the job system's
 	enqueued    instant
 }
 
-// key is unique across the job systems.
 func (j job) key() string { return j.system.key(j.id) }
-
-// jobSystem is the test's side of asynq or River.
-type jobSystem interface {
-	key(id string) string
-	enqueue(ctx context.Context, j job) (id string, err error)
-	// remove deletes a job or, with keepRecord, archives or cancels it. It reports
-	// false if that was too late or the job is running.
-	remove(ctx context.Context, j job, keepRecord bool) bool
-	// waits reports whether the job is parked, or waits for a worker.
-	waits(ctx context.Context, j job) bool
-	setPaused(ctx context.Context, queue string, paused bool) error
-}
 
 // ledger is what the test knows of its jobs.
 type ledger struct {
@@ -71,6 +59,9 @@ type ledger struct {
 	putBack  map[string]putBack // the latest of each
 	lostUpTo instant            // Redis may have forgotten the parks before this
 	paused   jobSystem          // the one whose pausedQueue is paused
+	named    int                // how many jobs have been given a name
+	killed   []string           // the River clients of killed workers
+	rescued  int                // how many of their jobs
 }
 
 func newLedger() *ledger {
@@ -84,25 +75,30 @@ func (l *ledger) update(change func()) {
 }
 
 func (r *run) enqueue(j job) job {
+	r.ledger.update(func() {
+		r.ledger.named++
+		j.name = strconv.Itoa(r.ledger.named)
+	})
 	j.enqueued = now()
-	var err error
-	if j.id, err = j.system.enqueue(r.t.Context(), j); err != nil {
+	stored := fleet.Job{Name: j.name, Key: j.lock, Queue: j.queue, Other: j.kind == "b", Retries: manyRetries}
+	if err := j.system.Enqueue(r.t.Context(), stored); err != nil {
 		r.t.Error(err)
 		return j
 	}
+	j.id = j.system.ID(r.t.Context(), j.name)
 	r.ledger.update(func() { r.ledger.jobs[j.key()] = j })
 	return j
 }
 
 func (r *run) remove(j job, keepRecord bool) {
-	if j.system.remove(r.t.Context(), j, keepRecord) {
+	if remove(r.t.Context(), j.system, j.name, keepRecord) {
 		r.ledger.update(func() { r.ledger.removed[j.key()] = now() })
 	}
 }
 
 // lookUp returns the job that a listing shows.
 func (r *run) lookUp(listed core.Job) (j job, known bool) {
-	var system jobSystem = r.asynq
+	system := r.asynq
 	if strings.HasPrefix(listed.Namespace, "river:") {
 		system = r.river
 	}
@@ -126,7 +122,7 @@ func (r *run) unfinished() (left []job) {
 // feedJobs keeps lines of both systems' jobs on the job locks until ctx ends.
 func (r *run) feedJobs(ctx context.Context) {
 	for ; ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
-		r.river.rescue(r.t)
+		r.rescueRows()
 		var all, removed int
 		r.ledger.update(func() { all, removed = len(r.ledger.jobs), len(r.ledger.removed) })
 		// Jobs that a fault has stranded must not stop the supply.
@@ -154,16 +150,14 @@ func (r *run) awaitJobs() {
 	since := time.Now()
 	testserver.Eventually(t, "job completion: every job runs", func() bool {
 		time.Sleep(liveness / 10)
-		r.river.rescue(t)
+		r.rescueRows()
 		before := len(left)
 		if left = r.unfinished(); len(left) != before {
 			since = time.Now()
 		}
 		if len(left) > 0 && time.Since(since) > 2*liveness {
 			since = time.Now()
-			if r.asynq.expireLeases(t, len(left)) {
-				r.restart(r.workers[len(r.workers)-1])
-			}
+			r.rescueTasks(len(left))
 		}
 		return len(left) == 0
 	})
@@ -176,9 +170,9 @@ func (r *run) awaitJobs() {
 		retries, _ := strconv.Atoi(retried)
 		spent[r.ledger.jobs[key].system] += retries
 	}
-	if spent[r.asynq] > jobWorkers*kills || spent[r.river] > r.river.rescued {
+	if spent[r.asynq] > jobWorkers*kills || spent[r.river] > r.ledger.rescued {
 		t.Errorf("job retries: killed workers do not explain all that were spent")
 	}
 	t.Logf("of %d jobs %d were removed; for %d killed workers asynq spent %d retries, and River %d on %d rescues",
-		len(r.ledger.jobs), len(r.ledger.removed), kills, spent[r.asynq], spent[r.river], r.river.rescued)
+		len(r.ledger.jobs), len(r.ledger.removed), kills, spent[r.asynq], spent[r.river], r.ledger.rescued)
 }

@@ -128,7 +128,7 @@ func pauseQueue(r *run) {
 	}
 	awaitLine(absent)
 	r.ledger.update(func() { r.ledger.paused = system })
-	must(t, system.setPaused(ctx, pausedQueue, true))
+	must(t, system.Pause(ctx, pausedQueue))
 	present := r.enqueue(job{system: r.systems()[r.IntN(2)], queue: plainQueue, kind: "a", lock: pausedLock})
 	awaitLine(absent + 1)
 	_ = lease.Release(ctx) // it goes on in the background if it must
@@ -137,6 +137,6 @@ func pauseQueue(r *run) {
 	for _, j := range jobs[kept:] {
 		r.remove(j, false)
 	}
-	must(t, system.setPaused(ctx, pausedQueue, false))
-	r.ledger.update(func() { r.ledger.paused = nil })
+	must(t, system.Resume(ctx, pausedQueue))
+	r.ledger.update(func() { r.ledger.paused = jobSystem{} })
 }

@@ -60,16 +60,17 @@ func (r *orderRun) inject(fault happening) {
 // one more. It spares those that may be over without the test's knowing, or do the work of others.
 func (r *orderRun) removeJobs(how happening) {
 	waiting := slices.DeleteFunc(r.history.lives(), func(l life) bool { return l.id == "" || l.OneTry || l.Latest || !l.isOwed() })
-	remove := func(l life) bool {
+	try := func(l life) bool {
+		r.system.Learn(l.stored(), l.id)
 		began := now()
-		removed := r.system.remove(r.t.Context(), job{queue: l.Queue, id: l.id}, how == jobCancelled)
+		removed := remove(r.t.Context(), r.system, l.Key, how == jobCancelled)
 		if removed {
 			r.history.record(orderEvent{What: how, At: began, Key: l.Key})
 		}
 		return removed
 	}
-	if rest := waiting[slices.IndexFunc(waiting, remove)+1:]; len(rest) > 0 {
-		remove(rest[r.IntN(len(rest))])
+	if rest := waiting[slices.IndexFunc(waiting, try)+1:]; len(rest) > 0 {
+		try(rest[r.IntN(len(rest))])
 	}
 }
 

@@ -1,16 +1,19 @@
 package faults
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
 var orderQueues = []string{"first", "second"}
 
-// orderedJob is what a producer is told to enqueue, and also the job's payload.
+// orderedJob is what a producer is told to enqueue.
 type orderedJob struct {
 	Key   string `json:"key"`
 	Lock  string `json:"lock"`
@@ -22,6 +25,21 @@ type orderedJob struct {
 	OneTry bool `json:"one_try,omitempty"`
 	// Latest jobs have PolicyLatest, and names of their own.
 	Latest bool `json:"latest,omitempty"`
+}
+
+// stored returns the job as its system has it. Its name there is its key.
+func (j orderedJob) stored() fleet.Job {
+	data, _ := json.Marshal(j) // it has only strings and booleans
+	stored := fleet.Job{Name: j.Key, Key: j.Lock, Queue: j.Queue, Retries: manyRetries, Data: string(data)}
+	if j.OneTry {
+		stored.Retries = 0
+	}
+	return stored
+}
+
+func jobIn(stored fleet.Job) (j orderedJob) {
+	_ = json.Unmarshal([]byte(stored.Data), &j) // stored encoded it
+	return j
 }
 
 // plan is what is to go wrong with a job, if anything.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/redis/go-redis/v9"
@@ -13,6 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
 // processReady is the first event of each process.
@@ -35,6 +37,7 @@ type orderProcess struct {
 	*reporter
 	locks  *core.Client
 	steady *redis.Client
+	doomed atomic.Value // the id of the task whose revocation is this process's last act
 }
 
 // runOrderProcess is such a process's main function. It runs until SIGTERM.
@@ -63,10 +66,51 @@ func (p *orderProcess) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer p.locks.Close()
-	if p.Postgres != "" {
-		return p.runRiver(ctx)
+	system, err := p.openSystem()
+	if err != nil {
+		return err
 	}
-	return p.runAsynq(ctx)
+	defer system.Close()
+	defer p.locks.Close() // its wakes need the job system
+	if p.Producer {
+		return p.produce(ctx, system)
+	}
+	return p.serve(ctx, system)
+}
+
+func (p *orderProcess) openSystem() (fleet.System, error) {
+	if p.Postgres != "" {
+		return fleet.OnPostgres(context.Background(), p.Postgres, fleet.JSON, p.beforeCommit)
+	}
+	asynqs, ours := p.dialSteady(), p.dialSteady()
+	asynqs.AddHook(commandHook(p.interruptRevocation))
+	ours.AddHook(commandHook(p.interruptEnqueue))
+	return fleet.OnRedis(asynqs, ours, fleet.JSON), nil
+}
+
+// middlewares has one with PolicyLatest inside one with PolicyOrdered. Each names only its own jobs.
+func (p *orderProcess) middlewares(system fleet.System) fleet.Server {
+	with := func(policy core.Policy) fleet.Server {
+		key := func(j fleet.Job) (string, error) { return jobIn(j).keyFor(policy == core.PolicyLatest), nil }
+		return fleet.Server{Locks: p.locks, Policy: policy, Key: key, Parking: orderParking}
+	}
+	ordered, latest := with(core.PolicyOrdered), with(core.PolicyLatest)
+	latest.MaxDelay = maxDelay
+	ordered.Inner = system.Middleware(latest)
+	return ordered
+}
+
+// commandHook is a go-redis hook around single commands.
+type commandHook func(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error
+
+func (commandHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (commandHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h commandHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { return h(ctx, cmd, next) }
 }
 
 func (p *orderProcess) dialSteady() *redis.Client {

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"encoding/json"
+	"errors"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -49,7 +52,7 @@ type orderRun struct {
 	*rand.Rand            // for faults
 	jobs       *rand.Rand // a source of its own, so that timing does not change the jobs
 	t          *testing.T
-	system     orderSystem
+	system     fleet.Exposed
 	setup      orderSetup
 	locks      *testserver.Redis
 	steady     *redis.Client
@@ -72,10 +75,13 @@ func newOrderRun(t *testing.T, system string, seed uint64) *orderRun {
 	}
 	r.setup = orderSetup{Locks: r.locks.Addr, Steady: r.steady.Options().Addr}
 	if system == "river" {
-		s := newOrderedRiver(t, r.locks.Client(t))
-		r.system, r.setup.Postgres = s, s.url
+		r.system, r.setup.Postgres = startRiver(t, fleet.JSON)
+		locks := locktest.Client(t, r.locks.Client(t))
+		_, err := r.system.Ordered(t.Context(), fleet.Server{Locks: locks}) // makes the indexes
+		must(t, errors.Join(err, locks.Close()))                            // only the children may wake jobs
 	} else {
-		r.system, r.deck = newOrderedAsynq(t, r.steady), append(r.deck, killAfterRevoke)
+		r.system, r.deck = fleet.OnRedis(r.steady, r.steady, fleet.JSON), append(r.deck, killAfterRevoke)
+		must(t, r.system.Enqueue(t.Context(), fleet.Job{Name: taken, Queue: taken}))
 	}
 	for range 2 {
 		r.workers, r.producers = append(r.workers, r.start(false)), append(r.producers, r.start(true))
@@ -107,10 +113,16 @@ func (r *orderRun) nextJob() orderedJob {
 	return j
 }
 
+func (r *orderRun) backlog(all bool) int {
+	n, err := r.system.Backlog(r.t.Context(), orderQueues, all)
+	must(r.t, err)
+	return n
+}
+
 // feed tops the backlog up.
 func (r *orderRun) feed() {
 	ctx := r.t.Context()
-	for range orderBacklog - r.system.backlog(r.t, false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
+	for range orderBacklog - r.backlog(false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
 		text, err := json.Marshal(r.history.add(r.nextJob()))
 		must(r.t, err)
 		must(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
@@ -141,7 +153,7 @@ func (r *orderRun) play(length time.Duration) {
 }
 
 // drain waits for every job to end, and stops the children, which check their own
-// goroutines. The order's back-stop is a day, so a lost wake shows as a stall.
+// goroutines. The order's fallback delay is a day, so a lost wake shows as a stall.
 func (r *orderRun) drain() {
 	for _, fault := range r.deck {
 		must(r.t, r.steady.Del(r.t.Context(), trapKey(fault)).Err())
@@ -150,7 +162,10 @@ func (r *orderRun) drain() {
 	r.producers = nil
 	r.finishJobs(false)
 	// What is left holds up no name. A job whose success is on record must now end unrun.
-	r.system.expire(r.t)
+	runs, err := r.system.Running(r.t.Context())
+	must(r.t, err)
+	_, err = r.system.Rescue(r.t.Context(), runs)
+	must(r.t, err)
 	r.workers = []*orderChild{r.start(false)}
 	r.finishJobs(true)
 }
@@ -159,7 +174,9 @@ func (r *orderRun) finishJobs(all bool) {
 	defer r.stop(r.workers)
 	for least, since := math.MaxInt, time.Now(); ; time.Sleep(orderTick) {
 		r.revive()
-		backlog, leftovers := r.system.backlog(r.t, all), r.system.leftovers(r.t)
+		backlog := r.backlog(all)
+		leftovers, err := r.system.Leftovers(r.t.Context())
+		must(r.t, err)
 		if backlog == 0 && len(leftovers) == 0 {
 			return
 		}
@@ -174,7 +191,9 @@ func (r *orderRun) finishJobs(all bool) {
 }
 
 func (r *orderRun) check() {
-	for _, key := range r.system.crashed(r.t) {
+	crashed, err := r.system.Crashed(r.t.Context())
+	must(r.t, err)
+	for _, key := range crashed {
 		r.history.record(orderEvent{What: jobCrashed, Key: key})
 	}
 	violations, pairs := judgeOrder(r.history.lives())

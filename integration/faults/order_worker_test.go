@@ -4,31 +4,61 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
 // What a worker does with an ordered job, whichever system delivers it.
 
 const (
 	orderConcurrency = 4
-	// retryDelay follows a failure or a snooze.
+	// retryDelay follows a failure on asynq.
 	retryDelay = 50 * time.Millisecond
 	// maxDelay is short, so that a run which PolicyLatest puts off is not taken for a stall.
 	maxDelay = 200 * time.Millisecond
 )
 
-// The short back-stop is for a first job whose place in the lock's queue is flushed.
+// The short fallback delay is for a first job whose place in the lock's queue is flushed.
 var orderParking = []core.ParkOption{core.WithBackstop(2 * liveness), core.WithGrace(grace), core.WithWaitSlots(orderConcurrency / 2)}
 
-// The handler's errors, which each job system translates.
-var (
-	errFails   = errors.New("fails")
-	errSnoozes = errors.New("snoozes")
-	errGivesUp = errors.New("gives up")
-)
+var errFails = errors.New("fails")
+
+// serve works on jobs until ctx ends.
+func (p *orderProcess) serve(ctx context.Context, system fleet.System) error {
+	s := p.middlewares(system)
+	s.Queues, s.OwnQueues, s.Weights = orderQueues, true, map[string]int{orderQueues[0]: 3}
+	s.Handle, s.Around, s.Poll = p.handle, p.deliver, 2*retryDelay
+	s.Workers, s.RetryDelay = orderConcurrency, retryDelay
+	if p.Postgres != "" {
+		// River has workers for each queue. The delay is so short that it needs no scheduler, and so
+		// no leader. Yet it outlasts the 250 ms that River may take to store a failure, so others see it.
+		s.Workers, s.RetryDelay = orderConcurrency/len(orderQueues), liveness/2
+	}
+	stop, err := system.Serve(s)
+	if err != nil {
+		return err
+	}
+	defer stop()
+	p.note(processReady, "")
+	<-ctx.Done()
+	return nil
+}
+
+// interruptRevocation dies once asynq has deleted the doomed task.
+func (p *orderProcess) interruptRevocation(ctx context.Context, cmd redis.Cmder, next redis.ProcessHook) error {
+	id, err := p.doomed.Load(), next(ctx, cmd)
+	if id != nil && err == nil && slices.Contains(cmd.Args(), id) {
+		p.die(killAfterRevoke, id.(string))
+	}
+	return err
+}
 
 // keyFor returns the lock name that the middleware with PolicyLatest gives a job, or the other.
 func (j orderedJob) keyFor(latest bool) string {
@@ -48,7 +78,8 @@ type orderedDelivery struct {
 type orderedDeliveryKey struct{}
 
 // deliver is the outermost middleware. It calls locked, which is the lock middleware around handle.
-func (p *orderProcess) deliver(ctx context.Context, j orderedJob, locked func(context.Context) error) error {
+func (p *orderProcess) deliver(ctx context.Context, given fleet.Delivery, locked func(context.Context) error) error {
+	j := jobIn(given.Job)
 	p.pass(killBeforeLock, j.Key)
 	d := &orderedDelivery{orderedJob: j}
 	err := locked(context.WithValue(ctx, orderedDeliveryKey{}, d))
@@ -65,6 +96,11 @@ func (p *orderProcess) deliver(ctx context.Context, j orderedJob, locked func(co
 	case d.deferred:
 		p.pass(killAfterDeferral, j.Key)
 	}
+	if errors.Is(err, asynq.RevokeTask) {
+		if p.note(jobRevoked, j.Key); p.springs(killAfterRevoke) {
+			p.doomed.Store(j.Key)
+		}
+	}
 	return err
 }
 
@@ -74,7 +110,7 @@ func (p *orderProcess) isFirstRun(j orderedJob) bool {
 
 // handle is a job's work. It ignores the loss of its lock, as the order must not
 // depend on that.
-func (p *orderProcess) handle(ctx context.Context) error {
+func (p *orderProcess) handle(ctx context.Context, _ fleet.Job) error {
 	d := ctx.Value(orderedDeliveryKey{}).(*orderedDelivery)
 	p.note(runStarted, d.Key)
 	p.pass(killInHandler, d.Key)
@@ -82,7 +118,7 @@ func (p *orderProcess) handle(ctx context.Context) error {
 	switch {
 	case d.Plan == givesUp:
 		p.note(runGaveUp, d.Key)
-		return errGivesUp
+		return fleet.ErrGiveUp
 	case d.Plan == failsOnce && d.OneTry:
 		p.note(runGaveUp, d.Key)
 		return errFails
@@ -91,7 +127,7 @@ func (p *orderProcess) handle(ctx context.Context) error {
 		return errFails
 	case d.Plan == snoozesOnce && !d.OneTry && p.isFirstRun(d.orderedJob): // asynq would archive it
 		p.note(runSnoozed, d.Key)
-		return errSnoozes
+		return fleet.ErrPostpone
 	}
 	d.handled = true
 	p.pass(killBeforeRecord, d.Key)

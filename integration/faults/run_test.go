@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -39,8 +40,8 @@ type run struct {
 	steady *redis.Client
 	// No network fault touches the test's own clients. It holds locks with the patient one.
 	locks, patient *core.Client
-	asynq          *asynqSystem
-	river          *riverSystem
+	asynq, river   jobSystem
+	riverURL       string
 	ledger         *ledger
 	deck           []fault
 	spells         []spell
@@ -71,10 +72,11 @@ type post struct {
 func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *run {
 	r := &run{
 		Rand: random, topology: top, t: t, steady: testserver.StartRedis(t).Client(t),
-		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(), river: newRiver(t),
+		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(),
 		deck: slices.Concat(clientFaults, operatorFaults, top.faults), hasOldWorkers: oldWorker != "",
 	}
-	r.asynq = newAsynq(r.steady)
+	rows, url := startRiver(t, rowFormat)
+	r.asynq, r.river, r.riverURL = asynqSystem(fleet.OnRedis(r.steady, r.steady, taskFormat)), riverSystem(rows), url
 	if len(top.servers) == 0 {
 		r.deck = slices.DeleteFunc(r.deck, func(f fault) bool { return f.name == "denied commands" })
 	}
@@ -103,7 +105,7 @@ func (r *run) start(p *post) {
 	p.riverClient = fmt.Sprint(p.number, "-", int64(now()))
 	text, err := json.Marshal(orders{
 		Worker: p.number, Seed: r.Uint64(), Redis: r.endpoint, Proxies: p.network.routes(), Steady: r.steady.Options().Addr,
-		Postgres: r.river.url, RiverClient: p.riverClient,
+		Postgres: r.riverURL, RiverClient: p.riverClient,
 	})
 	must(r.t, err)
 	self, err := os.Executable()

@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
 // orders tell a worker process where to work.
@@ -110,13 +111,24 @@ func (w *worker) run(ctx context.Context) (err error) {
 	defer end()
 	background.Go(func() { w.pulse.run(life) })
 	background.Go(func() { w.reportVitals(life) })
-	for _, serve := range []func() (func(), error){w.serveRiver, w.serveAsynq} {
-		stop, err := serve()
-		if err != nil {
-			return err
-		}
-		defer stop()
+	rows, err := fleet.OnPostgres(life, w.Postgres, rowFormat, nil)
+	if err != nil {
+		return err
 	}
+	defer rows.Close()
+	defer w.locks.Close() // its wakes need River's pool
+	onRiver := fleet.Server{ID: w.RiverClient, Unconfigured: true}
+	onAsynq := fleet.Server{Poll: 250 * time.Millisecond, RetryDelay: time.Nanosecond}
+	stopRiver, err := w.serve(riverSystem(rows), onRiver)
+	if err != nil {
+		return err
+	}
+	defer stopRiver()
+	stopAsynq, err := w.serve(asynqSystem(fleet.OnRedis(w.steady, w.steady, taskFormat)), onAsynq)
+	if err != nil {
+		return err
+	}
+	defer stopAsynq()
 
 	seeds := rand.New(rand.NewPCG(w.Seed, 0))
 	for _, habit := range habits {

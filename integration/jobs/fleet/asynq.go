@@ -3,8 +3,8 @@ package fleet
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
@@ -16,46 +16,61 @@ import (
 )
 
 type asynqSystem struct {
-	rdb       *redis.Client
+	rdb, ours *redis.Client // asynq's, and the middleware's
 	client    *asynq.Client
 	inspector *asynq.Inspector
+	format    Format
+	retention time.Duration
 
 	mu     sync.Mutex
 	queues map[string]string // by job name
 }
 
+// OnRedis returns asynq on the client rdb, with its middlewares on ours, so that a hook can tell
+// their commands apart. It keeps no task that is done, which so counts as [Deleted].
+func OnRedis(rdb, ours *redis.Client, format Format) Exposed { return newAsynq(rdb, ours, format, 0) }
+
 func openAsynq(addr string) *asynqSystem {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	return &asynqSystem{rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb), queues: map[string]string{}}
+	return newAsynq(rdb, rdb, JSON, time.Hour)
 }
+
+func newAsynq(rdb, ours *redis.Client, format Format, retention time.Duration) *asynqSystem {
+	return &asynqSystem{
+		rdb: rdb, ours: ours, format: format, retention: retention, queues: map[string]string{},
+		client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb),
+	}
+}
+
+func (*asynqSystem) migrate(context.Context) error { return nil }
 
 func (a *asynqSystem) Enqueue(ctx context.Context, jobs ...Job) error {
-	return a.enqueue(ctx, a.client.EnqueueContext, jobs)
-}
-
-func (a *asynqSystem) Ordered(_ context.Context, s Server) (Producer, error) {
-	mw := a.middleware(s)
-	send := func(ctx context.Context, task *asynq.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
-		return mw.Enqueue(ctx, a.client, task, opts...)
-	}
-	return func(ctx context.Context, jobs ...Job) error { return a.enqueue(ctx, send, jobs) }, nil
-}
-
-func (a *asynqSystem) enqueue(ctx context.Context, send func(context.Context, *asynq.Task, ...asynq.Option) (*asynq.TaskInfo, error), jobs []Job) error {
 	for _, job := range jobs {
-		payload, err := json.Marshal(job)
-		if err != nil {
-			return err
-		}
-		task := asynq.NewTask(job.Kind(), payload, asynq.TaskID(job.Name), asynq.MaxRetry(job.Retries), asynq.Retention(time.Hour), asynq.ProcessIn(job.Delay))
-		a.mu.Lock()
-		a.queues[job.Name] = job.Queue
-		a.mu.Unlock()
-		if _, err := send(ctx, task, asynq.Queue(job.queue())); err != nil {
+		if _, err := a.client.EnqueueContext(ctx, a.newTask(job)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (a *asynqSystem) Ordered(_ context.Context, s Server) (Producer, error) {
+	return a.Middleware(s).Enqueue, nil
+}
+
+func (a *asynqSystem) newTask(job Job) *asynq.Task {
+	a.Learn(job, job.Name)
+	return asynq.NewTask(a.format.kindOf(job), a.format.Encode(job), asynq.TaskID(job.Name), asynq.Queue(job.queue()),
+		asynq.MaxRetry(job.Retries), asynq.Retention(a.retention), asynq.ProcessIn(job.Delay))
+}
+
+func (a *asynqSystem) jobOf(task *asynq.Task) Job { return a.format.Decode(task.Payload()) }
+
+func (*asynqSystem) ID(_ context.Context, name string) string { return name }
+
+func (a *asynqSystem) Learn(job Job, _ string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.queues[job.Name] = job.Queue
 }
 
 func (a *asynqSystem) queue(name string) string {
@@ -64,7 +79,7 @@ func (a *asynqSystem) queue(name string) string {
 	return cmp.Or(a.queues[name], DefaultQueue)
 }
 
-func (a *asynqSystem) Serve(s Server) (func(), error) {
+func asynqConfig(s Server) asynq.Config {
 	cfg := asynq.Config{
 		Concurrency: s.Workers,
 		Queues:      map[string]int{},
@@ -76,48 +91,72 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 			}
 			return s.retryDelay()
 		},
+		DelayedTaskCheckInterval: s.poll(),
 	}
 	for _, queue := range s.queues() {
-		cfg.Queues[queue] = 1
+		cfg.Queues[queue] = cmp.Or(s.Weights[queue], 1)
 	}
 	if s.Brisk {
-		cfg.DelayedTaskCheckInterval = briskPoll
 		cfg.ShutdownTimeout = time.Second
 	}
+	if s.Failed != nil {
+		cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+			id, _ := asynq.GetTaskID(ctx)
+			s.Failed(id, err)
+		})
+	}
+	return cfg
+}
+
+func (a *asynqSystem) Serve(s Server) (func(), error) {
+	cfg := asynqConfig(s)
 	var handler asynq.Handler = asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		return s.Handle(ctx, decode(task.Payload()))
+		return asynqError(s.Handle(ctx, a.jobOf(task)))
 	})
+	if s.Inner != nil {
+		handler, cfg = s.Inner.asynq.Wrap(handler), s.Inner.asynq.Configure(cfg)
+	}
+	var own *Middleware
 	if s.Locks != nil {
-		mw := a.middleware(s)
-		if handler = mw.Wrap(handler); !s.Unconfigured {
-			cfg = mw.Configure(cfg)
+		if own = a.Middleware(s); !s.Unconfigured {
+			cfg = own.asynq.Configure(cfg)
 		}
 	}
 	server := asynq.NewServerFromRedisClient(a.rdb, cfg)
 	return server.Shutdown, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		s.Delivered(decode(task.Payload()))
-		err := s.after(decode(task.Payload()), handler.ProcessTask(ctx, task))
-		if errors.Is(err, ErrGiveUp) {
-			return errors.Join(err, asynq.SkipRetry)
+		d, locked := Delivery{Job: a.jobOf(task)}, handler
+		d.Queue, _ = asynq.GetQueueName(ctx)
+		d.ID, _ = asynq.GetTaskID(ctx)
+		d.Spent, _ = asynq.GetRetryCount(ctx)
+		if mw := s.route(d, own); mw != nil {
+			locked = mw.asynq.Wrap(handler)
 		}
-		return err
+		return asynqError(s.deliver(ctx, d, func(ctx context.Context) error { return locked.ProcessTask(ctx, task) }))
 	}))
 }
 
-func (a *asynqSystem) middleware(s Server) *asynqlock.Middleware {
+// asynqError puts [ErrGiveUp] in asynq's terms.
+func asynqError(err error) error {
+	if errors.Is(err, ErrGiveUp) {
+		return fmt.Errorf("%s: %w", err.Error(), asynq.SkipRetry)
+	}
+	return err
+}
+
+func (a *asynqSystem) Middleware(s Server) *Middleware {
 	key := asynqlock.PayloadField("", "key")
 	if s.Key != nil {
-		key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(decode(task.Payload())) }
+		key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(a.jobOf(task)) }
 	}
 	opts := []asynqlock.Option{
 		asynqlock.WithLock(s.Lock...), asynqlock.WithPolicy(s.Policy), asynqlock.WithParking(s.Parking...),
 		asynqlock.WithLockFunc(func(_ context.Context, task *asynq.Task) ([]core.Option, error) {
-			return s.lockOptions(decode(task.Payload())), nil
+			return s.lockOptions(a.jobOf(task)), nil
 		}),
 	}
 	for _, also := range s.Also {
 		key := func(_ context.Context, task *asynq.Task) (string, error) {
-			return also.Key(decode(task.Payload())), nil
+			return also.Key(a.jobOf(task)), nil
 		}
 		opts = append(opts, asynqlock.WithAlso(key, also.Lock...))
 	}
@@ -130,15 +169,21 @@ func (a *asynqSystem) middleware(s Server) *asynqlock.Middleware {
 	if s.Namespace != "" {
 		opts = append(opts, asynqlock.WithNamespace(s.Namespace))
 	}
-	return asynqlock.New(s.Locks, a.rdb, key, opts...)
-}
-
-// decode reads what Enqueue wrote.
-func decode(payload []byte) (job Job) {
-	if err := json.Unmarshal(payload, &job); err != nil {
-		panic(err)
-	}
-	return job
+	mw := asynqlock.New(s.Locks, a.ours, key, opts...)
+	return &Middleware{asynq: mw, Enqueue: func(ctx context.Context, jobs ...Job) error {
+		for _, job := range jobs {
+			task, through := a.newTask(job), mw
+			if s.Inner != nil {
+				if name, _ := s.Key(job); name == "" { // a task is enqueued through only one
+					through = s.Inner.asynq
+				}
+			}
+			if _, err := through.Enqueue(ctx, a.client, task); err != nil {
+				return err
+			}
+		}
+		return nil
+	}}
 }
 
 func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
@@ -150,7 +195,9 @@ func (a *asynqSystem) Status(_ context.Context, name string) (Status, error) {
 		return Status{}, err
 	}
 	record := asynqlock.RecordOf(info)
-	status := Status{State: Ready, Spent: info.Retried, LastError: record.LastErr, Skipped: record.Skipped, Lock: record.Lock}
+	status := Status{
+		State: Ready, Spent: info.Retried, LastError: record.LastErr, Skipped: record.Skipped, Lock: record.Lock,
+	}
 	switch info.State {
 	case asynq.TaskStateActive:
 		status.State = Running
@@ -196,4 +243,4 @@ func (a *asynqSystem) DeleteQueue(_ context.Context, queue string) error {
 	return a.inspector.DeleteQueue(queue, true)
 }
 
-func (a *asynqSystem) Close() { _ = a.rdb.Close() }
+func (a *asynqSystem) Close() { _, _ = a.rdb.Close(), a.ours.Close() }

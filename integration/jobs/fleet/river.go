@@ -1,19 +1,21 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"log/slog"
+	"slices"
+	"strconv"
 	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
 	_ "github.com/jackc/pgx/v5/stdlib" // registers the "pgx" driver
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver"
 	"github.com/riverqueue/river/riverdriver/riverdatabasesql"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 	"github.com/riverqueue/river/rivermigrate"
 	"github.com/riverqueue/river/rivertype"
@@ -32,49 +34,51 @@ const jobTimeout = 30 * time.Minute
 type riverSystem[TTx any] struct {
 	driver  riverdriver.Driver[TTx]
 	client  *river.Client[TTx] // works no jobs
+	format  Format
 	closeDB func()
+	// insertMany is the client's method of that name, unless the test wants a transaction.
+	insertMany func(*river.Client[TTx], context.Context, []river.InsertManyParams) (insertResults, error)
 
 	mu  sync.Mutex
 	ids map[string]int64
 }
 
-func openPostgres(ctx context.Context, url string) (System, error) {
-	pool, err := pgxpool.New(ctx, url+"&pool_max_conns=12")
-	if err != nil {
-		return nil, err
-	}
-	return openRiver(ctx, riverpgxv5.New(pool), pool.Close)
-}
+type insertResults = []*rivertype.JobInsertResult
 
-func openDatabaseSQL(ctx context.Context, url string) (System, error) {
+func openDatabaseSQL(url string) (System, error) {
 	db, err := sql.Open("pgx", url)
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxIdleConns(12)
-	return openRiver(ctx, riverdatabasesql.New(db), func() { _ = db.Close() })
+	return openRiver(riverdatabasesql.New(db), JSON, func() { _ = db.Close() })
 }
 
-func openSQLite(ctx context.Context, path string) (System, error) {
-	db, err := sql.Open("sqlite", path+"?_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)")
+func openSQLite(path string) (System, error) {
+	const pragmas = "?_pragma=journal_mode(WAL)&_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)"
+	db, err := sql.Open("sqlite", path+pragmas)
 	if err != nil {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1)
-	return openRiver(ctx, riversqlite.New(db), func() { _ = db.Close() })
+	return openRiver(riversqlite.New(db), JSON, func() { _ = db.Close() })
 }
 
-func openRiver[TTx any](ctx context.Context, driver riverdriver.Driver[TTx], closeDB func()) (System, error) {
-	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Logger: silent})
-	if err != nil {
-		return nil, err
-	}
-	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
-		return nil, err
-	}
+func openRiver[TTx any](driver riverdriver.Driver[TTx], format Format, closeDB func()) (*riverSystem[TTx], error) {
 	// The cooldown also limits how often an insert notifies the workers.
 	client, err := river.NewClient(driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown})
-	return &riverSystem[TTx]{driver: driver, client: client, closeDB: closeDB, ids: map[string]int64{}}, err
+	return &riverSystem[TTx]{
+		driver: driver, client: client, format: format, closeDB: closeDB,
+		insertMany: (*river.Client[TTx]).InsertMany, ids: map[string]int64{},
+	}, err
+}
+
+func (r *riverSystem[TTx]) migrate(ctx context.Context) error {
+	migrator, err := rivermigrate.New(r.driver, &rivermigrate.Config{Logger: silent})
+	if err == nil {
+		_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
+	}
+	return err
 }
 
 func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
@@ -82,28 +86,27 @@ func (r *riverSystem[TTx]) Enqueue(ctx context.Context, jobs ...Job) error {
 }
 
 func (r *riverSystem[TTx]) Ordered(ctx context.Context, s Server) (Producer, error) {
-	mw := r.middleware(s)
-	client, err := river.NewClient(r.driver, mw.Configure(&river.Config{Logger: silent}))
-	if err != nil {
-		return nil, err
-	}
-	return func(ctx context.Context, jobs ...Job) error { return r.insert(ctx, client, jobs) }, mw.CreateOrderIndexes(ctx)
+	mw := r.Middleware(s)
+	mw.river.Configure(nil) // starts its background checks, even if nothing is enqueued
+	return mw.Enqueue, mw.river.CreateOrderIndexes(ctx)
 }
 
-func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
+func (r *riverSystem[TTx]) jobOf(row *rivertype.JobRow) Job { return r.format.Decode(row.EncodedArgs) }
+
+func (r *riverSystem[TTx]) Middleware(s Server) *Middleware {
 	key := riverlock.ArgsField("", "key")
 	if s.Key != nil {
-		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
+		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(r.jobOf(job)) }
 	}
 	opts := []riverlock.Option{
 		riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy), riverlock.WithParking(s.Parking...),
 		riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
-			return s.lockOptions(decode(job.EncodedArgs)), nil
+			return s.lockOptions(r.jobOf(job)), nil
 		}),
 	}
 	for _, also := range s.Also {
 		key := func(_ context.Context, job *rivertype.JobRow) (string, error) {
-			return also.Key(decode(job.EncodedArgs)), nil
+			return also.Key(r.jobOf(job)), nil
 		}
 		opts = append(opts, riverlock.WithAlso(key, also.Lock...))
 	}
@@ -116,24 +119,57 @@ func (r *riverSystem[TTx]) middleware(s Server) *riverlock.Middleware {
 	if s.Namespace != "" {
 		opts = append(opts, riverlock.WithNamespace(s.Namespace))
 	}
-	return riverlock.New(s.Locks, r.driver, key, opts...)
+	mw := &Middleware{river: riverlock.New(s.Locks, r.driver, key, opts...)}
+	// This waits for its first use, since an Unconfigured server must not have called Configure.
+	inserter := sync.OnceValues(func() (*river.Client[TTx], error) {
+		return river.NewClient(r.driver, configure(&river.Config{Logger: silent}, mw, s.Inner))
+	})
+	mw.Enqueue = func(ctx context.Context, jobs ...Job) error {
+		client, err := inserter()
+		if err != nil {
+			return err
+		}
+		return r.insert(ctx, client, jobs)
+	}
+	return mw
 }
+
+func configure(cfg *river.Config, outer, inner *Middleware) *river.Config {
+	if inner != nil {
+		cfg = inner.river.Configure(cfg)
+	}
+	return outer.river.Configure(cfg)
+}
+
+// rawArgs are a job's arguments, which its [Format] has encoded.
+type rawArgs struct {
+	json.RawMessage
+
+	kind string
+}
+
+func (a rawArgs) Kind() string { return a.kind }
 
 func (r *riverSystem[TTx]) insert(ctx context.Context, client *river.Client[TTx], jobs []Job) error {
 	params := make([]river.InsertManyParams, len(jobs))
 	for i, job := range jobs {
-		params[i] = river.InsertManyParams{Args: job, InsertOpts: &river.InsertOpts{MaxAttempts: job.Retries + 1, Queue: job.queue()}}
+		params[i].Args = rawArgs{r.format.Encode(job), r.format.kindOf(job)}
+		params[i].InsertOpts = &river.InsertOpts{MaxAttempts: job.Retries + 1, Queue: job.queue()}
 		if job.Delay > 0 {
 			params[i].InsertOpts.ScheduledAt = time.Now().Add(job.Delay)
 		}
 	}
-	results, err := client.InsertMany(ctx, params)
+	results, err := r.insertMany(client, ctx, params)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, result := range results {
-		r.ids[decode(result.Job.EncodedArgs).Name] = result.Job.ID
+	for i, result := range results {
+		r.ids[cmp.Or(r.jobOf(result.Job).Name, jobs[i].Name)] = result.Job.ID // a format may leave names out
 	}
 	return err
+}
+
+func (r *riverSystem[TTx]) ID(ctx context.Context, name string) string {
+	return strconv.FormatInt(r.id(ctx, name), 10)
 }
 
 // id returns 0 for a job that is not known. It looks in the table for one that another
@@ -144,7 +180,7 @@ func (r *riverSystem[TTx]) id(ctx context.Context, name string) int64 {
 	if r.ids[name] == 0 {
 		if list, err := r.client.JobList(ctx, river.NewJobListParams().First(10_000)); err == nil {
 			for _, job := range list.Jobs {
-				r.ids[decode(job.EncodedArgs).Name] = job.ID
+				r.ids[r.jobOf(job).Name] = job.ID
 			}
 		}
 	}
@@ -157,52 +193,80 @@ func (d fixedRetry) NextRetry(*rivertype.JobRow) time.Time { return time.Now().A
 
 // worker has the server's own middleware, which River runs outside all that a Config has.
 type worker struct {
-	river.WorkerDefaults[Job]
+	river.WorkerDefaults[rawArgs]
 
 	server Server
+	format Format
 }
 
-func (w *worker) Work(ctx context.Context, job *river.Job[Job]) error {
-	return w.server.Handle(ctx, job.Args)
+func (w *worker) Work(ctx context.Context, job *river.Job[rawArgs]) error {
+	return riverError(w.server.Handle(ctx, w.format.Decode(job.EncodedArgs)))
+}
+
+func (w *worker) delivery(row *rivertype.JobRow) Delivery {
+	job := w.format.Decode(row.EncodedArgs)
+	return Delivery{Job: job, Queue: row.Queue, ID: strconv.FormatInt(row.ID, 10), Spent: row.Attempt - 1}
 }
 
 func (w *worker) Middleware(*rivertype.JobRow) []rivertype.WorkerMiddleware {
-	outermost := func(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
-		w.server.Delivered(decode(job.EncodedArgs))
-		switch err := w.server.after(decode(job.EncodedArgs), doInner(ctx)); {
-		case errors.Is(err, ErrPostpone):
-			return river.JobSnooze(PostponeDelay)
-		case errors.Is(err, ErrGiveUp):
-			return river.JobCancel(err)
-		default:
-			return err
+	outermost := func(ctx context.Context, row *rivertype.JobRow, locked func(context.Context) error) error {
+		d := w.delivery(row)
+		err := riverError(w.server.deliver(ctx, d, locked))
+		_, snoozed := errors.AsType[*rivertype.JobSnoozeError](err)
+		if w.server.Failed != nil && err != nil && !snoozed && ctx.Err() == nil {
+			w.server.Failed(d.ID, err)
 		}
+		return err
 	}
 	return []rivertype.WorkerMiddleware{river.WorkerMiddlewareFunc(outermost)}
 }
 
+// routed stands in for own, and passes each delivery to the middleware that the server picks.
+func (w *worker) routed(own *Middleware) river.WorkerMiddlewareFunc {
+	return func(ctx context.Context, row *rivertype.JobRow, next func(context.Context) error) error {
+		return w.server.route(w.delivery(row), own).river.Work(ctx, row, next)
+	}
+}
+
+// riverError puts [ErrPostpone] and [ErrGiveUp] in River's terms.
+func riverError(err error) error {
+	switch {
+	case errors.Is(err, ErrPostpone):
+		return river.JobSnooze(PostponeDelay)
+	case errors.Is(err, ErrGiveUp):
+		return river.JobCancel(errors.New(err.Error())) // a copy, so that it is translated only once
+	default:
+		return err
+	}
+}
+
 func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 	cfg := &river.Config{
-		Logger:      silent,
-		JobTimeout:  jobTimeout,
-		RetryPolicy: fixedRetry(s.retryDelay()),
-		Queues:      map[string]river.QueueConfig{},
-		Workers:     river.NewWorkers(),
+		ID:                s.ID,
+		Logger:            silent,
+		JobTimeout:        jobTimeout,
+		FetchCooldown:     fetchCooldown,
+		FetchPollInterval: s.poll(),
+		RetryPolicy:       fixedRetry(s.retryDelay()),
+		Queues:            map[string]river.QueueConfig{},
+		Workers:           river.NewWorkers(),
 	}
 	for _, queue := range s.queues() {
 		cfg.Queues[queue] = river.QueueConfig{MaxWorkers: s.Workers}
 	}
-	if s.Brisk {
-		cfg.FetchPollInterval = briskPoll
-	}
-	river.AddWorker(cfg.Workers, &worker{server: s})
-	switch {
-	case s.Locks == nil:
-		cfg.FetchCooldown = fetchCooldown
-	case s.Unconfigured:
-		cfg.Middleware = []rivertype.Middleware{r.middleware(s)}
-	default:
-		cfg = r.middleware(s).Configure(cfg)
+	w := &worker{server: s, format: r.format}
+	river.AddWorkerArgs(cfg.Workers, rawArgs{kind: r.format.Kind}, w)
+	river.AddWorkerArgs(cfg.Workers, rawArgs{kind: r.format.OtherKind}, w)
+	if s.Locks != nil {
+		own := r.Middleware(s)
+		if s.Unconfigured {
+			cfg.Middleware = []rivertype.Middleware{own.river}
+		} else {
+			cfg = configure(cfg, own, s.Inner)
+		}
+		if s.Route != nil {
+			cfg.Middleware[slices.Index(cfg.Middleware, rivertype.Middleware(own.river))] = w.routed(own)
+		}
 	}
 	client, err := river.NewClient(r.driver, cfg)
 	if err != nil {
