@@ -19,6 +19,8 @@ type Job struct {
 	Queue string `json:"queue,omitempty"`
 	// Other gives the job a second type, which has the same handler.
 	Other bool `json:"other,omitempty"`
+	// Type, if set, is a type of its own, which its server must have in Types.
+	Type string `json:"type,omitempty"`
 	// Delay is how long after its enqueuing it is due.
 	Delay time.Duration `json:"delay,omitempty"`
 	// Data is for the test's own use.
@@ -69,5 +71,5 @@ func (f Format) kindOf(job Job) string {
 	if job.Other {
 		return f.OtherKind
 	}
-	return f.Kind
+	return cmp.Or(job.Type, f.Kind)
 }

@@ -255,8 +255,9 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 		cfg.Queues[queue] = river.QueueConfig{MaxWorkers: s.Workers}
 	}
 	w := &worker{server: s, format: r.format}
-	river.AddWorkerArgs(cfg.Workers, rawArgs{kind: r.format.Kind}, w)
-	river.AddWorkerArgs(cfg.Workers, rawArgs{kind: r.format.OtherKind}, w)
+	for _, kind := range append([]string{r.format.Kind, r.format.OtherKind}, s.Types...) {
+		river.AddWorkerArgs(cfg.Workers, rawArgs{kind: kind}, w)
+	}
 	if s.Locks != nil {
 		own := r.Middleware(s)
 		if s.Unconfigured {
