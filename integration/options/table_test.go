@@ -1,0 +1,152 @@
+package options
+
+import (
+	"flag"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+	"go.uber.org/goleak"
+
+	"github.com/queuedlock/qlock/core"
+)
+
+func TestMain(m *testing.M) {
+	logging.Disable()
+	// The cells mostly wait. The command line still overrides this.
+	if err := flag.Set("test.parallel", "12"); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
+
+// The columns of the table. The policies have one for each job system.
+const (
+	do       column = "Do"
+	acquire  column = "Acquire"
+	overHTTP column = "HTTP"
+	wait     column = "PolicyWait"
+	skip     column = "PolicySkip"
+	coalesce column = "PolicyCoalesce"
+	ordered  column = "PolicyOrdered"
+	latest   column = "PolicyLatest"
+)
+
+type column string
+
+var policies = map[column]core.Policy{
+	wait: core.PolicyWait, skip: core.PolicySkip, coalesce: core.PolicyCoalesce,
+	ordered: core.PolicyOrdered, latest: core.PolicyLatest,
+}
+
+// row is one option. It must work in each column that is neither in refused nor in ignored.
+type row struct {
+	// opts has the option last, after those that it needs.
+	opts   []core.Option
+	client []core.ClientOption
+	// outage gives the entry point a client whose store does not answer.
+	outage bool
+	// works reports whether the option has its effect.
+	works func(*cell) bool
+	// refused has a part of the message.
+	refused map[column]string
+	// ignored lists the faults of the product: the option is accepted, and does nothing.
+	ignored []column
+}
+
+func with(opts ...core.Option) []core.Option { return opts }
+
+const alsoRefusal = "WithAlso does not go with core.PolicySkip or core.PolicyCoalesce"
+
+var table = map[string]row{
+	"WithTTL": {opts: with(core.WithTTL(ttl)), works: endsTheContext},
+	"WithWait": {
+		opts: with(core.WithWait(patience)), works: givesUp,
+		ignored: []column{skip}, // a parked job whose wait runs out starts a new one
+	},
+	"WithMaxWaiters": {
+		opts: with(core.WithMaxWaiters(0)), works: findsTheLineFull,
+		ignored: []column{coalesce}, // a job joins a line of any length
+	},
+	"WithPriority": {opts: with(core.WithPriority(2)), works: goesFirst},
+	"WithRandomOrder": {
+		opts: with(core.WithRandomOrder()), works: passesEarlierWaiters,
+		ignored: []column{skip}, // a job is skipped for any waiter that it could pass
+	},
+	// An ordered job takes all of its lock.
+	"WithLimit": {
+		opts: with(core.WithLimit(2)), works: runsBeside(core.WithLimit(2)),
+		ignored: []column{ordered, latest},
+	},
+	"WithWeight": {
+		opts: with(core.WithLimit(3), core.WithWeight(2)), works: leavesOneOfThree,
+		ignored: []column{ordered, latest},
+	},
+	"Shared": {
+		opts: with(core.Shared()), works: runsBeside(core.Shared()),
+		ignored: []column{ordered, latest},
+	},
+	"WithRate":  {opts: with(hourly), works: runsAtOnce(1)},
+	"WithBurst": {opts: with(hourly, core.WithBurst(2)), works: runsAtOnce(2)},
+	"WithAlso": {
+		opts: with(core.WithAlso(furtherLock, core.Shared())), works: holdsTheFurtherLock,
+		refused: map[column]string{skip: alsoRefusal, coalesce: alsoRefusal},
+	},
+	"WithReentry":  {opts: with(core.WithReentry(core.ReentryPass)), works: reenters},
+	"WithMetadata": {opts: with(core.WithMetadata(label)), works: showsInTheListing},
+	"WithoutDefaults": {
+		opts: with(core.WithoutDefaults()), works: lacksTheDefaults,
+		client: []core.ClientOption{core.WithDefaults(core.WithMetadata(label))},
+	},
+	"AlwaysSample": {
+		opts: with(core.AlwaysSample()), works: isObserved,
+		client: []core.ClientOption{core.WithSampling(0)},
+	},
+	"FailOpen": {
+		opts: with(core.FailOpen()), works: runsUnlocked, outage: true,
+		client:  []core.ClientOption{core.WithBreaker(core.Breaker{Timeout: 100 * time.Millisecond})},
+		refused: map[column]string{acquire: "FailOpen works only with Do"},
+	},
+	// Only Campaign has a guard.
+	"WithGuard": {
+		opts: with(core.WithGuard(time.Hour)), works: waitsAfterItsGrant,
+		ignored: []column{do, acquire, overHTTP, wait, skip, coalesce, ordered, latest},
+	},
+}
+
+func TestEveryOptionAtEveryEntryPoint(t *testing.T) {
+	stage := newStage(t)
+	for option, row := range table {
+		for _, entry := range stage.entries {
+			name := cellName(option, entry.name)
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				row.check(stage.newCell(t, name, row), entry)
+			})
+		}
+	}
+}
+
+func cellName(option, entry string) string { return option + "/" + entry }
+
+func (r row) check(c *cell, e entry) {
+	refusal := c.open(e, r.opts)
+	if cause, refused := r.refused[e.column]; refused {
+		if refusal == nil {
+			refusal = c.result(c.request(c.lock))
+		}
+		if refusal == nil || !strings.Contains(refusal.Error(), cause) {
+			c.Fatalf("got %v, want a refusal with %q", refusal, cause)
+		}
+		return
+	}
+	c.must(refusal)
+	switch works, ignored := r.works(c), slices.Contains(r.ignored, e.column); {
+	case works && ignored:
+		c.Error("the option works, but the table says that it is ignored")
+	case !works && !ignored:
+		c.Error("the option is accepted, but has no effect")
+	}
+}
