@@ -71,7 +71,8 @@ func (p *orderProcess) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer system.Close()
-	defer p.locks.Close() // its wakes need the job system
+	// This runs first, since its wakes need the job system.
+	defer p.locks.Close()
 	if p.Producer {
 		return p.produce(ctx, system)
 	}

@@ -116,7 +116,8 @@ func (w *worker) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer rows.Close()
-	defer w.locks.Close() // its wakes need River's pool
+	// This runs first, since its wakes need River's pool.
+	defer w.locks.Close()
 	onRiver := fleet.Server{ID: w.RiverClient, Unconfigured: true}
 	onAsynq := fleet.Server{Poll: 250 * time.Millisecond, RetryDelay: time.Nanosecond}
 	stopRiver, err := w.serve(riverSystem(rows), onRiver)

@@ -37,8 +37,8 @@ func TestTheTableHasEveryOptionAndPolicy(t *testing.T) {
 // gives reports whether object is a value of the type want, or a function that returns one.
 func gives(object types.Object, want types.Type) bool {
 	if signature, ok := object.Type().(*types.Signature); ok {
-		results := slices.Collect(signature.Results().Variables())
-		return slices.ContainsFunc(results, func(result *types.Var) bool { return types.Identical(result.Type(), want) })
+		wanted := func(result *types.Var) bool { return types.Identical(result.Type(), want) }
+		return slices.ContainsFunc(slices.Collect(signature.Results().Variables()), wanted)
 	}
 	_, isType := object.(*types.TypeName)
 	return !isType && types.Identical(object.Type(), want)
