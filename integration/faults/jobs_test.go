@@ -80,8 +80,7 @@ func (r *run) enqueue(j job) job {
 		j.name = strconv.Itoa(r.ledger.named)
 	})
 	j.enqueued = now()
-	stored := fleet.Job{Name: j.name, Key: j.lock, Queue: j.queue, Other: j.kind == "b", Retries: manyRetries}
-	if err := j.system.Enqueue(r.t.Context(), stored); err != nil {
+	if err := j.system.Enqueue(r.t.Context(), j.stored()); err != nil {
 		r.t.Error(err)
 		return j
 	}
@@ -157,7 +156,10 @@ func (r *run) awaitJobs() {
 		}
 		if len(left) > 0 && time.Since(since) > 2*liveness {
 			since = time.Now()
-			r.rescueTasks(len(left))
+			// So that no live worker's task is hit, all the jobs that are left must be running tasks.
+			if r.asynq.Rescue(t, fleet.Orphans{AtLeast: len(left)}) > 0 {
+				r.restart(r.workers[len(r.workers)-1])
+			}
 		}
 		return len(left) == 0
 	})

@@ -15,7 +15,8 @@ var parking = []core.ParkOption{core.WithBackstop(backstop), core.WithGrace(grac
 // serve starts a server, of which s has what differs between the systems.
 func (w *worker) serve(system jobSystem, s fleet.Server) (stop func(), _ error) {
 	s.Workers, s.Queues, s.Handle = jobWorkers, []string{pausedQueue, mergingQueue}, w.handle
-	s.Locks, s.Parking, s.Key = w.locks, parking, func(j fleet.Job) (string, error) { return j.Key, nil }
+	s.Locks, s.Parking, s.Key = w.locks, parking, lockOf
+	s.Types = []string{system.kindPrefix + "a", system.kindPrefix + "b"}
 	merging := s
 	merging.Policy = core.PolicyCoalesce
 	routes := map[string]*fleet.Middleware{mergingQueue: system.Middleware(merging)}
@@ -23,7 +24,8 @@ func (w *worker) serve(system jobSystem, s fleet.Server) (stop func(), _ error) 
 	s.Failed = func(id string, err error) { w.steady.HSet(context.Background(), failed, system.key(id), err.Error()) }
 	s.Around = func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
 		key := system.key(d.ID)
-		t := &tenancy{hold: hold{Worker: w.Worker, Lock: d.Job.Key, Weight: 1, Called: now()}, pulse: &w.pulse}
+		lock, _ := lockOf(d.Job)
+		t := &tenancy{hold: hold{Worker: w.Worker, Lock: lock, Weight: 1, Called: now()}, pulse: &w.pulse}
 		if err := locked(context.WithValue(ctx, deliveryKey{}, delivery{key, d.Queue, t})); err != nil {
 			return err
 		}

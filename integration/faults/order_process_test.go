@@ -81,12 +81,12 @@ func (p *orderProcess) run(ctx context.Context) (err error) {
 
 func (p *orderProcess) openSystem() (fleet.System, error) {
 	if p.Postgres != "" {
-		return fleet.OnPostgres(context.Background(), p.Postgres, fleet.JSON, p.beforeCommit)
+		return fleet.OnPostgres(context.Background(), p.Postgres, p.beforeCommit)
 	}
 	asynqs, ours := p.dialSteady(), p.dialSteady()
 	asynqs.AddHook(commandHook(p.interruptRevocation))
 	ours.AddHook(commandHook(p.interruptEnqueue))
-	return fleet.OnRedis(asynqs, ours, fleet.JSON), nil
+	return fleet.OnRedis(asynqs, ours), nil
 }
 
 // middlewares has one with PolicyLatest inside one with PolicyOrdered. Each names only its own jobs.

@@ -75,12 +75,13 @@ func newOrderRun(t *testing.T, system string, seed uint64) *orderRun {
 	}
 	r.setup = orderSetup{Locks: r.locks.Addr, Steady: r.steady.Options().Addr}
 	if system == "river" {
-		r.system, r.setup.Postgres = startRiver(t, fleet.JSON)
+		rows, url := fleet.River.Start(t)
+		r.system, r.setup.Postgres = rows.(fleet.Exposed), url
 		locks := locktest.Client(t, r.locks.Client(t))
 		_, err := r.system.Ordered(t.Context(), fleet.Server{Locks: locks}) // makes the indexes
 		must(t, errors.Join(err, locks.Close()))                            // only the children may wake jobs
 	} else {
-		r.system, r.deck = fleet.OnRedis(r.steady, r.steady, fleet.JSON), append(r.deck, killAfterRevoke)
+		r.system, r.deck = fleet.OnRedis(r.steady, r.steady), append(r.deck, killAfterRevoke)
 		must(t, r.system.Enqueue(t.Context(), fleet.Job{Name: taken, Queue: taken}))
 	}
 	for range 2 {
@@ -113,16 +114,10 @@ func (r *orderRun) nextJob() orderedJob {
 	return j
 }
 
-func (r *orderRun) backlog(all bool) int {
-	n, err := r.system.Backlog(r.t.Context(), orderQueues, all)
-	must(r.t, err)
-	return n
-}
-
 // feed tops the backlog up.
 func (r *orderRun) feed() {
 	ctx := r.t.Context()
-	for range orderBacklog - r.backlog(false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
+	for range orderBacklog - r.system.Backlog(r.t, orderQueues, false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
 		text, err := json.Marshal(r.history.add(r.nextJob()))
 		must(r.t, err)
 		must(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
@@ -162,10 +157,7 @@ func (r *orderRun) drain() {
 	r.producers = nil
 	r.finishJobs(false)
 	// What is left holds up no name. A job whose success is on record must now end unrun.
-	runs, err := r.system.Running(r.t.Context())
-	must(r.t, err)
-	_, err = r.system.Rescue(r.t.Context(), runs)
-	must(r.t, err)
+	r.system.Rescue(r.t, fleet.Orphans{})
 	r.workers = []*orderChild{r.start(false)}
 	r.finishJobs(true)
 }
@@ -174,9 +166,7 @@ func (r *orderRun) finishJobs(all bool) {
 	defer r.stop(r.workers)
 	for least, since := math.MaxInt, time.Now(); ; time.Sleep(orderTick) {
 		r.revive()
-		backlog := r.backlog(all)
-		leftovers, err := r.system.Leftovers(r.t.Context())
-		must(r.t, err)
+		backlog, leftovers := r.system.Backlog(r.t, orderQueues, all), r.system.Leftovers(r.t)
 		if backlog == 0 && len(leftovers) == 0 {
 			return
 		}
@@ -191,9 +181,7 @@ func (r *orderRun) finishJobs(all bool) {
 }
 
 func (r *orderRun) check() {
-	crashed, err := r.system.Crashed(r.t.Context())
-	must(r.t, err)
-	for _, key := range crashed {
+	for _, key := range r.system.Crashed(r.t) {
 		r.history.record(orderEvent{What: jobCrashed, Key: key})
 	}
 	violations, pairs := judgeOrder(r.history.lives())

@@ -75,8 +75,9 @@ func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *ru
 		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(),
 		deck: slices.Concat(clientFaults, operatorFaults, top.faults), hasOldWorkers: oldWorker != "",
 	}
-	rows, url := startRiver(t, rowFormat)
-	r.asynq, r.river, r.riverURL = asynqSystem(fleet.OnRedis(r.steady, r.steady, taskFormat)), riverSystem(rows), url
+	rows, url := fleet.River.Start(t)
+	r.river, r.riverURL = riverSystem(rows.(fleet.Exposed)), url
+	r.asynq = asynqSystem(fleet.OnRedis(r.steady, r.steady))
 	if len(top.servers) == 0 {
 		r.deck = slices.DeleteFunc(r.deck, func(f fault) bool { return f.name == "denied commands" })
 	}

@@ -111,7 +111,7 @@ func (w *worker) run(ctx context.Context) (err error) {
 	defer end()
 	background.Go(func() { w.pulse.run(life) })
 	background.Go(func() { w.reportVitals(life) })
-	rows, err := fleet.OnPostgres(life, w.Postgres, rowFormat, nil)
+	rows, err := fleet.OnPostgres(life, w.Postgres, nil)
 	if err != nil {
 		return err
 	}
@@ -125,7 +125,7 @@ func (w *worker) run(ctx context.Context) (err error) {
 		return err
 	}
 	defer stopRiver()
-	stopAsynq, err := w.serve(asynqSystem(fleet.OnRedis(w.steady, w.steady, taskFormat)), onAsynq)
+	stopAsynq, err := w.serve(asynqSystem(fleet.OnRedis(w.steady, w.steady)), onAsynq)
 	if err != nil {
 		return err
 	}

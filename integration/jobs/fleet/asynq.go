@@ -19,7 +19,6 @@ type asynqSystem struct {
 	rdb, ours *redis.Client // asynq's, and the middleware's
 	client    *asynq.Client
 	inspector *asynq.Inspector
-	format    Format
 	retention time.Duration
 
 	mu     sync.Mutex
@@ -28,16 +27,16 @@ type asynqSystem struct {
 
 // OnRedis returns asynq on the client rdb, with its middlewares on ours, so that a hook can tell
 // their commands apart. It keeps no task that is done, which so counts as [Deleted].
-func OnRedis(rdb, ours *redis.Client, format Format) Exposed { return newAsynq(rdb, ours, format, 0) }
+func OnRedis(rdb, ours *redis.Client) Exposed { return newAsynq(rdb, ours, 0) }
 
 func openAsynq(addr string) *asynqSystem {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
-	return newAsynq(rdb, rdb, JSON, time.Hour)
+	return newAsynq(rdb, rdb, time.Hour)
 }
 
-func newAsynq(rdb, ours *redis.Client, format Format, retention time.Duration) *asynqSystem {
+func newAsynq(rdb, ours *redis.Client, retention time.Duration) *asynqSystem {
 	return &asynqSystem{
-		rdb: rdb, ours: ours, format: format, retention: retention, queues: map[string]string{},
+		rdb: rdb, ours: ours, retention: retention, queues: map[string]string{},
 		client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb),
 	}
 }
@@ -59,11 +58,9 @@ func (a *asynqSystem) Ordered(_ context.Context, s Server) (Producer, error) {
 
 func (a *asynqSystem) newTask(job Job) *asynq.Task {
 	a.Learn(job, job.Name)
-	return asynq.NewTask(a.format.kindOf(job), a.format.Encode(job), asynq.TaskID(job.Name), asynq.Queue(job.queue()),
+	return asynq.NewTask(job.Kind(), job.encode(), asynq.TaskID(job.Name), asynq.Queue(job.queue()),
 		asynq.MaxRetry(job.Retries), asynq.Retention(a.retention), asynq.ProcessIn(job.Delay))
 }
-
-func (a *asynqSystem) jobOf(task *asynq.Task) Job { return a.format.Decode(task.Payload()) }
 
 func (*asynqSystem) ID(_ context.Context, name string) string { return name }
 
@@ -111,7 +108,7 @@ func asynqConfig(s Server) asynq.Config {
 func (a *asynqSystem) Serve(s Server) (func(), error) {
 	cfg := asynqConfig(s)
 	var handler asynq.Handler = asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		return asynqError(s.Handle(ctx, a.jobOf(task)))
+		return asynqError(s.Handle(ctx, decode(task.Payload())))
 	})
 	if s.Inner != nil {
 		handler, cfg = s.Inner.asynq.Wrap(handler), s.Inner.asynq.Configure(cfg)
@@ -124,7 +121,7 @@ func (a *asynqSystem) Serve(s Server) (func(), error) {
 	}
 	server := asynq.NewServerFromRedisClient(a.rdb, cfg)
 	return server.Shutdown, server.Start(asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
-		d, locked := Delivery{Job: a.jobOf(task)}, handler
+		d, locked := Delivery{Job: decode(task.Payload())}, handler
 		d.Queue, _ = asynq.GetQueueName(ctx)
 		d.ID, _ = asynq.GetTaskID(ctx)
 		d.Spent, _ = asynq.GetRetryCount(ctx)
@@ -146,17 +143,17 @@ func asynqError(err error) error {
 func (a *asynqSystem) Middleware(s Server) *Middleware {
 	key := asynqlock.PayloadField("", "key")
 	if s.Key != nil {
-		key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(a.jobOf(task)) }
+		key = func(_ context.Context, task *asynq.Task) (string, error) { return s.Key(decode(task.Payload())) }
 	}
 	opts := []asynqlock.Option{
 		asynqlock.WithLock(s.Lock...), asynqlock.WithPolicy(s.Policy), asynqlock.WithParking(s.Parking...),
 		asynqlock.WithLockFunc(func(_ context.Context, task *asynq.Task) ([]core.Option, error) {
-			return s.lockOptions(a.jobOf(task)), nil
+			return s.lockOptions(decode(task.Payload())), nil
 		}),
 	}
 	for _, also := range s.Also {
 		key := func(_ context.Context, task *asynq.Task) (string, error) {
-			return also.Key(a.jobOf(task)), nil
+			return also.Key(decode(task.Payload())), nil
 		}
 		opts = append(opts, asynqlock.WithAlso(key, also.Lock...))
 	}

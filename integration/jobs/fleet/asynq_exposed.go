@@ -1,8 +1,8 @@
 package fleet
 
 import (
-	"context"
 	"slices"
+	"testing"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -10,30 +10,25 @@ import (
 
 func asynqKey(queue, name string) string { return "asynq:{" + queue + "}:" + name }
 
-func (a *asynqSystem) Running(ctx context.Context) (runs []Run, _ error) {
+func (a *asynqSystem) Rescue(tb testing.TB, which Orphans) int {
 	queues, err := a.inspector.Queues()
+	check(tb, err)
+	leases := map[string]string{} // the key that has each task
 	for _, queue := range queues {
-		ids, err := a.rdb.ZRange(ctx, asynqKey(queue, "lease"), 0, -1).Result()
-		if err != nil {
-			return nil, err
-		}
-		for _, id := range ids {
-			runs = append(runs, Run{Queue: queue, ID: id})
+		for _, id := range a.rdb.ZRange(tb.Context(), asynqKey(queue, "lease"), 0, -1).Val() {
+			leases[id] = asynqKey(queue, "lease")
 		}
 	}
-	return runs, err
-}
-
-func (a *asynqSystem) Rescue(ctx context.Context, runs []Run) (int, error) {
-	for i, run := range runs {
-		if err := a.rdb.ZAddXX(ctx, asynqKey(run.Queue, "lease"), redis.Z{Member: run.ID, Score: 1}).Err(); err != nil {
-			return i, err
-		}
+	if len(leases) < which.AtLeast {
+		return 0
 	}
-	return len(runs), nil
+	for id, key := range leases {
+		check(tb, a.rdb.ZAddXX(tb.Context(), key, redis.Z{Member: id, Score: 1}).Err())
+	}
+	return len(leases)
 }
 
-func (a *asynqSystem) Backlog(ctx context.Context, queues []string, all bool) (n int, _ error) {
+func (a *asynqSystem) Backlog(tb testing.TB, queues []string, all bool) (n int) {
 	const count = `
 		local n = redis.call('LLEN', KEYS[1]) + redis.call('ZCARD', KEYS[3]) + redis.call('ZCARD', KEYS[4])
 		for _, id in ipairs(redis.call('LRANGE', KEYS[2], 0, -1)) do
@@ -42,33 +37,31 @@ func (a *asynqSystem) Backlog(ctx context.Context, queues []string, all bool) (n
 		return n`
 	for _, q := range queues {
 		keys := []string{asynqKey(q, "pending"), asynqKey(q, "active"), asynqKey(q, "scheduled"), asynqKey(q, "retry")}
-		tasks, err := a.rdb.Eval(ctx, count, keys, asynqKey(q, "t:"), all).Int()
-		if err != nil {
-			return 0, err
-		}
+		tasks, err := a.rdb.Eval(tb.Context(), count, keys, asynqKey(q, "t:"), all).Int()
+		check(tb, err)
 		n += tasks
 	}
-	return n, nil
+	return n
 }
 
-func (a *asynqSystem) Leftovers(ctx context.Context) ([]string, error) {
-	keys, err := a.rdb.Keys(ctx, "asynq:*qlock:*").Result()
+func (a *asynqSystem) Leftovers(tb testing.TB) []string {
+	keys, err := a.rdb.Keys(tb.Context(), "asynq:*qlock:*").Result()
+	check(tb, err)
 	permanent := func(key string) bool { return key == "asynq:qlock:id" || key == "asynq:{qlock:order}:spaces" }
-	return slices.DeleteFunc(keys, permanent), err
+	return slices.DeleteFunc(keys, permanent)
 }
 
-func (a *asynqSystem) Crashed(context.Context) (names []string, _ error) {
+func (a *asynqSystem) Crashed(tb testing.TB) (names []string) {
 	queues, err := a.inspector.Queues()
+	check(tb, err)
 	for _, queue := range queues {
 		tasks, err := a.inspector.ListArchivedTasks(queue, asynq.PageSize(1<<20))
-		if err != nil {
-			return nil, err
-		}
+		check(tb, err)
 		for _, task := range tasks {
 			if task.LastErr == asynq.ErrLeaseExpired.Error() || task.LastErr == workerGone {
 				names = append(names, task.ID)
 			}
 		}
 	}
-	return names, err
+	return names
 }

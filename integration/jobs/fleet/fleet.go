@@ -90,10 +90,10 @@ func (b Backend) Open(ctx context.Context, addr string) (System, error) {
 	case Asynq:
 		return openAsynq(addr), nil
 	case River:
-		return OnPostgres(ctx, addr+poolSize, JSON, nil)
+		return OnPostgres(ctx, addr+poolSize, nil)
 	case RiverPgBouncer:
 		// A prepared statement would stay on a connection that goes to another client.
-		return OnPostgres(ctx, addr+poolSize+"&default_query_exec_mode=cache_describe", JSON, nil)
+		return OnPostgres(ctx, addr+poolSize+"&default_query_exec_mode=cache_describe", nil)
 	case RiverSQL:
 		return openDatabaseSQL(addr)
 	case RiverSQLite:

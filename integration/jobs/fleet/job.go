@@ -25,13 +25,22 @@ type Job struct {
 	Delay time.Duration `json:"delay,omitempty"`
 	// Data is for the test's own use.
 	Data string `json:"data,omitempty"`
+	// Payload, if set, is stored in place of this struct, and so is all that a worker gets.
+	Payload string `json:"-"`
 }
 
 // DefaultQueue is the queue of a job or a server that names none.
 const DefaultQueue = "default"
 
-// Kind lets a test give jobs in the format [JSON] to a River worker of its own.
-func (j Job) Kind() string { return JSON.kindOf(j) }
+const usualKind, otherKind = "job", "other"
+
+// Kind is the job's type in asynq and its kind in River.
+func (j Job) Kind() string {
+	if j.Other {
+		return otherKind
+	}
+	return cmp.Or(j.Type, usualKind)
+}
 
 func (j Job) queue() string { return cmp.Or(j.Queue, DefaultQueue) }
 
@@ -44,32 +53,17 @@ func Series(key string, n int, work time.Duration) []Job {
 	return jobs
 }
 
-// Format is how a system stores its jobs.
-type Format struct {
-	// Kind and OtherKind are the types of job, as [Job.Other] picks them.
-	Kind, OtherKind string
-	Encode          func(Job) []byte
-	Decode          func(payload []byte) Job
-}
-
-// JSON is the usual format, which keeps all of a job.
-var JSON = Format{
-	Kind: "job", OtherKind: "other",
-	Encode: func(job Job) []byte {
-		payload, _ := json.Marshal(job) // it has only plain fields
-		return payload
-	},
-	Decode: func(payload []byte) (job Job) {
-		if err := json.Unmarshal(payload, &job); err != nil {
-			panic(err)
-		}
-		return job
-	},
-}
-
-func (f Format) kindOf(job Job) string {
-	if job.Other {
-		return f.OtherKind
+func (j Job) encode() []byte {
+	if j.Payload != "" {
+		return []byte(j.Payload)
 	}
-	return cmp.Or(job.Type, f.Kind)
+	payload, _ := json.Marshal(j) // it has only plain fields
+	return payload
+}
+
+func decode(payload []byte) (job Job) {
+	if json.Unmarshal(payload, &job) != nil || job.Name == "" {
+		return Job{Payload: string(payload)}
+	}
+	return job
 }

@@ -34,7 +34,6 @@ const jobTimeout = 30 * time.Minute
 type riverSystem[TTx any] struct {
 	driver  riverdriver.Driver[TTx]
 	client  *river.Client[TTx] // works no jobs
-	format  Format
 	closeDB func()
 	// insertMany is the client's method of that name, unless the test wants a transaction.
 	insertMany func(*river.Client[TTx], context.Context, []river.InsertManyParams) (insertResults, error)
@@ -51,7 +50,7 @@ func openDatabaseSQL(url string) (System, error) {
 		return nil, err
 	}
 	db.SetMaxIdleConns(12)
-	return openRiver(riverdatabasesql.New(db), JSON, func() { _ = db.Close() })
+	return openRiver(riverdatabasesql.New(db), func() { _ = db.Close() })
 }
 
 func openSQLite(path string) (System, error) {
@@ -61,14 +60,14 @@ func openSQLite(path string) (System, error) {
 		return nil, err
 	}
 	db.SetMaxOpenConns(1)
-	return openRiver(riversqlite.New(db), JSON, func() { _ = db.Close() })
+	return openRiver(riversqlite.New(db), func() { _ = db.Close() })
 }
 
-func openRiver[TTx any](driver riverdriver.Driver[TTx], format Format, closeDB func()) (*riverSystem[TTx], error) {
+func openRiver[TTx any](driver riverdriver.Driver[TTx], closeDB func()) (*riverSystem[TTx], error) {
 	// The cooldown also limits how often an insert notifies the workers.
 	client, err := river.NewClient(driver, &river.Config{Logger: silent, FetchCooldown: fetchCooldown})
 	return &riverSystem[TTx]{
-		driver: driver, client: client, format: format, closeDB: closeDB,
+		driver: driver, client: client, closeDB: closeDB,
 		insertMany: (*river.Client[TTx]).InsertMany, ids: map[string]int64{},
 	}, err
 }
@@ -91,22 +90,20 @@ func (r *riverSystem[TTx]) Ordered(ctx context.Context, s Server) (Producer, err
 	return mw.Enqueue, mw.river.CreateOrderIndexes(ctx)
 }
 
-func (r *riverSystem[TTx]) jobOf(row *rivertype.JobRow) Job { return r.format.Decode(row.EncodedArgs) }
-
 func (r *riverSystem[TTx]) Middleware(s Server) *Middleware {
 	key := riverlock.ArgsField("", "key")
 	if s.Key != nil {
-		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(r.jobOf(job)) }
+		key = func(_ context.Context, job *rivertype.JobRow) (string, error) { return s.Key(decode(job.EncodedArgs)) }
 	}
 	opts := []riverlock.Option{
 		riverlock.WithLock(s.Lock...), riverlock.WithPolicy(s.Policy), riverlock.WithParking(s.Parking...),
 		riverlock.WithLockFunc(func(_ context.Context, job *rivertype.JobRow) ([]core.Option, error) {
-			return s.lockOptions(r.jobOf(job)), nil
+			return s.lockOptions(decode(job.EncodedArgs)), nil
 		}),
 	}
 	for _, also := range s.Also {
 		key := func(_ context.Context, job *rivertype.JobRow) (string, error) {
-			return also.Key(r.jobOf(job)), nil
+			return also.Key(decode(job.EncodedArgs)), nil
 		}
 		opts = append(opts, riverlock.WithAlso(key, also.Lock...))
 	}
@@ -141,7 +138,7 @@ func configure(cfg *river.Config, outer, inner *Middleware) *river.Config {
 	return outer.river.Configure(cfg)
 }
 
-// rawArgs are a job's arguments, which its [Format] has encoded.
+// rawArgs are a job's encoded arguments.
 type rawArgs struct {
 	json.RawMessage
 
@@ -153,7 +150,7 @@ func (a rawArgs) Kind() string { return a.kind }
 func (r *riverSystem[TTx]) insert(ctx context.Context, client *river.Client[TTx], jobs []Job) error {
 	params := make([]river.InsertManyParams, len(jobs))
 	for i, job := range jobs {
-		params[i].Args = rawArgs{r.format.Encode(job), r.format.kindOf(job)}
+		params[i].Args = rawArgs{job.encode(), job.Kind()}
 		params[i].InsertOpts = &river.InsertOpts{MaxAttempts: job.Retries + 1, Queue: job.queue()}
 		if job.Delay > 0 {
 			params[i].InsertOpts.ScheduledAt = time.Now().Add(job.Delay)
@@ -163,7 +160,7 @@ func (r *riverSystem[TTx]) insert(ctx context.Context, client *river.Client[TTx]
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for i, result := range results {
-		r.ids[cmp.Or(r.jobOf(result.Job).Name, jobs[i].Name)] = result.Job.ID // a format may leave names out
+		r.ids[cmp.Or(decode(result.Job.EncodedArgs).Name, jobs[i].Name)] = result.Job.ID // a Payload has no name
 	}
 	return err
 }
@@ -180,7 +177,7 @@ func (r *riverSystem[TTx]) id(ctx context.Context, name string) int64 {
 	if r.ids[name] == 0 {
 		if list, err := r.client.JobList(ctx, river.NewJobListParams().First(10_000)); err == nil {
 			for _, job := range list.Jobs {
-				r.ids[r.jobOf(job).Name] = job.ID
+				r.ids[decode(job.EncodedArgs).Name] = job.ID
 			}
 		}
 	}
@@ -196,15 +193,14 @@ type worker struct {
 	river.WorkerDefaults[rawArgs]
 
 	server Server
-	format Format
 }
 
 func (w *worker) Work(ctx context.Context, job *river.Job[rawArgs]) error {
-	return riverError(w.server.Handle(ctx, w.format.Decode(job.EncodedArgs)))
+	return riverError(w.server.Handle(ctx, decode(job.EncodedArgs)))
 }
 
 func (w *worker) delivery(row *rivertype.JobRow) Delivery {
-	job := w.format.Decode(row.EncodedArgs)
+	job := decode(row.EncodedArgs)
 	return Delivery{Job: job, Queue: row.Queue, ID: strconv.FormatInt(row.ID, 10), Spent: row.Attempt - 1}
 }
 
@@ -254,8 +250,8 @@ func (r *riverSystem[TTx]) Serve(s Server) (func(), error) {
 	for _, queue := range s.queues() {
 		cfg.Queues[queue] = river.QueueConfig{MaxWorkers: s.Workers}
 	}
-	w := &worker{server: s, format: r.format}
-	for _, kind := range append([]string{r.format.Kind, r.format.OtherKind}, s.Types...) {
+	w := &worker{server: s}
+	for _, kind := range append([]string{usualKind, otherKind}, s.Types...) {
 		river.AddWorkerArgs(cfg.Workers, rawArgs{kind: kind}, w)
 	}
 	if s.Locks != nil {

@@ -43,7 +43,7 @@ type Server struct {
 	// Queues are served besides [DefaultQueue], or in its place with OwnQueues.
 	Queues    []string
 	OwnQueues bool
-	// Types are served besides the two of the [Format].
+	// Types are served besides the usual two.
 	Types []string
 	// Weights are asynq's priorities of queues. The default is 1.
 	Weights map[string]int
