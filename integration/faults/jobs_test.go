@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -96,7 +96,7 @@ func (r *run) remove(j job, keepRecord bool) {
 }
 
 // lookUp returns the job that a listing shows.
-func (r *run) lookUp(listed core.Job) (j job, known bool) {
+func (r *run) lookUp(listed jobdriver.Job) (j job, known bool) {
 	system := r.asynq
 	if strings.HasPrefix(listed.Namespace, "river:") {
 		system = r.river

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 )
 
@@ -90,11 +91,11 @@ func contendedTurn(b *testing.B, c *counted) func() {
 // wokenJobs is a job system that only passes on the ids of the jobs that are woken.
 type wokenJobs chan string
 
-func (w wokenJobs) Wake(_ context.Context, jobs []core.ParkedJob) ([]core.WakeResult, error) {
+func (w wokenJobs) Wake(_ context.Context, jobs []jobdriver.ParkedJob) ([]jobdriver.WakeResult, error) {
 	for _, job := range jobs {
 		w <- job.ID
 	}
-	return make([]core.WakeResult, len(jobs)), nil
+	return make([]jobdriver.WakeResult, len(jobs)), nil
 }
 
 // parkedTurn is a job that is parked behind 31 others, and one that comes back at its
@@ -104,10 +105,10 @@ func parkedTurn(b *testing.B, c *counted) func() {
 	parker, err := c.locks.NewParker("jobs", woken, core.WithWaitSlots(0), core.WithGrace(time.Minute))
 	harness.Check(b, err)
 	deliver := func(id string) error {
-		return parker.Do(b.Context(), "one", core.Delivery{Queue: "default", ID: id}, func(context.Context) error { return nil })
+		return parker.Do(b.Context(), "one", jobdriver.Delivery{Job: jobdriver.Job{Queue: "default", ID: id}}, func(context.Context) error { return nil })
 	}
 	park := func() {
-		if n++; !errors.As(deliver(fmt.Sprint(n)), new(*core.PutBack)) {
+		if n++; !errors.As(deliver(fmt.Sprint(n)), new(*jobdriver.PutBack)) {
 			b.Fatal("the job was not parked")
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/bench/harness"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -132,8 +133,8 @@ func BenchmarkIdleLocks(b *testing.B) {
 		_, err := holders.Acquire(b.Context(), fmt.Sprint(i))
 		harness.Check(b, err)
 		for job := range 5 {
-			err := parker.Do(b.Context(), fmt.Sprint(i), core.Delivery{ID: fmt.Sprint(i, "-", job)}, func(context.Context) error { return nil })
-			if !errors.As(err, new(*core.PutBack)) {
+			err := parker.Do(b.Context(), fmt.Sprint(i), jobdriver.Delivery{ID: fmt.Sprint(i, "-", job)}, func(context.Context) error { return nil })
+			if !errors.As(err, new(*jobdriver.PutBack)) {
 				b.Fatal("the job was not parked: ", err)
 			}
 		}
