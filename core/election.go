@@ -36,15 +36,17 @@ func (t *Term) Resign(ctx context.Context) error { return t.Release(ctx) }
 // WithGuard sets how long [Client.Campaign] waits after winning when no
 // previous leader is known, since one that the store forgot may still believe that
 // it leads. Zero turns the guard off. The default is the liveness timeout,
-// which is enough unless other candidates use a longer one. Other calls ignore
+// which is enough unless other candidates use a longer one. Other calls refuse
 // the option.
 func WithGuard(d time.Duration) Option { return func(o *options) { o.guard, o.guardSet = d, true } }
+
+var errGuard = invalid("WithGuard works only with Campaign")
 
 // Campaign waits until this client leads the election name, which is an
 // exclusive lock of that name. Candidates win in the order in which they came.
 func (c *Client) Campaign(ctx context.Context, name string, opts ...Option) (*Term, error) {
 	var o options
-	if err := c.resolve(&o, opts, WithoutDefaults()); err != nil {
+	if err := c.resolve(&o, opts, func(o *options) { o.noDefaults, o.campaign = true, true }); err != nil {
 		return nil, err
 	}
 	if o.limit != 1 || o.reentry > ReentryWait {

@@ -39,7 +39,7 @@ type options struct {
 
 	timed, waitBounded, queueBounded, guardSet bool
 	shared, random, failOpen, alwaysSample     bool
-	noDefaults                                 bool
+	noDefaults, campaign                       bool
 	try                                        bool // no lock of the call is waited for, whatever its options say
 }
 
@@ -272,6 +272,9 @@ func (o *options) resolveAlso() error {
 		}
 		if len(own.also) > 0 {
 			return invalid("WithAlso(%q): its options cannot have a WithAlso", also.name)
+		}
+		if own.guardSet {
+			return errGuard
 		}
 		if own.metadata == nil {
 			own.metadata = o.metadata

@@ -122,7 +122,7 @@ func (p *Parker) Do(
 	d.Namespace = p.parker.Adopt(d.Namespace)
 	var o options
 	err := p.client.resolve(&o, opts, unattended)
-	switch unfit := d.Policy.Check(len(o.also) > 0); {
+	switch unfit := checkPolicy(d.Policy, &o); {
 	case err != nil:
 		return err
 	case fn == nil:
@@ -130,7 +130,7 @@ func (p *Parker) Do(
 	case d.ID == "":
 		return invalid("the job's id is empty")
 	case unfit != nil:
-		return invalid("%v", unfit)
+		return unfit
 	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
 		return checkName(name)
 	case d.Policy.IsOrdered():

@@ -23,6 +23,34 @@ func (c *Client) Resolve(name string, opts ...Option) ([]string, error) {
 	return names, err
 }
 
+// CheckPolicy returns [ErrInvalid] if a job with the policy cannot have opts, or if one of them would
+// have no effect on it. It is for a middleware's constructor.
+func (c *Client) CheckPolicy(policy Policy, opts ...Option) error {
+	var resolved, given options
+	if err := cmp.Or(c.resolve(&resolved, opts), given.apply(opts)); err != nil {
+		return err
+	}
+	switch {
+	case policy.IsOrdered() && (given.limit != 1 || given.weight != 1 || given.shared):
+		return invalid("an ordered job holds its lock alone, so WithLimit, WithWeight and Shared do not apply to it")
+	case policy == PolicySkip && given.random:
+		return invalid("a job under PolicySkip passes no waiter, so WithRandomOrder does not apply to it")
+	}
+	return checkPolicy(policy, &resolved)
+}
+
+// checkPolicy returns an error if no job can run with the policy and o.
+func checkPolicy(policy Policy, o *options) error {
+	switch {
+	case policy < PolicyWait || policy > PolicyLatest:
+		return invalid("unknown policy %d", policy)
+	case len(o.also) > 0 && policy.Skips():
+		return invalid("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: " +
+			"a job in the way at a further lock does other work")
+	}
+	return nil
+}
+
 // mainNames is for a call that may have only further locks, and then has an empty name.
 func mainNames(name string) []string {
 	if name == "" {
@@ -52,6 +80,9 @@ func (c *Client) resolve(o *options, opts []Option, last ...Option) error {
 	if err := o.finish(); err != nil {
 		return err
 	}
+	if o.guardSet && !o.campaign {
+		return errGuard
+	}
 	return o.resolveAlso()
 }
 
@@ -61,8 +92,8 @@ func checkDefaults(defaults []Option) error {
 	if err := cmp.Or(o.apply(defaults), o.finish()); err != nil {
 		return fmt.Errorf("WithDefaults: %w", err)
 	}
-	if o.failOpen || len(o.also)+len(o.aliases) > 0 {
-		return invalid("WithDefaults: WithAliases, FailOpen and WithAlso are for single calls")
+	if o.failOpen || o.guardSet || len(o.also)+len(o.aliases) > 0 {
+		return invalid("WithDefaults: WithAliases, FailOpen, WithGuard and WithAlso are for single calls")
 	}
 	return nil
 }

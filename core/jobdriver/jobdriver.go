@@ -7,7 +7,6 @@
 package jobdriver
 
 import (
-	"errors"
 	"fmt"
 	"time"
 )
@@ -38,18 +37,6 @@ func (p Policy) IsOrdered() bool { return p >= PolicyOrdered }
 
 // Skips reports whether the policy skips a job for others that hold or await its lock.
 func (p Policy) Skips() bool { return p == PolicySkip || p == PolicyCoalesce }
-
-// Check returns an error if the policy is unknown, or does not go with a job that has further locks.
-func (p Policy) Check(furtherLocks bool) error {
-	switch {
-	case p < PolicyWait || p > PolicyLatest:
-		return fmt.Errorf("unknown policy %d", p)
-	case furtherLocks && p.Skips():
-		return errors.New("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: " +
-			"a job in the way at a further lock does other work")
-	}
-	return nil
-}
 
 // Delivery is one handing of a job to a worker.
 type Delivery struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
 
@@ -136,7 +137,7 @@ func TestAMiddlewareLeavesAloneTheJobsOfAnotherNamespaceThatPassThroughIt(t *tes
 		o.ranOnce(jobs[0])
 		stop()
 		o.add(jobs[2])
-		o.awaitSequence(core.JobScheduled, 1)
+		o.awaitSequence(jobdriver.Scheduled, 1)
 	})
 }
 

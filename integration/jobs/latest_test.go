@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -183,7 +184,7 @@ func TestLatestPassesAHaltOnlyWhenItsJobIsRetried(t *testing.T) {
 		o.awaitEvent(core.EventHalted)
 		o.add(jobs[1])
 		o.await(fleet.Parked, jobs[1])
-		o.awaitSequence(core.JobFailed, 1)
+		o.awaitSequence(jobdriver.Failed, 1)
 		o.must(o.system.Retry(o.Context(), "a"))
 		o.ranOnce(jobs[1])
 		o.awaitEvent(core.EventResumed)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -92,7 +93,7 @@ func (o *orderedRig) awaitEvent(kind core.EventKind) {
 
 // awaitSequence waits until operators see the name's first job in a state, with so
 // many behind it.
-func (o *orderedRig) awaitSequence(state core.JobState, behind int) (seen core.Sequence) {
+func (o *orderedRig) awaitSequence(state jobdriver.State, behind int) (seen core.Sequence) {
 	const name = "k"
 	o.Helper()
 	o.awaitSequences(fmt.Sprint(name, " to wait for a job that is ", state), func(all []core.Sequence) bool {

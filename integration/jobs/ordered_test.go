@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -41,7 +42,7 @@ func TestAJobThatWillBeRetriedHoldsUpItsNameButNotItsLock(t *testing.T) {
 		o.failing.Store("a", true)
 		o.add(jobs...)
 		o.start()
-		s := o.awaitSequence(core.JobScheduled, 2)
+		s := o.awaitSequence(jobdriver.Scheduled, 2)
 		if first := s.First; !first.HasFailed || time.Until(first.At) < 50*time.Minute || first.Type != "job" || s.Namespace == "" {
 			o.Errorf("operators see %+v, want a retry in an hour", s)
 		}
@@ -119,7 +120,7 @@ func TestAnOperatorsRetryOfAPassedJobJoinsAtTheBack(t *testing.T) {
 		o.failing.Clear()
 		for i, name := range []string{"dead", "done"} {
 			o.must(o.system.Retry(o.Context(), name))
-			o.awaitSequence(core.JobScheduled, 2+i)
+			o.awaitSequence(jobdriver.Scheduled, 2+i)
 		}
 		o.must(o.system.Retry(o.Context(), "stuck"))
 		testserver.Eventually(o, "every run", func() bool { return len(o.Started()) == 7 })
@@ -137,7 +138,7 @@ func TestAHaltLastsUntilItsJobSucceedsOrIsDeleted(t *testing.T) {
 				o.add(jobs...)
 				o.start()
 				o.awaitEvent(core.EventHalted)
-				if s := o.awaitSequence(core.JobFailed, 1); !s.First.Halted {
+				if s := o.awaitSequence(jobdriver.Failed, 1); !s.First.Halted {
 					o.Errorf("operators see %+v, want a halt", s)
 				}
 				o.must(o.system.Retry(o.Context(), "a")) // and it fails again
@@ -178,7 +179,7 @@ func TestAJobEnqueuedWithoutTheMiddlewareJoinsAtTheBack(t *testing.T) {
 		o.start()
 		for i, job := range jobs[2:4] {
 			o.enqueue(job)
-			o.awaitSequence(core.JobScheduled, 2+i)
+			o.awaitSequence(jobdriver.Scheduled, 2+i)
 		}
 		o.add(jobs[4])
 		o.await(fleet.Parked, jobs[1:]...)
@@ -265,7 +266,7 @@ func TestAHaltHoldsNoLockAndSurvivesTheLossOfTheLocks(t *testing.T) {
 		o.add(jobs[1], other)
 		o.ranOnce(other)
 		o.await(fleet.Parked, jobs[1])
-		if s := o.awaitSequence(core.JobFailed, 1); !s.First.Halted {
+		if s := o.awaitSequence(jobdriver.Failed, 1); !s.First.Halted {
 			o.Errorf("operators see %+v, want a halt", s)
 		}
 		o.started("a other")

@@ -174,5 +174,3 @@ func runsUnlocked(c *cell) bool {
 	_, locked := core.FromContext(c.running(r))
 	return !locked && c.result(r) == nil
 }
-
-func waitsAfterItsGrant(c *cell) bool { return !c.startsNow(c.request(c.lock), 0) }

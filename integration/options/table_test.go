@@ -2,7 +2,6 @@ package options
 
 import (
 	"flag"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -41,7 +40,7 @@ var policies = map[column]core.Policy{
 	ordered: core.PolicyOrdered, latest: core.PolicyLatest,
 }
 
-// row is one option. It must work in each column that is neither in refused nor in ignored.
+// row is one option. It must work in each column that is not in refused.
 type row struct {
 	// opts has the option last, after those that it needs.
 	opts   []core.Option
@@ -52,41 +51,46 @@ type row struct {
 	works func(*cell) bool
 	// refused has a part of the message.
 	refused map[column]string
-	// ignored lists the faults of the product: the option is accepted, and does nothing.
-	ignored []column
 }
 
 func with(opts ...core.Option) []core.Option { return opts }
 
 const alsoRefusal = "WithAlso does not go with core.PolicySkip or core.PolicyCoalesce"
 
+var exclusive = map[column]string{ordered: "holds its lock alone", latest: "holds its lock alone"}
+
+func everywhere(refusal string) map[column]string {
+	all := map[column]string{do: refusal, acquire: refusal, overHTTP: refusal}
+	for policy := range policies {
+		all[policy] = refusal
+	}
+	return all
+}
+
 var table = map[string]row{
 	"WithTTL": {opts: with(core.WithTTL(ttl)), works: endsTheContext},
 	"WithWait": {
 		opts: with(core.WithWait(patience)), works: givesUp,
-		ignored: []column{skip}, // a parked job whose wait runs out starts a new one
 	},
 	"WithMaxWaiters": {
 		opts: with(core.WithMaxWaiters(0)), works: findsTheLineFull,
-		ignored: []column{coalesce}, // a job joins a line of any length
 	},
 	"WithPriority": {opts: with(core.WithPriority(2)), works: goesFirst},
 	"WithRandomOrder": {
 		opts: with(core.WithRandomOrder()), works: passesEarlierWaiters,
-		ignored: []column{skip}, // a job is skipped for any waiter that it could pass
+		refused: map[column]string{skip: "WithRandomOrder does not apply"},
 	},
-	// An ordered job takes all of its lock.
 	"WithLimit": {
 		opts: with(core.WithLimit(2)), works: runsBeside(core.WithLimit(2)),
-		ignored: []column{ordered, latest},
+		refused: exclusive,
 	},
 	"WithWeight": {
 		opts: with(core.WithLimit(3), core.WithWeight(2)), works: leavesOneOfThree,
-		ignored: []column{ordered, latest},
+		refused: exclusive,
 	},
 	"Shared": {
 		opts: with(core.Shared()), works: runsBeside(core.Shared()),
-		ignored: []column{ordered, latest},
+		refused: exclusive,
 	},
 	"WithRate":  {opts: with(hourly), works: runsAtOnce(1)},
 	"WithBurst": {opts: with(hourly, core.WithBurst(2)), works: runsAtOnce(2)},
@@ -109,11 +113,7 @@ var table = map[string]row{
 		client:  []core.ClientOption{core.WithBreaker(core.Breaker{Timeout: 100 * time.Millisecond})},
 		refused: map[column]string{acquire: "FailOpen works only with Do"},
 	},
-	// Only Campaign has a guard.
-	"WithGuard": {
-		opts: with(core.WithGuard(time.Hour)), works: waitsAfterItsGrant,
-		ignored: []column{do, acquire, overHTTP, wait, skip, coalesce, ordered, latest},
-	},
+	"WithGuard": {opts: with(core.WithGuard(time.Hour)), refused: everywhere("WithGuard works only with Campaign")},
 }
 
 func TestEveryOptionAtEveryEntryPoint(t *testing.T) {
@@ -143,10 +143,7 @@ func (r row) check(c *cell, e entry) {
 		return
 	}
 	c.must(refusal)
-	switch works, ignored := r.works(c), slices.Contains(r.ignored, e.column); {
-	case works && ignored:
-		c.Error("the option works, but the table says that it is ignored")
-	case !works && !ignored:
+	if !r.works(c) {
 		c.Error("the option is accepted, but has no effect")
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -54,7 +55,7 @@ func (f *fixture) putBack(ids ...string) {
 }
 
 func (f *fixture) newWaker(rdb redis.UniversalClient) *waker {
-	return &waker{tasks: tasks{rdb}, setup: &setup{tasks: tasks{rdb}, log: f.locks.Logger()}}
+	return &waker{tasks: tasks{rdb}, setup: &setup{tasks: tasks{rdb}, log: logging.Misconfigured(f.locks.Logger(), logging.Once)}}
 }
 
 func (f *fixture) wake(jobs ...jobdriver.ParkedJob) []jobdriver.WakeResult {

@@ -74,7 +74,11 @@ func (s *onRedis) runHere(ctx context.Context, cmd redis.Cmder) bool {
 	if s.nodes.First.down.Load() {
 		return false
 	}
-	return s.direct.Try(ctx, func() redis.Cmder { return cmd }) && (cmd.Err() == nil || errors.Is(cmd.Err(), redis.Nil))
+	if !s.direct.Try(ctx, func() redis.Cmder { return cmd }) || cmd.Err() != nil && !errors.Is(cmd.Err(), redis.Nil) {
+		return false
+	}
+	s.nodes.First.runner.NoteAnswer() // or one hung call beside these would have the server taken for silent
+	return true
 }
 
 // mget reports false if the keys need a command each, as behind a proxy that hides a cluster.

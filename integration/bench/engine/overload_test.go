@@ -133,7 +133,7 @@ func BenchmarkIdleLocks(b *testing.B) {
 		_, err := holders.Acquire(b.Context(), fmt.Sprint(i))
 		harness.Check(b, err)
 		for job := range 5 {
-			err := parker.Do(b.Context(), fmt.Sprint(i), jobdriver.Delivery{ID: fmt.Sprint(i, "-", job)}, func(context.Context) error { return nil })
+			err := parker.Do(b.Context(), fmt.Sprint(i), jobdriver.Delivery{Job: jobdriver.Job{ID: fmt.Sprint(i, "-", job)}}, func(context.Context) error { return nil })
 			if !errors.As(err, new(*jobdriver.PutBack)) {
 				b.Fatal("the job was not parked: ", err)
 			}

@@ -42,7 +42,10 @@ type JobWait struct {
 	maxStay time.Duration // for that one
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
-	skipped bool
+	// room is the lock's [store.Terms.Room], which a job that may be coalesced checks itself.
+	room int
+	// turnedAway says that the job has only tried its lock, and skipped that it ends unrun.
+	turnedAway, skipped bool
 }
 
 // NewJobWait returns the wait of one delivery.
@@ -73,7 +76,8 @@ func (j *JobWait) Obtain(ctx context.Context, wait session.Wait) (*session.Reque
 		wait.Terms.Try = true // a job that has a place was promised its turn, and keeps it
 	case jobdriver.PolicyCoalesce:
 		// It must join the line, however long, to see whom it can give way to.
-		wait.Terms.Room, wait.Terms.About = 0, withType(wait.Terms.About, j.delivery.Type)
+		j.room, wait.Terms.Room = wait.Terms.Room, 0
+		wait.Terms.About = withType(wait.Terms.About, j.delivery.Type)
 	default:
 	}
 	defer j.freeSlot()
@@ -87,7 +91,9 @@ func (j *JobWait) Obtain(ctx context.Context, wait session.Wait) (*session.Reque
 	if r != nil && !progress.Queued {
 		j.noteIfNew(progress)
 	}
-	if busy, ok := errors.AsType[*session.BusyError](err); ok && j.delivery.Policy == jobdriver.PolicySkip && !progress.InLine {
+	busy, isBusy := errors.AsType[*session.BusyError](err)
+	j.turnedAway = isBusy && j.delivery.Policy == jobdriver.PolicySkip && !progress.InLine
+	if j.turnedAway {
 		j.skipped = j.othersDoTheWork(busy)
 	}
 	return r, progress, err
@@ -129,6 +135,11 @@ func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progre
 	j.noteMissed(r)
 	if j.delivery.Policy == jobdriver.PolicyCoalesce && p.Status.Ahead > 0 && j.coalesce(ctx, r) {
 		j.skipped = true
+		return 0, &session.BusyError{Ahead: p.Status.Ahead, Full: true}
+	}
+	if j.room != 0 && p.Earlier == 0 && p.Status.Ahead+1 >= j.room {
+		r.End(context.Canceled)
+		r.Withdraw()
 		return 0, &session.BusyError{Ahead: p.Status.Ahead, Full: true}
 	}
 	stay := j.stay(p.Status)
@@ -211,7 +222,7 @@ func (j *JobWait) Recover(ctx context.Context, err error) error {
 	switch {
 	case ctx.Err() != nil:
 		return err
-	case j.delivery.Policy == jobdriver.PolicySkip && errors.Is(err, session.ErrBusy) && !errors.Is(err, session.ErrQueueFull):
+	case j.turnedAway && !errors.Is(err, session.ErrQueueFull):
 		j.delivery.Policy = jobdriver.PolicyWait // nobody else is sure to do the work
 		return nil
 	case !isTransient(err):

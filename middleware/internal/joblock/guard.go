@@ -93,12 +93,8 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 	for i, also := range s.Also {
 		opts = append(opts, core.WithAlso(fmt.Sprint("further lock ", i+1), also.Lock...))
 	}
-	further, err := locks.Resolve("", opts...)
-	if err != nil {
+	if err := locks.CheckPolicy(s.Policy, opts...); err != nil {
 		return nil, err
-	}
-	if err := s.Policy.Check(len(further) > 0); err != nil {
-		return nil, Invalid("%v", err)
 	}
 	return &Guard[J]{name: name, locks: locks, key: key, settings: s}, nil
 }
