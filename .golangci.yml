@@ -5,6 +5,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errname
     - errorlint
@@ -22,6 +23,16 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    depguard:
+      rules:
+        # Anyone can write a middleware for a third job system only if these two need no more.
+        job-middlewares:
+          files: ["**/middleware/asynq/*", "**/middleware/river/*", "**/joblock/*", "!$test"]
+          deny:
+            - pkg: github.com/queuedlock/qlock/internal/jobs
+            - pkg: github.com/queuedlock/qlock/internal/lockopt
+            - pkg: github.com/queuedlock/qlock/internal/session
+            - pkg: github.com/queuedlock/qlock/internal/store
     errcheck:
       exclude-functions:
         - fmt.Fprint

@@ -1,4 +1,4 @@
-.PHONY: test lint vet compat versions baseline bench soak servers
+.PHONY: test lint vet cross compat versions baseline bench soak servers
 
 # With one build mode, these share their compiled packages. SQLite's engine keeps its
 # data outside Go's heap, so instrumenting it would find nothing, and starve the tests.
@@ -18,6 +18,11 @@ lint:
 vet:
 	go vet ./...
 	cd integration && go vet ./...
+
+# The tests need Linux, but users do not.
+cross:
+	GOOS=windows go build ./...
+	GOOS=darwin go build ./...
 
 # The checks against the last release, commit 975bf69. The API's check reads the packages
 # through "go list", which the test cache does not see, so it must not be cached.
@@ -39,7 +44,8 @@ bench: servers
 	cd integration && go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m -p 1 ./bench/...
 
 soak: servers
-	cd integration && QLOCK_SOAK=10m go test -run TestSoak -timeout 40m -v ./faults
+	QLOCK_SOAK=1 go test -run TestSoak -timeout 30m -v ./internal/jobs/simulation
+	cd integration && QLOCK_SOAK=10m go test -run TestSoak -timeout 60m -v ./faults
 
 servers:
 	@scripts/install-servers

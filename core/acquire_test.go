@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -22,7 +23,7 @@ func TestWaitersAreServedInOrderWithGrowingTokens(t *testing.T) {
 			line = append(line, enqueue(t, open(), "k"))
 		}
 		for _, next := range line {
-			ok(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Release(t.Context()))
 			ends(t, lease, context.Canceled)
 			previous := lease.Token()
 			if lease = next.granted(t); lease.Token() <= previous {
@@ -38,12 +39,12 @@ func TestReleaseWorksWithACancelledContext(t *testing.T) {
 		lease := begin(ctx, open(), "k").granted(t)
 		next := enqueue(t, open(), "k")
 		cancel()
-		ok(t, lease.Context().Err())
+		expect.OK(t, lease.Context().Err())
 		if err := lease.Release(ctx); !errors.Is(err, core.ErrUnavailable) { // a slow machine may not confirm it
-			ok(t, err)
+			expect.OK(t, err)
 		}
 		next.granted(t)
-		ok(t, lease.Release(ctx))
+		expect.OK(t, lease.Release(ctx))
 	})
 }
 
@@ -51,53 +52,53 @@ func TestDoHoldsUntilItsFunctionReturnsOrPanics(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c, failure := open(), errors.New("failure")
 		ctx, cancel := context.WithCancel(t.Context())
-		is(t, c.Do(ctx, "k", func(ctx context.Context) error {
+		expect.Is(t, c.Do(ctx, "k", func(ctx context.Context) error {
 			cancel()
 			<-ctx.Done()
 			lease, _ := core.FromContext(ctx)
-			ok(t, lease.Context().Err())
-			equal(t, "locked after the caller cancelled", inspect(t, c, "k").Locked, true)
+			expect.OK(t, lease.Context().Err())
+			expect.Equal(t, "locked after the caller cancelled", inspect(t, c, "k").Locked, true)
 			return failure
 		}), failure)
 
 		func() {
-			defer func() { equal(t, "panic", recover(), any("boom")) }()
+			defer func() { expect.Equal(t, "panic", recover(), any("boom")) }()
 			_ = c.Do(t.Context(), "k", func(context.Context) error { panic("boom") })
 		}()
-		equal(t, "locked after a panic", inspect(t, c, "k").Locked, false)
+		expect.Equal(t, "locked after a panic", inspect(t, c, "k").Locked, false)
 	})
 }
 
 func TestAHungHolderIsCancelledAtItsTTLBeforeTheNextStarts(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
-		is(t, c.Do(t.Context(), "k", func(ctx context.Context) error {
+		expect.Is(t, c.Do(t.Context(), "k", func(ctx context.Context) error {
 			next := hold(t, open(), "k")
-			is(t, context.Cause(ctx), core.ErrExpired)
-			equal(t, "holder", inspect(t, c, "k").Holder.Token, next.Token())
+			expect.Is(t, context.Cause(ctx), core.ErrExpired)
+			expect.Equal(t, "holder", inspect(t, c, "k").Holder.Token, next.Token())
 			return nil
 		}, core.WithTTL(500*time.Millisecond)), core.ErrExpired)
-		equal(t, "the successor is still there", inspect(t, c, "k").Locked, true)
+		expect.Equal(t, "the successor is still there", inspect(t, c, "k").Locked, true)
 	})
 }
 
 func TestTheTTLCountsFromTheGrantAndExtendAddsToIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory()
-		defer func() { ok(t, c.Close()) }()
+		defer func() { expect.OK(t, c.Close()) }()
 		hold(t, c, "k", core.WithTTL(30*time.Second))
 		lease := hold(t, c, "k", core.WithTTL(time.Minute))
 		granted := time.Now()
-		ok(t, lease.Extend(t.Context(), 20*time.Second))
-		ok(t, lease.Extend(t.Context(), 10*time.Second))
+		expect.OK(t, lease.Extend(t.Context(), 20*time.Second))
+		expect.OK(t, lease.Extend(t.Context(), 10*time.Second))
 
 		<-lease.Context().Done()
 		if early := 90*time.Second - time.Since(granted); early <= 0 || early > 10*time.Millisecond {
 			t.Fatalf("the lease ended %v before its TTL, want just before", early)
 		}
-		is(t, lease.Extend(t.Context(), time.Second), core.ErrExpired)
-		is(t, lease.Release(t.Context()), core.ErrExpired)
-		is(t, hold(t, c, "untimed").Extend(t.Context(), time.Second), core.ErrInvalid)
+		expect.Is(t, lease.Extend(t.Context(), time.Second), core.ErrExpired)
+		expect.Is(t, lease.Release(t.Context()), core.ErrExpired)
+		expect.Is(t, hold(t, c, "untimed").Extend(t.Context(), time.Second), core.ErrInvalid)
 	})
 }
 
@@ -111,14 +112,14 @@ func TestABusyErrorSaysWhoHoldsForHowLongAndHowManyWait(t *testing.T) {
 			// After a wait the holder is left out if Redis is slow to say.
 			testserver.Eventually(t, "a busy error names the holder", func() bool {
 				_, err := open().Acquire(t.Context(), "k", core.WithWait(wait))
-				is(t, err, core.ErrBusy)
+				expect.Is(t, err, core.ErrBusy)
 				return errors.As(err, &busy) && busy.Holder != nil
 			})
-			equal(t, "holder", busy.Holder.Client, holder.Identity())
-			equal(t, "ahead", busy.Ahead, 1)
-			equal(t, "time left", busy.Holder.TimeLeft.Round(10*time.Minute), time.Hour)
-			equal(t, "message", strings.Contains(busy.Error(), `"billing\x1b" for up to `), true)
-			equal(t, "full", errors.Is(busy, core.ErrQueueFull), false)
+			expect.Equal(t, "holder", busy.Holder.Client, holder.Identity())
+			expect.Equal(t, "ahead", busy.Ahead, 1)
+			expect.Equal(t, "time left", busy.Holder.TimeLeft.Round(10*time.Minute), time.Hour)
+			expect.Equal(t, "message", strings.Contains(busy.Error(), `"billing\x1b" for up to `), true)
+			expect.Equal(t, "full", errors.Is(busy, core.ErrQueueFull), false)
 		}
 	})
 }
@@ -139,8 +140,8 @@ func TestAnEndedWaitShowsBusyAndWhichContextCause(t *testing.T) {
 		awaitWaiters(t, c, "k", 0)
 
 		_, err := c.Acquire(ctx, "free")
-		is(t, err, context.Canceled)
-		equal(t, "busy without having been in line", errors.Is(err, core.ErrBusy), false)
+		expect.Is(t, err, context.Canceled)
+		expect.Equal(t, "busy without having been in line", errors.Is(err, core.ErrBusy), false)
 	})
 }
 
@@ -152,16 +153,16 @@ func TestCloseEndsWaitsAndLeasesButFreesNoLock(t *testing.T) {
 	waiter := enqueue(t, c, "k")
 	next := enqueue(t, other, "k")
 
-	ok(t, c.Close())
+	expect.OK(t, c.Close())
 	waiter.failed(t, core.ErrClosed)
 	ends(t, lease, core.ErrClosed)
 	awaitWaiters(t, other, "k", 1)
-	equal(t, "holder", inspect(t, other, "k").Holder.Token, lease.Token())
+	expect.Equal(t, "holder", inspect(t, other, "k").Holder.Token, lease.Token())
 	begin(t.Context(), c, "new").failed(t, core.ErrClosed)
 
-	is(t, lease.Release(t.Context()), core.ErrClosed)
+	expect.Is(t, lease.Release(t.Context()), core.ErrClosed)
 	next.granted(t)
-	ok(t, rdb.Ping(t.Context()).Err())
+	expect.OK(t, rdb.Ping(t.Context()).Err())
 }
 
 func TestAnyBytesMakeAName(t *testing.T) {
@@ -170,9 +171,9 @@ func TestAnyBytesMakeAName(t *testing.T) {
 		for _, name := range []string{" ", "{}", "a\nb\x00\xff", "%s*", strings.Repeat("é", core.MaxNameLen/2)} {
 			lease := hold(t, c, name)
 			next := enqueue(t, c, name)
-			equal(t, "listed name", collect(t, c.Locks(t.Context(), name))[0].Name, name)
-			ok(t, lease.Release(t.Context()))
-			ok(t, next.granted(t).Release(t.Context()))
+			expect.Equal(t, "listed name", collect(t, c.Locks(t.Context(), name))[0].Name, name)
+			expect.OK(t, lease.Release(t.Context()))
+			expect.OK(t, next.granted(t).Release(t.Context()))
 		}
 	})
 }
@@ -204,7 +205,7 @@ func TestBadInputIsInvalidAndNamesItsCause(t *testing.T) {
 	check("nil", c.Do(t.Context(), "k", nil))
 	_, err := c.AcquireAll(t.Context(), []string{"a", ""})
 	check("empty", err)
-	equal(t, "script calls", scriptCalls(t, rdb), 0)
+	expect.Equal(t, "script calls", scriptCalls(t, rdb), 0)
 
 	for cause, opt := range map[string]core.ClientOption{
 		"WithPrefix": core.WithPrefix(""), "WithLivenessTimeout": core.WithLivenessTimeout(0), "WithSampling": core.WithSampling(2),
@@ -214,7 +215,7 @@ func TestBadInputIsInvalidAndNamesItsCause(t *testing.T) {
 		check(cause, err)
 	}
 	ring := redis.NewRing(&redis.RingOptions{})
-	defer func() { ok(t, ring.Close()) }()
+	defer func() { expect.OK(t, ring.Close()) }()
 	for cause, rdb := range map[string]redis.UniversalClient{"is nil": nil, "client is nil": (*redis.Client)(nil), "Ring": ring} {
 		_, err := core.New(rdb)
 		check(cause, err)
@@ -226,24 +227,24 @@ func TestPrefixesKeepLocksApart(t *testing.T) {
 	rdb := testserver.StartRedis(t).Client(t)
 	hold(t, connect(t, rdb, core.WithPrefix("a")), "k")
 	hold(t, connect(t, rdb, core.WithPrefix("b")), "k", core.WithWait(0))
-	equal(t, "keys under a: the lock and the server's record", len(rdb.Keys(t.Context(), "a:*").Val()), 2)
-	equal(t, "keys", rdb.DBSize(t.Context()).Val(), 4)
+	expect.Equal(t, "keys under a: the lock and the server's record", len(rdb.Keys(t.Context(), "a:*").Val()), 2)
+	expect.Equal(t, "keys", rdb.DBSize(t.Context()).Val(), 4)
 }
 
 func TestALeaseKnowsItsNameAndTimes(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c, before := open(), time.Now()
 		lease, err := c.AcquireAll(t.Context(), []string{"b", "a"}, core.WithTTL(time.Hour))
-		ok(t, err)
+		expect.OK(t, err)
 		deadline, timed := lease.Deadline()
-		equal(t, "the name", lease.Name(), "a")
+		expect.Equal(t, "the name", lease.Name(), "a")
 		if granted := lease.GrantedAt(); granted.Before(before) || granted.After(time.Now()) || !timed || deadline.Sub(granted).Round(5*time.Minute) != time.Hour {
 			t.Errorf("granted at %v, with the deadline %v, %v", granted, deadline, timed)
 		}
-		ok(t, lease.Extend(t.Context(), time.Hour))
+		expect.OK(t, lease.Extend(t.Context(), time.Hour))
 		later, _ := lease.Deadline()
-		equal(t, "the extension", later.Sub(deadline).Round(5*time.Minute), time.Hour)
+		expect.Equal(t, "the extension", later.Sub(deadline).Round(5*time.Minute), time.Hour)
 		_, timed = hold(t, c, "untimed").Deadline()
-		equal(t, "a lease without a TTL is timed", timed, false)
+		expect.Equal(t, "a lease without a TTL is timed", timed, false)
 	})
 }

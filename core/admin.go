@@ -45,7 +45,7 @@ func (c *Client) Evict(ctx context.Context, name string, which Selection) (Remov
 
 // ForceUnlock evicts the holders of the lock name, and returns their number. Each is told
 // with [ErrLost]. The lock passes on once its client has cancelled the work's context or,
-// if that client does not answer, when its lease lapses. A detached lease has nobody to
+// if that client does not answer, when its lease expires. A detached lease has nobody to
 // tell, and is freed at once.
 //
 // The call waits up to half a second for the lock to pass on. To evict only holders that you have
@@ -194,7 +194,7 @@ func (r *Removed) add(n store.Removed) {
 func (c *Client) Sweep(ctx context.Context, prefix string) (Removed, error) {
 	return removeFromAll(c.Locks(ctx, prefix), func(name string) (total store.Removed, _ error) {
 		for {
-			result, err := c.session.Call(ctx, store.Tend{Lock: name})
+			result, err := c.session.Call(ctx, store.Check{Lock: name})
 			total.Holders += result.Swept.Holders
 			total.Waiters += result.Swept.Waiters
 			if err != nil || !result.More {

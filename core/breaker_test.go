@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -37,7 +38,7 @@ func TestCallsReturnAtTheirDeadlineWhenRedisHangs(t *testing.T) {
 func returnsAtDeadline(t *testing.T, name string, call func(context.Context) error) {
 	t.Helper()
 	start := time.Now()
-	is(t, call(timeout(t, 200*time.Millisecond)), context.DeadlineExceeded)
+	expect.Is(t, call(timeout(t, 200*time.Millisecond)), context.DeadlineExceeded)
 	// The driver's own time-out is 5 s, and the breaker's is 3 s.
 	if took := time.Since(start); took > 2*time.Second {
 		t.Errorf("%s took %v", name, took)
@@ -61,7 +62,7 @@ func TestTheDefaultBreakerOpensAndClosesWithinTenSeconds(t *testing.T) {
 	}
 	server.Freeze()
 	until(func(err error) bool { return errors.Is(err, core.ErrUnavailable) })
-	equal(t, "state", events.await(t, core.EventBreaker).Breaker, "open")
+	expect.Equal(t, "state", events.await(t, core.EventBreaker).Breaker, "open")
 	server.Thaw()
 	until(func(err error) bool { return err == nil })
 	testserver.Eventually(t, "the last change is to closed", func() bool {
@@ -69,7 +70,7 @@ func TestTheDefaultBreakerOpensAndClosesWithinTenSeconds(t *testing.T) {
 		return changes[len(changes)-1].Breaker == "closed"
 	})
 
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	waiter.granted(t)
 }
 
@@ -81,26 +82,26 @@ func TestAnOpenBreakerStopsOnlyNewRequests(t *testing.T) {
 	waiter := enqueue(t, c, "k")
 	f.Blackhole()
 	err := c.Do(t.Context(), "free", nothing)
-	is(t, err, core.ErrUnavailable)
-	equal(t, "passes for the caller's deadline", errors.Is(err, context.DeadlineExceeded), false)
+	expect.Is(t, err, core.ErrUnavailable)
+	expect.Equal(t, "passes for the caller's deadline", errors.Is(err, context.DeadlineExceeded), false)
 	f.Resume()
 
-	is(t, c.Do(t.Context(), "free", nothing), core.ErrUnavailable)
+	expect.Is(t, c.Do(t.Context(), "free", nothing), core.ErrUnavailable)
 	outlast(t, f.direct, liveness)
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	waiter.granted(t)
 }
 
 func TestBusyLocksAndImpatientCallersDoNotOpenTheBreaker(t *testing.T) {
 	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: time.Minute, Failures: 1, Cooldown: time.Hour}))
 	hold(t, f.direct, "k")
-	is(t, c.Do(t.Context(), "k", nothing, core.WithWait(0)), core.ErrBusy)
+	expect.Is(t, c.Do(t.Context(), "k", nothing, core.WithWait(0)), core.ErrBusy)
 	f.HoldReplies()
 	for range 6 {
-		is(t, c.Do(timeout(t, 20*time.Millisecond), "k", nothing), context.DeadlineExceeded)
+		expect.Is(t, c.Do(timeout(t, 20*time.Millisecond), "k", nothing), context.DeadlineExceeded)
 	}
 	f.Resume()
-	ok(t, c.Do(t.Context(), "free", nothing))
+	expect.OK(t, c.Do(t.Context(), "free", nothing))
 }
 
 func TestFailOpenRunsUnlockedOnlyInAnOutage(t *testing.T) {
@@ -116,12 +117,12 @@ func TestFailOpenRunsUnlockedOnlyInAnOutage(t *testing.T) {
 		return nil
 	}
 	hold(t, c, "k")
-	is(t, c.Do(t.Context(), "k", work, core.FailOpen(), core.WithWait(0)), core.ErrBusy)
+	expect.Is(t, c.Do(t.Context(), "k", work, core.FailOpen(), core.WithWait(0)), core.ErrBusy)
 	server.Kill()
-	is(t, c.Do(t.Context(), "k", work), core.ErrUnavailable)
-	ok(t, c.Do(t.Context(), "k", work, core.FailOpen()))
-	equal(t, "unlocked runs", runs, 1)
-	is(t, events.await(t, core.EventUnlocked).Err, core.ErrUnavailable)
+	expect.Is(t, c.Do(t.Context(), "k", work), core.ErrUnavailable)
+	expect.OK(t, c.Do(t.Context(), "k", work, core.FailOpen()))
+	expect.Equal(t, "unlocked runs", runs, 1)
+	expect.Is(t, events.await(t, core.EventUnlocked).Err, core.ErrUnavailable)
 }
 
 // A caller's own patience says nothing about the server, which may be serving a holder.
@@ -133,7 +134,7 @@ func TestAShortWaitFailsOpenOnlyOnceTheServerIsKnownToBeSilent(t *testing.T) {
 	failOpen := func() error {
 		return c.Do(t.Context(), "k", func(context.Context) error { return ran }, core.FailOpen(), core.WithWait(time.Millisecond))
 	}
-	is(t, failOpen(), core.ErrRefused)
+	expect.Is(t, failOpen(), core.ErrRefused)
 	testserver.Eventually(t, "the work runs unlocked", func() bool { return errors.Is(failOpen(), ran) })
 }
 
@@ -160,5 +161,5 @@ func TestManyImpatientCallersOpenTheBreakerNoLater(t *testing.T) {
 func TestWithWaitBoundsAWaitOnAHungRedis(t *testing.T) {
 	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: time.Hour}))
 	f.Blackhole()
-	is(t, c.Do(timeout(t, 4*time.Second), "k", nothing, core.WithWait(time.Millisecond)), core.ErrUnavailable)
+	expect.Is(t, c.Do(timeout(t, 4*time.Second), "k", nothing, core.WithWait(time.Millisecond)), core.ErrUnavailable)
 }

@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func scratchLockFinding(t *testing.T, c *core.Client) core.Finding {
 	t.Helper()
 	findings, err := c.Check(t.Context())
-	ok(t, err)
+	expect.OK(t, err)
 	i := slices.IndexFunc(findings, func(f core.Finding) bool { return f.Topic == "locking" })
 	if i < 0 {
 		t.Fatalf("the findings are %+v", findings)
@@ -27,7 +28,7 @@ func TestCheckTakesAndFreesALockWithoutDefaultsOrEvents(t *testing.T) {
 	c := core.NewInMemory(core.WithDefaults(core.WithTTL(time.Millisecond)),
 		core.WithObserver(core.ObserverFunc(func(_ context.Context, e core.Event) { t.Errorf("it raised %+v", e) })))
 	defer c.Close()
-	equal(t, "danger", scratchLockFinding(t, c).Danger, false)
+	expect.Equal(t, "danger", scratchLockFinding(t, c).Danger, false)
 	for info := range c.Locks(t.Context(), "") {
 		t.Errorf("it left %+v", info)
 	}

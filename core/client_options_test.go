@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 func TestSlogGetsTheLevelsThatItWants(t *testing.T) {
@@ -15,11 +16,11 @@ func TestSlogGetsTheLevelsThatItWants(t *testing.T) {
 	for level, wantSteps := range map[slog.Level]bool{slog.LevelDebug: true, slog.LevelInfo: false} {
 		var log strings.Builder
 		c := core.NewInMemory(core.WithSlog(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: level})).With("service", "billing")))
-		ok(t, hold(t, c, "two\nlines").Release(t.Context()))
+		expect.OK(t, hold(t, c, "two\nlines").Release(t.Context()))
 		hold(t, c, "stuck")
 		_, err := c.ForceUnlock(t.Context(), "stuck")
-		ok(t, err)
-		ok(t, c.Close())
+		expect.OK(t, err)
+		expect.OK(t, c.Close())
 		steps := strings.Contains(log.String(), `level=DEBUG msg="qlock: lock acquired" service=billing lock="two\nlines"`)
 		if steps != wantSteps || !strings.Contains(log.String(), `level=WARN msg="qlock: lock forced" service=billing lock=stuck`) {
 			t.Errorf("at %v the log has:\n%s", level, &log)
@@ -36,13 +37,13 @@ func TestDefaultsComeBeforeACallsOwnOptions(t *testing.T) {
 	hold(t, c, "own", core.WithTTL(time.Minute))
 	hold(t, c, "plain", core.WithoutDefaults())
 	_, err := c.Campaign(t.Context(), "election", core.WithGuard(0))
-	ok(t, err)
-	equal(t, "the TTLs", [4]time.Duration{ttlOf("usual"), ttlOf("own"), ttlOf("plain"), ttlOf("election")}, [4]time.Duration{time.Hour, time.Minute})
-	is(t, c.Do(t.Context(), "usual", func(context.Context) error { return nil }), core.ErrBusy)
+	expect.OK(t, err)
+	expect.Equal(t, "the TTLs", [4]time.Duration{ttlOf("usual"), ttlOf("own"), ttlOf("plain"), ttlOf("election")}, [4]time.Duration{time.Hour, time.Minute})
+	expect.Is(t, c.Do(t.Context(), "usual", func(context.Context) error { return nil }), core.ErrBusy)
 
 	for _, bad := range []core.Option{nil, core.WithTTL(0), core.FailOpen(), core.WithAlso("x")} {
 		_, err := core.Open(nil, core.WithDefaults(bad))
-		if is(t, err, core.ErrInvalid); !strings.Contains(err.Error(), "WithDefaults") {
+		if expect.Is(t, err, core.ErrInvalid); !strings.Contains(err.Error(), "WithDefaults") {
 			t.Errorf("%v does not name the option", err)
 		}
 	}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // checker is a job system whose jobs never come back.
@@ -22,7 +23,7 @@ func (c checker) WillRun(_ context.Context, job jobdriver.ParkedJob) (bool, erro
 func coalescing(t *testing.T, c *core.Client, namespace string, check checker) func(id, jobType string) bool {
 	t.Helper()
 	p, err := c.NewParker(namespace, check, core.WithWaitSlots(0))
-	ok(t, err)
+	expect.OK(t, err)
 	return func(id, jobType string) bool {
 		ran := false
 		err := p.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: id}, Type: jobType, Policy: core.PolicyCoalesce},
@@ -43,14 +44,14 @@ func TestAJobIsCoalescedOnlyIntoOneOfItsTypeThatCanRun(t *testing.T) {
 		skipped, skippedElsewhere := coalescing(t, c, "here", check), coalescing(t, c, "elsewhere", check)
 		hold(t, c, "k")
 		enqueue(t, c, "k")
-		equal(t, "into a plain waiter", skipped("deleted", "sync"), false)
-		equal(t, "into a deleted job", skipped("unknown", "sync"), false)
-		equal(t, "into a job that cannot be checked", skipped("1", "sync"), false)
-		equal(t, "into another type", skipped("2", "export"), false)
-		equal(t, "into another installation", skippedElsewhere("3", "sync"), false)
-		equal(t, "into its own kind", skipped("4", "sync"), true)
-		equal(t, "into its own kind, further back", skipped("5", "export"), true)
-		equal(t, "in line", inspect(t, c, "k").Parked, 5)
+		expect.Equal(t, "into a plain waiter", skipped("deleted", "sync"), false)
+		expect.Equal(t, "into a deleted job", skipped("unknown", "sync"), false)
+		expect.Equal(t, "into a job that cannot be checked", skipped("1", "sync"), false)
+		expect.Equal(t, "into another type", skipped("2", "export"), false)
+		expect.Equal(t, "into another application", skippedElsewhere("3", "sync"), false)
+		expect.Equal(t, "into its own kind", skipped("4", "sync"), true)
+		expect.Equal(t, "into its own kind, further back", skipped("5", "export"), true)
+		expect.Equal(t, "in line", inspect(t, c, "k").Parked, 5)
 	})
 }
 
@@ -60,11 +61,11 @@ func TestAJobIsNotCoalescedIntoOneThatStartsMeanwhile(t *testing.T) {
 		lease := hold(t, c, "k")
 		var skipped func(id, jobType string) bool
 		skipped = coalescing(t, c, "here", func(job jobdriver.ParkedJob) (bool, error) {
-			ok(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Release(t.Context()))
 			skipped(job.ID, "sync") // it runs
 			return true, nil
 		})
-		equal(t, "the first", skipped("1", "sync"), false)
-		equal(t, "the second", skipped("2", "sync"), false)
+		expect.Equal(t, "the first", skipped("1", "sync"), false)
+		expect.Equal(t, "the second", skipped("2", "sync"), false)
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -19,7 +20,7 @@ func TestWithoutALoggerAnObserversPanicIsLogged(t *testing.T) {
 	c := core.NewInMemory(core.WithObserver(core.ObserverFunc(func(context.Context, core.Event) { panic("boom") })))
 	defer c.Close()
 	for range 500 {
-		ok(t, c.Do(t.Context(), "k", nothing))
+		expect.OK(t, c.Do(t.Context(), "k", nothing))
 	}
 	log.Want(t, `level=ERROR msg="qlock: an observer panicked" panic=boom`)
 	if lines := strings.Count(log.String(), "\n"); lines > 200 {
@@ -35,12 +36,12 @@ func TestWithoutALoggerAnOutageThatNoCallerSeesIsLogged(t *testing.T) {
 	log, c := locktest.CaptureLog(t), connect(t, rdb, core.WithBreaker(core.Breaker{Timeout: 50 * time.Millisecond}))
 	t.Cleanup(proxy.Resume)
 
-	is(t, c.Do(t.Context(), "returned", nothing), core.ErrUnavailable)
-	ok(t, c.Do(t.Context(), "open", nothing, core.FailOpen()))
+	expect.Is(t, c.Do(t.Context(), "returned", nothing), core.ErrUnavailable)
+	expect.OK(t, c.Do(t.Context(), "open", nothing, core.FailOpen()))
 	newSystem(t, c, nil).putBack("1", core.ErrUnavailable)
 	log.Want(t, `msg="qlock: lock unlocked" lock=open`)
 	log.Want(t, `msg="qlock: lock gave_up" lock=k`)
-	equal(t, "a returned error is logged too", strings.Contains(log.String(), "lock=returned"), false)
+	expect.Equal(t, "a returned error is logged too", strings.Contains(log.String(), "lock=returned"), false)
 }
 
 func TestWithoutALoggerAJobThatOutlivesItsLeaseIsLogged(t *testing.T) {
@@ -50,9 +51,9 @@ func TestWithoutALoggerAJobThatOutlivesItsLeaseIsLogged(t *testing.T) {
 			time.Sleep(time.Minute)
 			return nil
 		}
-		is(t, c.Do(t.Context(), "returned", outlive, core.WithTTL(time.Second)), core.ErrExpired)
-		equal(t, "the log", log.String(), "")
-		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, outlive, core.WithTTL(time.Second)))
+		expect.Is(t, c.Do(t.Context(), "returned", outlive, core.WithTTL(time.Second)), core.ErrExpired)
+		expect.Equal(t, "the log", log.String(), "")
+		expect.OK(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, outlive, core.WithTTL(time.Second)))
 	})
 	log.Want(t, `msg="qlock: lock expired" lock=k`)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -37,7 +38,7 @@ func connectAlone(t *testing.T, rdb *redis.Client) *core.Client {
 	rdb.AddHook(&direct)
 	c := connect(t, rdb)
 	testserver.Eventually(t, "a call is made on its caller's goroutine", func() bool {
-		ok(t, c.Do(t.Context(), "alone", nothing))
+		expect.OK(t, c.Do(t.Context(), "alone", nothing))
 		return direct.Load() > 0
 	})
 	return c
@@ -52,7 +53,7 @@ func TestALoneCallReturnsAtItsDeadlineAndLeavesNothingHeld(t *testing.T) {
 	proxy.HoldReplies()
 	returnsAtDeadline(t, "Do", func(ctx context.Context) error { return c.Do(ctx, "k", nothing) })
 	proxy.Resume()
-	ok(t, connect(t, server.Client(t)).Do(timeout(t, time.Minute), "k", nothing))
+	expect.OK(t, connect(t, server.Client(t)).Do(timeout(t, time.Minute), "k", nothing))
 }
 
 func TestALoneCallWhoseReplyIsLostIsRepeated(t *testing.T) {
@@ -62,9 +63,9 @@ func TestALoneCallWhoseReplyIsLostIsRepeated(t *testing.T) {
 	c := connectAlone(t, rdb)
 	proxy.CutAfter("acquire")
 	lease := hold(t, c, "k")
-	equal(t, "the cut is still to come", proxy.CutPending(), false)
-	equal(t, "holders", inspect(t, c, "k").Holders, 1)
-	ok(t, lease.Release(t.Context()))
+	expect.Equal(t, "the cut is still to come", proxy.CutPending(), false)
+	expect.Equal(t, "holders", inspect(t, c, "k").Holders, 1)
+	expect.OK(t, lease.Release(t.Context()))
 }
 
 // releaseCounter is a hook that counts the commands with a release.
@@ -103,7 +104,7 @@ func TestAHookThatIsAddedLaterSeesEveryCall(t *testing.T) {
 	var hook releaseCounter
 	rdb.AddHook(&hook)
 	for range calls {
-		ok(t, c.Do(t.Context(), "k", nothing))
+		expect.OK(t, c.Do(t.Context(), "k", nothing))
 	}
-	equal(t, "releases seen", hook.Load(), calls)
+	expect.Equal(t, "releases seen", hook.Load(), calls)
 }

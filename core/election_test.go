@@ -8,13 +8,14 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func campaign(t *testing.T, c *core.Client, who string, opts ...core.Option) *core.Term {
 	t.Helper()
 	term, err := c.Campaign(t.Context(), "e", append(opts, core.WithMetadata(map[string]string{"who": who}))...)
-	ok(t, err)
+	expect.OK(t, err)
 	return term
 }
 
@@ -25,23 +26,23 @@ func TestLeadersFollowEachOtherAndAreWatched(t *testing.T) {
 		leads := func(want string) {
 			t.Helper()
 			leader, err, more := next()
-			ok(t, err)
-			equal(t, "the watch goes on", more, true)
+			expect.OK(t, err)
+			expect.Equal(t, "the watch goes on", more, true)
 			if leader == nil {
 				leader = &core.Leader{}
 			}
-			equal(t, "leader", leader.Metadata["who"], want)
+			expect.Equal(t, "leader", leader.Metadata["who"], want)
 		}
 		leads("")
 		first := campaign(t, open(), "a", core.WithGuard(0))
-		equal(t, "previous", first.Previous, nil)
+		expect.Equal(t, "previous", first.Previous, nil)
 		leads("a")
 
-		ok(t, first.Resign(t.Context()))
+		expect.OK(t, first.Resign(t.Context()))
 		second := campaign(t, open(), "b") // a guard would take an hour
-		equal(t, "previous", second.Previous.Metadata["who"], "a")
+		expect.Equal(t, "previous", second.Previous.Metadata["who"], "a")
 		leads("b")
-		ok(t, second.Resign(t.Context()))
+		expect.OK(t, second.Resign(t.Context()))
 		leads("")
 	})
 }
@@ -49,12 +50,12 @@ func TestLeadersFollowEachOtherAndAreWatched(t *testing.T) {
 func TestACandidateThatLeavesDuringTheGuardDoesNotLiftIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory()
-		defer func() { ok(t, c.Close()) }()
+		defer func() { expect.OK(t, c.Close()) }()
 		_, err := c.Campaign(timeout(t, time.Second), "e")
-		is(t, err, context.DeadlineExceeded)
+		expect.Is(t, err, context.DeadlineExceeded)
 		start := time.Now()
 		campaign(t, c, "b")
-		equal(t, "guard", time.Since(start), 10*time.Second)
+		expect.Equal(t, "guard", time.Since(start), 10*time.Second)
 	})
 }
 
@@ -62,10 +63,10 @@ func TestAfterDataLossTheGuardOutlastsTheOldLeader(t *testing.T) {
 	f, c := newFaulty(t, short)
 	old := campaign(t, c, "old", core.WithGuard(0))
 	f.Blackhole()
-	ok(t, f.rdb.FlushAll(t.Context()).Err())
+	expect.OK(t, f.rdb.FlushAll(t.Context()).Err())
 	term := campaign(t, f.direct, "new")
-	is(t, context.Cause(old.Context()), core.ErrLost)
-	equal(t, "previous", term.Previous, nil)
+	expect.Is(t, context.Cause(old.Context()), core.ErrLost)
+	expect.Equal(t, "previous", term.Previous, nil)
 }
 
 func TestTheSuccessorOfACrashedLeaderKnowsIt(t *testing.T) {
@@ -73,19 +74,19 @@ func TestTheSuccessorOfACrashedLeaderKnowsIt(t *testing.T) {
 	rdb := testserver.StartRedis(t).Client(t)
 	crashed := connect(t, rdb, short)
 	campaign(t, crashed, "a", core.WithGuard(0))
-	ok(t, crashed.Close())
-	equal(t, "previous", campaign(t, connect(t, rdb), "b").Previous.Client, crashed.Identity())
+	expect.OK(t, crashed.Close())
+	expect.Equal(t, "previous", campaign(t, connect(t, rdb), "b").Previous.Client, crashed.Identity())
 }
 
 func TestALoneLeaderThatResignedLeadsAgainAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory()
-		defer func() { ok(t, c.Close()) }()
-		ok(t, campaign(t, c, "a").Resign(t.Context()))
+		defer func() { expect.OK(t, c.Close()) }()
+		expect.OK(t, campaign(t, c, "a").Resign(t.Context()))
 		time.Sleep(time.Hour - time.Second)
 		start := time.Now()
-		equal(t, "previous", campaign(t, c, "b").Previous.Metadata["who"], "a")
-		equal(t, "guard", time.Since(start), 0)
+		expect.Equal(t, "previous", campaign(t, c, "b").Previous.Metadata["who"], "a")
+		expect.Equal(t, "guard", time.Since(start), 0)
 	})
 }
 
@@ -93,7 +94,7 @@ func TestRedisKeepsAResignedLeaderForAnHour(t *testing.T) {
 	t.Parallel()
 	rdb := testserver.StartRedis(t).Client(t)
 	c := connect(t, rdb, short)
-	ok(t, campaign(t, c, "a", core.WithGuard(0)).Resign(t.Context()))
-	equal(t, "it is kept", rdb.PTTL(t.Context(), "qlock:l:e").Val() > time.Hour-testserver.Timeout, true)
-	equal(t, "locks in use", len(collect(t, c.Locks(t.Context(), ""))), 0)
+	expect.OK(t, campaign(t, c, "a", core.WithGuard(0)).Resign(t.Context()))
+	expect.Equal(t, "it is kept", rdb.PTTL(t.Context(), "qlock:l:e").Val() > time.Hour-testserver.Timeout, true)
+	expect.Equal(t, "locks in use", len(collect(t, c.Locks(t.Context(), ""))), 0)
 }

@@ -46,7 +46,7 @@ const (
 	// EventBreaker: the circuit breaker of Node changed its state.
 	EventBreaker
 	// EventWakeFailed: this client could not wake a parked job, as Err says. It
-	// goes on trying, and the job returns at its back-stop at the latest.
+	// goes on trying, and the job returns after its fallback delay at the latest.
 	EventWakeFailed
 	// EventDeferred: an ordered job went back to its queue, to wait for earlier jobs.
 	EventDeferred

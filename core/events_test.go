@@ -9,6 +9,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 func TestEveryStepIsAnEventAndALogLine(t *testing.T) {
@@ -25,15 +26,15 @@ func TestEveryStepIsAnEventAndALogLine(t *testing.T) {
 		ctx, tag := context.WithValue(t.Context(), key{}, true), core.WithMetadata(map[string]string{"m": "1"})
 
 		lease := begin(ctx, c, "k", tag, core.WithTTL(time.Hour)).granted(t)
-		ok(t, lease.Extend(ctx, time.Second))
-		ok(t, c.Do(lease.Context(), "k", nothing, tag, core.WithReentry(core.ReentryPass)))
+		expect.OK(t, lease.Extend(ctx, time.Second))
+		expect.OK(t, c.Do(lease.Context(), "k", nothing, tag, core.WithReentry(core.ReentryPass)))
 		begin(ctx, c, "k", tag, core.WithWait(0)).failed(t, core.ErrBusy)
 		next := begin(ctx, c, "k", tag)
 		events.await(t, core.EventQueued)
-		ok(t, lease.Release(ctx))
+		expect.OK(t, lease.Release(ctx))
 		next.granted(t)
 		_, err := c.ForceUnlock(ctx, "k")
-		ok(t, err)
+		expect.OK(t, err)
 		begin(ctx, c, "k", tag, core.WithTTL(time.Second)).granted(t)
 
 		for _, kind := range []core.EventKind{
@@ -41,12 +42,12 @@ func TestEveryStepIsAnEventAndALogLine(t *testing.T) {
 			core.EventReleased, core.EventForced, core.EventLost, core.EventExpired,
 		} {
 			events.await(t, kind)
-			equal(t, kind.String()+" events", len(events.of(kind)), 1)
+			expect.Equal(t, kind.String()+" events", len(events.of(kind)), 1)
 		}
 		waited, released := events.of(core.EventAcquired)[1], events.await(t, core.EventReleased)
-		equal(t, "a wait", waited.Queued && waited.Waited > 0, true)
-		equal(t, "a hold", released.Held > 0 && released.Token == lease.Token(), true)
-		equal(t, "log lines", logs.Len(), 11)
+		expect.Equal(t, "a wait", waited.Queued && waited.Waited > 0, true)
+		expect.Equal(t, "a hold", released.Held > 0 && released.Token == lease.Token(), true)
+		expect.Equal(t, "log lines", logs.Len(), 11)
 		for _, line := range logs.All() {
 			if fields := line.ContextMap(); fields["lock"] != "k" || fields["request"] == "" {
 				t.Errorf("%s has the fields %v", line.Message, fields)
@@ -70,10 +71,10 @@ func TestObserversThatPanicOrBlockHarmNoLease(t *testing.T) {
 		hold(t, c, "lost")
 		begin(t.Context(), c, "slow")
 		_, err := c.ForceUnlock(t.Context(), "lost")
-		ok(t, err)
+		expect.OK(t, err)
 		outlast(t, c, shortLiveness+shortLiveness/4)
-		equal(t, "the slow caller's lock is held", inspect(t, c, "slow").Locked, true)
-		ok(t, lease.Release(t.Context()))
+		expect.Equal(t, "the slow caller's lock is held", inspect(t, c, "slow").Locked, true)
+		expect.OK(t, lease.Release(t.Context()))
 	})
 }
 
@@ -82,17 +83,17 @@ func TestSamplingIsPerRequestAndSparesLosses(t *testing.T) {
 	var half, none recorder
 	c := core.NewInMemory(core.WithObserver(&half), core.WithSampling(0.5))
 	for range 200 {
-		ok(t, c.Do(t.Context(), "k", nothing))
+		expect.OK(t, c.Do(t.Context(), "k", nothing))
 	}
-	ok(t, c.Close())
+	expect.OK(t, c.Close())
 	acquired := len(half.of(core.EventAcquired))
-	equal(t, "releases", len(half.of(core.EventReleased)), acquired)
-	equal(t, "some but not all", acquired > 0 && acquired < 200, true)
+	expect.Equal(t, "releases", len(half.of(core.EventReleased)), acquired)
+	expect.Equal(t, "some but not all", acquired > 0 && acquired < 200, true)
 
 	c = core.NewInMemory(core.WithObserver(&none), core.WithSampling(0))
-	ok(t, c.Do(t.Context(), "forced in", nothing, core.AlwaysSample()))
+	expect.OK(t, c.Do(t.Context(), "forced in", nothing, core.AlwaysSample()))
 	hold(t, c, "k", core.WithTTL(500*time.Millisecond))
-	equal(t, "the expiry is sampled", none.await(t, core.EventExpired).Sampled, false)
-	ok(t, c.Close())
-	equal(t, "acquisitions", len(none.of(core.EventAcquired)), 1)
+	expect.Equal(t, "the expiry is sampled", none.await(t, core.EventExpired).Sampled, false)
+	expect.OK(t, c.Close())
+	expect.Equal(t, "acquisitions", len(none.of(core.EventAcquired)), 1)
 }

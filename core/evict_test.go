@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -15,7 +16,7 @@ import (
 func evict(t *testing.T, c *core.Client, which core.Selection) core.Removed {
 	t.Helper()
 	removed, err := c.Evict(t.Context(), "k", which)
-	ok(t, err)
+	expect.OK(t, err)
 	return removed
 }
 
@@ -24,10 +25,10 @@ func TestEvictSparesASuccessor(t *testing.T) {
 		c := open()
 		first, next := hold(t, c, "k"), enqueue(t, c, "k")
 		seen := inspect(t, c, "k")
-		ok(t, first.Release(t.Context()))
+		expect.OK(t, first.Release(t.Context()))
 		late := enqueue(t, c, "k")
-		equal(t, "removed", evict(t, c, core.Selection{LastToken: seen.LastToken, JoinedBy: seen.Time}), core.Removed{})
-		ok(t, next.granted(t).Release(t.Context()))
+		expect.Equal(t, "removed", evict(t, c, core.Selection{LastToken: seen.LastToken, JoinedBy: seen.Time}), core.Removed{})
+		expect.OK(t, next.granted(t).Release(t.Context()))
 		late.granted(t)
 	})
 }
@@ -43,14 +44,14 @@ func TestEvictTakesTheReadersThatWereSeenOrJustOne(t *testing.T) {
 		seen := inspect(t, c, "k")
 		late := hold(t, c, "k", core.WithLimit(1000)) // its limit lists it before the others
 
-		equal(t, "none", evict(t, c, core.Selection{}), core.Removed{})
-		equal(t, "one", evict(t, c, core.Selection{FirstToken: last.Token(), LastToken: last.Token()}).Holders, 1)
+		expect.Equal(t, "none", evict(t, c, core.Selection{}), core.Removed{})
+		expect.Equal(t, "one", evict(t, c, core.Selection{FirstToken: last.Token(), LastToken: last.Token()}).Holders, 1)
 		ends(t, last, core.ErrLost)
-		equal(t, "the rest", evict(t, c, core.Selection{LastToken: seen.LastToken}).Holders, readers-1)
-		ok(t, late.Release(t.Context()))
+		expect.Equal(t, "the rest", evict(t, c, core.Selection{LastToken: seen.LastToken}).Holders, readers-1)
+		expect.OK(t, late.Release(t.Context()))
 
 		_, err := c.Evict(t.Context(), "k", core.Selection{FirstToken: 7})
-		is(t, err, core.ErrInvalid)
+		expect.Is(t, err, core.ErrInvalid)
 	})
 }
 
@@ -70,15 +71,15 @@ func TestClearRemovesADamagedKeyButNotANewerOne(t *testing.T) {
 	rdb.ZAdd(ctx, contended("a stray waiter"), redis.Z{Member: "w100000000000009 stray"})
 	for _, name := range []string{"text", "list", "no header", "no records", "a stray waiter"} {
 		removed, err := c.Clear(ctx, name)
-		ok(t, err)
-		equal(t, name, removed, core.Removed{Locks: 1})
+		expect.OK(t, err)
+		expect.Equal(t, name, removed, core.Removed{Locks: 1})
 		hold(t, c, name, core.WithWait(0))
 	}
 
 	rdb.Set(ctx, "qlock:l:newer", "2 from the future", 0)
 	_, err := c.Clear(ctx, "newer")
 	mentions(t, err, "newer release")
-	equal(t, "the key", rdb.Get(ctx, "qlock:l:newer").Val(), "2 from the future")
+	expect.Equal(t, "the key", rdb.Get(ctx, "qlock:l:newer").Val(), "2 from the future")
 }
 
 func TestOneBadKeyStopsNoCallOnAllLocks(t *testing.T) {
@@ -98,13 +99,13 @@ func TestOneBadKeyStopsNoCallOnAllLocks(t *testing.T) {
 	}
 	clients, err := c.Clients(ctx, "")
 	reports(err)
-	equal(t, "holding", clients[0].Holding, len(good))
+	expect.Equal(t, "holding", clients[0].Holding, len(good))
 	_, err = c.Sweep(ctx, "")
 	reports(err)
 	removed, err := c.ClearAll(ctx, "")
 	reports(err)
-	equal(t, "cleared", removed.Holders, len(good))
-	equal(t, "a bad key", rdb.Get(ctx, "qlock:l:bad-a").Val(), "foreign")
+	expect.Equal(t, "cleared", removed.Holders, len(good))
+	expect.Equal(t, "a bad key", rdb.Get(ctx, "qlock:l:bad-a").Val(), "foreign")
 }
 
 func TestEvictingAClientLeavesOthersAndDetachedLeases(t *testing.T) {
@@ -116,14 +117,14 @@ func TestEvictingAClientLeavesOthersAndDetachedLeases(t *testing.T) {
 	hold(t, chosen, "shared", core.Shared())
 	reader := hold(t, other, "shared", core.Shared())
 	_, err := hold(t, chosen, "detached", core.WithTTL(time.Hour)).Detach(t.Context())
-	ok(t, err)
+	expect.OK(t, err)
 
 	removed, err := other.EvictClients(t.Context(), "", func(id core.Identity) bool { return id.ID == chosen.Identity().ID })
-	ok(t, err)
-	equal(t, "removed", removed, core.Removed{Locks: 2, Holders: 2})
+	expect.OK(t, err)
+	expect.Equal(t, "removed", removed, core.Removed{Locks: 2, Holders: 2})
 	behind.granted(t)
-	ok(t, reader.Release(t.Context()))
-	equal(t, "the detached lease is held", inspect(t, other, "detached").Locked, true)
+	expect.OK(t, reader.Release(t.Context()))
+	expect.Equal(t, "the detached lease is held", inspect(t, other, "detached").Locked, true)
 }
 
 func TestAForcedUnlockPassesTheLockOnOnlyOnceTheWorkIsCancelled(t *testing.T) {
@@ -131,10 +132,10 @@ func TestAForcedUnlockPassesTheLockOnOnlyOnceTheWorkIsCancelled(t *testing.T) {
 		holder := hold(t, open(), "k") // which hangs, and so never releases
 		next := enqueue(t, open(), "k")
 		_, err := open().ForceUnlock(t.Context(), "k")
-		ok(t, err)
+		expect.OK(t, err)
 		next.granted(t)
-		is(t, context.Cause(holder.Context()), core.ErrLost)
-		is(t, holder.Release(t.Context()), core.ErrLost)
+		expect.Is(t, context.Cause(holder.Context()), core.ErrLost)
+		expect.Is(t, holder.Release(t.Context()), core.ErrLost)
 	})
 }
 
@@ -143,25 +144,25 @@ func TestAnEvictedHolderThatIsCutOffKeepsOthersOutUntilItHasStopped(t *testing.T
 	holder := hold(t, c, "k")
 	f.Blackhole()
 	evicted, err := f.direct.ForceUnlock(t.Context(), "k")
-	ok(t, err)
-	equal(t, "evicted", evicted, 1)
+	expect.OK(t, err)
+	expect.Equal(t, "evicted", evicted, 1)
 	if shown := inspect(t, f.direct, "k").Holder; shown != nil && (!shown.Revoked || shown.Token != holder.Token()) {
 		t.Errorf("it is listed as %+v", shown)
 	}
 	hold(t, f.direct, "k")
-	is(t, context.Cause(holder.Context()), core.ErrLost)
+	expect.Is(t, context.Cause(holder.Context()), core.ErrLost)
 }
 
 func TestClearingResetsTheScheduleOfALockThatIsNotInUse(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c := open()
 		try := func() error { return c.Do(t.Context(), "k", nothing, core.WithRate(1, time.Hour), core.WithWait(0)) }
-		ok(t, try())
+		expect.OK(t, try())
 		for _, reset := range []func(context.Context, string) (core.Removed, error){c.Clear, c.ClearAll} {
-			is(t, try(), core.ErrBusy)
+			expect.Is(t, try(), core.ErrBusy)
 			_, err := reset(t.Context(), "k")
-			ok(t, err)
-			ok(t, try())
+			expect.OK(t, err)
+			expect.OK(t, try())
 		}
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -39,25 +40,25 @@ func TestResentOperationsTakeEffectOnce(t *testing.T) {
 		t.Helper()
 		f.CutAfter(verb)
 		op()
-		equal(t, "the cut of "+verb+" is still to come", f.CutPending(), false)
+		expect.Equal(t, "the cut of "+verb+" is still to come", f.CutPending(), false)
 	}
 	var lease *core.Lease
 	resent("acquire", func() { lease = hold(t, c, "k", core.WithWait(0), core.WithTTL(time.Hour)) })
-	equal(t, "waiters", inspect(t, c, "k").Waiting, 0)
+	expect.Equal(t, "waiters", inspect(t, c, "k").Waiting, 0)
 
-	resent("amend", func() { ok(t, lease.Extend(t.Context(), time.Hour)) })
-	equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Hour)
+	resent("amend", func() { expect.OK(t, lease.Extend(t.Context(), time.Hour)) })
+	expect.Equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Hour)
 
 	next := enqueue(t, f.direct, "k")
 	resent("evict", func() {
 		n, err := c.ForceUnlock(t.Context(), "k")
-		ok(t, err)
-		equal(t, "evicted", n, 1)
+		expect.OK(t, err)
+		expect.Equal(t, "evicted", n, 1)
 	})
-	equal(t, "holder", inspect(t, c, "k").Holder.Token, next.granted(t).Token())
+	expect.Equal(t, "holder", inspect(t, c, "k").Holder.Token, next.granted(t).Token())
 
 	lease = hold(t, c, "other")
-	resent("release", func() { ok(t, lease.Release(t.Context())) })
+	resent("release", func() { expect.OK(t, lease.Release(t.Context())) })
 }
 
 func TestACutOffHolderStopsBeforeItsSuccessorAndItsReleaseHarmsNobody(t *testing.T) {
@@ -68,15 +69,15 @@ func TestACutOffHolderStopsBeforeItsSuccessorAndItsReleaseHarmsNobody(t *testing
 	f.Blackhole()
 
 	successor := b.granted(t)
-	is(t, context.Cause(stale.Context()), core.ErrLost)
-	equal(t, "the token grew", successor.Token() > stale.Token(), true)
+	expect.Is(t, context.Cause(stale.Context()), core.ErrLost)
+	expect.Equal(t, "the token grew", successor.Token() > stale.Token(), true)
 
 	f.Resume()
-	is(t, stale.Release(t.Context()), core.ErrLost)
-	is(t, stale.Release(t.Context()), core.ErrLost)
+	expect.Is(t, stale.Release(t.Context()), core.ErrLost)
+	expect.Is(t, stale.Release(t.Context()), core.ErrLost)
 	info := inspect(t, f.direct, "k")
-	equal(t, "holder", info.Holder.Token, successor.Token())
-	equal(t, "waiters", info.Waiting, 1)
+	expect.Equal(t, "holder", info.Holder.Token, successor.Token())
+	expect.Equal(t, "waiters", info.Waiting, 1)
 }
 
 func TestTheTTLEndsALeaseWithoutRedis(t *testing.T) {
@@ -84,7 +85,7 @@ func TestTheTTLEndsALeaseWithoutRedis(t *testing.T) {
 	lease := hold(t, c, "k", core.WithTTL(time.Second))
 	f.Blackhole()
 	hold(t, f.direct, "k")
-	is(t, context.Cause(lease.Context()), core.ErrExpired)
+	expect.Is(t, context.Cause(lease.Context()), core.ErrExpired)
 }
 
 // A third of the timeout apart, the renewal after two lost ones would be too late.
@@ -94,8 +95,8 @@ func TestARenewalThatTimesOutIsTriedAgain(t *testing.T) {
 	lease := hold(t, c, "k")
 	f.Swallow("renew", 2)
 	outlast(t, f.direct, liveness)
-	equal(t, "renewals still to be dropped", f.SwallowPending(), 0)
-	ok(t, lease.Release(t.Context()))
+	expect.Equal(t, "renewals still to be dropped", f.SwallowPending(), 0)
+	expect.OK(t, lease.Release(t.Context()))
 	f.Cut() // frees the calls that wait for their replies
 }
 
@@ -110,9 +111,9 @@ func TestAReleaseBeforeTheContenderListensIsNotMissed(t *testing.T) {
 		for range i % 4 { // varies where in the gap the release falls
 			inspect(t, holder, "k")
 		}
-		ok(t, lease.Release(t.Context()))
-		ok(t, contender.granted(t).Release(t.Context()))
-		ok(t, fresh.Close())
+		expect.OK(t, lease.Release(t.Context()))
+		expect.OK(t, contender.granted(t).Release(t.Context()))
+		expect.OK(t, fresh.Close())
 	}
 }
 
@@ -121,7 +122,7 @@ func TestAGrantDuringAReconnectIsNotMissed(t *testing.T) {
 	lease := hold(t, f.direct, "k")
 	waiter := enqueue(t, c, "k")
 	f.Blackhole()
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	f.Cut()
 	f.Resume()
 	waiter.granted(t)
@@ -133,7 +134,7 @@ func TestAWaiterOutlivesAHolderThatNeverReleases(t *testing.T) {
 	gone := connect(t, rdb, short)
 	hold(t, gone, "k")
 	waiter := enqueue(t, connect(t, rdb), "k") // its own renewals are 20 minutes apart
-	ok(t, gone.Close())
+	expect.OK(t, gone.Close())
 	waiter.granted(t)
 }
 
@@ -145,9 +146,9 @@ func TestLiveWaitersOutlastTheLivenessTimeout(t *testing.T) {
 		before := collect(t, c.Line(t.Context(), "k"))
 		outlast(t, c, 2*shortLiveness)
 		line = append(line, enqueue(t, open(short), "k"))
-		equal(t, "first waiter", collect(t, c.Line(t.Context(), "k"))[0].ID, before[0].ID)
+		expect.Equal(t, "first waiter", collect(t, c.Line(t.Context(), "k"))[0].ID, before[0].ID)
 		for _, next := range line {
-			ok(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Release(t.Context()))
 			lease = next.granted(t)
 		}
 	})
@@ -162,13 +163,13 @@ func TestAfterDataLossTheHolderIsToldAndTheWaiterJoinsAgain(t *testing.T) {
 	server.Kill()
 	ends(t, lease, core.ErrLost)
 	server.Start(t)
-	equal(t, "the token grew", waiter.granted(t).Token() > lease.Token(), true)
+	expect.Equal(t, "the token grew", waiter.granted(t).Token() > lease.Token(), true)
 }
 
 func TestAReleaseFindsOutThatTheLockWasLost(t *testing.T) {
 	t.Parallel()
 	rdb := testserver.StartRedis(t).Client(t)
-	is(t, connect(t, rdb).Do(t.Context(), "k", func(ctx context.Context) error { return rdb.FlushAll(ctx).Err() }), core.ErrLost)
+	expect.Is(t, connect(t, rdb).Do(t.Context(), "k", func(ctx context.Context) error { return rdb.FlushAll(ctx).Err() }), core.ErrLost)
 }
 
 func TestContentionAndOutageAreDifferentErrors(t *testing.T) {
@@ -179,9 +180,9 @@ func TestContentionAndOutageAreDifferentErrors(t *testing.T) {
 	_, busy := c.TryAcquire(t.Context(), "k")
 	server.Kill()
 	_, down := c.TryAcquire(t.Context(), "k")
-	is(t, busy, core.ErrBusy)
-	is(t, down, core.ErrUnavailable)
-	equal(t, "confused", errors.Is(busy, core.ErrUnavailable) || errors.Is(down, core.ErrBusy), false)
+	expect.Is(t, busy, core.ErrBusy)
+	expect.Is(t, down, core.ErrUnavailable)
+	expect.Equal(t, "confused", errors.Is(busy, core.ErrUnavailable) || errors.Is(down, core.ErrBusy), false)
 }
 
 func TestAHolderLearnsThatAFailoverUndidItsGrant(t *testing.T) {
@@ -190,9 +191,9 @@ func TestAHolderLearnsThatAFailoverUndidItsGrant(t *testing.T) {
 	first := hold(t, connect(t, rdb), "k")
 	waiter := enqueue(t, connect(t, rdb, core.WithLivenessTimeout(4*time.Second)), "k")
 	lagging := rdb.Dump(ctx, "qlock:l:k").Val() // what a replica might have
-	ok(t, first.Release(ctx))
+	expect.OK(t, first.Release(ctx))
 	lease := waiter.granted(t)
-	ok(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	expect.OK(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
 	ends(t, lease, core.ErrLost)
 }
 
@@ -200,11 +201,11 @@ func TestRepeatingAFailedExtendAddsOnce(t *testing.T) {
 	f, c := newFaulty(t, core.WithLivenessTimeout(4*time.Second))
 	lease := hold(t, c, "k", core.WithTTL(time.Minute))
 	f.HoldReplies()
-	is(t, lease.Extend(timeout(t, 200*time.Millisecond), time.Minute), context.DeadlineExceeded)
+	expect.Is(t, lease.Extend(timeout(t, 200*time.Millisecond), time.Minute), context.DeadlineExceeded)
 	f.Resume()
 	outlast(t, f.direct, 2*time.Second) // a renewal has reported the extension
-	ok(t, lease.Extend(t.Context(), time.Minute))
-	equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Minute)
+	expect.OK(t, lease.Extend(t.Context(), time.Minute))
+	expect.Equal(t, "TTL", inspect(t, c, "k").Holder.TTL, 2*time.Minute)
 }
 
 func TestAHolderLearnsThatAFailoverUndidItsExtension(t *testing.T) {
@@ -213,10 +214,10 @@ func TestAHolderLearnsThatAFailoverUndidItsExtension(t *testing.T) {
 	c := connect(t, rdb, core.WithLivenessTimeout(6*time.Second))
 	lease := hold(t, c, "k", core.WithTTL(3500*time.Millisecond)) // it ends between two renewals
 	lagging := rdb.Dump(ctx, "qlock:l:k").Val()
-	ok(t, lease.Extend(ctx, time.Hour))
-	ok(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	expect.OK(t, lease.Extend(ctx, time.Hour))
+	expect.OK(t, rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
 	hold(t, connect(t, rdb), "k")
-	is(t, context.Cause(lease.Context()), core.ErrExpired)
+	expect.Is(t, context.Cause(lease.Context()), core.ErrExpired)
 }
 
 func TestAResumedHolderLearnsThatAFailoverUndidItsDetach(t *testing.T) {
@@ -225,14 +226,14 @@ func TestAResumedHolderLearnsThatAFailoverUndidItsDetach(t *testing.T) {
 	first := hold(t, c, "k", core.WithTTL(time.Hour))
 	lagging := f.rdb.Dump(ctx, "qlock:l:k").Val()
 	id, err := first.Detach(ctx)
-	ok(t, err)
+	expect.OK(t, err)
 	lease, err := c.Resume(ctx, "k", id)
-	ok(t, err)
-	ok(t, f.rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
+	expect.OK(t, err)
+	expect.OK(t, f.rdb.RestoreReplace(ctx, "qlock:l:k", time.Hour, lagging).Err())
 	outlast(t, f.direct, 2*time.Second) // a renewal has brought the news
 	f.Blackhole()
 	hold(t, f.direct, "k")
-	is(t, context.Cause(lease.Context()), core.ErrLost)
+	expect.Is(t, context.Cause(lease.Context()), core.ErrLost)
 }
 
 func TestTheReleaseOfADetachedLeaseOutlastsAnOutage(t *testing.T) {
@@ -240,8 +241,8 @@ func TestTheReleaseOfADetachedLeaseOutlastsAnOutage(t *testing.T) {
 	for name, finish := range map[string]func(t *testing.T, c *core.Client, lease *core.Lease, end func()){
 		"in the background": func(_ *testing.T, _ *core.Client, _ *core.Lease, end func()) { end() },
 		"by a second call": func(t *testing.T, c *core.Client, lease *core.Lease, end func()) {
-			ok(t, c.Close()) // which ends the tries in the background
-			is(t, lease.Release(timeout(t, time.Millisecond)), core.ErrUnavailable)
+			expect.OK(t, c.Close()) // which ends the tries in the background
+			expect.Is(t, lease.Release(timeout(t, time.Millisecond)), core.ErrUnavailable)
 			end()
 			testserver.Eventually(t, "it is confirmed", func() bool { return lease.Release(t.Context()) == nil })
 		},
@@ -249,12 +250,12 @@ func TestTheReleaseOfADetachedLeaseOutlastsAnOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			f, c := newFaulty(t, core.WithLivenessTimeout(liveness), core.WithBreaker(core.Breaker{Timeout: liveness}))
 			id, err := hold(t, connect(t, f.rdb), "k", core.WithTTL(time.Hour)).Detach(t.Context())
-			ok(t, err)
+			expect.OK(t, err)
 			lease, err := c.Resume(t.Context(), "k", id)
-			ok(t, err)
+			expect.OK(t, err)
 
 			f.Swallow("release", math.MaxInt)
-			is(t, lease.Release(t.Context()), core.ErrUnavailable)
+			expect.Is(t, lease.Release(t.Context()), core.ErrUnavailable)
 			outlast(t, connect(t, f.rdb), 2*liveness)
 			finish(t, c, lease, func() {
 				f.Cut()

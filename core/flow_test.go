@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -43,7 +44,7 @@ func TestABacklogIsServedAtItsRate(t *testing.T) {
 				})
 			}
 			callers.Wait()
-			equal(t, "runs", len(starts), cap(starts))
+			expect.Equal(t, "runs", len(starts), cap(starts))
 			for i := range cap(starts) {
 				if got, due := <-starts, time.Duration(max(i-2, 0))*5*time.Millisecond; got < due || got > due+2*time.Millisecond {
 					t.Fatalf("run %d began at %v, and was due at %v", i, got, due)
@@ -57,14 +58,14 @@ func TestARefusalSaysWhenToComeBack(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, hourly := open(core.WithObserver(&events)), core.WithRate(1, time.Hour)
-		ok(t, hold(t, open(), "k", hourly).Release(t.Context()))
+		expect.OK(t, hold(t, open(), "k", hourly).Release(t.Context()))
 		for _, wait := range []time.Duration{0, time.Millisecond} {
 			_, err := c.Acquire(t.Context(), "k", hourly, core.WithWait(wait))
 			if busy := busyError(t, err); busy.RetryAfter < 50*time.Minute || busy.RetryAfter > time.Hour || busy.Paused || !strings.Contains(err.Error(), "its rate") {
 				t.Errorf("after a wait of %v: %v", wait, err)
 			}
 		}
-		equal(t, "reason", events.await(t, core.EventGaveUp).Reason, core.ReasonRate)
+		expect.Equal(t, "reason", events.await(t, core.EventGaveUp).Reason, core.ReasonRate)
 	})
 }
 
@@ -72,18 +73,18 @@ func TestAPauseHoldsTheLineUntilItEndsOrIsLifted(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder
 		c, operator := open(core.WithObserver(&events)), open()
-		ok(t, operator.Pause(t.Context(), "k", time.Hour))
+		expect.OK(t, operator.Pause(t.Context(), "k", time.Hour))
 		if all := collect(t, c.Locks(t.Context(), "")); len(all) != 1 || all[0].Paused < 50*time.Minute {
 			t.Errorf("the listing is %+v", all)
 		}
 		_, err := c.TryAcquire(t.Context(), "k")
-		equal(t, "paused", busyError(t, err).Paused, true)
+		expect.Equal(t, "paused", busyError(t, err).Paused, true)
 		first, second := enqueue(t, c, "k"), enqueue(t, c, "k")
-		equal(t, "reason", events.await(t, core.EventQueued).Reason, core.ReasonPause)
-		ok(t, operator.Pause(t.Context(), "k", 0))
+		expect.Equal(t, "reason", events.await(t, core.EventQueued).Reason, core.ReasonPause)
+		expect.OK(t, operator.Pause(t.Context(), "k", 0))
 		lease := first.granted(t)
-		ok(t, operator.Pause(t.Context(), "k", 50*time.Millisecond))
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, operator.Pause(t.Context(), "k", 50*time.Millisecond))
+		expect.OK(t, lease.Release(t.Context()))
 		second.granted(t)
 	})
 }
@@ -94,12 +95,12 @@ func TestALockIsInFormat2OnlyWhileItHasFlowState(t *testing.T) {
 	c := connect(t, rdb)
 	version := func() string { return rdb.ZRange(t.Context(), "qlock:l:k", 0, 0).Val()[0][:2] }
 	lease := hold(t, c, "k")
-	ok(t, c.Pause(t.Context(), "k", time.Hour))
-	equal(t, "while paused", version(), "#2")
-	ok(t, c.Pause(t.Context(), "k", 0))
-	equal(t, "afterwards", version(), "#1")
-	ok(t, lease.Release(t.Context()))
-	equal(t, "when idle", rdb.Get(t.Context(), "qlock:l:k").Val()[:2], "1 ")
+	expect.OK(t, c.Pause(t.Context(), "k", time.Hour))
+	expect.Equal(t, "while paused", version(), "#2")
+	expect.OK(t, c.Pause(t.Context(), "k", 0))
+	expect.Equal(t, "afterwards", version(), "#1")
+	expect.OK(t, lease.Release(t.Context()))
+	expect.Equal(t, "when idle", rdb.Get(t.Context(), "qlock:l:k").Val()[:2], "1 ")
 }
 
 func TestNonsenseInFlowControlIsRefused(t *testing.T) {
@@ -120,25 +121,25 @@ func TestNonsenseInFlowControlIsRefused(t *testing.T) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
-	is(t, c.Pause(t.Context(), "k", -1), core.ErrInvalid)
+	expect.Is(t, c.Pause(t.Context(), "k", -1), core.ErrInvalid)
 	_, err := c.Campaign(t.Context(), "k", core.WithAlso("b"))
-	is(t, err, core.ErrInvalid)
+	expect.Is(t, err, core.ErrInvalid)
 	_, err = newSystem(t, c, nil).deliver("1", core.PolicySkip, core.WithAlso("b"))
-	is(t, err, core.ErrInvalid)
+	expect.Is(t, err, core.ErrInvalid)
 }
 
 func TestAJobIsParkedUntilItsTime(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *core.Client) {
 		s, start, rate := newSystem(t, c, nil), time.Now(), core.WithRate(1, 7*time.Second)
-		ok(t, hold(t, c, "k", rate).Release(t.Context()))
+		expect.OK(t, hold(t, c, "k", rate).Release(t.Context()))
 		s.putBack("1", nil, rate)
 		s.putBack("2", nil, rate)
-		equal(t, "next grant", inspect(t, c, "k").NextGrant, 7*time.Second)
+		expect.Equal(t, "next grant", inspect(t, c, "k").NextGrant, 7*time.Second)
 		for i, id := range []string{"1", "2"} {
-			equal(t, "woken", (<-s.woken).ID, id)
-			equal(t, "its time", time.Since(start), time.Duration(i+1)*7*time.Second)
+			expect.Equal(t, "woken", (<-s.woken).ID, id)
+			expect.Equal(t, "its time", time.Since(start), time.Duration(i+1)*7*time.Second)
 			_, err := s.deliver(id, core.PolicyWait, rate)
-			ok(t, err)
+			expect.OK(t, err)
 		}
 	})
 }
@@ -164,7 +165,7 @@ func TestAHandlerCanPauseItsLockAndKeepItsPlace(t *testing.T) {
 		if info := inspect(t, c, "k"); info.Locked || info.Parked != 2 || info.Paused < 50*time.Minute {
 			t.Errorf("the lock is %+v", info)
 		}
-		ok(t, c.Pause(t.Context(), "k", 0))
+		expect.OK(t, c.Pause(t.Context(), "k", 0))
 		s.runs("1")
 		s.runs("2")
 	})
@@ -173,14 +174,14 @@ func TestAHandlerCanPauseItsLockAndKeepItsPlace(t *testing.T) {
 func TestAPinnedJobWaitsOutItsOwnPause(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *core.Client) {
 		start, runs := time.Now(), 0
-		ok(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}, Pinned: true}, func(context.Context) error {
+		expect.OK(t, newSystem(t, c, nil).Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}, Pinned: true}, func(context.Context) error {
 			if runs++; runs == 1 {
 				return core.PauseFor("k", time.Minute)
 			}
 			return nil
 		}))
-		equal(t, "runs", runs, 2)
-		equal(t, "time", time.Since(start).Round(time.Second), time.Minute)
+		expect.Equal(t, "runs", runs, 2)
+		expect.Equal(t, "time", time.Since(start).Round(time.Second), time.Minute)
 	})
 }
 
@@ -201,14 +202,14 @@ func TestLeadRunsAgainAfterALoss(t *testing.T) {
 		}()
 		first := testserver.Receive(t, tokens)
 		_, err := open().ForceUnlock(t.Context(), "k")
-		ok(t, err)
-		equal(t, "a later token", testserver.Receive(t, tokens) > first, true)
-		is(t, testserver.Receive(t, done), finished)
-		equal(t, "locked", inspect(t, c, "k").Locked, false)
+		expect.OK(t, err)
+		expect.Equal(t, "a later token", testserver.Receive(t, tokens) > first, true)
+		expect.Is(t, testserver.Receive(t, done), finished)
+		expect.Equal(t, "locked", inspect(t, c, "k").Locked, false)
 
 		ctx, stop := context.WithCancel(t.Context())
-		is(t, c.Lead(ctx, "k", func(ctx context.Context) error { stop(); <-ctx.Done(); return nil }, core.WithGuard(0)), context.Canceled)
-		is(t, c.Lead(t.Context(), "k", func(ctx context.Context) error { _ = c.Close(); return ctx.Err() }, core.WithGuard(0)), core.ErrClosed)
+		expect.Is(t, c.Lead(ctx, "k", func(ctx context.Context) error { stop(); <-ctx.Done(); return nil }, core.WithGuard(0)), context.Canceled)
+		expect.Is(t, c.Lead(t.Context(), "k", func(ctx context.Context) error { _ = c.Close(); return ctx.Err() }, core.WithGuard(0)), core.ErrClosed)
 	})
 }
 
@@ -217,8 +218,8 @@ func TestAJobThatHasPausedIsNotSkippedAfterwards(t *testing.T) {
 		s := newSystem(t, c, nil)
 		hold(t, c, "k", core.Shared())
 		err := s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "1"}, Policy: core.PolicySkip}, func(context.Context) error { return core.PauseFor("", time.Hour) }, core.Shared())
-		equal(t, "put back", errors.As(err, new(*core.PutBack)), true)
+		expect.Equal(t, "put back", errors.As(err, new(*core.PutBack)), true)
 		_, err = s.deliver("1", core.PolicySkip, core.Shared())
-		equal(t, "put back again", errors.As(err, new(*core.PutBack)), true)
+		expect.Equal(t, "put back again", errors.As(err, new(*core.PutBack)), true)
 	})
 }

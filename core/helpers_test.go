@@ -2,7 +2,6 @@ package core_test
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"regexp"
 	"slices"
@@ -15,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -42,8 +42,8 @@ func withUsual(opts []core.ClientOption) []core.ClientOption {
 func connect(t *testing.T, rdb redis.UniversalClient, opts ...core.ClientOption) *core.Client {
 	t.Helper()
 	c, err := core.New(rdb, withUsual(opts)...)
-	ok(t, err)
-	t.Cleanup(func() { ok(t, c.Close()) })
+	expect.OK(t, err)
+	t.Cleanup(func() { expect.OK(t, c.Close()) })
 	return c
 }
 
@@ -69,7 +69,7 @@ func onEachStore(t *testing.T, test func(t *testing.T, open opener)) {
 		test(t, func(opts ...core.ClientOption) *core.Client {
 			if c == nil {
 				c = core.NewInMemory(withUsual(opts)...)
-				t.Cleanup(func() { ok(t, c.Close()) })
+				t.Cleanup(func() { expect.OK(t, c.Close()) })
 			}
 			return c
 		})
@@ -93,46 +93,23 @@ func newFaulty(t *testing.T, opts ...core.ClientOption) (faulty, *core.Client) {
 	rdb := f.Client(t)
 	c := connect(t, rdb, opts...)
 	t.Cleanup(f.Resume)
-	ok(t, hold(t, c, "warm-up").Release(t.Context()))
+	expect.OK(t, hold(t, c, "warm-up").Release(t.Context()))
 	// A new connection needs replies to get going, so the pool is filled first.
 	conns := make([]*redis.Conn, 6)
 	for i := range conns {
 		conns[i] = rdb.Conn()
-		ok(t, conns[i].Ping(t.Context()).Err())
+		expect.OK(t, conns[i].Ping(t.Context()).Err())
 	}
 	for _, conn := range conns {
-		ok(t, conn.Close())
+		expect.OK(t, conn.Close())
 	}
 	return f, c
-}
-
-func ok(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func is(t *testing.T, err error, targets ...error) {
-	t.Helper()
-	for _, target := range targets {
-		if !errors.Is(err, target) {
-			t.Fatalf("got error %v, want %v", err, target)
-		}
-	}
-}
-
-func equal[T comparable](t *testing.T, what string, got, want T) {
-	t.Helper()
-	if got != want {
-		t.Fatalf("%s: got %v, want %v", what, got, want)
-	}
 }
 
 func hold(t *testing.T, c *core.Client, name string, opts ...core.Option) *core.Lease {
 	t.Helper()
 	lease, err := c.Acquire(timeout(t, time.Minute), name, opts...)
-	ok(t, err)
+	expect.OK(t, err)
 	return lease
 }
 
@@ -145,14 +122,14 @@ func timeout(t *testing.T, d time.Duration) context.Context {
 func inspect(t *testing.T, c *core.Client, name string) core.LockInfo {
 	t.Helper()
 	info, err := c.Inspect(t.Context(), name)
-	ok(t, err)
+	expect.OK(t, err)
 	return info
 }
 
 func collect[T any](t *testing.T, seq iter.Seq2[T, error]) (all []T) {
 	t.Helper()
 	for item, err := range seq {
-		ok(t, err)
+		expect.OK(t, err)
 		all = append(all, item)
 	}
 	return all
@@ -194,19 +171,19 @@ func awaitWaiters(t *testing.T, c *core.Client, name string, n int) {
 func (k ticket) granted(t *testing.T) *core.Lease {
 	t.Helper()
 	r := testserver.Receive(t, k)
-	ok(t, r.err)
+	expect.OK(t, r.err)
 	return r.lease
 }
 
 func (k ticket) failed(t *testing.T, targets ...error) {
 	t.Helper()
-	is(t, testserver.Receive(t, k).err, targets...)
+	expect.Is(t, testserver.Receive(t, k).err, targets...)
 }
 
 func ends(t *testing.T, lease *core.Lease, cause error) {
 	t.Helper()
 	testserver.Receive(t, lease.Context().Done())
-	is(t, context.Cause(lease.Context()), cause)
+	expect.Is(t, context.Cause(lease.Context()), cause)
 }
 
 // outlast returns once a timed lock of d, taken now, has run out: Redis itself
@@ -214,14 +191,14 @@ func ends(t *testing.T, lease *core.Lease, cause error) {
 func outlast(t *testing.T, c *core.Client, d time.Duration) {
 	t.Helper()
 	hold(t, c, "hourglass", core.WithTTL(d))
-	ok(t, hold(t, c, "hourglass").Release(t.Context()))
+	expect.OK(t, hold(t, c, "hourglass").Release(t.Context()))
 }
 
 // stat sums the numbers that follow pattern in a section of INFO.
 func stat(t *testing.T, rdb *redis.Client, section, pattern string) (sum int) {
 	t.Helper()
 	info, err := rdb.Info(t.Context(), section).Result()
-	ok(t, err)
+	expect.OK(t, err)
 	for _, match := range regexp.MustCompile(pattern+`(\d+)`).FindAllStringSubmatch(info, -1) {
 		n, _ := strconv.Atoi(match[1])
 		sum += n

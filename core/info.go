@@ -100,7 +100,7 @@ type Request struct {
 	// Detached says that the holder stands without a process.
 	Detached bool
 	// Revoked says that the holder was evicted. It keeps the lock until its client has
-	// cancelled its work, or its lease has lapsed.
+	// cancelled its work, or its lease has expired.
 	Revoked bool
 }
 

@@ -266,9 +266,9 @@ func (unobserved) Queued(*session.Request) {}
 
 func (unobserved) Lost(*session.Request, error) {}
 
-// Sequence sums up the ordered jobs that one installation has for one lock name.
+// Sequence sums up the ordered jobs that one namespace has for one lock name.
 type Sequence struct {
-	// Namespace names the installation.
+	// Namespace is that of the jobs.
 	Namespace string
 	// First is the job that the others wait for. Its Lock is the name.
 	First jobdriver.OrderedJob

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -51,8 +52,8 @@ func TestMixedKindsWithCancellationsNeverOverlap(t *testing.T) {
 			})
 		}
 		wg.Wait()
-		equal(t, "most calls got a turn", turns.Load() >= 300, true)
-		ok(t, hold(t, open(), "k").Release(t.Context()))
+		expect.Equal(t, "most calls got a turn", turns.Load() >= 300, true)
+		expect.OK(t, hold(t, open(), "k").Release(t.Context()))
 	})
 }
 
@@ -67,9 +68,9 @@ func TestReadersShareAndDoNotStarveAWriter(t *testing.T) {
 			late[i] = begin(t.Context(), c, "k", core.Shared())
 		}
 		awaitWaiters(t, c, "k", readers+1)
-		ok(t, first.Release(t.Context()))
-		ok(t, second.Release(t.Context()))
-		ok(t, writer.granted(t).Release(t.Context()))
+		expect.OK(t, first.Release(t.Context()))
+		expect.OK(t, second.Release(t.Context()))
+		expect.OK(t, writer.granted(t).Release(t.Context()))
 		for _, reader := range late {
 			reader.granted(t)
 		}
@@ -83,7 +84,7 @@ func TestPriorityGoesFirstAndAFullLineRefuses(t *testing.T) {
 		enqueue(t, c, "k", core.WithMaxWaiters(2))
 		urgent := enqueue(t, c, "k", core.WithMaxWaiters(2), core.WithPriority(1))
 		begin(t.Context(), c, "k", core.WithMaxWaiters(2)).failed(t, core.ErrQueueFull, core.ErrBusy)
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		urgent.granted(t)
 	})
 }
@@ -99,7 +100,7 @@ func TestRandomOrderIsNotArrivalOrder(t *testing.T) {
 		for _, r := range collect(t, c.Line(t.Context(), "k")) {
 			order = append(order, r.Metadata["n"])
 		}
-		equal(t, "sorted", slices.IsSorted(order), false)
+		expect.Equal(t, "sorted", slices.IsSorted(order), false)
 	})
 }
 
@@ -130,39 +131,39 @@ func TestAcquireAllIsAllOrNothing(t *testing.T) {
 		c, ctx, names := open(), t.Context(), []string{"a", "b"}
 		blocker := hold(t, c, "b")
 		_, err := c.AcquireAll(ctx, names, core.WithWait(10*time.Millisecond))
-		is(t, err, core.ErrBusy)
-		equal(t, "a is held after a failure", inspect(t, c, "a").Locked, false)
+		expect.Is(t, err, core.ErrBusy)
+		expect.Equal(t, "a is held after a failure", inspect(t, c, "a").Locked, false)
 
 		awaitWaiters(t, c, "b", 0)
 		failure := make(chan error)
 		go func() { _, err := c.AcquireAll(ctx, names); failure <- err }()
 		awaitWaiters(t, c, "b", 1)
 		_, err = c.ForceUnlock(ctx, "a")
-		ok(t, err)
-		is(t, testserver.Receive(t, failure), core.ErrLost)
+		expect.OK(t, err)
+		expect.Is(t, testserver.Receive(t, failure), core.ErrLost)
 
-		ok(t, blocker.Release(ctx))
+		expect.OK(t, blocker.Release(ctx))
 		lease, err := c.AcquireAll(ctx, names)
-		ok(t, err)
+		expect.OK(t, err)
 		_, err = c.ForceUnlock(ctx, "b")
-		ok(t, err)
+		expect.OK(t, err)
 		ends(t, lease, core.ErrLost)
-		is(t, lease.Release(ctx), core.ErrLost)
-		equal(t, "a is held after the release", inspect(t, c, "a").Locked, false)
+		expect.Is(t, lease.Release(ctx), core.ErrLost)
+		expect.Equal(t, "a is held after the release", inspect(t, c, "a").Locked, false)
 	})
 }
 
 func TestTheTTLOfAcquireAllCountsFromItsLastGrant(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory()
-		defer func() { ok(t, c.Close()) }()
+		defer func() { expect.OK(t, c.Close()) }()
 		hold(t, c, "b", core.WithTTL(time.Minute))
 		lease, err := c.AcquireAll(t.Context(), []string{"a", "b"}, core.WithTTL(5*time.Second))
-		ok(t, err)
+		expect.OK(t, err)
 		granted := time.Now()
 		hold(t, c, "a")
-		is(t, context.Cause(lease.Context()), core.ErrExpired)
-		equal(t, "held for", time.Since(granted).Round(time.Second), 5*time.Second)
+		expect.Is(t, context.Cause(lease.Context()), core.ErrExpired)
+		expect.Equal(t, "held for", time.Since(granted).Round(time.Second), 5*time.Second)
 	})
 }
 
@@ -172,22 +173,22 @@ func TestReentryStrategies(t *testing.T) {
 		outer := hold(t, c, "k", core.WithTTL(time.Hour))
 		ctx := outer.Context()
 
-		is(t, c.Do(ctx, "other", func(ctx context.Context) error { return c.Do(ctx, "k", nothing) }), core.ErrDeadlock)
-		is(t, c.Do(ctx, "k", nothing, core.WithReentry(core.ReentryWait), core.WithWait(0)), core.ErrBusy)
-		ok(t, c.Do(ctx, "k", nothing, pass, core.Shared()))
-		ok(t, c.Do(ctx, "k", nothing, core.WithReentry(core.ReentryExtend), core.WithTTL(time.Hour)))
+		expect.Is(t, c.Do(ctx, "other", func(ctx context.Context) error { return c.Do(ctx, "k", nothing) }), core.ErrDeadlock)
+		expect.Is(t, c.Do(ctx, "k", nothing, core.WithReentry(core.ReentryWait), core.WithWait(0)), core.ErrBusy)
+		expect.OK(t, c.Do(ctx, "k", nothing, pass, core.Shared()))
+		expect.OK(t, c.Do(ctx, "k", nothing, core.WithReentry(core.ReentryExtend), core.WithTTL(time.Hour)))
 		inner := begin(ctx, c, "k", pass).granted(t)
-		equal(t, "token", inner.Token(), outer.Token())
+		expect.Equal(t, "token", inner.Token(), outer.Token())
 
 		holder := inspect(t, c, "k").Holder
-		equal(t, "re-entries, extensions, hours", [3]int{holder.Reentries, holder.Extensions, int(holder.TTL.Hours())}, [3]int{3, 1, 2})
-		ok(t, outer.Release(ctx))
+		expect.Equal(t, "re-entries, extensions, hours", [3]int{holder.Reentries, holder.Extensions, int(holder.TTL.Hours())}, [3]int{3, 1, 2})
+		expect.OK(t, outer.Release(ctx))
 		ends(t, inner, context.Canceled)
-		ok(t, c.Do(context.WithoutCancel(ctx), "k", nothing)) // a lease that ended holds nothing
+		expect.OK(t, c.Do(context.WithoutCancel(ctx), "k", nothing)) // a lease that ended holds nothing
 
 		reader := hold(t, c, "k", core.Shared())
-		ok(t, c.Do(reader.Context(), "k", nothing, pass, core.Shared()))
-		is(t, c.Do(reader.Context(), "k", nothing, pass), core.ErrDeadlock)
-		is(t, c.Do(reader.Context(), "k", nothing, pass, core.WithLimit(9)), core.ErrDeadlock)
+		expect.OK(t, c.Do(reader.Context(), "k", nothing, pass, core.Shared()))
+		expect.Is(t, c.Do(reader.Context(), "k", nothing, pass), core.ErrDeadlock)
+		expect.Is(t, c.Do(reader.Context(), "k", nothing, pass, core.WithLimit(9)), core.ErrDeadlock)
 	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -45,9 +46,9 @@ func TestRacingCancellationsLeaveNoHolderAndNoTraffic(t *testing.T) {
 	testserver.Eventually(t, "every key is gone", func() bool { return hasOnlyTheServersRecord(t, rdb) })
 
 	calls := scriptCalls(t, rdb)
-	ok(t, rdb.Set(t.Context(), "hourglass", 1, shortLiveness).Err())
+	expect.OK(t, rdb.Set(t.Context(), "hourglass", 1, shortLiveness).Err())
 	testserver.Eventually(t, "a liveness timeout passes", func() bool { return rdb.Exists(t.Context(), "hourglass").Val() == 0 })
-	equal(t, "script calls while idle", scriptCalls(t, rdb), calls)
+	expect.Equal(t, "script calls while idle", scriptCalls(t, rdb), calls)
 }
 
 // Not parallel, since it counts the process's goroutines.
@@ -55,7 +56,7 @@ func TestManyNamesLeaveNoKeysGoroutinesOrConnections(t *testing.T) {
 	server := testserver.StartRedis(t)
 	rdb := server.Client(t)
 	c := connect(t, server.Client(t))
-	ok(t, c.Do(t.Context(), "first", nothing))
+	expect.OK(t, c.Do(t.Context(), "first", nothing))
 	goroutines := runtime.NumGoroutine()
 	var wg sync.WaitGroup
 	for g := range 20 {
@@ -97,13 +98,13 @@ func TestAThousandWaitersSendOnlyRenewalsOverAHandfulOfConnections(t *testing.T)
 	if n := stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") - writes; n < 2 || n > waiters/4 {
 		t.Errorf("%d operations in %v", n, time.Since(start))
 	}
-	equal(t, "waiters", inspect(t, other, "k").Waiting, waiters)
+	expect.Equal(t, "waiters", inspect(t, other, "k").Waiting, waiters)
 	if n := own.PoolStats().TotalConns + 1; n > handful {
 		t.Errorf("%d connections", n)
 	}
 
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	for range waiters {
-		ok(t, testserver.Receive(t, done))
+		expect.OK(t, testserver.Receive(t, done))
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -20,19 +21,19 @@ func TestExtendAddsToTheTimedLocksOfALease(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		c, hour := open(), core.WithTTL(time.Hour)
 		lease := hold(t, c, "k", hour, core.WithAlso("a"), core.WithAlso("m"), core.WithAlso("z", hour))
-		ok(t, lease.Extend(t.Context(), time.Hour))
+		expect.OK(t, lease.Extend(t.Context(), time.Hour))
 		for name, want := range map[string]time.Duration{"a": 0, "k": 2 * time.Hour, "m": 0, "z": 2 * time.Hour} {
-			equal(t, "the TTL of "+name, ttlOf(t, c, name), want)
+			expect.Equal(t, "the TTL of "+name, ttlOf(t, c, name), want)
 		}
-		is(t, hold(t, c, "untimed", core.WithAlso("too")).Extend(t.Context(), time.Hour), core.ErrInvalid)
+		expect.Is(t, hold(t, c, "untimed", core.WithAlso("too")).Extend(t.Context(), time.Hour), core.ErrInvalid)
 	})
 }
 
 func TestAnInvalidExtensionExtendsNoLock(t *testing.T) {
 	inBubble(t, func(t *testing.T, c *core.Client) {
 		lease := hold(t, c, "a", core.WithTTL(time.Hour), core.WithAlso("z", core.WithTTL(store.MaxDuration-time.Hour)))
-		is(t, lease.Extend(t.Context(), 2*time.Hour), core.ErrInvalid)
-		equal(t, "the TTL of a", ttlOf(t, c, "a"), time.Hour)
+		expect.Is(t, lease.Extend(t.Context(), 2*time.Hour), core.ErrInvalid)
+		expect.Equal(t, "the TTL of a", ttlOf(t, c, "a"), time.Hour)
 	})
 }
 
@@ -47,12 +48,12 @@ func TestRepeatingAnExtensionThatStoppedHalfwayAddsItOnce(t *testing.T) {
 	})))
 	defer c.Close()
 	lease, err := c.AcquireAll(t.Context(), []string{"a", "z"}, core.WithTTL(time.Hour))
-	ok(t, err)
-	is(t, lease.Extend(ctx, time.Hour), context.Canceled)
-	is(t, lease.Extend(ctx, time.Hour), context.Canceled)
+	expect.OK(t, err)
+	expect.Is(t, lease.Extend(ctx, time.Hour), context.Canceled)
+	expect.Is(t, lease.Extend(ctx, time.Hour), context.Canceled)
 	for _, want := range []time.Duration{2 * time.Hour, 3 * time.Hour} {
-		ok(t, lease.Extend(t.Context(), time.Hour))
-		equal(t, "the TTLs", [2]time.Duration{ttlOf(t, c, "a"), ttlOf(t, c, "z")}, [2]time.Duration{want, want})
+		expect.OK(t, lease.Extend(t.Context(), time.Hour))
+		expect.Equal(t, "the TTLs", [2]time.Duration{ttlOf(t, c, "a"), ttlOf(t, c, "z")}, [2]time.Duration{want, want})
 	}
 }
 
@@ -69,9 +70,9 @@ func TestALeaseOnThousandsOfLocksEnds(t *testing.T) {
 	c := core.NewInMemory(long)
 	defer c.Close()
 	lease, err := c.AcquireAll(t.Context(), manyNames(10_000))
-	ok(t, err)
+	expect.OK(t, err)
 	released := make(chan error)
 	go func() { released <- lease.Release(t.Context()) }()
-	ok(t, testserver.Receive(t, released))
-	equal(t, "locks in use", len(collect(t, c.Locks(t.Context(), "item:999"))), 0)
+	expect.OK(t, testserver.Receive(t, released))
+	expect.Equal(t, "locks in use", len(collect(t, c.Locks(t.Context(), "item:999"))), 0)
 }

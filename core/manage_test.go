@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -26,26 +27,26 @@ func TestListingsShowHoldersAndTheLineAcrossPages(t *testing.T) {
 		enqueue(t, c, "k", core.WithPriority(7))
 
 		info := inspect(t, c, "k")
-		equal(t, "locked and queued", info.Locked && info.Queued(), true)
+		expect.Equal(t, "locked and queued", info.Locked && info.Queued(), true)
 		holders, line := collect(t, c.Holders(ctx, "k")), collect(t, c.Line(ctx, "k"))
-		equal(t, "holders and waiters", [2]int{len(holders), len(line)}, [2]int{n, n + 1})
+		expect.Equal(t, "holders and waiters", [2]int{len(holders), len(line)}, [2]int{n, n + 1})
 		h := holders[n-1]
 		if h.Client != c.Identity() || h.State != core.StateHeld || h.Token <= holders[0].Token || h.Zombie ||
 			!maps.Equal(h.Metadata, metadata) || h.TimeLeft <= 0 || time.Since(h.Since).Abs() > time.Minute {
 			t.Errorf("last holder: %+v", h)
 		}
-		equal(t, "priority of the first", line[0].Priority, 7)
-		equal(t, "position of the last", line[n].Position, n+1)
+		expect.Equal(t, "priority of the first", line[0].Priority, 7)
+		expect.Equal(t, "position of the last", line[n].Position, n+1)
 
 		clients, err := c.Clients(ctx, "")
-		ok(t, err)
-		equal(t, "client", clients[0], core.ClientInfo{Client: c.Identity(), Holding: n, Waiting: n + 1})
+		expect.OK(t, err)
+		expect.Equal(t, "client", clients[0], core.ClientInfo{Client: c.Identity(), Holding: n, Waiting: n + 1})
 
 		removed, err := open().Clear(ctx, "k")
-		ok(t, err)
-		equal(t, "removed", removed, core.Removed{Locks: 1, Holders: n, Waiters: n + 1})
+		expect.OK(t, err)
+		expect.Equal(t, "removed", removed, core.Removed{Locks: 1, Holders: n, Waiters: n + 1})
 		locktest.AwaitHolders(t, c, "k", 0)
-		equal(t, "locks in use", len(collect(t, c.Locks(ctx, ""))), 0)
+		expect.Equal(t, "locks in use", len(collect(t, c.Locks(ctx, ""))), 0)
 	})
 }
 
@@ -58,10 +59,10 @@ func TestLocksAreListedByScanning(t *testing.T) {
 		names[i] = "a[" + strconv.Itoa(i)
 	}
 	_, err := c.AcquireAll(t.Context(), append(names, "ab"))
-	ok(t, err)
-	ok(t, c.Do(t.Context(), "a[idle", nothing))
-	equal(t, "locks", len(collect(t, c.Locks(t.Context(), "a["))), len(names))
-	equal(t, "in batches", stat(t, rdb, "commandstats", "cmdstat_scan:calls=") > 1, true)
+	expect.OK(t, err)
+	expect.OK(t, c.Do(t.Context(), "a[idle", nothing))
+	expect.Equal(t, "locks", len(collect(t, c.Locks(t.Context(), "a["))), len(names))
+	expect.Equal(t, "in batches", stat(t, rdb, "commandstats", "cmdstat_scan:calls=") > 1, true)
 }
 
 func TestEvictedHoldersAndWaitersAreToldAtOnce(t *testing.T) {
@@ -73,21 +74,21 @@ func TestEvictedHoldersAndWaitersAreToldAtOnce(t *testing.T) {
 		last := enqueue(t, c, "a:1")
 
 		removed, err := operator.ForceUnlockAll(ctx, "a:")
-		ok(t, err)
-		equal(t, "forced", removed, core.Removed{Locks: 2, Holders: 2})
+		expect.OK(t, err)
+		expect.Equal(t, "forced", removed, core.Removed{Locks: 2, Holders: 2})
 		ends(t, lease, core.ErrLost)
 		successor := next.granted(t)
 
 		removed, err = operator.ClearAll(ctx, "a:")
-		ok(t, err)
-		equal(t, "cleared", removed, core.Removed{Locks: 1, Holders: 1, Waiters: 1})
+		expect.OK(t, err)
+		expect.Equal(t, "cleared", removed, core.Removed{Locks: 1, Holders: 1, Waiters: 1})
 		ends(t, successor, core.ErrLost)
 		last.failed(t, core.ErrLost)
-		ok(t, spared.Release(ctx))
+		expect.OK(t, spared.Release(ctx))
 
 		n, err := operator.ForceUnlock(ctx, "never used")
-		ok(t, err)
-		equal(t, "evicted from a free lock", n, 0)
+		expect.OK(t, err)
+		expect.Equal(t, "evicted from a free lock", n, 0)
 	})
 }
 
@@ -99,13 +100,13 @@ func TestSweepRemovesOnlyTheDead(t *testing.T) {
 	for range 100 {
 		hold(t, dead, "k", core.Shared())
 	}
-	ok(t, dead.Close())
+	expect.OK(t, dead.Close())
 	outlast(t, c, shortLiveness)
 	removed, err := c.Sweep(t.Context(), "")
-	ok(t, err)
-	equal(t, "something was swept", removed.Holders > 0, true) // background work may sweep a part
-	equal(t, "holders", inspect(t, c, "k").Holders, 1)
-	ok(t, live.Release(t.Context()))
+	expect.OK(t, err)
+	expect.Equal(t, "something was swept", removed.Holders > 0, true) // background work may sweep a part
+	expect.Equal(t, "holders", inspect(t, c, "k").Holders, 1)
+	expect.OK(t, live.Release(t.Context()))
 }
 
 func TestExtendLockReachesAnotherClientsLease(t *testing.T) {
@@ -114,10 +115,10 @@ func TestExtendLockReachesAnotherClientsLease(t *testing.T) {
 		lease := hold(t, c, "k", core.WithTTL(2*time.Second), core.Shared())
 		hold(t, c, "k", core.Shared())
 		n, err := operator.ExtendLock(t.Context(), "k", time.Hour)
-		ok(t, err)
-		equal(t, "extended", n, 1)
+		expect.OK(t, err)
+		expect.Equal(t, "extended", n, 1)
 		outlast(t, operator, 2*time.Second)
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 	})
 }
 
@@ -125,13 +126,13 @@ func TestCheckFindsADangerousEvictionPolicy(t *testing.T) {
 	t.Parallel()
 	for policy, want := range map[string]string{"noeviction": "", "volatile-lru": "eviction"} {
 		findings, err := connect(t, testserver.StartRedis(t, "--maxmemory-policy", policy).Client(t)).Check(t.Context())
-		ok(t, err)
+		expect.OK(t, err)
 		dangers := ""
 		for _, f := range findings {
 			if f.Danger {
 				dangers += f.Topic
 			}
 		}
-		equal(t, "dangers under "+policy, dangers, want)
+		expect.Equal(t, "dangers under "+policy, dangers, want)
 	}
 }

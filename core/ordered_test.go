@@ -6,6 +6,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -19,15 +20,15 @@ func TestSequencesPagesPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
 			members = append(members, redis.Z{Member: fmt.Sprintf("1 %s%03d jobs 1 b=1", name, i)})
 		}
 	}
-	ok(t, rdb.ZAdd(t.Context(), "qlock:o:", members...).Err())
+	expect.OK(t, rdb.ZAdd(t.Context(), "qlock:o:", members...).Err())
 
 	seen := map[string]bool{}
 	for s, err := range connect(t, rdb).Sequences(t.Context(), "") {
-		ok(t, err)
+		expect.OK(t, err)
 		if seen[s.First.Lock] {
 			t.Fatalf("%q came twice", s.First.Lock)
 		}
 		seen[s.First.Lock] = true
 	}
-	equal(t, "sequences", len(seen), len(members))
+	expect.Equal(t, "sequences", len(seen), len(members))
 }

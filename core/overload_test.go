@@ -13,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -25,13 +26,13 @@ func TestWaitersPastTheClientsLimitAreRefusedAtOnce(t *testing.T) {
 		enqueue(t, c, "a")
 		for _, name := range []string{"a", "b"} {
 			err := c.Do(t.Context(), name, nothing)
-			is(t, err, core.ErrQueueFull)
-			equal(t, "names the limit", strings.Contains(err.Error(), "limit of 2 waiters"), true)
+			expect.Is(t, err, core.ErrQueueFull)
+			expect.Equal(t, "names the limit", strings.Contains(err.Error(), "limit of 2 waiters"), true)
 		}
-		ok(t, c.Do(t.Context(), "free", nothing))
+		expect.OK(t, c.Do(t.Context(), "free", nothing))
 		awaitWaiters(t, c, "b", 0)
 
-		ok(t, a.Release(t.Context()))
+		expect.OK(t, a.Release(t.Context()))
 		first.granted(t)
 		enqueue(t, c, "b")
 	})
@@ -68,10 +69,10 @@ func TestAFloodOfWaitersCostsNoLease(t *testing.T) {
 	}
 	outlast(t, other, 2*shortLiveness)
 	for _, lease := range leases {
-		ok(t, context.Cause(lease.Context()))
+		expect.OK(t, context.Cause(lease.Context()))
 	}
 	testserver.Eventually(t, "those past the default limit are refused", func() bool { return refused.Load() >= waiters/2 })
-	ok(t, c.Close())
+	expect.OK(t, c.Close())
 	callers.Wait()
 }
 
@@ -85,8 +86,8 @@ func TestCloseWithdrawsEveryWaiter(t *testing.T) {
 		callers.Go(func() { _ = c.Do(t.Context(), "k", nothing) })
 	}
 	awaitWaiters(t, other, "k", waiters)
-	ok(t, c.Close())
-	equal(t, "waiters left", inspect(t, other, "k").Waiting, 0)
+	expect.OK(t, c.Close())
+	expect.Equal(t, "waiters left", inspect(t, other, "k").Waiting, 0)
 	callers.Wait()
 }
 
@@ -121,12 +122,12 @@ func TestALineThatCallersJoinFasterThanItMovesKeepsItsPace(t *testing.T) {
 		if turns.Load() < arrivals/10*9/10 || joined.Load() > arrivals/5 {
 			t.Errorf("%d callers finished in time and %d joined the line, where there was time for %d", turns.Load(), joined.Load(), arrivals/10)
 		}
-		ok(t, c.Close())
+		expect.OK(t, c.Close())
 		time.Sleep(time.Minute) // lets the lock expire
 	})
 }
 
-func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanLapse(t *testing.T) {
+func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanExpire(t *testing.T) {
 	t.Parallel()
 	const names, grace, span = 100, 100 * time.Millisecond, 3 * time.Second
 	rdb := testserver.StartRedis(t).Client(t)
@@ -134,19 +135,19 @@ func TestManyHeldLocksWithParkedJobsAreLeftAloneUntilSomethingCanLapse(t *testin
 	s := newSystem(t, c, nil, core.WithGrace(grace))
 	park := func(name string) {
 		err := s.Do(t.Context(), name, jobdriver.Delivery{Job: jobdriver.Job{ID: name}}, nothing)
-		equal(t, "parked", errors.As(err, new(*core.PutBack)), true)
+		expect.Equal(t, "parked", errors.As(err, new(*core.PutBack)), true)
 	}
 	for i := range names {
 		hold(t, holder, fmt.Sprint(i))
 		park(fmt.Sprint(i))
 	}
-	tends := func() int { return stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") }
-	before := tends()
-	// Nobody releases this one, so only tending can find that it has run out.
+	checks := func() int { return stat(t, rdb, "commandstats", "cmdstat_pexpire:calls=") }
+	before := checks()
+	// Nobody releases this one, so only checking can find that it has run out.
 	hold(t, holder, "timed", core.WithTTL(span))
 	park("timed")
-	equal(t, "woken", testserver.Receive(t, s.woken).Lock, "timed")
-	if n, unrested := tends()-before, names*int(span/grace); n > unrested/4 {
+	expect.Equal(t, "woken", testserver.Receive(t, s.woken).Lock, "timed")
+	if n, unrested := checks()-before, names*int(span/grace); n > unrested/4 {
 		t.Errorf("%d operations on %d idle locks in %v", n, names, span)
 	}
 }
@@ -158,6 +159,6 @@ func TestAJobThatOnlyTriesFromItsPlaceIsNotCountedAsAWaiterForEver(t *testing.T)
 	hold(t, c, "k")
 	s.putBack("1", nil)
 	_, err := s.deliver("1", core.PolicyWait, core.WithWait(0))
-	is(t, err, core.ErrBusy)
+	expect.Is(t, err, core.ErrBusy)
 	s.putBack("2", nil)
 }

@@ -250,7 +250,7 @@ func WithGrace(d time.Duration) ParkOption { return func(s *parking.Settings) { 
 // WithBackstop sets the least delay after which the job system delivers a
 // parked job that nothing woke, as after the store lost its data. The delay grows
 // with the expected wait, up to an hour. The default is one minute.
-func WithBackstop(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Backstop = d } }
+func WithBackstop(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Fallback = d } }
 
 // WithWaitSlots lets about n jobs whose turn is near wait in their workers,
 // over all locks together. Half of the workers is a good number: fewer jobs wait while
@@ -261,7 +261,7 @@ func WithWaitSlots(n int) ParkOption {
 }
 
 func newParkSettings(opts []ParkOption) (parking.Settings, error) {
-	s := parking.Settings{Lead: 80 * time.Millisecond, Grace: 2 * time.Second, Backstop: time.Minute, Slots: 5}
+	s := parking.Settings{Lead: 80 * time.Millisecond, Grace: 2 * time.Second, Fallback: time.Minute, Slots: 5}
 	for _, opt := range opts {
 		if opt == nil {
 			return s, invalid("a park option is nil")
@@ -274,8 +274,8 @@ func newParkSettings(opts []ParkOption) (parking.Settings, error) {
 		return s, invalid("WithLead(%v): the lead is from 0 to %v", s.Lead, most)
 	case s.Grace < least || s.Grace > most:
 		return s, invalid("WithGrace(%v): the grace is from %v to %v", s.Grace, least, most)
-	case s.Backstop < least || s.Backstop > most:
-		return s, invalid("WithBackstop(%v): the back-stop is from %v to %v", s.Backstop, least, most)
+	case s.Fallback < least || s.Fallback > most:
+		return s, invalid("WithBackstop(%v): the fallback delay is from %v to %v", s.Fallback, least, most)
 	case s.Slots < 0:
 		return s, invalid("WithWaitSlots(%d): the number cannot be negative", s.Slots)
 	}

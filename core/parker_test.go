@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -25,7 +26,7 @@ func newSystem(t *testing.T, c *core.Client, answer func(jobdriver.ParkedJob) jo
 	s := &system{t: t, woken: make(chan jobdriver.ParkedJob, 100), answer: answer}
 	var err error
 	s.Parker, err = c.NewParker("n s/", s, append([]core.ParkOption{core.WithWaitSlots(0), core.WithGrace(time.Hour)}, opts...)...)
-	ok(t, err)
+	expect.OK(t, err)
 	return s
 }
 
@@ -55,7 +56,7 @@ func (s *system) putBack(id string, cause error, opts ...core.Option) core.PutBa
 	if !found {
 		s.t.Fatalf("job %s was not put back: %v", id, err)
 	}
-	is(s.t, putBack.Cause, cause)
+	expect.Is(s.t, putBack.Cause, cause)
 	return *putBack
 }
 
@@ -63,10 +64,10 @@ func (s *system) putBack(id string, cause error, opts ...core.Option) core.PutBa
 func (s *system) runs(id string) jobdriver.ParkedJob {
 	s.t.Helper()
 	job := testserver.Receive(s.t, s.woken)
-	equal(s.t, "woken job", job.Job, jobdriver.Job{Namespace: "n s/", Queue: "q/ ", ID: id})
+	expect.Equal(s.t, "woken job", job.Job, jobdriver.Job{Namespace: "n s/", Queue: "q/ ", ID: id})
 	ran, err := s.deliver(id, core.PolicyWait)
-	ok(s.t, err)
-	equal(s.t, "ran", ran, true)
+	expect.OK(s.t, err)
+	expect.Equal(s.t, "ran", ran, true)
 	return job
 }
 
@@ -79,13 +80,13 @@ func TestParkedJobsAreWokenInTurnWhoeverReleases(t *testing.T) {
 		s.putBack("2", nil)
 		last := enqueue(t, web, "k")
 		first := collect(t, web.Line(t.Context(), "k"))[0]
-		equal(t, "first in line", first.Job.ID+" "+string(first.State), "1 parked")
+		expect.Equal(t, "first in line", first.Job.ID+" "+string(first.State), "1 parked")
 
-		ok(t, lease.Release(t.Context()))
-		equal(t, "marker", s.runs("1").Marker, marker)
+		expect.OK(t, lease.Release(t.Context()))
+		expect.Equal(t, "marker", s.runs("1").Marker, marker)
 		s.runs("2")
 		last.granted(t)
-		equal(t, "parked", events.await(t, core.EventParked).Job.ID, "1")
+		expect.Equal(t, "parked", events.await(t, core.EventParked).Job.ID, "1")
 		events.await(t, core.EventWoken)
 	})
 }
@@ -109,7 +110,7 @@ func TestAWakeIsRetriedAndAGoneJobLeavesTheLine(t *testing.T) {
 		lease := hold(t, c, "k")
 		s.putBack("gone", nil)
 		s.putBack("slow", nil)
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		s.runs("slow")
 	})
 }
@@ -121,19 +122,19 @@ func TestAnAbsentJobIsPassedOverAfterTheGrace(t *testing.T) {
 		lease := hold(t, c, "k")
 		s.putBack("absent", nil)
 		next := enqueue(t, c, "k")
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		next.granted(t)
-		equal(t, "state", collect(t, c.Line(t.Context(), "k"))[0].State, core.StatePassedOver)
+		expect.Equal(t, "state", collect(t, c.Line(t.Context(), "k"))[0].State, core.StatePassedOver)
 	})
 }
 
-func TestANewProcessTendsTheLocksOfDeadOnes(t *testing.T) {
+func TestANewProcessChecksTheLocksOfDeadOnes(t *testing.T) {
 	t.Parallel()
 	rdb := testserver.StartRedis(t).Client(t)
 	dead := connect(t, rdb, short)
 	hold(t, dead, "k")
 	newSystem(t, dead, nil).putBack("1", nil)
-	ok(t, dead.Close())
+	expect.OK(t, dead.Close())
 
 	newSystem(t, connect(t, rdb), nil).runs("1")
 	testserver.Eventually(t, "the index is gone", func() bool { return len(rdb.Keys(t.Context(), "qlock:t:*").Val()) == 0 })
@@ -156,9 +157,9 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 	}()
 	testserver.Eventually(t, "the pinned job tries twice", func() bool { return len(events.of(core.EventGaveUp)) >= 4 })
 	server.Start(t)
-	ok(t, testserver.Receive(t, pinned))
+	expect.OK(t, testserver.Receive(t, pinned))
 
-	ok(t, c.Close())
+	expect.OK(t, c.Close())
 	s.putBack("1", core.ErrClosed)
 }
 
@@ -168,10 +169,10 @@ func TestWithWaitCountsAJobsParkedTime(t *testing.T) {
 		c := open()
 		s := newSystem(t, c, nil)
 		hold(t, c, "k")
-		equal(t, "the back-stop is within the wait", s.putBack("1", nil, core.WithWait(wait)).Delay <= wait, true)
+		expect.Equal(t, "the fallback delay is within the wait", s.putBack("1", nil, core.WithWait(wait)).Delay <= wait, true)
 		outlast(t, c, wait)
 		_, err := s.deliver("1", core.PolicyWait, core.WithWait(wait))
-		is(t, err, core.ErrBusy)
+		expect.Is(t, err, core.ErrBusy)
 		testserver.Eventually(t, "it leaves the line", func() bool { return !inspect(t, c, "k").Queued() })
 	})
 }
@@ -186,9 +187,9 @@ func TestSkipAndCoalesce(t *testing.T) {
 			if ran, err := s.deliver(id, policy); ran || err != nil {
 				got = "not skipped"
 			}
-			equal(t, "job "+id, got, want)
+			expect.Equal(t, "job "+id, got, want)
 		}
-		ok(t, s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "running"}}, func(context.Context) error {
+		expect.OK(t, s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ ", ID: "running"}}, func(context.Context) error {
 			outcome("1", core.PolicySkip, "skipped")
 			outcome("2", core.PolicyCoalesce, "not skipped")
 			outcome("3", core.PolicyCoalesce, "skipped")
@@ -196,7 +197,7 @@ func TestSkipAndCoalesce(t *testing.T) {
 			outcome("running", core.PolicySkip, "not skipped")
 			return nil
 		}))
-		equal(t, "events", len(events.of(core.EventSkipped)), 2)
+		expect.Equal(t, "events", len(events.of(core.EventSkipped)), 2)
 		s.runs("2")
 	})
 }
@@ -207,8 +208,8 @@ func TestAJobsOwnResultDecides(t *testing.T) {
 		outlive := func(err error) error {
 			return s.Do(t.Context(), "k", d, func(ctx context.Context) error { <-ctx.Done(); return err }, core.WithTTL(500*time.Millisecond))
 		}
-		ok(t, outlive(nil))
-		is(t, outlive(core.ErrQueueFull), core.ErrQueueFull, core.ErrExpired)
+		expect.OK(t, outlive(nil))
+		expect.Is(t, outlive(core.ErrQueueFull), core.ErrQueueFull, core.ErrExpired)
 	})
 }
 
@@ -218,7 +219,7 @@ func TestAClearedJobComesBack(t *testing.T) {
 		hold(t, open(), "k")
 		s.putBack("1", nil)
 		_, err := open().Clear(t.Context(), "k")
-		ok(t, err)
+		expect.OK(t, err)
 		locktest.AwaitHolders(t, open(), "k", 0)
 		s.runs("1")
 	})
@@ -239,7 +240,7 @@ func TestAQuarantineSkipsNoJob(t *testing.T) {
 	c := connect(t, testserver.StartRedis(t).Client(t), core.WithQuarantine())
 	_, err := newSystem(t, c, nil).deliver("1", core.PolicySkip)
 	_, putBack := errors.AsType[*core.PutBack](err)
-	equal(t, "put back", putBack, true)
+	expect.Equal(t, "put back", putBack, true)
 }
 
 func TestAJobThatWantsAnotherLockGivesUpItsPlace(t *testing.T) {
@@ -249,7 +250,7 @@ func TestAJobThatWantsAnotherLockGivesUpItsPlace(t *testing.T) {
 		lease := hold(t, c, "k")
 		back := s.putBack("1", nil)
 		s.putBack("2", nil)
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		job := testserver.Receive(t, s.woken).Job
 		s.Forget(jobdriver.ParkedJob{Job: job, Lock: back.Lock, Marker: back.Marker})
 		s.runs("2")
@@ -267,13 +268,13 @@ func TestAFailedWakeIsAnEvent(t *testing.T) {
 		var events recorder
 		c, broken := open(core.WithObserver(&events)), errors.New("no such table")
 		p, err := c.NewParker("ns", brokenWaker{broken}, core.WithWaitSlots(0))
-		ok(t, err)
+		expect.OK(t, err)
 		lease := hold(t, c, "k")
 		mentions(t, p.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: "1"}}, nothing), "parked")
-		ok(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		failed := events.await(t, core.EventWakeFailed)
-		is(t, failed.Err, broken)
-		equal(t, "the lock and the job", failed.Name+" "+failed.Job.ID, "k 1")
+		expect.Is(t, failed.Err, broken)
+		expect.Equal(t, "the lock and the job", failed.Name+" "+failed.Job.ID, "k 1")
 	})
 }
 
@@ -283,8 +284,8 @@ func TestAWakeThatNobodyHearsIsAnEvent(t *testing.T) {
 	var events recorder
 	worker, lease := connect(t, rdb), hold(t, connect(t, rdb, core.WithObserver(&events)), "k")
 	newSystem(t, worker, nil).putBack("1", nil)
-	ok(t, worker.Close())
+	expect.OK(t, worker.Close())
 	testserver.Eventually(t, "the worker has unsubscribed", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	mentions(t, events.await(t, core.EventWakeFailed).Err, "no process")
 }

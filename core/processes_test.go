@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -71,7 +72,7 @@ func TestProcessesLoseNoIncrementAndOutliveAKilledHolder(t *testing.T) {
 	rdb := server.Client(t)
 	c := connect(t, rdb)
 	victim := testserver.StartChild(t, "hold", server.Addr)
-	equal(t, "the victim says", victim.Line(t), "held")
+	expect.Equal(t, "the victim says", victim.Line(t), "held")
 	var children []*testserver.Child
 	for range counters {
 		children = append(children, testserver.StartChild(t, "count", server.Addr))
@@ -83,9 +84,9 @@ func TestProcessesLoseNoIncrementAndOutliveAKilledHolder(t *testing.T) {
 	testserver.Eventually(t, "the others go on", func() bool { return rdb.Exists(t.Context(), "counter").Val() == 1 })
 	healsInTime(t, killed)
 	for _, child := range children {
-		ok(t, child.Wait(t))
+		expect.OK(t, child.Wait(t))
 	}
-	equal(t, "counter", rdb.Get(t.Context(), "counter").Val(), strconv.Itoa(counters*increments))
+	expect.Equal(t, "counter", rdb.Get(t.Context(), "counter").Val(), strconv.Itoa(counters*increments))
 }
 
 func TestFiftyDeadWaitersShowAsAZombieAndCostOneTimeout(t *testing.T) {
@@ -98,11 +99,11 @@ func TestFiftyDeadWaitersShowAsAZombieAndCostOneTimeout(t *testing.T) {
 	victim.Kill()
 	killed := time.Now()
 
-	ok(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	next := begin(t.Context(), connect(t, server.Client(t), core.WithLivenessTimeout(crashLiveness)), "k")
 	testserver.Eventually(t, "the dead process alone is a zombie", func() bool {
 		clients, err := c.Clients(t.Context(), "")
-		ok(t, err)
+		expect.OK(t, err)
 		return len(clients) == 2 && clients[0].Zombie != clients[1].Zombie
 	})
 	next.granted(t)

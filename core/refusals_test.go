@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -38,11 +39,11 @@ func TestARequestThatFailsHalfWayLeavesTheLockAsItWas(t *testing.T) {
 			}
 			_, err := connect(t, server.ClientAs(t, "~* &* +@all -"+denied)).Acquire(timeout(t, time.Minute), name)
 			_, busy := c.TryAcquire(t.Context(), name)
-			is(t, busy, core.ErrBusy)
-			equal(t, "the key expires", rdb.PTTL(t.Context(), "qlock:l:"+name).Val() > 0, true)
-			is(t, err, core.ErrRefused)
+			expect.Is(t, busy, core.ErrBusy)
+			expect.Equal(t, "the key expires", rdb.PTTL(t.Context(), "qlock:l:"+name).Val() > 0, true)
+			expect.Is(t, err, core.ErrRefused)
 			mentions(t, err, "("+denied+")")
-			ok(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Release(t.Context()))
 		})
 	}
 }
@@ -70,8 +71,8 @@ func TestARefusalNeverFailsOpenAndCostsAJobNoAttempt(t *testing.T) {
 			for range 5 { // more than would open the breaker
 				err := c.Do(t.Context(), "k", func(context.Context) error { return errors.New("it ran unlocked") }, core.FailOpen())
 				mentions(t, err, cause)
-				is(t, err, core.ErrRefused)
-				equal(t, "it passes for an outage", errors.Is(err, core.ErrUnavailable), false)
+				expect.Is(t, err, core.ErrRefused)
+				expect.Equal(t, "it passes for an outage", errors.Is(err, core.ErrUnavailable), false)
 			}
 			newSystem(t, c, nil).putBack("1", core.ErrRefused, core.FailOpen())
 		})
@@ -87,7 +88,7 @@ func TestAFullServerDoesNotFailOpen(t *testing.T) {
 	for _, name := range []string{"free", "held", "free", "held", "free"} {
 		err := c.Do(timeout(t, 5*time.Second), name, func(context.Context) error { return errors.New("it ran unlocked") }, core.FailOpen())
 		mentions(t, err, "OOM")
-		is(t, err, core.ErrRefused, core.ErrUnavailable)
+		expect.Is(t, err, core.ErrRefused, core.ErrUnavailable)
 	}
 }
 
@@ -135,11 +136,11 @@ func TestWithoutALoggerARefusalGoesToSlog(t *testing.T) {
 	log.SetOutput(logged) // where slog's default logger writes
 	c := connect(t, testserver.StartRedis(t).ClientAs(t, "~* &* +@all -@scripting"))
 	for range 3 {
-		is(t, c.Do(t.Context(), "k", nothing), core.ErrRefused)
+		expect.Is(t, c.Do(t.Context(), "k", nothing), core.ErrRefused)
 	}
 	mentions(t, errors.New(testserver.Receive(t, logged)), "NOPERM")
-	ok(t, c.Close())
-	equal(t, "further lines", len(logged), 0)
+	expect.OK(t, c.Close())
+	expect.Equal(t, "further lines", len(logged), 0)
 }
 
 // Redis says why it hangs up, but go-redis reports only that it did.
@@ -150,7 +151,7 @@ func TestAServerThatTurnsAClientAwayDoesNotFailOpen(t *testing.T) {
 			server := testserver.StartRedis(t)
 			admin := server.Client(t).Conn()
 			defer admin.Close()
-			ok(t, admin.ConfigSet(t.Context(), setting[0], setting[1]).Err())
+			expect.OK(t, admin.ConfigSet(t.Context(), setting[0], setting[1]).Err())
 			c := connect(t, server.Client(t))
 			var wg sync.WaitGroup
 			for i := range 40 {
@@ -169,7 +170,7 @@ func TestAServerThatTurnsAClientAwayDoesNotFailOpen(t *testing.T) {
 func TestALocksNameCannotMakeARefusalAnOutage(t *testing.T) {
 	t.Parallel()
 	c := connect(t, testserver.StartRedis(t, "--rename-command", "evalsha", "").Client(t))
-	is(t, c.Do(t.Context(), "upstream LOADING", nothing, core.FailOpen()), core.ErrRefused)
+	expect.Is(t, c.Do(t.Context(), "upstream LOADING", nothing, core.FailOpen()), core.ErrRefused)
 }
 
 func TestParkedJobsMoveOnInAFullServer(t *testing.T) {
@@ -180,6 +181,6 @@ func TestParkedJobsMoveOnInAFullServer(t *testing.T) {
 	hold(t, gone, "k")
 	s.putBack("1", nil)
 	server.Do(t, "config", "set", "maxmemory", "1")
-	ok(t, gone.Close())
+	expect.OK(t, gone.Close())
 	s.runs("1")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // inEachOrder runs test on calls that mention the lock "k" twice, with a and with b.
@@ -45,7 +46,7 @@ func TestANameThatComesTwiceIsHeldOnTheStricterTerms(t *testing.T) {
 			inEachOrder(t, tc.a, tc.b, func(t *testing.T, c *core.Client, name string, opts []core.Option) {
 				hold(t, c, name, opts...)
 				holder := inspect(t, c, "k").Holder
-				equal(t, "terms", share{holder.Weight, holder.Limit, holder.TTL.Round(time.Second)}, tc.want)
+				expect.Equal(t, "terms", share{holder.Weight, holder.Limit, holder.TTL.Round(time.Second)}, tc.want)
 			})
 		})
 	}
@@ -57,15 +58,15 @@ func TestANameThatComesTwiceIsAwaitedOnTheStricterTerms(t *testing.T) {
 			func(t *testing.T, c *core.Client, name string, opts []core.Option) {
 				hold(t, c, "k")
 				start := time.Now()
-				is(t, c.Do(t.Context(), name, nothing, opts...), core.ErrBusy)
-				equal(t, "waited", time.Since(start), time.Second)
+				expect.Is(t, c.Do(t.Context(), name, nothing, opts...), core.ErrBusy)
+				expect.Equal(t, "waited", time.Since(start), time.Second)
 			})
 	})
 	t.Run("line", func(t *testing.T) {
 		inEachOrder(t, nil, options(core.WithMaxWaiters(0)),
 			func(t *testing.T, c *core.Client, name string, opts []core.Option) {
 				hold(t, c, "k")
-				is(t, c.Do(timeout(t, time.Minute), name, nothing, opts...), core.ErrQueueFull)
+				expect.Is(t, c.Do(timeout(t, time.Minute), name, nothing, opts...), core.ErrQueueFull)
 			})
 	})
 	t.Run("rate", func(t *testing.T) {
@@ -73,16 +74,16 @@ func TestANameThatComesTwiceIsAwaitedOnTheStricterTerms(t *testing.T) {
 			inEachOrder(t, loose, options(core.WithRate(1, time.Minute)),
 				func(t *testing.T, c *core.Client, name string, opts []core.Option) {
 					start := time.Now()
-					ok(t, c.Do(t.Context(), name, nothing, opts...))
-					ok(t, c.Do(t.Context(), name, nothing, opts...))
-					equal(t, "gap", time.Since(start).Round(time.Second), time.Minute)
+					expect.OK(t, c.Do(t.Context(), name, nothing, opts...))
+					expect.OK(t, c.Do(t.Context(), name, nothing, opts...))
+					expect.Equal(t, "gap", time.Since(start).Round(time.Second), time.Minute)
 				})
 		}
 	})
 	t.Run("re-entry", func(t *testing.T) {
 		inEachOrder(t, nil, options(core.WithReentry(core.ReentryPass)),
 			func(t *testing.T, c *core.Client, name string, opts []core.Option) {
-				is(t, c.Do(hold(t, c, "k").Context(), name, nothing, opts...), core.ErrDeadlock)
+				expect.Is(t, c.Do(hold(t, c, "k").Context(), name, nothing, opts...), core.ErrDeadlock)
 			})
 	})
 }
@@ -90,9 +91,9 @@ func TestANameThatComesTwiceIsAwaitedOnTheStricterTerms(t *testing.T) {
 func TestANameThatComesTwiceFailsOpenOnlyIfBothMentionsDo(t *testing.T) {
 	f, c := newFaulty(t, core.WithBreaker(core.Breaker{Timeout: 100 * time.Millisecond}))
 	f.Blackhole()
-	is(t, c.Do(t.Context(), "k", nothing, core.FailOpen(), core.WithAlso("k")), core.ErrUnavailable)
-	is(t, c.Do(t.Context(), "k", nothing, core.WithAlso("k", core.FailOpen())), core.ErrUnavailable)
-	ok(t, c.Do(t.Context(), "k", nothing, core.FailOpen(), core.WithAlso("k", core.FailOpen())))
+	expect.Is(t, c.Do(t.Context(), "k", nothing, core.FailOpen(), core.WithAlso("k")), core.ErrUnavailable)
+	expect.Is(t, c.Do(t.Context(), "k", nothing, core.WithAlso("k", core.FailOpen())), core.ErrUnavailable)
+	expect.OK(t, c.Do(t.Context(), "k", nothing, core.FailOpen(), core.WithAlso("k", core.FailOpen())))
 }
 
 func TestTooManyFurtherLocksAreRefusedBeforeAnyIsTaken(t *testing.T) {
@@ -105,8 +106,8 @@ func TestTooManyFurtherLocksAreRefusedBeforeAnyIsTaken(t *testing.T) {
 		opts = append(opts, core.WithAlso(fmt.Sprint("further:", i)))
 	}
 	err := c.Do(t.Context(), "k", nothing, opts...)
-	is(t, err, core.ErrInvalid)
-	equal(t, "the error states the limit", strings.Contains(err.Error(), "at most 100"), true)
-	equal(t, "grants", len(events.of(core.EventAcquired)), 0)
-	ok(t, c.Do(t.Context(), "k", nothing, opts[:100]...))
+	expect.Is(t, err, core.ErrInvalid)
+	expect.Equal(t, "the error states the limit", strings.Contains(err.Error(), "at most 100"), true)
+	expect.Equal(t, "grants", len(events.of(core.EventAcquired)), 0)
+	expect.OK(t, c.Do(t.Context(), "k", nothing, opts[:100]...))
 }

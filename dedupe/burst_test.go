@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -71,7 +72,7 @@ func TestTimeInTheQueueIsNoTimeout(t *testing.T) {
 	server := testserver.StartRedis(t)
 	p := newProcess[int](t, server.Client(t))
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 2})
-	defer func() { check(t, rdb.Close()) }()
+	defer func() { expect.OK(t, rdb.Close()) }()
 	slowLink := time.Tick(10 * time.Millisecond)
 	rdb.AddHook(after(func(redis.Cmder) { <-slowLink }))
 	const n = 300 // which take three timeouts
@@ -85,7 +86,7 @@ func TestAHungRedisFailsItsWholeQueueAtOnce(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: 1, ReadTimeout: -1})
-	defer func() { check(t, rdb.Close()) }()
+	defer func() { expect.OK(t, rdb.Close()) }()
 	p := newProcess[int](t, rdb, dedupe.WithRedisTimeout(time.Second))
 	server.Freeze()
 	defer server.Thaw()
@@ -109,7 +110,7 @@ func TestOneHungCallDoesNotMarkAnAnsweringServerDown(t *testing.T) {
 		}
 	}))
 	p := newProcess[string](t, rdb, dedupe.WithRedisTimeout(time.Second))
-	check(t, p.Set(t.Context(), "other", "cached"))
+	expect.OK(t, p.Set(t.Context(), "other", "cached"))
 
 	stuck := p.start(t.Context(), gives("loaded"))
 	testserver.Eventually(t, "the hung call ends", func() bool {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -22,7 +23,7 @@ func TestAHitIsOneGET(t *testing.T) {
 	var sent tally
 	rdb.AddHook(after(func(cmd redis.Cmder) { sent.add(cmd.Name()) }))
 	p := newProcess[string](t, rdb)
-	check(t, p.Set(t.Context(), "k", "v"))
+	expect.OK(t, p.Set(t.Context(), "k", "v"))
 	before := len(sent.all())
 	wantValue(t, p.get(t, fails(errSource)), "v")
 	if got := sent.all()[before:]; len(got) != 1 || got[0] != "get" {
@@ -67,8 +68,8 @@ func TestAnEntryThatDoesNotDecodeIsAMissAndIsReplaced(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			p := fleet(t, 1)[0]
-			check(t, p.Set(t.Context(), "k", "old"))
-			check(t, p.rdb.Do(t.Context(), damage...).Err())
+			expect.OK(t, p.Set(t.Context(), "k", "old"))
+			expect.OK(t, p.rdb.Do(t.Context(), damage...).Err())
 			wantValue(t, p.get(t, gives("new")), "new")
 			wantValue(t, p.get(t, fails(errSource)), "new")
 			p.wantWarning(t, "does not decode")
@@ -108,7 +109,7 @@ func TestAValueThatDoesNotEncodeIsReturnedButNotStored(t *testing.T) {
 func TestASetThatIsRefusedDoesNotLeaveTheOldValue(t *testing.T) {
 	t.Parallel()
 	p := fleet(t, 1, dedupe.WithMaxSize(50))[0]
-	check(t, p.Set(t.Context(), "k", "old"))
+	expect.OK(t, p.Set(t.Context(), "k", "old"))
 	wantError(t, p.Set(t.Context(), "k", strings.Repeat("x", 100)), core.ErrInvalid)
 	wantValue(t, p.get(t, gives("new")), "new")
 }
@@ -141,7 +142,7 @@ func TestNewPanicsAndNamesTheCause(t *testing.T) {
 	t.Parallel()
 	p := fleet(t, 1)[0]
 	ring := redis.NewRing(&redis.RingOptions{})
-	defer func() { check(t, ring.Close()) }()
+	defer func() { expect.OK(t, ring.Close()) }()
 	with := func(opt dedupe.Option) func() { return func() { dedupe.New[int](p.locks, p.rdb, "n", opt) } }
 	for cause, build := range map[string]func(){
 		"locks is nil":          func() { dedupe.New[int](nil, p.rdb, "n") },

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -17,7 +18,7 @@ func setExpired(t *testing.T, p *process[string]) {
 	t.Helper()
 	writer := dedupe.New[string](p.locks, p.rdb, "test", dedupe.WithTTL(time.Nanosecond),
 		dedupe.WithStaleOnError(time.Hour), dedupe.WithRedisTimeout(testserver.Timeout))
-	check(t, writer.Set(t.Context(), "k", "old"))
+	expect.OK(t, writer.Set(t.Context(), "k", "old"))
 }
 
 func TestAValueIsLoadedAgainAfterItsTTL(t *testing.T) {
@@ -73,7 +74,7 @@ func TestADeleteVoidsARefreshAndTheStaleValueWithIt(t *testing.T) {
 	setExpired(t, p)
 	wantValue(t, p.get(t, src.load), "old")
 	testserver.Receive(t, src.began)
-	check(t, p.Delete(t.Context(), "k"))
+	expect.OK(t, p.Delete(t.Context(), "k"))
 	src.fail(errSource)
 	wantError(t, p.get(t, fails(errSource)).err, errSource)
 }
@@ -111,7 +112,7 @@ func TestJitterSpreadsExpiriesBelowTheTTL(t *testing.T) {
 	p := fleet(t, 1, dedupe.WithTTL(100*time.Hour), dedupe.WithJitter(0.2))[0]
 	var ttls []time.Duration
 	for i := range 100 {
-		check(t, p.Set(t.Context(), strconv.Itoa(i), "v"))
+		expect.OK(t, p.Set(t.Context(), strconv.Itoa(i), "v"))
 		ttls = append(ttls, p.rdb.PTTL(t.Context(), "qlock:d:test:"+strconv.Itoa(i)).Val())
 	}
 	if least, most := slices.Min(ttls), slices.Max(ttls); least < 79*time.Hour || most > 100*time.Hour || most-least < 10*time.Hour {
@@ -152,7 +153,7 @@ func TestTheObserverHearsOfHitsMissesStaleAnswersAndLoads(t *testing.T) {
 func TestEveryKeyExpires(t *testing.T) {
 	t.Parallel()
 	p, src := fleet(t, 1)[0], newSource()
-	check(t, p.Set(t.Context(), "set", "v"))
+	expect.OK(t, p.Set(t.Context(), "set", "v"))
 	for key, err := range map[string]error{"value": nil, "absent": dedupe.ErrNotFound, "failed": errSource} {
 		_, got := p.Get(t.Context(), key, fails(err))
 		wantError(t, got, err)

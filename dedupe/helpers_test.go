@@ -188,13 +188,6 @@ func wantError(t *testing.T, err error, targets ...error) {
 	}
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // tally is an Observer.
 type tally struct {
 	mu     sync.Mutex

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -21,7 +22,7 @@ func TestALoadThatADeleteOvertookIsNotCached(t *testing.T) {
 	old := procs[0].start(t.Context(), src.load)
 	testserver.Receive(t, src.began)
 
-	check(t, procs[1].Delete(t.Context(), "k"))
+	expect.OK(t, procs[1].Delete(t.Context(), "k"))
 	src.give("old")
 	wantValue(t, testserver.Receive(t, old), "old")
 	wantValue(t, procs[0].get(t, gives("new")), "new")
@@ -37,7 +38,7 @@ func TestAGetAfterADeleteNeitherJoinsNorWaitsForAnOlderLoad(t *testing.T) {
 			testserver.Receive(t, src.began)
 			waiter := procs[1].join(t, 1, gives("new"))
 
-			check(t, procs[2].Delete(t.Context(), "k"))
+			expect.OK(t, procs[2].Delete(t.Context(), "k"))
 			wantValue(t, procs[caller].get(t, gives("new")), "new")
 			wantAll(t, waiter, "new")
 
@@ -54,7 +55,7 @@ func TestSetBeatsALoadInProgress(t *testing.T) {
 	old := procs[0].start(t.Context(), src.load)
 	testserver.Receive(t, src.began)
 
-	check(t, procs[1].Set(t.Context(), "k", "set"))
+	expect.OK(t, procs[1].Set(t.Context(), "k", "set"))
 	src.give("old")
 	testserver.Receive(t, old)
 	wantValue(t, procs[0].get(t, src.load), "set")
@@ -72,11 +73,11 @@ func TestAGetDoesNotShareAReadThatPredatesIt(t *testing.T) {
 		}
 	}))
 	reader, writer := newProcess[string](t, rdb), newProcess[string](t, server.Client(t))
-	check(t, writer.Set(t.Context(), "k", "old"))
+	expect.OK(t, writer.Set(t.Context(), "k", "old"))
 	early := reader.start(t.Context(), gives("new"))
 	testserver.Receive(t, read)
 
-	check(t, writer.Delete(t.Context(), "k"))
+	expect.OK(t, writer.Delete(t.Context(), "k"))
 	ctx := &watchedContext{Context: t.Context()}
 	late := reader.start(ctx, gives("new"))
 	testserver.Eventually(t, "the later caller waits for a read", func() bool { return ctx.waits.Load() > 0 })
@@ -112,7 +113,7 @@ func TestNoGetSeesAVersionFromBeforeTheLastDelete(t *testing.T) {
 	for i := range 200 {
 		before := gets.Load()
 		next := version.Add(1)
-		check(t, procs[i%3].Delete(t.Context(), "k"))
+		expect.OK(t, procs[i%3].Delete(t.Context(), "k"))
 		deleted.Store(next)
 		testserver.Eventually(t, "the readers go on", func() bool { return gets.Load() > before+int64(i%20) })
 	}

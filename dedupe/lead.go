@@ -118,7 +118,7 @@ func newLocking(timeout time.Duration, closed <-chan struct{}) *bounded.Runner[*
 }
 
 // lock takes the lock of a new claim. If it arrives after the timeout, it guards
-// nothing and lapses at its TTL.
+// nothing and expires at its TTL.
 func (c *Cache[T]) lock(ctx context.Context, n entry.Nonce) (*core.Lease, error) {
 	var lease *core.Lease
 	errs := make(chan error, 1)
@@ -185,5 +185,5 @@ func (c *Cache[T]) replacement(it item, out outcome[T]) (next backend.Change, no
 func (c *Cache[T]) release(ctx context.Context, lease *core.Lease) {
 	ctx, cancel := context.WithTimeout(ctx, c.config.timeout)
 	defer cancel()
-	_ = lease.Release(ctx) // one that cannot be released lapses, and guards nothing
+	_ = lease.Release(ctx) // one that cannot be released expires, and guards nothing
 }

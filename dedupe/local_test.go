@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -42,14 +43,14 @@ func TestAChangeAnywhereInvalidatesALocalTier(t *testing.T) {
 	server := testserver.StartRedis(t)
 	reader, writer := newProcess[string](t, server.Client(t), forLong...), newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour))
 	awaitLocal(t, server, reader, "loaded")
-	check(t, writer.Set(t.Context(), "k", "set"))
+	expect.OK(t, writer.Set(t.Context(), "k", "set"))
 	awaitLocal(t, server, reader, "set")
-	check(t, writer.Delete(t.Context(), "k"))
+	expect.OK(t, writer.Delete(t.Context(), "k"))
 	awaitLocal(t, server, reader, "loaded")
 
-	check(t, writer.Group("g").Set(t.Context(), "k", "set"))
+	expect.OK(t, writer.Group("g").Set(t.Context(), "k", "set"))
 	awaitLocal(t, server, reader.Group("g"), "set")
-	check(t, writer.Group("g").DeleteAll(t.Context()))
+	expect.OK(t, writer.Group("g").DeleteAll(t.Context()))
 	awaitLocal(t, server, reader.Group("g"), "loaded")
 }
 
@@ -66,7 +67,7 @@ func TestALocalTierThatMayHaveMissedAMessageIsEmptied(t *testing.T) {
 			server := testserver.StartRedis(t)
 			proxy := testserver.NewProxy(t, server.Addr)
 			p := newProcess[string](t, proxy.Client(t), forLong...)
-			check(t, p.Set(t.Context(), "k", "old"))
+			expect.OK(t, p.Set(t.Context(), "k", "old"))
 			awaitLocal(t, server, p, "old")
 			server.Do(t, "del", entryKey) // of which no message tells
 			fault(t, server, proxy)
@@ -79,7 +80,7 @@ func TestALocalEntryEndsAtItsAge(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	p := newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour), dedupe.WithLocal(10, 500*time.Millisecond))
-	check(t, p.Set(t.Context(), "k", "old"))
+	expect.OK(t, p.Set(t.Context(), "k", "old"))
 	awaitLocal(t, server, p, "old")
 	server.Do(t, "del", entryKey)
 	awaitValue(t, p, "loaded")
@@ -106,12 +107,12 @@ func TestAWriteToAGroupThatRedisHasEvictedInvalidatesALocalTier(t *testing.T) {
 	reader, writer := newProcess[string](t, server.Client(t), forLong...), newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour))
 	awaitLocal(t, server, reader.Group("g"), "loaded")
 	server.Do(t, "flushall")
-	check(t, reader.Group("g").Set(t.Context(), "k", "own"))
+	expect.OK(t, reader.Group("g").Set(t.Context(), "k", "own"))
 	if got, _ := reader.Group("g").Get(t.Context(), "k", gives("loaded")); got != "own" {
 		t.Fatalf("got %q after its own Set", got)
 	}
 	awaitLocal(t, server, reader.Group("g"), "own")
 	server.Do(t, "flushall")
-	check(t, writer.Group("g").Set(t.Context(), "k", "other"))
+	expect.OK(t, writer.Group("g").Set(t.Context(), "k", "other"))
 	awaitLocal(t, server, reader.Group("g"), "other")
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -23,7 +24,7 @@ func TestWithoutALoggerOnlyFailuresThatACallerMayMissAreLogged(t *testing.T) {
 		wantError(t, err, dedupe.ErrLoadFailed)
 	}
 	_, err := dedupe.New[float64](locks, rdb, "ratios").Get(t.Context(), "k", gives(math.NaN())) // JSON has no NaN
-	check(t, err)
+	expect.OK(t, err)
 
 	log.Want(t, `a load failed" cache=stale`)
 	log.Want(t, `a loaded value was not stored" cache=ratios`)

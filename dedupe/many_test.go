@@ -16,6 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -98,7 +99,7 @@ func onEachStore(t *testing.T, test func(*testing.T, *dedupe.Cache[string])) {
 func TestGetManyLoadsWhatIsMissingInOneCallAndGroupsAreApart(t *testing.T) {
 	onEachStore(t, func(t *testing.T, cache *dedupe.Cache[string]) {
 		ctx, source := t.Context(), &pages{}
-		check(t, cache.Set(ctx, "b", "value of b"))
+		expect.OK(t, cache.Set(ctx, "b", "value of b"))
 		for range 2 {
 			wantMany(ctx, t, cache, source.load, "a", "b", "absent", "a", "c")
 		}
@@ -108,14 +109,14 @@ func TestGetManyLoadsWhatIsMissingInOneCallAndGroupsAreApart(t *testing.T) {
 		source.wantCalls(t, "[[a absent c]]")
 
 		ours, theirs, source := cache.Group("tenant/1"), cache.Group("tenant"), &pages{}
-		check(t, ours.Set(ctx, "b", "value of b"))
+		expect.OK(t, ours.Set(ctx, "b", "value of b"))
 		readBoth := func() {
 			wantMany(ctx, t, ours, source.load, "a", "b")
 			wantMany(ctx, t, theirs, source.load, "a", "c")
 		}
 		readBoth()
-		check(t, ours.DeleteAll(ctx))
-		check(t, theirs.Delete(ctx, "c"))
+		expect.OK(t, ours.DeleteAll(ctx))
+		expect.OK(t, theirs.Delete(ctx, "c"))
 		readBoth()
 		readBoth()
 		wantMany(ctx, t, cache, source.load, "a", "b")
@@ -168,7 +169,7 @@ func TestAWarmGetManyIsOneCommandAndSoIsAGroupsDeletion(t *testing.T) {
 			t.Errorf("read %d took %d MGETs and %d other commands", i, mgets, others)
 		}
 	}
-	check(t, p.Group("g").DeleteAll(t.Context()))
+	expect.OK(t, p.Group("g").DeleteAll(t.Context()))
 	if n := server.Count(t, "cmdstat_del"); n != 1 {
 		t.Errorf("deleting the group took %d DELs", n)
 	}
@@ -215,7 +216,7 @@ func TestTheWaitersOfABatchShareItsFailureAndTakeOverTogether(t *testing.T) {
 	t.Parallel()
 	for _, dies := range []bool{false, true} {
 		procs, gate, source := fleet(t, 2), newSource(), &pages{}
-		check(t, procs[0].Set(t.Context(), "warm", "value of warm"))
+		expect.OK(t, procs[0].Set(t.Context(), "warm", "value of warm"))
 		go func() {
 			_, _ = procs[0].GetMany(t.Context(), []string{"a", "b"}, func(ctx context.Context, _ []string) (map[string]string, error) {
 				_, err := gate.load(ctx)
@@ -236,7 +237,7 @@ func TestTheWaitersOfABatchShareItsFailureAndTakeOverTogether(t *testing.T) {
 		})
 		want, calls := valuesOf("warm"), "[]"
 		if dies {
-			check(t, procs[0].locks.Close())
+			expect.OK(t, procs[0].locks.Close())
 			want, calls = valuesOf("a", "b", "warm"), "[[a b]]"
 		} else {
 			gate.fail(fmt.Errorf("one row: %w", dedupe.ErrNotFound))
@@ -309,13 +310,13 @@ func checkDeletes(t *testing.T, procs []*process[string]) {
 		p, key, next, before := procs[random.IntN(len(procs))], random.IntN(keys), version.Add(1), gets.Load()
 		switch random.IntN(3) {
 		case 0:
-			check(t, p.Delete(ctx, strconv.Itoa(key)))
+			expect.OK(t, p.Delete(ctx, strconv.Itoa(key)))
 			deleted[0][key].Store(next)
 		case 1:
-			check(t, p.Group("g").Delete(ctx, strconv.Itoa(key)))
+			expect.OK(t, p.Group("g").Delete(ctx, strconv.Itoa(key)))
 			deleted[1][key].Store(next)
 		default:
-			check(t, p.Group("g").DeleteAll(ctx))
+			expect.OK(t, p.Group("g").DeleteAll(ctx))
 			for key := range keys {
 				deleted[1][key].Store(next)
 			}

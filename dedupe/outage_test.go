@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -19,9 +20,9 @@ func TestEveryCallEndsWithItsContextWhileRedisHangs(t *testing.T) {
 	server := testserver.StartRedis(t)
 	// With no time-outs of its own, this client would block for ever.
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, ReadTimeout: -1})
-	defer func() { check(t, rdb.Close()) }()
+	defer func() { expect.OK(t, rdb.Close()) }()
 	p := newProcess[string](t, rdb, dedupe.WithRedisTimeout(time.Hour))
-	check(t, p.Set(t.Context(), "k", "v"))
+	expect.OK(t, p.Set(t.Context(), "k", "v"))
 	server.Freeze()
 	defer server.Thaw()
 
@@ -116,13 +117,13 @@ func TestAnOutageDuringALoadStrandsNobody(t *testing.T) {
 func TestAFullRedisStillServesHitsAndMisses(t *testing.T) {
 	t.Parallel()
 	p := fleet(t, 1)[0]
-	check(t, p.Set(t.Context(), "k", "cached"))
-	check(t, p.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+	expect.OK(t, p.Set(t.Context(), "k", "cached"))
+	expect.OK(t, p.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
 	if got, err := p.Get(t.Context(), "other", gives("loaded")); err != nil || got != "loaded" {
 		t.Errorf("Get = %q, %v; want the loader's value", got, err)
 	}
 	wantValue(t, p.get(t, gives("loaded")), "cached")
-	check(t, p.Delete(t.Context(), "k"))
+	expect.OK(t, p.Delete(t.Context(), "k"))
 }
 
 func TestValuesAreStoredAfterAScriptFlush(t *testing.T) {

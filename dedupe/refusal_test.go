@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -37,7 +38,7 @@ func TestARefusalIsLoggedAsAMisconfigurationAndGetStillAnswers(t *testing.T) {
 				return len(p.logged("dedupe.config", "config")) == 1
 			})
 			if err := p.Delete(t.Context(), "k"); tc.writes {
-				check(t, err)
+				expect.OK(t, err)
 			} else {
 				wantError(t, err, core.ErrRefused, core.ErrUnavailable)
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -179,13 +180,13 @@ func TestCloseEndsALoadAndAnotherProcessTakesOver(t *testing.T) {
 	loadCtx := testserver.Receive(t, src.began)
 	others := procs[1].join(t, 3, gives("v"))
 
-	check(t, procs[0].locks.Close())
+	expect.OK(t, procs[0].locks.Close())
 	wantError(t, testserver.Receive(t, first).err, core.ErrClosed)
 	testserver.Receive(t, loadCtx.Done())
 	wantAll(t, others, "v")
 
 	wantValue(t, procs[0].get(t, src.load), "v")
-	check(t, procs[0].Delete(t.Context(), "k"))
+	expect.OK(t, procs[0].Delete(t.Context(), "k"))
 	wantError(t, procs[0].get(t, src.load).err, core.ErrClosed)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -79,17 +80,17 @@ func TestOnSQLALocalTierHearsOfChangesAndSparesTheDatabase(t *testing.T) {
 		// A value that is still served after its row was deleted by hand is in the local tier.
 		awaitLocal := func() {
 			testserver.Eventually(t, "a hit is local", func() bool {
-				check(t, writer.Set(t.Context(), "k", "set"))
+				expect.OK(t, writer.Set(t.Context(), "k", "set"))
 				awaitValue(t, reader, "set")
 				db.Exec(t, "DELETE FROM qlock_cache WHERE length(head) = 42")
 				return reader.get(t, gives("loaded")).value == "set"
 			})
 		}
 		awaitLocal()
-		check(t, writer.Delete(t.Context(), "k"))
+		expect.OK(t, writer.Delete(t.Context(), "k"))
 		awaitValue(t, reader, "loaded")
 		awaitLocal()
-		check(t, writer.Set(t.Context(), "k", "again"))
+		expect.OK(t, writer.Set(t.Context(), "k", "again"))
 		awaitValue(t, reader, "again")
 	})
 }
@@ -121,7 +122,7 @@ func TestOnSQLGetsSkipAHungDatabaseAndADeletionIsMadeUpFor(t *testing.T) {
 		defer p.locks.Close()
 		p.Cache = dedupe.Open[string](p.locks, proxied.Backend(t), "test", dedupe.WithTTL(time.Hour))
 		other := sqlFleet(t, db, 1)[0]
-		check(t, other.Set(t.Context(), "k", "old"))
+		expect.OK(t, other.Set(t.Context(), "k", "old"))
 		awaitValue(t, p, "old")
 
 		proxy.Blackhole()
@@ -132,7 +133,7 @@ func TestOnSQLGetsSkipAHungDatabaseAndADeletionIsMadeUpFor(t *testing.T) {
 		proxy.Resume()
 		wantValue(t, p.get(t, gives("loaded")), "loaded")
 		awaitValue(t, other, "loaded")
-		check(t, other.Set(t.Context(), "k", "new"))
+		expect.OK(t, other.Set(t.Context(), "k", "new"))
 		awaitValue(t, p, "new")
 	})
 }
@@ -147,7 +148,7 @@ func TestWithoutItsTableTheCacheSaysWhatToRunAndGetStillAnswers(t *testing.T) {
 		if wantError(t, err, core.ErrRefused, core.ErrUnavailable); !strings.Contains(err.Error(), `"qlock migrate"`) {
 			t.Errorf("got %v", err)
 		}
-		check(t, db.Migrate(t.Context()))
+		expect.OK(t, db.Migrate(t.Context()))
 		wantValue(t, p.get(t, gives("stored")), "stored")
 		wantValue(t, p.get(t, func(context.Context) (string, error) { return "", errSource }), "stored")
 	})

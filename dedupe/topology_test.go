@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -31,13 +32,13 @@ func exercise(t *testing.T, loader, waiter *process[string]) {
 		}
 	}
 	src.wantCalls(t, 2)
-	check(t, waiter.Delete(t.Context(), "k"))
+	expect.OK(t, waiter.Delete(t.Context(), "k"))
 }
 
 func TestAnACLUserConfinedToThePrefixCanDoEverything(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
-	check(t, server.Client(t).Do(t.Context(), "acl", "setuser", "app", "on", ">secret",
+	expect.OK(t, server.Client(t).Do(t.Context(), "acl", "setuser", "app", "on", ">secret",
 		"~qlock:*", "&qlock:*", "+@all", "-@dangerous").Err())
 	connect := func() *process[string] {
 		rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
@@ -53,10 +54,10 @@ func startCluster(t *testing.T) (nodes [2]*testserver.Redis, connect func(readOn
 	for i := range nodes {
 		_, bus, _ := net.SplitHostPort(testserver.FreeAddr(t))
 		nodes[i] = testserver.StartRedis(t, "--cluster-enabled", "yes", "--cluster-port", bus, "--cluster-require-full-coverage", "no")
-		check(t, nodes[i].Client(t).ClusterAddSlotsRange(t.Context(), i*8192, i*8192+8191).Err())
+		expect.OK(t, nodes[i].Client(t).ClusterAddSlotsRange(t.Context(), i*8192, i*8192+8191).Err())
 		if i > 0 {
 			host, port, _ := net.SplitHostPort(nodes[i].Addr)
-			check(t, nodes[0].Client(t).Do(t.Context(), "cluster", "meet", host, port, bus).Err())
+			expect.OK(t, nodes[0].Client(t).Do(t.Context(), "cluster", "meet", host, port, bus).Err())
 		}
 	}
 	for _, node := range nodes {
@@ -103,7 +104,7 @@ func TestAClientThatReadsFromReplicasStillReadsEntriesOnThePrimary(t *testing.T)
 	}))
 	for _, client := range []redis.UniversalClient{rdb, wrappedClient{rdb}} {
 		p := newProcess[string](t, client)
-		check(t, p.Set(t.Context(), "k", "v"))
+		expect.OK(t, p.Set(t.Context(), "k", "v"))
 		wantValue(t, p.get(t, fails(errSource)), "v")
 	}
 }
@@ -113,8 +114,8 @@ func TestOneHungClusterNodeDoesNotCostTheOthersTheirHits(t *testing.T) {
 	nodes, connect := startCluster(t)
 	p := newProcess[string](t, wrappedClient{connect(false)}, dedupe.WithRedisTimeout(3*time.Second))
 	const onFirst, onSecond = "{b}", "{a}" // slots 3300 and 15495
-	check(t, p.Set(t.Context(), onFirst, "cached"))
-	check(t, p.Set(t.Context(), onSecond, "cached"))
+	expect.OK(t, p.Set(t.Context(), onFirst, "cached"))
+	expect.OK(t, p.Set(t.Context(), onSecond, "cached"))
 	nodes[1].Freeze()
 	defer nodes[1].Thaw()
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -77,7 +78,7 @@ func TestATypeThatWouldLoseAllItsContentIsRefused(t *testing.T) {
 		ID int
 	}
 	_ = order{money: money{}}
-	check(t, errors.Join(refusal[map[string]*moneyByPointer](), refusal[map[string][]moneyByPointer](), refusal[moneyByPointer]()))
+	expect.OK(t, errors.Join(refusal[map[string]*moneyByPointer](), refusal[map[string][]moneyByPointer](), refusal[moneyByPointer]()))
 	for _, err := range []error{
 		refusal[money](), refusal[map[string]struct{ Price *money }](), refusal[order](),
 		refusal[struct{ Price moneyOneWay }](), refusal[map[string]moneyByPointer](),
@@ -86,7 +87,7 @@ func TestATypeThatWouldLoseAllItsContentIsRefused(t *testing.T) {
 			t.Errorf("got %v, want a refusal that names the type", err)
 		}
 	}
-	check(t, refusal[*tree]())
+	expect.OK(t, refusal[*tree]())
 }
 
 func TestAnEntryOfAnotherShapeIsAMiss(t *testing.T) {
@@ -170,7 +171,7 @@ func TestACacheThatOwesTooManyDeletionsServesNoStoredValue(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	p := newProcess[string](t, server.ClientAs(t, "~* &* +@all -eval"), dedupe.WithTTL(time.Hour))
-	check(t, newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour)).Set(t.Context(), "k", "old"))
+	expect.OK(t, newProcess[string](t, server.Client(t), dedupe.WithTTL(time.Hour)).Set(t.Context(), "k", "old"))
 	for i := range 10_000 {
 		wantError(t, p.Delete(t.Context(), fmt.Sprint(i)), core.ErrUnavailable)
 	}

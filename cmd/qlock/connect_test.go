@@ -12,6 +12,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -106,7 +107,7 @@ func TestTLSNeedsATrustedCertificate(t *testing.T) {
 	s.run(0, "ls", "--cacert", pem)
 	s.run(exit.Usage, "ls", "--cacert", pem, "--redis", server.URL()).says("rediss://")
 
-	must(t, rdb.Do(t.Context(), "config", "set", "tls-ca-cert-file", pem, "tls-auth-clients", "yes").Err())
+	expect.OK(t, rdb.Do(t.Context(), "config", "set", "tls-ca-cert-file", pem, "tls-auth-clients", "yes").Err())
 	s.run(exit.Unavailable, "ls", "--cacert", pem)
 	s.run(0, "ls", "--cacert", pem, "--cert", pem, "--key", pem)
 }

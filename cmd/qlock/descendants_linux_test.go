@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // strays starts processes that leave the command's group, its session and their
@@ -21,7 +22,7 @@ func TestEveryDescendantStopsThoughItLeftTheGroup(t *testing.T) {
 		s := newShell(t)
 		p := s.command(append(append([]string{"run", "job", "--kill-after=100ms"}, flags...), "--", "sh", "-c", strays+"; true")...)
 		stdin, err := p.StdinPipe()
-		must(t, err)
+		expect.OK(t, err)
 		return s, p.start().await("one").await("two"), stdin.Close
 	}
 	t.Run("when the lease ends", func(t *testing.T) {
@@ -31,7 +32,7 @@ func TestEveryDescendantStopsThoughItLeftTheGroup(t *testing.T) {
 	})
 	t.Run("at a signal after the command has returned", func(t *testing.T) {
 		_, p, finish := start(t)
-		must(t, finish())
+		expect.OK(t, finish())
 		p.await("still run").signal(syscall.SIGTERM).exits(143)
 	})
 	t.Run("when qlock is killed", func(t *testing.T) {
@@ -46,14 +47,14 @@ func TestAChildThatQlockInheritedIsNotTheCommands(t *testing.T) {
 	p.start().exits(0).says("survived")
 }
 
-func TestTheGroupStopsWhenTheWardenIsKilled(t *testing.T) {
+func TestTheGroupStopsWhenTheSupervisorIsKilled(t *testing.T) {
 	s := newShell(t)
-	// An answered signal shows that the warden has finished starting the command.
+	// An answered signal shows that the supervisor has finished starting the command.
 	p := s.script(`trap "echo up" USR1; echo "$PPID."; for i in 1 2; do sleep 100 & wait; done`).await(".")
-	warden, err := strconv.Atoi(strings.Trim(p.stdout.String(), ".\n"))
-	must(t, err)
+	supervisor, err := strconv.Atoi(strings.Trim(p.stdout.String(), ".\n"))
+	expect.OK(t, err)
 	p.signal(syscall.SIGUSR1).await("up")
-	must(t, syscall.Kill(warden, syscall.SIGKILL))
+	expect.OK(t, syscall.Kill(supervisor, syscall.SIGKILL))
 	p.exits(exit.Failure).says("watched over the command has died")
 	s.expectHeld("job", false)
 }

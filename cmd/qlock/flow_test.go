@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -20,7 +21,7 @@ func TestPauseHoldsALockBackUntilUnpause(t *testing.T) {
 	waiter := s.wait("k")
 	s.run(0, "show", "k").says("k is paused", "granted to nobody for 59m")
 	s.run(0, "unpause", "k").says("k is not paused")
-	must(t, testserver.Receive(t, waiter))
+	expect.OK(t, testserver.Receive(t, waiter))
 }
 
 func TestRunKeepsToARate(t *testing.T) {

@@ -186,10 +186,3 @@ func (s *shell) awaitFree(name string) {
 	s.Helper()
 	locktest.AwaitHolders(s, s.locks, name, 0)
 }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

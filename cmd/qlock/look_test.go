@@ -13,6 +13,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -37,7 +38,7 @@ func TestLsPutsTheLongestLineFirst(t *testing.T) {
 func TestAnUnreadableLockHidesNoOthers(t *testing.T) {
 	s := newShell(t)
 	s.hold("good")
-	must(t, s.server.Client(t).Set(t.Context(), "qlock:l:bad", "from a later release", 0).Err())
+	expect.OK(t, s.server.Client(t).Set(t.Context(), "qlock:l:bad", "from a later release", 0).Err())
 	s.run(0, "ls").says("bad", "unreadable", "good")
 }
 
@@ -71,7 +72,7 @@ func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 	if got.Holders[0].Token != lease.Token() || len(got.Line) != 3 || got.Job.Position != 2 {
 		t.Fatalf("%+v", got)
 	}
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	s.run(0, "show", "account:7").says("Nobody holds it")
 	testserver.Eventually(t, "the first job is passed over", func() bool {
 		return strings.Contains(s.run(0, "show", "account:7").output(), "did not come back")
@@ -134,7 +135,7 @@ func TestWatchReportsChangesAndOutlastsAnOutage(t *testing.T) {
 func TestDoctorFailsOnAnEvictionPolicyThatDropsLocks(t *testing.T) {
 	s := newShell(t)
 	s.run(0, "doctor").says("connection", "version", "eviction", "acl", "pubsub").omits("DANGER")
-	must(t, s.server.Client(t).ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
+	expect.OK(t, s.server.Client(t).ConfigSet(t.Context(), "maxmemory-policy", "allkeys-lru").Err())
 	s.run(exit.Failure, "doctor").says("DANGER", "allkeys-lru")
 	s.run(exit.Failure, "doctor", "--json").says(`"danger":true`)
 }
@@ -156,10 +157,10 @@ func TestDashboardAnswersOnlyToLoopbackNames(t *testing.T) {
 	p := s.start("dashboard", "--listen", "127.0.0.1:0", "--json").await("}")
 	status := func(method, host string) int {
 		request, err := http.NewRequest(method, decode[serving](p).URL, nil)
-		must(t, err)
+		expect.OK(t, err)
 		request.Host, request.Close = host, true
 		reply, err := http.DefaultClient.Do(request)
-		must(t, err)
+		expect.OK(t, err)
 		defer reply.Body.Close()
 		return reply.StatusCode
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
@@ -62,9 +63,9 @@ func (syncArgs) Kind() string { return "sync" }
 func releaseRiver[TTx any](s *shell, driver riverdriver.Driver[TTx], schema string, opts []riverlock.Option, flags ...string) {
 	t, ctx, silent := s.T, s.Context(), slog.New(slog.DiscardHandler)
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Schema: schema, Logger: silent})
-	must(t, err)
+	expect.OK(t, err)
 	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
-	must(t, err)
+	expect.OK(t, err)
 	locks, workers := locktest.Client(t, s.server.Client(t)), river.NewWorkers()
 	river.AddWorker(workers, river.WorkFunc(func(context.Context, *river.Job[syncArgs]) error { return errors.New("failed on purpose") }))
 	middleware := riverlock.New(locks, driver, riverlock.JobKind(), append(opts, riverlock.WithSchema(schema), riverlock.WithPolicy(core.PolicyOrdered))...)
@@ -72,21 +73,21 @@ func releaseRiver[TTx any](s *shell, driver riverdriver.Driver[TTx], schema stri
 		Schema: schema, Logger: silent, Workers: workers, RetryPolicy: inAnHour{}, Middleware: []rivertype.Middleware{middleware},
 		Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 2}},
 	})
-	must(t, err)
+	expect.OK(t, err)
 	for range 3 {
 		_, err := client.Insert(ctx, syncArgs{}, nil)
-		must(t, err)
+		expect.OK(t, err)
 	}
 	count := func(state rivertype.JobState) int {
 		list, err := client.JobList(ctx, river.NewJobListParams().States(state))
-		must(t, err)
+		expect.OK(t, err)
 		return len(list.Jobs)
 	}
-	must(t, client.Start(ctx))
+	expect.OK(t, client.Start(ctx))
 	watch := s.start("watch", "sync", "--interval", "50ms").await("retries at")
 	testserver.Eventually(t, "two deferred jobs", func() bool { return count(rivertype.JobStateScheduled) == 2 })
-	must(t, client.Stop(ctx))
-	must(t, locks.Close())
+	expect.OK(t, client.Stop(ctx))
+	expect.OK(t, locks.Close())
 	watch.says("2 jobs behind")
 
 	s.run(0, append([]string{"release-ordered", "--yes"}, flags...)...).says("Woke 2 jobs.")
@@ -104,10 +105,10 @@ func TestReleaseOrderedWakesRiversJobsOnPostgres(t *testing.T) {
 	s := newShell(t)
 	url := testserver.PostgresDatabase(t)
 	pool, err := pgxpool.New(t.Context(), url)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(pool.Close)
 	_, err = pool.Exec(t.Context(), "CREATE SCHEMA jobs")
-	must(t, err)
+	expect.OK(t, err)
 	releaseRiver(s, riverpgxv5.New(pool), "jobs", []riverlock.Option{riverlock.WithNamespace("billing")},
 		"--river", url, "--schema", "jobs", "--namespace", "billing")
 
@@ -120,7 +121,7 @@ func TestReleaseOrderedWakesRiversJobsOnSQLite(t *testing.T) {
 	s := newShell(t)
 	path := filepath.Join(t.TempDir(), "my #1 100%.db")
 	db, err := sql.Open("sqlite", path+"?_pragma=synchronous(OFF)&_pragma=busy_timeout(10000)")
-	must(t, err)
+	expect.OK(t, err)
 	db.SetMaxOpenConns(1)
 	t.Cleanup(func() { _ = db.Close() })
 	releaseRiver(s, riversqlite.New(db), "", nil, "--river", "sqlite:"+path)
@@ -130,8 +131,8 @@ func TestReleaseOrderedFailsClearlyAndKeepsPasswords(t *testing.T) {
 	s := newShell(t)
 	dir, closed, mute := t.TempDir(), testserver.FreeAddr(t), testserver.NewProxy(t, s.server.Addr)
 	mute.Blackhole()
-	must(t, os.WriteFile(filepath.Join(dir, "empty"), nil, 0o600))
-	must(t, os.WriteFile(filepath.Join(dir, "text"), []byte(strings.Repeat("no database ", 100)), 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "empty"), nil, 0o600))
+	expect.OK(t, os.WriteFile(filepath.Join(dir, "text"), []byte(strings.Repeat("no database ", 100)), 0o600))
 	for _, c := range []struct {
 		code int
 		says string

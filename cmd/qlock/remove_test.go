@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -28,7 +29,7 @@ func (s *shell) answer(text string, args ...string) *process {
 func (s *shell) asking(args ...string) (*process, io.Writer) {
 	p := s.command(args...)
 	stdin, err := p.StdinPipe()
-	must(s.T, err)
+	expect.OK(s.T, err)
 	return p.start().await("[y/N]"), stdin
 }
 
@@ -42,10 +43,10 @@ func TestUnlockAsksFirstAndServesTheNextInLine(t *testing.T) {
 	}
 	p, _ := s.asking("unlock", "deploy")
 	p.signal(syscall.SIGTERM).exits(143)
-	must(t, lease.Context().Err())
+	expect.OK(t, lease.Context().Err())
 
 	s.answer("y\n", "unlock", "deploy").exits(0).says("Removed 1 holder")
-	must(t, testserver.Receive(t, next))
+	expect.OK(t, testserver.Receive(t, next))
 	testserver.Receive(t, lease.Context().Done())
 	s.expectHeld("deploy-eu", true)
 }
@@ -55,11 +56,11 @@ func TestUnlockSparesWhatItDidNotShow(t *testing.T) {
 	first := s.hold("job:1")
 	s.hold("job:2")
 	p, stdin := s.asking("unlock", "--starting", "job:")
-	must(t, first.Release(t.Context()))
+	expect.OK(t, first.Release(t.Context()))
 	s.hold("job:1")
 	s.hold("job:3")
 	_, err := io.WriteString(stdin, "y\n")
-	must(t, err)
+	expect.OK(t, err)
 	p.exits(0).says("Removed 1 holder", "job:1 has changed hands")
 	s.expectHeld("job:1", true)
 	s.awaitFree("job:2")
@@ -75,7 +76,7 @@ func TestAnEvictionSparesTheReadersAndWaitersThatCameAfterTheQuestion(t *testing
 		s.hold(verb, core.Shared())
 		s.wait(verb)
 		_, err := io.WriteString(stdin, "y\n")
-		must(t, err)
+		expect.OK(t, err)
 		p.exits(0).says("Removed 1 holder and 0 waiters")
 		testserver.Receive(t, shown.Context().Done())
 		locktest.AwaitHolders(t, s.locks, verb, 2)
@@ -88,12 +89,12 @@ func TestAnEvictionSparesTheReadersAndWaitersThatCameAfterTheQuestion(t *testing
 // fullPipe returns a pipe to which nothing can be written until it is read.
 func fullPipe(t *testing.T) (r, w *os.File) {
 	r, w, err := os.Pipe()
-	must(t, err)
+	expect.OK(t, err)
 	raw, err := w.SyscallConn()
-	must(t, err)
+	expect.OK(t, err)
 	// The descriptor does not block, so it takes just what fits.
-	must(t, raw.Control(func(fd uintptr) { _, err = syscall.Write(int(fd), make([]byte, 1<<20)) }))
-	must(t, err)
+	expect.OK(t, raw.Control(func(fd uintptr) { _, err = syscall.Write(int(fd), make([]byte, 1<<20)) }))
+	expect.OK(t, err)
 	return r, w
 }
 
@@ -106,19 +107,19 @@ func TestAnEvictionWithYesSparesTheSuccessor(t *testing.T) {
 		p := s.command(verb, verb, "--yes")
 		p.Stderr = pipe
 		p.start()
-		must(t, pipe.Close())
+		expect.OK(t, pipe.Close())
 		// Every client, qlock's too, also calls the script in the background. Only
 		// the arguments, which the slow log keeps, tell the inspection apart.
 		testserver.Eventually(t, "qlock has inspected the lock", func() bool {
 			return strings.Contains(s.server.Do(t, "slowlog", "get", "128"), "qlock:l:"+verb+" inspect")
 		})
 
-		must(t, first.Release(t.Context()))
+		expect.OK(t, first.Release(t.Context()))
 		successor := s.hold(verb)
 		_, err := io.Copy(io.Discard, list)
-		must(t, errors.Join(err, list.Close()))
+		expect.OK(t, errors.Join(err, list.Close()))
 		p.exits(0).says("Removed 0 holders")
-		must(t, successor.Release(t.Context()))
+		expect.OK(t, successor.Release(t.Context()))
 	}
 }
 
@@ -141,7 +142,7 @@ func TestAnEvictedHolderThatDoesNotAnswerIsShownAsSuch(t *testing.T) {
 	s := newShell(t)
 	dead := locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(time.Hour))
 	locktest.Hold(t, dead, "k")
-	must(t, dead.Close())
+	expect.OK(t, dead.Close())
 	s.run(0, "unlock", "k", "--yes").says("Removed 1 holder", "within the liveness timeout")
 	s.run(0, "show", "k").says("k is evicted", "within the liveness timeout")
 	s.run(0, "unlock", "k", "--yes").says("Removed 0 holders", "evicted already")
@@ -171,7 +172,7 @@ func TestClearSparesALockThatReplacedTheDamagedKey(t *testing.T) {
 	s.hold("job")
 	s.wait("job")
 	_, err := io.WriteString(stdin, "y\n")
-	must(t, err)
+	expect.OK(t, err)
 	p.exits(0).says("Removed 0 holders and 0 waiters")
 }
 
@@ -211,7 +212,7 @@ func TestSweepRemovesOnlyTheDead(t *testing.T) {
 	locktest.Hold(t, patient, "pool", core.WithLimit(2))
 	dying := locktest.Client(t, s.server.Client(t), core.WithLivenessTimeout(2*time.Second))
 	locktest.Hold(t, dying, "pool", core.WithLimit(2))
-	must(t, dying.Close())
+	expect.OK(t, dying.Close())
 	testserver.Eventually(t, "the dead holder is swept", func() bool { return decode[removed](s.run(0, "sweep", "--json")).Holders == 1 })
 	if info := s.inspect("pool"); info.Holders != 1 || !info.Locked {
 		t.Fatalf("%+v", info)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -29,7 +30,7 @@ func TestRunPassesOnTheTokenInputAndExitCode(t *testing.T) {
 	s := newShell(t)
 	p := s.command("run", "job", "--", "sh", "-c", `echo "$QLOCK_NAME $QLOCK_TOKEN."; read code; exit $code`)
 	stdin, err := p.StdinPipe()
-	must(t, err)
+	expect.OK(t, err)
 	p.start().await(".\n")
 	holder := s.inspect("job").Holder
 	if p.says(fmt.Sprintf("job %d.", holder.Token)); holder.Metadata["command"] != "sh" {
@@ -57,7 +58,7 @@ func TestRunWaitsItsTurnOrGivesUp(t *testing.T) {
 	quitter.signal(syscall.SIGTERM).exits(143).omits("started")
 	inLine(1)
 	patient.omits("started")
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	patient.exits(0).says("started")
 }
 
@@ -66,7 +67,7 @@ func TestRunSharesWithReadersAndWithinALimit(t *testing.T) {
 	reader := s.hold("job", core.Shared())
 	s.script("true", "--wait=0", "--shared").exits(0)
 	s.script("true", "--wait=0").exits(exit.Busy)
-	must(t, reader.Release(t.Context()))
+	expect.OK(t, reader.Release(t.Context()))
 	s.hold("job", core.WithLimit(2))
 	s.script("true", "--wait=0", "--limit=2").exits(0)
 	s.hold("job", core.WithLimit(2))
@@ -124,10 +125,10 @@ func TestTheCommandIsDeadBeforeTheLockPassesOn(t *testing.T) {
 			link := testserver.NewProxy(t, s.server.Addr)
 			p := s.script(`trap "" TERM; echo "$$."; exec sleep 100`, append(test.flags, "--redis=redis://"+link.Addr)...).await(".")
 			pid, err := strconv.Atoi(strings.Trim(p.stdout.String(), ".\n"))
-			must(t, err)
+			expect.OK(t, err)
 			test.end(s, p, link)
 			_, err = s.locks.Acquire(t.Context(), "job")
-			must(t, err)
+			expect.OK(t, err)
 			if syscall.Kill(pid, 0) == nil {
 				t.Error("the command runs beside the next holder")
 			}
@@ -143,14 +144,14 @@ func TestTheLockIsHeldUntilWhatTheCommandStartedHasEnded(t *testing.T) {
 		s := newShell(t)
 		p := s.command("run", "job", "--", "sh", "-c", `exec 3<&0; (cat <&3; echo whole) &`)
 		stdin, err := p.StdinPipe()
-		must(t, err)
+		expect.OK(t, err)
 		p.start().await("still run")
 		s.expectHeld("job", true)
 		return s, p, stdin.Close
 	}
 	t.Run("by itself", func(t *testing.T) {
 		s, p, finish := start(t)
-		must(t, finish())
+		expect.OK(t, finish())
 		p.exits(0).says("whole")
 		s.expectHeld("job", false)
 	})
@@ -191,7 +192,7 @@ func TestRunNeverWaitsForTheRunThatStartedIt(t *testing.T) {
 		lease := locktest.Hold(t, locks, "job", core.WithLimit(tc.limit))
 		p := nested(tc.outer, tc.inner)
 		testserver.Eventually(t, "the inner run waits", func() bool { return locktest.Inspect(t, locks, "job").Waiting == 1 })
-		must(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		p.exits(0)
 	}
 }
@@ -200,10 +201,10 @@ func TestTheCommandInheritsOpenFiles(t *testing.T) {
 	s := newShell(t)
 	p := s.command("run", "job", "--", "sh", "-c", "cat <&3")
 	file, more, err := os.Pipe()
-	must(t, err)
+	expect.OK(t, err)
 	defer file.Close()
 	fmt.Fprint(more, "from the caller")
-	must(t, more.Close())
+	expect.OK(t, more.Close())
 	p.ExtraFiles = []*os.File{file}
 	p.start().exits(0).says("from the caller")
 }
@@ -213,9 +214,9 @@ func TestRunRefusesNonsenseBeforeItWaits(t *testing.T) {
 	s.hold("job")
 	s.run(exit.NotFound, "run", "job", "--", "no-such-program")
 	text := filepath.Join(t.TempDir(), "text")
-	must(t, os.WriteFile(text, nil, 0o600))
+	expect.OK(t, os.WriteFile(text, nil, 0o600))
 	s.run(exit.CannotRun, "run", "job", "--", text)
-	must(t, os.Chmod(text, 0o700))
+	expect.OK(t, os.Chmod(text, 0o700))
 	s.run(exit.CannotRun, "run", "free", "--", text).says("format error")
 	s.run(exit.Usage, "run", "job", "true").says("then --")
 	s.run(exit.Usage, "run", "", "--", "true").says("name is empty")

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -15,14 +16,14 @@ import (
 // returns the keyboard.
 func (s *shell) onTerminal(script string) (*process, io.Writer) {
 	fd, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
-	must(s.T, err)
+	expect.OK(s.T, err)
 	keyboard := os.NewFile(uintptr(fd), "terminal")
 	s.Cleanup(func() { _ = keyboard.Close() })
-	must(s.T, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	expect.OK(s.T, unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
 	number, err := unix.IoctlGetUint32(fd, unix.TIOCGPTN)
-	must(s.T, err)
+	expect.OK(s.T, err)
 	tty, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(s.T, err)
+	expect.OK(s.T, err)
 	defer tty.Close()
 
 	p := s.command()

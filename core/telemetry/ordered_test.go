@@ -7,19 +7,20 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/telemetry"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 func TestHaltsAndDeferredJobsAreCountedByGroup(t *testing.T) {
 	r := newRig(t, telemetry.WithGroups(func(name string) string { return name[:1] }))
 	_, err := r.observer.ObserveOrdered(r.client(), "")
-	r.must(err)
+	expect.OK(r, err)
 	r.expect("halted[] 0", "deferred[] 0")
 	jobs := reporttest.Start(t, r.server, r.server, core.WithObserver(r.observer))
 	jobs.Halt("a1", 1)
 	jobs.Retry("a2", 2)
 	jobs.Retry("b", 1)
 	r.expect("halts[a default] 1", "halted[a] 1", "deferred[a] 3", "halted[b] 0", "deferred[b] 1", "holders[a] 0")
-	r.must(jobs.Tasks.DeleteTask("default", "fail-a1"))
+	expect.OK(r, jobs.Tasks.DeleteTask("default", "fail-a1"))
 	r.expect("events[resumed a] 1", "halts[a default] 1", "halted[a] 0", "deferred[a] 2", "holders[a] 0")
 	r.expectNo("] -")
 	jobs.Stop()

@@ -22,6 +22,7 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/core/telemetry"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -44,15 +45,8 @@ func newRig(t *testing.T, opts ...telemetry.Option) *rig {
 	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(r.reader))
 	var err error
 	r.observer, err = telemetry.New(append(opts, telemetry.WithMeterProvider(meters), telemetry.WithTracerProvider(r.tracers))...)
-	r.must(err)
+	expect.OK(r, err)
 	return r
-}
-
-func (r *rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
 }
 
 func (r *rig) client(opts ...core.ClientOption) *core.Client {
@@ -62,7 +56,7 @@ func (r *rig) client(opts ...core.ClientOption) *core.Client {
 // series returns lines such as "requests[busy] 1". A histogram gives its count.
 func (r *rig) series() (lines []string) {
 	var all metricdata.ResourceMetrics
-	r.must(r.reader.Collect(r.Context(), &all))
+	expect.OK(r, r.reader.Collect(r.Context(), &all))
 	add := func(name string, set attribute.Set, n int64) {
 		var values []string
 		for _, kv := range set.ToSlice() {
@@ -115,16 +109,16 @@ func TestTheGaugesFollowEveryEndOfAWaitAndOfAHold(t *testing.T) {
 	_, _ = locks.Acquire(ctx, "account:7", core.WithMaxWaiters(1))
 	r.expect("holders[] 1", "waiters[] 2", "requests[busy] 1", "requests[queue_full] 1")
 
-	r.must(first.Release(ctx))
-	r.must(testserver.Receive(t, next))
+	expect.OK(r, first.Release(ctx))
+	expect.OK(r, testserver.Receive(t, next))
 	_, err := locks.Clear(ctx, "account:7")
-	r.must(err)
+	expect.OK(r, err)
 	locktest.Hold(t, locks, "timed", core.WithTTL(time.Second))
 	id, err := locktest.Hold(t, locks, "deploy", core.WithTTL(time.Hour)).Detach(ctx)
-	r.must(err)
+	expect.OK(r, err)
 	resumed, err := locks.Resume(ctx, "deploy", id)
-	r.must(err)
-	r.must(resumed.Release(ctx))
+	expect.OK(r, err)
+	expect.OK(r, resumed.Release(ctx))
 	r.expect("hold.duration[released] 2", "hold.duration[lost] 1", "hold.duration[expired] 1", "hold.duration[detached] 1",
 		"wait.duration[lost] 1", "events[forced] 1", "holders[] 0", "waiters[] 0")
 	r.expectNo("account")
@@ -135,9 +129,9 @@ func TestALossOutsideTheSampleIsCountedButMovesNoGauge(t *testing.T) {
 	locks := r.client(core.WithSampling(0))
 	locktest.Hold(t, locks, "a")
 	_, err := locks.ForceUnlock(t.Context(), "a")
-	r.must(err)
+	expect.OK(r, err)
 	r.expect("events[lost] 1")
-	r.must(locks.Close())
+	expect.OK(r, locks.Close())
 	r.expectNo("holders")
 }
 
@@ -145,7 +139,7 @@ func TestParkedJobsAreCountedInRedisByGroup(t *testing.T) {
 	r := newRig(t, telemetry.WithGroups(func(name string) string { return name[:1] }))
 	here, elsewhere := r.client(), locktest.Client(t, r.server.Client(t))
 	_, err := r.observer.ObserveParked(here, "")
-	r.must(err)
+	expect.OK(r, err)
 	r.expect("parked[] 0")
 	for _, name := range []string{"a1", "a2", "\xff"} {
 		locktest.Hold(t, elsewhere, name)
@@ -222,12 +216,12 @@ func TestAFailedWakeIsCountedEvenIfNothingIsSampled(t *testing.T) {
 	locks := r.client(core.WithSampling(0))
 	lease := locktest.Hold(t, locks, "x")
 	parker, err := locks.NewParker("test", brokenWaker{}, core.WithWaitSlots(0))
-	r.must(err)
+	expect.OK(r, err)
 	err = parker.Do(t.Context(), "x", jobdriver.Delivery{Job: jobdriver.Job{Queue: "mail", ID: "1"}}, func(context.Context) error { return nil })
 	if _, parked := errors.AsType[*core.PutBack](err); !parked {
 		t.Fatal(err)
 	}
-	r.must(lease.Release(t.Context()))
+	expect.OK(r, lease.Release(t.Context()))
 	testserver.Eventually(t, "the failure is counted", func() bool {
 		return slices.ContainsFunc(r.series(), func(line string) bool { return strings.HasPrefix(line, "wake.failures[mail] ") })
 	})
@@ -245,7 +239,7 @@ func TestARefusalIsAnOutcomeOfItsOwn(t *testing.T) {
 func TestWaitsAreCountedByTheirReason(t *testing.T) {
 	r := newRig(t)
 	locks := r.client()
-	r.must(locks.Pause(t.Context(), "paused", time.Hour))
+	expect.OK(r, locks.Pause(t.Context(), "paused", time.Hour))
 	for _, name := range []string{"paused", "rated", "rated", "rated"} {
 		_, _ = locks.TryAcquire(t.Context(), name, core.Shared(), core.WithRate(1, time.Hour))
 	}

@@ -2,7 +2,6 @@ package tutorial
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -35,33 +35,26 @@ func (l lockLedger) SetBalance(ctx context.Context, _, _ int) error {
 	return nil
 }
 
-func must(t *testing.T, errs ...error) {
-	t.Helper()
-	if err := errors.Join(errs...); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestTheAsynqServiceIsGuardedAndObserved(t *testing.T) {
 	t.Parallel()
 	rdb := redis.NewClient(&redis.Options{Addr: testserver.StartRedis(t).Addr})
 	defer rdb.Close()
 	admin, ledger := http.NewServeMux(), make(lockLedger, 1)
 	locks, err := observedLocks(rdb, admin)
-	must(t, err)
+	expect.OK(t, err)
 	defer locks.Close()
 	srv, err := startAsynq(locks, rdb, ledger)
-	must(t, err)
+	expect.OK(t, err)
 	defer srv.Shutdown()
 
 	_, err = asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("charge", []byte(`{"account_id": 7}`)))
-	must(t, err)
+	expect.OK(t, err)
 	if name := <-ledger; name != "account:7" {
 		t.Errorf("the charge ran under %q", name)
 	}
 
 	page := httptest.NewRecorder()
-	must(t, locks.Do(t.Context(), "account:8", func(ctx context.Context) error {
+	expect.OK(t, locks.Do(t.Context(), "account:8", func(ctx context.Context) error {
 		admin.ServeHTTP(page, httptest.NewRequestWithContext(ctx, http.MethodGet, "/locks?lock=account:8", nil))
 		return nil
 	}))
@@ -74,22 +67,22 @@ func TestTheRiverServiceIsGuarded(t *testing.T) {
 	t.Parallel()
 	ctx, ledger := context.Background(), make(lockLedger, 1)
 	pool, err := pgxpool.New(ctx, testserver.PostgresDatabase(t))
-	must(t, err)
+	expect.OK(t, err)
 	defer pool.Close()
 	migrator, err := rivermigrate.New(riverpgxv5.New(pool), nil)
-	must(t, err)
+	expect.OK(t, err)
 	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
-	must(t, err)
+	expect.OK(t, err)
 	locks, err := openLocks(ctx, pool)
-	must(t, err)
+	expect.OK(t, err)
 	defer locks.Close()
 	client, err := newRiver(locks, pool, ledger)
-	must(t, err)
+	expect.OK(t, err)
 
 	_, err = client.Insert(ctx, Charge{AccountID: 7}, nil)
-	must(t, err, client.Start(ctx))
+	expect.OK(t, err, client.Start(ctx))
 	if name := <-ledger; name != "account:7" {
 		t.Errorf("the charge ran under %q", name)
 	}
-	must(t, client.Stop(ctx))
+	expect.OK(t, client.Stop(ctx))
 }

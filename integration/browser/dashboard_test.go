@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -85,7 +86,7 @@ func TestMarkupStaysTextAndAnOddlyNamedLockCanBeUnlocked(t *testing.T) {
 	b.follow("#unlock")
 	b.picture("confirm")
 	plain()
-	b.must(lease.Context().Err())
+	expect.OK(b, lease.Context().Err())
 	b.follow("#evict")
 	b.sees("#summary", "Nobody holds it")
 	if err := lease.Release(t.Context()); !errors.Is(err, core.ErrLost) {
@@ -106,7 +107,7 @@ func TestAHoldersOwnButtonEvictsItAlone(t *testing.T) {
 	if err := chosen.Release(t.Context()); !errors.Is(err, core.ErrLost) {
 		t.Fatal(err)
 	}
-	b.must(kept.Release(t.Context()))
+	expect.OK(b, kept.Release(t.Context()))
 }
 
 func TestThePageSaysWhenRedisOrTheDashboardIsDown(t *testing.T) {
@@ -134,7 +135,7 @@ func TestAHundredThousandLocksStayUsable(t *testing.T) {
 	locktest.Hold(t, locktest.Client(t, rdb, core.WithLivenessTimeout(time.Hour)), "user:0")
 	const copies = `for i = ARGV[1], ARGV[2] do redis.call('COPY', KEYS[1], 'qlock:l:user:' .. i) end return 0`
 	for from := 1; from < n; from += 10_000 {
-		b.must(rdb.Eval(t.Context(), copies, []string{"qlock:l:user:0"}, from, min(from+9_999, n-1)).Err())
+		expect.OK(b, rdb.Eval(t.Context(), copies, []string{"qlock:l:user:0"}, from, min(from+9_999, n-1)).Err())
 	}
 	locktest.Wait(t, b.locks, "user:77777")
 	before := liveHeap()

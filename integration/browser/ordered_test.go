@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/queuedlock/qlock/internal/report/reporttest"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 )
 
@@ -29,7 +30,7 @@ func TestAHaltedNameLeadsTheListAndSaysHowToGoOn(t *testing.T) {
 	if bold+b.count("b") != 0 {
 		t.Error("users' text has become part of the page")
 	}
-	b.must(jobs.Tasks.DeleteTask("default", "fail-"+markup))
+	expect.OK(b, jobs.Tasks.DeleteTask("default", "fail-"+markup))
 	b.sees(".title", "free")
 }
 

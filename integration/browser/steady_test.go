@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -62,7 +63,7 @@ func TestRowsStayWhileTheyAreInUse(t *testing.T) {
 			const state = `JSON.stringify([used.isConnected, used.getBoundingClientRect(), document.activeElement === used, String(getSelection())])`
 			before := eval[string](b, "window.used = "+row+", "+state)
 
-			b.must(leaving.Release(t.Context()))
+			expect.OK(b, leaving.Release(t.Context()))
 			for _, name := range []string{"c, whose name is much longer than those of the others", "d"} {
 				locktest.Hold(t, b.locks, name)
 				locktest.Wait(t, b.locks, name)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/dashboard"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -42,7 +43,7 @@ func newTab(t *testing.T, opts ...dashboard.Option) *tab {
 
 	// Not t.TempDir, which fails the test if a straggling process still writes.
 	profile, err := os.MkdirTemp("", "qlock-browser")
-	b.must(err)
+	expect.OK(b, err)
 	ctx, stopBrowser := chromedp.NewExecAllocator(context.Background(), append(chromedp.DefaultExecAllocatorOptions[:],
 		chromedp.ExecPath(findChromium(t)), chromedp.UserDataDir(profile), chromedp.WSURLReadTimeout(testserver.Timeout),
 		chromedp.Flag("no-sandbox", os.Getuid() == 0), chromedp.NoFirstRun,
@@ -67,16 +68,9 @@ func findChromium(t *testing.T) string {
 	return ""
 }
 
-func (b *tab) must(err error) {
-	b.Helper()
-	if err != nil {
-		b.Fatal(err)
-	}
-}
-
 func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.Helper()
-	b.must(chromedp.Do(b.ctx, steps...))
+	expect.OK(b, chromedp.Do(b.ctx, steps...))
 }
 
 func (b *tab) open() { b.do(chromedp.Navigate(b.web.URL + "/ops/locks/")) }
@@ -85,7 +79,7 @@ func (b *tab) open() { b.do(chromedp.Navigate(b.web.URL + "/ops/locks/")) }
 func (b *tab) follow(selector string) {
 	b.Helper()
 	_, err := chromedp.RunResponse(b.ctx, chromedp.Click(chromedp.CSS(selector)))
-	b.must(err)
+	expect.OK(b, err)
 }
 
 func (b *tab) search(text string) { b.do(chromedp.SendKeys(chromedp.CSS("#search"), text)) }
@@ -93,7 +87,7 @@ func (b *tab) search(text string) { b.do(chromedp.SendKeys(chromedp.CSS("#search
 func eval[T any](b *tab, expression string) T {
 	b.Helper()
 	value, err := chromedp.Run(b.ctx, chromedp.Evaluate[T](expression))
-	b.must(err)
+	expect.OK(b, err)
 	return value
 }
 
@@ -121,13 +115,13 @@ func (b *tab) prefer(scheme string) {
 	_, err := chromedp.Call(b.ctx, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
 		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: scheme}},
 	})
-	b.must(err)
+	expect.OK(b, err)
 }
 
 func (b *tab) picture(name string) {
 	if dir := os.Getenv("QLOCK_SCREENSHOTS"); dir != "" {
 		png, err := chromedp.Run(b.ctx, chromedp.CaptureScreenshot())
-		b.must(err)
-		b.must(os.WriteFile(filepath.Join(dir, name+".png"), png, 0o600))
+		expect.OK(b, err)
+		expect.OK(b, os.WriteFile(filepath.Join(dir, name+".png"), png, 0o600))
 	}
 }

@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"golang.org/x/tools/go/packages"
+
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 const (
@@ -22,19 +24,12 @@ const (
 
 var release = flag.String("release", "", "add the missing types in "+baseline+" from this `checkout`")
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // load returns the packages of the checkout in dir.
 func load(t *testing.T, dir string) (all []*types.Package) {
 	t.Helper()
 	config := &packages.Config{Dir: dir, Mode: packages.NeedName | packages.NeedTypes}
 	loaded, err := packages.Load(config, "./core/...", "./dedupe/...", "./middleware/...", "./store/...")
-	must(t, err)
+	expect.OK(t, err)
 	for _, pkg := range loaded {
 		if len(pkg.Errors) > 0 {
 			t.Fatalf("%s: %v", pkg.PkgPath, pkg.Errors)
@@ -56,7 +51,7 @@ func breaks(lines []string, pkgs []*types.Package) (found []string) {
 
 func TestTheReleasedAPIStillHolds(t *testing.T) {
 	text, err := os.ReadFile(baseline)
-	must(t, err)
+	expect.OK(t, err)
 	lines := strings.Split(string(text), "\n")
 	if *release != "" {
 		for i, described := range describe(lines, load(t, *release)) {
@@ -64,7 +59,7 @@ func TestTheReleasedAPIStillHolds(t *testing.T) {
 				lines[i] = described
 			}
 		}
-		must(t, os.WriteFile(baseline, []byte(strings.Join(lines, "\n")), 0o600))
+		expect.OK(t, os.WriteFile(baseline, []byte(strings.Join(lines, "\n")), 0o600))
 	}
 	for _, found := range breaks(lines, load(t, checkout)) {
 		t.Errorf("this would break users of the last release:\n%s", found)
@@ -81,9 +76,9 @@ func compile(t *testing.T, source string) []*types.Package {
 	} {
 		files := token.NewFileSet()
 		file, err := parser.ParseFile(files, "", text, 0)
-		must(t, err)
+		expect.OK(t, err)
 		pkg, err := (&types.Config{Importer: pkgs}).Check(module+file.Name.Name, files, []*ast.File{file}, nil)
-		must(t, err)
+		expect.OK(t, err)
 		pkgs = append(pkgs, pkg)
 	}
 	return pkgs

@@ -14,6 +14,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -21,7 +22,7 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // serve starts a server of each job system, whose handlers note each run in the ledger.
-func (in *installation) serve(t *testing.T, server fleet.Server) *fleet.Ledger {
+func (in *restored) serve(t *testing.T, server fleet.Server) *fleet.Ledger {
 	t.Helper()
 	ledger := &fleet.Ledger{}
 	server.Workers, server.Brisk, server.Locks, server.Delivered = 2, true, in.client(t), ledger.Deliver
@@ -31,7 +32,7 @@ func (in *installation) serve(t *testing.T, server fleet.Server) *fleet.Ledger {
 	}
 	for _, system := range in.systems {
 		stop, err := system.Serve(server)
-		must(t, err)
+		expect.OK(t, err)
 		t.Cleanup(stop)
 	}
 	return ledger
@@ -47,12 +48,12 @@ func awaitRuns(t *testing.T, ledger *fleet.Ledger, prefix string, n int) (names 
 	return names
 }
 
-func (in *installation) checkDetached(t *testing.T, locks *core.Client) {
+func (in *restored) checkDetached(t *testing.T, locks *core.Client) {
 	t.Helper()
 	lease, err := locks.Resume(t.Context(), "detached", in.resume)
-	must(t, err)
-	must(t, lease.Extend(t.Context(), time.Minute))
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, err)
+	expect.OK(t, lease.Extend(t.Context(), time.Minute))
+	expect.OK(t, lease.Release(t.Context()))
 	locktest.Hold(t, locks, "detached")
 }
 

@@ -15,23 +15,24 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 )
 
 // A dump is loaded as its locks were at one of two times. Its jobs are always as they were when
-// it was written, and so an hour or more from their back-stop: only a wake can bring them.
+// it was written, and so an hour or more from their fallback delay: only a wake can bring them.
 const (
 	justWritten time.Duration = 0
-	// lapsed is after the liveness timeout of the process that wrote the dump.
-	lapsed = time.Hour + time.Second
+	// expired is after the liveness timeout of the process that wrote the dump.
+	expired = time.Hour + time.Second
 )
 
 // onRedis stands for the locks' store beside the kinds of SQL database.
 const onRedis sqltest.Kind = "redis"
 
-// installation has all that a release stored in a dump.
-type installation struct {
+// restored has all that a release stored in a dump.
+type restored struct {
 	rdb     *redis.Client // asynq's, and that of whatever else is on Redis
 	lockDB  sqltest.Database
 	riverDB sqltest.Database
@@ -42,19 +43,19 @@ type installation struct {
 	later  [][]string // what the release went on to write to Redis
 }
 
-// restore starts an installation, and loads a dump into it. It changes only the name of River's
+// restore starts the servers, and loads a dump into it. It changes only the name of River's
 // database and the times, which it moves so that elapsed has passed for the locks.
-func restore(t *testing.T, file string, store sqltest.Kind, elapsed time.Duration) *installation {
+func restore(t *testing.T, file string, store sqltest.Kind, elapsed time.Duration) *restored {
 	t.Helper()
 	text, err := os.ReadFile(file)
-	must(t, err)
+	expect.OK(t, err)
 	river, riverKind := fleet.River, sqltest.Postgres
 	if store == sqltest.SQLite {
 		river, riverKind = fleet.RiverSQLite, sqltest.SQLite
 	}
 	tasks, redisAddr := fleet.Asynq.Start(t)
 	jobs, riverAddr := river.Start(t)
-	in := &installation{
+	in := &restored{
 		rdb:     redis.NewClient(&redis.Options{Addr: redisAddr}),
 		riverDB: sqltest.Database{Kind: riverKind, Addr: riverAddr},
 		systems: map[string]fleet.System{"asynq": tasks, "river": jobs},
@@ -68,8 +69,8 @@ func restore(t *testing.T, file string, store sqltest.Kind, elapsed time.Duratio
 	return in
 }
 
-// client returns a client of the installation's locks.
-func (in *installation) client(t *testing.T) *core.Client {
+// client returns a client of the restored locks.
+func (in *restored) client(t *testing.T) *core.Client {
 	t.Helper()
 	if in.lockDB.Kind == "" {
 		return locktest.Client(t, in.rdb)
@@ -83,7 +84,7 @@ var lockTime = regexp.MustCompile(`179\d{13}`)
 // taskTimes matches the keys of asynq's whose scores are times in seconds.
 var taskTimes = regexp.MustCompile(`^asynq:.*:(retry|scheduled|archived|completed)$`)
 
-func (in *installation) load(t *testing.T, dump string, elapsed time.Duration) {
+func (in *restored) load(t *testing.T, dump string, elapsed time.Duration) {
 	t.Helper()
 	var age time.Duration
 	var lockSQL, riverSQL []string
@@ -125,17 +126,17 @@ func (in *installation) load(t *testing.T, dump string, elapsed time.Duration) {
 	}
 }
 
-func (in *installation) send(t *testing.T, words []string) {
+func (in *restored) send(t *testing.T, words []string) {
 	t.Helper()
 	var command []any
 	for _, word := range words {
 		command = append(command, word)
 	}
-	must(t, in.rdb.Do(t.Context(), command...).Err())
+	expect.OK(t, in.rdb.Do(t.Context(), command...).Err())
 }
 
 // insertRow returns the statement for a row of the locks' tables.
-func (in *installation) insertRow(table, columns string, values []string) string {
+func (in *restored) insertRow(table, columns string, values []string) string {
 	bytes := "X'%x'"
 	if in.lockDB.Kind == sqltest.Postgres {
 		bytes = `'\x%x'`
@@ -149,7 +150,7 @@ func (in *installation) insertRow(table, columns string, values []string) string
 }
 
 // moveJobs returns the statement that adds d to a time of each of River's jobs.
-func (in *installation) moveJobs(column string, d time.Duration) string {
+func (in *restored) moveJobs(column string, d time.Duration) string {
 	moved := "%[1]s + interval '%[2]d seconds'"
 	if in.riverDB.Kind == sqltest.SQLite {
 		moved = "datetime(%[1]s, '%[2]d seconds', 'subsec')"
@@ -160,7 +161,7 @@ func (in *installation) moveJobs(column string, d time.Duration) string {
 func number(t *testing.T, text string) int64 {
 	t.Helper()
 	n, err := strconv.ParseInt(text, 10, 64)
-	must(t, err)
+	expect.OK(t, err)
 	return n
 }
 
@@ -169,9 +170,9 @@ func words(t *testing.T, line string) (list []string) {
 	t.Helper()
 	for line = strings.TrimSpace(line); line != ""; line = strings.TrimSpace(line) {
 		quoted, err := strconv.QuotedPrefix(line)
-		must(t, err)
+		expect.OK(t, err)
 		word, err := strconv.Unquote(quoted)
-		must(t, err)
+		expect.OK(t, err)
 		list, line = append(list, word), line[len(quoted):]
 	}
 	return list

@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 const format1 = "testdata/format1/dump.txt"
@@ -26,7 +27,7 @@ func TestWhatFormat1StoredOpensWhole(t *testing.T) {
 
 	var line []string
 	for request, err := range locks.Line(t.Context(), "queue") {
-		must(t, err)
+		expect.OK(t, err)
 		line = append(line, fmt.Sprint(request.State, " ", request.Priority, " ", request.Job.ID))
 	}
 	want := []string{"waiting 5 ", "waiting 0 ", "parked 0 queue-0", "parked 0 1", "parked 0 queue-2", "parked 0 2"}
@@ -37,7 +38,7 @@ func TestWhatFormat1StoredOpensWhole(t *testing.T) {
 
 func TestTheJobsThatFormat1ParkedAreWoken(t *testing.T) {
 	t.Parallel()
-	ledger := restore(t, format1, onRedis, lapsed).serve(t, fleet.Server{})
+	ledger := restore(t, format1, onRedis, expired).serve(t, fleet.Server{})
 	got := awaitRuns(t, ledger, "queue", 4)
 	if slices.Sort(got); !slices.Equal(got, []string{"queue-0", "queue-1", "queue-2", "queue-3"}) {
 		t.Errorf("%q ran", got)

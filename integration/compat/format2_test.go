@@ -14,19 +14,20 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
 )
 
-func format2(t *testing.T, store sqltest.Kind, elapsed time.Duration) *installation {
+func format2(t *testing.T, store sqltest.Kind, elapsed time.Duration) *restored {
 	t.Helper()
 	t.Parallel()
 	return restore(t, "testdata/format2/"+string(store)+".txt", store, elapsed)
 }
 
-func onEachStore(t *testing.T, elapsed time.Duration, test func(*testing.T, *installation)) {
+func onEachStore(t *testing.T, elapsed time.Duration, test func(*testing.T, *restored)) {
 	t.Parallel()
 	for _, store := range append([]sqltest.Kind{onRedis}, sqltest.Databases...) {
 		t.Run(string(store), func(t *testing.T) { test(t, format2(t, store, elapsed)) })
@@ -34,7 +35,7 @@ func onEachStore(t *testing.T, elapsed time.Duration, test func(*testing.T, *ins
 }
 
 func TestTheLocksOfFormat2LookAndActAsTheyDid(t *testing.T) {
-	onEachStore(t, justWritten, func(t *testing.T, in *installation) {
+	onEachStore(t, justWritten, func(t *testing.T, in *restored) {
 		locks, ctx := in.client(t), t.Context()
 		if now := view(t, locks); !slices.Equal(now, in.view) {
 			t.Errorf("the release saw:\n%s\nand now it is:\n%s", strings.Join(in.view, "\n"), strings.Join(now, "\n"))
@@ -49,18 +50,18 @@ func TestTheLocksOfFormat2LookAndActAsTheyDid(t *testing.T) {
 		if leader, err := locks.Leader(ctx, "leader"); leader == nil || leader.Metadata["addr"] != "web-1" {
 			t.Errorf("the leader is %+v, %v", leader, err)
 		}
-		must(t, locks.Pause(ctx, "resigned", 0))
+		expect.OK(t, locks.Pause(ctx, "resigned", 0))
 		term, err := locks.Campaign(ctx, "resigned", core.WithGuard(0))
-		if must(t, err); term.Previous == nil || term.Previous.Metadata["addr"] != "web-1" {
+		if expect.OK(t, err); term.Previous == nil || term.Previous.Metadata["addr"] != "web-1" {
 			t.Errorf("the previous leader is %+v", term.Previous)
 		}
 	})
 }
 
 func TestWhatFormat2StoredOutlivesItsProcess(t *testing.T) {
-	onEachStore(t, lapsed, func(t *testing.T, in *installation) {
+	onEachStore(t, expired, func(t *testing.T, in *restored) {
 		if in.lockDB.Kind != "" {
-			must(t, in.lockDB.Migrate(t.Context())) // as a program does when it starts
+			expect.OK(t, in.lockDB.Migrate(t.Context())) // as a program does when it starts
 		}
 		locks := in.client(t)
 		for _, name := range []string{"held", "pool", "leader", "evicted"} {
@@ -96,7 +97,7 @@ func checkJobs(t *testing.T, prefix string, system fleet.System, ledger *fleet.L
 	ranInOrder("deferred", 0) // they wait for a retry of the first, as the halted ones do
 	ranInOrder("halted", 0)
 	for _, first := range []string{"deferred-0", "halted-0", "succeeded-0"} {
-		must(t, system.Retry(t.Context(), prefix+first))
+		expect.OK(t, system.Retry(t.Context(), prefix+first))
 	}
 	ranInOrder("deferred", 4)
 	ranInOrder("halted", 2)
@@ -111,13 +112,13 @@ func checkJobs(t *testing.T, prefix string, system fleet.System, ledger *fleet.L
 }
 
 func TestTheCacheEntriesOfFormat2AreServed(t *testing.T) {
-	in, ctx := format2(t, onRedis, lapsed), t.Context()
+	in, ctx := format2(t, onRedis, expired), t.Context()
 	cache := dedupe.New[string](in.client(t), in.rdb, "reports", dedupe.WithStaleOnError(100*365*24*time.Hour))
 	checkAnswers(t, cache)
 	inGroup, groupErr := cache.Group("tenant:7").Get(ctx, "present", loadAgain)
 	stale, staleErr := cache.Get(ctx, "stale", func(context.Context) (string, error) { return "", errors.New("down") })
 	takenOver, loadErr := cache.Get(ctx, "loading", loadAgain)
-	must(t, errors.Join(groupErr, staleErr, loadErr))
+	expect.OK(t, errors.Join(groupErr, staleErr, loadErr))
 	got := []string{inGroup, stale, takenOver}
 	if !slices.Equal(got, []string{"a tenant's report", "an old report", "loaded again"}) {
 		t.Errorf("got %q", got)
@@ -151,7 +152,7 @@ func TestALoadOfFormat2IsAwaitedAndItsNoteIsRead(t *testing.T) {
 }
 
 func TestTheIdempotencyRecordsOfFormat2AnswerRepeats(t *testing.T) {
-	in := format2(t, onRedis, lapsed)
+	in := format2(t, onRedis, expired)
 	guard := idempotency.New(in.client(t), in.rdb, func(*http.Request) (string, error) { return "user:7", nil })
 	handler := guard(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "ran again") }))
 	for key, want := range map[string]string{

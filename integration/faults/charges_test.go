@@ -18,6 +18,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
@@ -35,7 +36,7 @@ func chargeOnEachDatabase(t *testing.T, keys int) {
 	t.Run("postgres", func(t *testing.T) {
 		server := testserver.StartDurablePostgres(t)
 		db := sqltest.Database{Kind: sqltest.Postgres, Addr: server.URL}
-		must(t, db.Migrate(t.Context()))
+		expect.OK(t, db.Migrate(t.Context()))
 		charge(t, seed, db, keys, func() { server.Crash(t, downtime) })
 	})
 	for _, kind := range []sqltest.Kind{sqltest.MariaDB, sqltest.SQLite} {
@@ -152,16 +153,16 @@ func charge(t *testing.T, seed uint64, db sqltest.Database, keys int, restart fu
 
 func checkCharges(t *testing.T, db sqltest.Database, receipts [][2]string) {
 	rows, err := db.DB(t).QueryContext(t.Context(), "SELECT payment, receipt FROM charges")
-	must(t, err)
+	expect.OK(t, err)
 	defer rows.Close()
 	charges := map[int][]string{}
 	for rows.Next() {
 		var key int
 		var receipt string
-		must(t, rows.Scan(&key, &receipt))
+		expect.OK(t, rows.Scan(&key, &receipt))
 		charges[key] = append(charges[key], receipt)
 	}
-	must(t, rows.Err())
+	expect.OK(t, rows.Err())
 	for key, got := range receipts {
 		if made := charges[key]; len(made) != 1 || got != [2]string{made[0], made[0]} {
 			t.Errorf("key %d has the charges %v, and got the receipts %v", key, made, got)

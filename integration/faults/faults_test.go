@@ -9,13 +9,13 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// fault breaks something, and returns once it is mended.
+// fault breaks something, and returns once it is fixed.
 type fault struct {
 	name   string
 	inject func(*run)
 }
 
-// outage is long enough for leases to lapse.
+// outage is long enough for leases to expire.
 const outage = liveness * 5 / 4
 
 var clientFaults = []fault{
@@ -71,13 +71,13 @@ func (r *run) lagging(touches func(lock string) bool, primary, replica *testserv
 	defer replica.Do(r.t, "config", "set", "masterauth", "")
 	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, func() {
 		primary.Do(r.t, "client", "kill", "type", "replica")
-		time.Sleep(liveness) // by when all that it knows of has lapsed
+		time.Sleep(liveness) // by when all that it knows of has expired
 		r.losing(touches, failover)
 	})
 }
 
 // cutOffAHolder cuts off the worker that holds the most of the clinging callers' locks. The
-// function that it returns ends that, once those leases have lapsed.
+// function that it returns ends that, once those leases have expired.
 func (r *run) cutOffAHolder() (heal func()) {
 	r.awaitProgress()
 	held := map[int]int{} // by process id
@@ -88,9 +88,9 @@ func (r *run) cutOffAHolder() (heal func()) {
 	}
 	victim := slices.MaxFunc(r.workers, func(a, b *post) int { return held[a.child.PID()] - held[b.child.PID()] })
 	victim.network.poison(r.t, swallow(requests), swallow(replies))
-	lapsed := time.Now().Add(outage)
+	expired := time.Now().Add(outage)
 	return func() {
-		time.Sleep(time.Until(lapsed))
+		time.Sleep(time.Until(expired))
 		victim.network.heal(r.t)
 	}
 }

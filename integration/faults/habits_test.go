@@ -156,8 +156,8 @@ func (t *tenancy) occupy(lease *core.Lease, body func(*tenancy)) {
 	body(t)
 	if !t.look() {
 		cause := context.Cause(lease.Context())
-		t.Lapsed = strings.Contains(cause.Error(), "could not be renewed")
-		if errors.Is(cause, core.ErrLost) && !t.Lapsed {
+		t.Expired = strings.Contains(cause.Error(), "could not be renewed")
+		if errors.Is(cause, core.ErrLost) && !t.Expired {
 			t.Revoked = now()
 		}
 	}
@@ -178,7 +178,7 @@ func (c *caller) use(name string, weight int, wait time.Duration, body func(*ten
 	}
 	t.occupy(lease, body)
 	alive := lease.Context().Err() == nil
-	if t.Lapsed {
+	if t.Expired {
 		time.Sleep(liveness / 5) // so that Redis passes the lock on by its own clock
 	}
 	err = c.bounded("Release", liveness/5, lease.Release)

@@ -38,8 +38,8 @@ type hold struct {
 	First, Last instant
 	// Ended is when it was done with the lease, just before the release.
 	Ended instant
-	// Lapsed says that it gave the lease up for want of a renewal.
-	Lapsed bool `json:",omitempty"`
+	// Expired says that it gave the lease up for want of a renewal.
+	Expired bool `json:",omitempty"`
 	// Revoked is when it learned that Redis no longer had the lease.
 	Revoked instant `json:",omitempty"`
 	// Lingered is when it found its request in Redis after a confirmed release.
@@ -47,8 +47,8 @@ type hold struct {
 }
 
 func (h hold) String() string {
-	return fmt.Sprintf("worker %d, weight %d, token %d: called %v, held %v to %v, lapsed %v",
-		h.Worker, h.Weight, h.Token, h.Called, h.First, h.Last, h.Lapsed)
+	return fmt.Sprintf("worker %d, weight %d, token %d: called %v, held %v to %v, expired %v",
+		h.Worker, h.Weight, h.Token, h.Called, h.First, h.Last, h.Expired)
 }
 
 // family is the part of a lock's name that says how it is used.

@@ -36,7 +36,7 @@ const (
 	// Each of jobLocks gets a burst of jobs whenever few are left.
 	jobLocks, burst = 2, 12
 	jobWorkers      = 2
-	backstop        = 4 * time.Second
+	fallback        = 4 * time.Second
 	grace           = liveness / 2
 )
 

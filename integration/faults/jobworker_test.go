@@ -10,7 +10,7 @@ import (
 
 // What a worker does with a job, whichever system delivers it.
 
-var parking = []core.ParkOption{core.WithBackstop(backstop), core.WithGrace(grace), core.WithWaitSlots(jobWorkers / 2)}
+var parking = []core.ParkOption{core.WithBackstop(fallback), core.WithGrace(grace), core.WithWaitSlots(jobWorkers / 2)}
 
 // serve starts a server, of which s has what differs between the systems.
 func (w *worker) serve(system jobSystem, s fleet.Server) (stop func(), _ error) {

@@ -58,7 +58,7 @@ func (v *verdict) blame(format string, args ...any) {
 	v.violations = append(v.violations, fmt.Sprintf(format, args...))
 }
 
-// revokedEarly reports whether Redis dropped h before it can have lapsed.
+// revokedEarly reports whether Redis dropped h before it can have expired.
 func (h hold) revokedEarly() bool {
 	return h.Revoked != 0 && (h.Revoked < h.Called.add(liveness) || h.Revoked < h.Last.add(notice))
 }
@@ -86,7 +86,7 @@ func judge(lock string, holds []hold, losses []loss) (v verdict) {
 			if h.Last = min(h.Last, losses[i].from); h.Last < h.First {
 				continue
 			}
-		case h.Lapsed:
+		case h.Expired:
 			h.Last = h.Last.add(drift)
 		}
 		proven = append(proven, h)

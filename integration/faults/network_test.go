@@ -7,6 +7,8 @@ import (
 
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/rs/zerolog"
+
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // network is one worker's way to every server.
@@ -16,7 +18,7 @@ func newNetwork(t *testing.T, addrs []string) (n network) {
 	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
 	for _, addr := range addrs {
 		proxy := toxiproxy.NewProxy(api, addr, "127.0.0.1:0", addr)
-		must(t, proxy.Start())
+		expect.OK(t, proxy.Start())
 		t.Cleanup(proxy.Stop)
 		n = append(n, proxy)
 	}
@@ -54,7 +56,7 @@ func (n network) poison(t *testing.T, toxics ...toxic) {
 	for _, proxy := range n {
 		for _, toxic := range toxics {
 			_, err := proxy.Toxics.AddToxicJson(strings.NewReader(string(toxic)))
-			must(t, err)
+			expect.OK(t, err)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -64,8 +65,8 @@ func denyCommands(r *run) {
 		}
 	}
 	for _, i := range r.Perm(len(commands)) {
-		// The workers seldom meet a lone holder in so short a time, so the test does.
-		lock := "lone:" + commands[i]
+		// The workers seldom meet a single holder in so short a time, so the test does.
+		lock := "single:" + commands[i]
 		lease, _ := r.patient.TryAcquire(r.t.Context(), lock)
 		allow("-" + commands[i])
 		r.expectBusy(lock, lease)
@@ -119,7 +120,7 @@ func pauseQueue(r *run) {
 		testserver.Eventually(t, strconv.Itoa(n)+" jobs are in line", func() bool {
 			info, err = r.locks.Inspect(ctx, pausedLock)
 			time.Sleep(glance / 2)
-			return info.Parked+info.Waiting >= n // at any moment, a few are back by their back-stop
+			return info.Parked+info.Waiting >= n // at any moment, a few are back by their fallback delay
 		})
 	}
 	jobs := make([]job, absent)
@@ -128,7 +129,7 @@ func pauseQueue(r *run) {
 	}
 	awaitLine(absent)
 	r.ledger.update(func() { r.ledger.paused = system })
-	must(t, system.Pause(ctx, pausedQueue))
+	expect.OK(t, system.Pause(ctx, pausedQueue))
 	present := r.enqueue(job{system: r.systems()[r.IntN(2)], queue: plainQueue, kind: "a", lock: pausedLock})
 	awaitLine(absent + 1)
 	_ = lease.Release(ctx) // it goes on in the background if it must
@@ -137,6 +138,6 @@ func pauseQueue(r *run) {
 	for _, j := range jobs[kept:] {
 		r.remove(j, false)
 	}
-	must(t, system.Resume(ctx, pausedQueue))
+	expect.OK(t, system.Resume(ctx, pausedQueue))
 	r.ledger.update(func() { r.ledger.paused = jobSystem{} })
 }

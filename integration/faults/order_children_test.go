@@ -7,6 +7,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -31,7 +32,7 @@ func (r *orderRun) start(producer bool) *orderChild {
 	r.setup.Serial++
 	r.setup.Producer = producer
 	text, err := json.Marshal(r.setup)
-	must(r.t, err)
+	expect.OK(r.t, err)
 	c := &orderChild{Child: testserver.StartChild(r.t, "order", string(text)), serial: r.setup.Serial, ended: make(chan struct{})}
 	working := make(chan struct{})
 	go func() {

@@ -3,6 +3,8 @@ package faults
 import (
 	"slices"
 	"time"
+
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // The points at which a process kills itself, once the test has set a trap there.
@@ -50,13 +52,13 @@ func (r *orderRun) inject(fault happening) {
 		r.removeJobs(fault)
 		return
 	default: // the process that dies records it
-		must(r.t, r.steady.Set(r.t.Context(), trapKey(fault), "", 0).Err())
+		expect.OK(r.t, r.steady.Set(r.t.Context(), trapKey(fault), "", 0).Err())
 		return
 	}
 	r.history.record(orderEvent{What: fault, At: now()})
 }
 
-// removeJobs removes the oldest job that it can, which others tend to wait for, and
+// removeJobs removes the oldest job that it can, which others check to wait for, and
 // one more. It spares those that may be over without the test's knowing, or do the work of others.
 func (r *orderRun) removeJobs(how happening) {
 	waiting := slices.DeleteFunc(r.history.lives(), func(l life) bool { return l.id == "" || l.OneTry || l.Latest || !l.isOwed() })

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -79,10 +80,10 @@ func newOrderRun(t *testing.T, system string, seed uint64) *orderRun {
 		r.system, r.setup.Postgres = rows.(fleet.Exposed), url
 		locks := locktest.Client(t, r.locks.Client(t))
 		_, err := r.system.Ordered(t.Context(), fleet.Server{Locks: locks}) // makes the indexes
-		must(t, errors.Join(err, locks.Close()))                            // only the children may wake jobs
+		expect.OK(t, errors.Join(err, locks.Close()))                       // only the children may wake jobs
 	} else {
 		r.system, r.deck = fleet.OnRedis(r.steady, r.steady), append(r.deck, killAfterRevoke)
-		must(t, r.system.Enqueue(t.Context(), fleet.Job{Name: taken, Queue: taken}))
+		expect.OK(t, r.system.Enqueue(t.Context(), fleet.Job{Name: taken, Queue: taken}))
 	}
 	for range 2 {
 		r.workers, r.producers = append(r.workers, r.start(false)), append(r.producers, r.start(true))
@@ -119,8 +120,8 @@ func (r *orderRun) feed() {
 	ctx := r.t.Context()
 	for range orderBacklog - r.system.Backlog(r.t, orderQueues, false) - int(r.steady.LLen(ctx, toEnqueue).Val()) {
 		text, err := json.Marshal(r.history.add(r.nextJob()))
-		must(r.t, err)
-		must(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
+		expect.OK(r.t, err)
+		expect.OK(r.t, r.steady.RPush(ctx, toEnqueue, text).Err())
 	}
 }
 
@@ -151,7 +152,7 @@ func (r *orderRun) play(length time.Duration) {
 // goroutines. The order's fallback delay is a day, so a lost wake shows as a stall.
 func (r *orderRun) drain() {
 	for _, fault := range r.deck {
-		must(r.t, r.steady.Del(r.t.Context(), trapKey(fault)).Err())
+		expect.OK(r.t, r.steady.Del(r.t.Context(), trapKey(fault)).Err())
 	}
 	r.stop(r.producers)
 	r.producers = nil

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/store/postgres"
@@ -20,7 +21,7 @@ import (
 func onPostgres(t *testing.T) topology {
 	server := testserver.StartDurablePostgres(t)
 	db := sqltest.Database{Kind: sqltest.Postgres, Addr: server.URL}
-	must(t, db.Migrate(t.Context()))
+	expect.OK(t, db.Migrate(t.Context()))
 	return topology{
 		endpoint: endpoint{Addrs: []string{server.Addr}, Postgres: server.URL},
 		faults: []fault{
@@ -39,7 +40,7 @@ func onPostgres(t *testing.T) topology {
 // stopInsideTransaction stops workers until it has caught one that has names locked.
 func stopInsideTransaction(r *run, url string) {
 	conn, err := pgx.Connect(r.t.Context(), url)
-	must(r.t, err)
+	expect.OK(r.t, err)
 	defer conn.Close(r.t.Context())
 	const query = `SELECT EXISTS (SELECT FROM pg_stat_activity JOIN pg_locks USING (pid) WHERE locktype = 'advisory' AND granted
 		AND state = 'idle in transaction' AND state_change < clock_timestamp() - interval '30 ms')`
@@ -48,7 +49,7 @@ func stopInsideTransaction(r *run, url string) {
 		child.Signal(syscall.SIGSTOP)
 		defer child.Signal(syscall.SIGCONT)
 		time.Sleep(60 * time.Millisecond)
-		if must(r.t, conn.QueryRow(r.t.Context(), query).Scan(&caught)); caught {
+		if expect.OK(r.t, conn.QueryRow(r.t.Context(), query).Scan(&caught)); caught {
 			time.Sleep(outage)
 		}
 		return caught

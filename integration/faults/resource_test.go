@@ -8,6 +8,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // The resource is a counter that holders read, raise and write back, even after
@@ -55,7 +56,7 @@ func checkResource(t *testing.T, steady *redis.Client) {
 		Writes  int `redis:"writes"`
 		Refused int `redis:"refused"`
 	}
-	must(t, steady.HGetAll(t.Context(), resource).Scan(&state))
+	expect.OK(t, steady.HGetAll(t.Context(), resource).Scan(&state))
 	t.Logf("the resource took %d writes and refused %d stale holders", state.Writes, state.Refused)
 	if state.Writes == 0 || state.Value != state.Writes {
 		t.Errorf("fencing: %d accepted increments made the counter %d", state.Writes, state.Value)

@@ -20,6 +20,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -83,7 +84,7 @@ func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *ru
 	}
 	open := func(opts ...core.ClientOption) *core.Client {
 		locks, closePool, err := r.endpoint.open(new(net.Dialer).DialContext, append(opts, core.WithLogger(zap.NewNop()), breaker)...)
-		must(t, err)
+		expect.OK(t, err)
 		t.Cleanup(func() { _ = locks.Close(); closePool() })
 		return locks
 	}
@@ -108,9 +109,9 @@ func (r *run) start(p *post) {
 		Worker: p.number, Seed: r.Uint64(), Redis: r.endpoint, Proxies: p.network.routes(), Steady: r.steady.Options().Addr,
 		Postgres: r.riverURL, RiverClient: p.riverClient,
 	})
-	must(r.t, err)
+	expect.OK(r.t, err)
 	self, err := os.Executable()
-	must(r.t, err)
+	expect.OK(r.t, err)
 	child := testserver.StartChildOf(r.t, cmp.Or(p.binary, self), "worker", string(text))
 	working := make(chan struct{})
 	p.child, p.working = child, working

@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"go.uber.org/goleak"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -24,19 +25,12 @@ func TestMain(m *testing.M) {
 		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2.(*ToxicLink).read"))
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func chooseSeed(t *testing.T) uint64 {
 	seed := rand.Uint64()
 	if setting := os.Getenv("QLOCK_SEED"); setting != "" {
 		var err error
 		seed, err = strconv.ParseUint(setting, 10, 64)
-		must(t, err)
+		expect.OK(t, err)
 	}
 	t.Logf("QLOCK_SEED=%d", seed)
 	return seed
@@ -65,7 +59,7 @@ func soakLength(t *testing.T) time.Duration {
 		t.Skip("set QLOCK_SOAK to a duration, or run make soak")
 	}
 	length, err := time.ParseDuration(setting)
-	must(t, err)
+	expect.OK(t, err)
 	return length
 }
 

@@ -35,7 +35,7 @@ func TestTheJudgeExcusesOnlyWhatALossTouched(t *testing.T) {
 		"a loss of other locks":       {[]hold{held(1, 10, 500), held(2, 300, 400)}, elsewhere, "exclusion"},
 		"an overlap before it":        {[]hold{held(1, 10, 500), held(2, 30, 40)}, wipe, "exclusion"},
 		"an overlap after it":         {[]hold{held(1, 250, 500), held(2, 300, 400)}, wipe, "exclusion"},
-		"a lapse with no margin":      {[]hold{with(held(1, 10, 20), func(h *hold) { h.Lapsed = true }), held(2, 30, 40)}, nil, "exclusion"},
+		"an expiry with no margin":    {[]hold{with(held(1, 10, 20), func(h *hold) { h.Expired = true }), held(2, 30, 40)}, nil, "exclusion"},
 		"a live lease taken away":     {[]hold{with(held(1, 10, 20), func(h *hold) { h.Revoked = ms(21) })}, nil, "revocation"},
 		"an evicted holder":           {[]hold{with(held(1, 10, 150), revoked), held(2, 160, 400)}, forced, ""},
 		"one beside its successor":    {[]hold{with(held(1, 10, 150), revoked), held(2, 120, 400)}, forced, "exclusion"},

@@ -11,9 +11,10 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
-var shortBackstop = []core.ParkOption{core.WithBackstop(200 * time.Millisecond), core.WithWaitSlots(0)}
+var shortFallback = []core.ParkOption{core.WithBackstop(200 * time.Millisecond), core.WithWaitSlots(0)}
 
 func (r *rig) wantError(status fleet.Status, text string) {
 	r.Helper()
@@ -25,7 +26,7 @@ func (r *rig) wantError(status fleet.Status, text string) {
 func TestMoreDeferralsThanRetriesSpendNone(t *testing.T) {
 	each(t, allBackends, func(r *rig) {
 		release := r.hold("a")
-		r.serve(fleet.Server{Parking: shortBackstop})
+		r.serve(fleet.Server{Parking: shortFallback})
 		job := fleet.Job{Name: "frugal", Key: "a", Retries: 1}
 		r.enqueue(job)
 		r.awaitDeliveries(4, job)
@@ -75,7 +76,7 @@ func TestAJobOnItsLastAttemptNeverWaitsInAWorker(t *testing.T) {
 func TestFullLinePutsAJobBackAtNoCost(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		release := r.hold("a")
-		r.serve(fleet.Server{Lock: []core.Option{core.WithMaxWaiters(1)}, Parking: shortBackstop})
+		r.serve(fleet.Server{Lock: []core.Option{core.WithMaxWaiters(1)}, Parking: shortFallback})
 		jobs := fleet.Series("a", 3, 0)
 		r.park(jobs...)
 		release()
@@ -159,8 +160,8 @@ func TestPanickingJobFreesItsLock(t *testing.T) {
 		r.enqueue(job)
 		r.wantError(r.await(fleet.Dead, job), "broken job")
 		lease, err := r.locks().TryAcquire(r.Context(), "a")
-		r.must(err)
-		r.must(lease.Release(r.Context()))
+		expect.OK(r, err)
+		expect.OK(r, lease.Release(r.Context()))
 	})
 }
 
@@ -185,7 +186,7 @@ func TestParkedJobNamesItsLockAndKeepsItsLastError(t *testing.T) {
 		const lock = "a \"b\"\x00\xff], depth 1"
 		var failed atomic.Bool
 		r.serve(fleet.Server{
-			Parking: shortBackstop,
+			Parking: shortFallback,
 			Key: func(fleet.Job) (string, error) {
 				if failed.Load() {
 					return lock, nil

@@ -6,6 +6,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -40,7 +41,7 @@ func TestAllJobsFinishAfterA30SecondOutage(t *testing.T) {
 	}
 }
 
-func TestBackstopBringsJobsBackAfterAFlush(t *testing.T) {
+func TestTheFallbackDelayBringsJobsBackAfterAFlush(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		r.hold("a")
 		r.serve(fleet.Server{Parking: []core.ParkOption{core.WithBackstop(3 * time.Second)}})
@@ -69,8 +70,8 @@ func TestRemovedParkedJobsNeitherRunNorHoldUpTheLine(t *testing.T) {
 		r.serve(fleet.Server{Parking: []core.ParkOption{core.WithGrace(10 * time.Minute)}})
 		jobs := fleet.Series("a", 3, 0)
 		r.park(jobs...)
-		r.must(r.system.Delete(r.Context(), jobs[0].Name))
-		r.must(r.system.Cancel(r.Context(), jobs[1].Name))
+		expect.OK(r, r.system.Delete(r.Context(), jobs[0].Name))
+		expect.OK(r, r.system.Cancel(r.Context(), jobs[1].Name))
 		release()
 		r.tookTurns(jobs[2])
 		r.startedInOrder(jobs[2])
@@ -98,12 +99,12 @@ func TestClosingTheLocksBeforeTheServerLosesNoJob(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		release := r.hold("a")
 		locks := r.locks()
-		stop := r.serve(fleet.Server{Locks: locks, Parking: shortBackstop})
+		stop := r.serve(fleet.Server{Locks: locks, Parking: shortFallback})
 		jobs := fleet.Series("a", 4, work)
 		jobs[0].Retries, jobs[3].Retries = 0, 0
 		r.enqueue(jobs[:2]...)
 		r.awaitDeliveries(1, jobs[:2]...)
-		r.must(locks.Close())
+		expect.OK(r, locks.Close())
 		r.enqueue(jobs[2:]...)
 		r.awaitDeliveries(1, jobs[2:]...)
 		stop()

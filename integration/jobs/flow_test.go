@@ -12,6 +12,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -121,7 +122,7 @@ func TestKilledWorkersAndDeletedTransfersStrandNothing(t *testing.T) {
 		c.enqueue(jobs...)
 		c.await(fleet.Parked, jobs...)
 		for _, job := range jobs[:10] {
-			c.must(c.system.Delete(c.Context(), job.Name))
+			expect.OK(c, c.system.Delete(c.Context(), job.Name))
 		}
 		victim.Kill()
 		c.spawn()
@@ -150,7 +151,7 @@ func TestOrderedTransfersTakeNoLockBeforeTheyAreFirst(t *testing.T) {
 func TestJobsWaitForTheirRateWithNoWorkerOrAttempt(t *testing.T) {
 	each(t, allBackends, func(r *rig) {
 		const interval = 50 * time.Millisecond
-		r.must(r.locks().Pause(r.Context(), "vendor", time.Hour))
+		expect.OK(r, r.locks().Pause(r.Context(), "vendor", time.Hour))
 		starts := make(chan time.Time, 21)
 		r.serve(fleet.Server{Workers: 1, Lock: []core.Option{core.Shared(), core.WithRate(1, interval)}, Handle: func(context.Context, fleet.Job) error {
 			starts <- time.Now()
@@ -162,7 +163,7 @@ func TestJobsWaitForTheirRateWithNoWorkerOrAttempt(t *testing.T) {
 		r.ranOnce(other)
 		<-starts
 		lifted := time.Now()
-		r.must(r.locks().Pause(r.Context(), "vendor", 0))
+		expect.OK(r, r.locks().Pause(r.Context(), "vendor", 0))
 		r.ranOnce(jobs...)
 		r.startedInOrder(append([]fleet.Job{other}, jobs...)...)
 		for i := range jobs {
@@ -187,7 +188,7 @@ func TestAHandlerThatPausesItsLockKeepsItsPlaceAndItsAttempts(t *testing.T) {
 		release()
 		r.awaitStart(jobs[0])
 		r.await(fleet.Parked, jobs...)
-		r.must(r.locks().Pause(r.Context(), "vendor", 0))
+		expect.OK(r, r.locks().Pause(r.Context(), "vendor", 0))
 		r.ranOnce(jobs[1:]...)
 		r.startedInOrder(jobs[0], jobs[0], jobs[1], jobs[2])
 		if status := r.await(fleet.Done, jobs[0]); status.Spent != 0 {

@@ -9,6 +9,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -29,7 +30,7 @@ func TestLatestRunsTheNewestJobOfEachType(t *testing.T) {
 		// These two are further apart than one read of the sequence goes.
 		jobs[0].Other, jobs[11].Other = true, true
 		o.add(jobs...)
-		o.must(o.system.Delete(o.Context(), "k-13"))
+		expect.OK(o, o.system.Delete(o.Context(), "k-13"))
 		o.start()
 		o.ranOnce(jobs[11], jobs[12])
 		o.started("k-11 k-12")
@@ -40,7 +41,7 @@ func TestLatestRunsTheNewestJobOfEachType(t *testing.T) {
 func TestLatestSkipsABurstWithoutDeliveringIt(t *testing.T) {
 	eachOrdered(t, allBackends, latest, func(o *orderedRig) {
 		jobs := fleet.Series("k", 600, 0)
-		o.must(o.produce(o.Context(), jobs...))
+		expect.OK(o, o.produce(o.Context(), jobs...))
 		o.start()
 		o.ranOnce(jobs[599])
 		o.wereSkipped(jobs[0], jobs[300], jobs[598])
@@ -113,7 +114,7 @@ func TestLatestGivesWayOnlyWithinTheMaximumDelay(t *testing.T) {
 	eachOrdered(t, allBackends, latest, func(o *orderedRig) {
 		jobs := named("a", "b", "c")
 		jobs[1].Delay, jobs[2].Delay = time.Second, time.Hour
-		o.must(o.produce(o.Context(), jobs...))
+		expect.OK(o, o.produce(o.Context(), jobs...))
 		o.start()
 		o.wereSkipped(jobs[0])
 		o.ranOnce(jobs[1])
@@ -129,7 +130,7 @@ func TestLatestWithALongMaximumDelayIsADebounce(t *testing.T) {
 		o.start()
 		o.wereSkipped(jobs[:2]...)
 		o.started("")
-		o.must(o.system.Retry(o.Context(), "c"))
+		expect.OK(o, o.system.Retry(o.Context(), "c"))
 		o.ranOnce(jobs[2])
 	})
 }
@@ -185,7 +186,7 @@ func TestLatestPassesAHaltOnlyWhenItsJobIsRetried(t *testing.T) {
 		o.add(jobs[1])
 		o.await(fleet.Parked, jobs[1])
 		o.awaitSequence(jobdriver.Failed, 1)
-		o.must(o.system.Retry(o.Context(), "a"))
+		expect.OK(o, o.system.Retry(o.Context(), "a"))
 		o.ranOnce(jobs[1])
 		o.awaitEvent(core.EventResumed)
 		o.started("a b")

@@ -13,6 +13,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -50,7 +51,7 @@ func newOrderedRig(r *rig, s fleet.Server) *orderedRig {
 	}
 	var err error
 	o.produce, err = r.system.Ordered(r.Context(), o.withLocks())
-	r.must(err)
+	expect.OK(r, err)
 	return o
 }
 
@@ -70,7 +71,7 @@ func (o *orderedRig) start() (stop func()) { return o.serve(o.withLocks()) }
 func (o *orderedRig) add(jobs ...fleet.Job) {
 	o.Helper()
 	for _, job := range jobs {
-		o.must(o.produce(o.Context(), job))
+		expect.OK(o, o.produce(o.Context(), job))
 	}
 }
 
@@ -113,7 +114,7 @@ func (o *orderedRig) awaitSequences(what string, done func([]core.Sequence) bool
 		time.Sleep(pollGap)
 		var all []core.Sequence
 		for s, err := range locks.Sequences(o.Context(), "") {
-			o.must(err)
+			expect.OK(o, err)
 			all = append(all, s)
 		}
 		return done(all)

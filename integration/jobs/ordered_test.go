@@ -12,6 +12,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -52,7 +53,7 @@ func TestAJobThatWillBeRetriedHoldsUpItsNameButNotItsLock(t *testing.T) {
 		o.await(fleet.Done, other) // so the only worker is free
 
 		o.failing.Clear()
-		o.must(o.system.Retry(o.Context(), "a"))
+		expect.OK(o, o.system.Retry(o.Context(), "a"))
 		o.ranOnce(jobs[1:]...)
 		if got := slices.DeleteFunc(o.Started(), func(name string) bool { return name == "other" }); !slices.Equal(got, []string{"a", "a", "b", "c"}) {
 			o.Errorf("jobs started as %v", got)
@@ -94,12 +95,12 @@ func TestAFirstJobThatIsOverLetsTheNextOneGo(t *testing.T) {
 			o.failing.Store(job.Name, true)
 		}
 		o.add(jobs...)
-		o.must(o.system.Delete(o.Context(), "removed early"))
+		expect.OK(o, o.system.Delete(o.Context(), "removed early"))
 		o.start()
 		o.await(fleet.Retrying, jobs[1])
-		o.must(o.system.Delete(o.Context(), "deleted"))
+		expect.OK(o, o.system.Delete(o.Context(), "deleted"))
 		o.await(fleet.Retrying, jobs[2])
-		o.must(o.system.Cancel(o.Context(), "cancelled"))
+		expect.OK(o, o.system.Cancel(o.Context(), "cancelled"))
 		o.ranOnce(jobs[4])
 		o.started("dies deleted cancelled last")
 	})
@@ -119,10 +120,10 @@ func TestAnOperatorsRetryOfAPassedJobJoinsAtTheBack(t *testing.T) {
 
 		o.failing.Clear()
 		for i, name := range []string{"dead", "done"} {
-			o.must(o.system.Retry(o.Context(), name))
+			expect.OK(o, o.system.Retry(o.Context(), name))
 			o.awaitSequence(jobdriver.Scheduled, 2+i)
 		}
-		o.must(o.system.Retry(o.Context(), "stuck"))
+		expect.OK(o, o.system.Retry(o.Context(), "stuck"))
 		testserver.Eventually(o, "every run", func() bool { return len(o.Started()) == 7 })
 		o.started("done dead stuck stuck next dead done")
 	})
@@ -141,16 +142,16 @@ func TestAHaltLastsUntilItsJobSucceedsOrIsDeleted(t *testing.T) {
 				if s := o.awaitSequence(jobdriver.Failed, 1); !s.First.Halted {
 					o.Errorf("operators see %+v, want a halt", s)
 				}
-				o.must(o.system.Retry(o.Context(), "a")) // and it fails again
+				expect.OK(o, o.system.Retry(o.Context(), "a")) // and it fails again
 				testserver.Eventually(o, "a second failure", func() bool { return o.runs(jobs[0]) == 2 })
 				o.await(fleet.Dead, jobs[0])
 				o.await(fleet.Parked, jobs[1])
 				o.started("a a")
 
 				if o.failing.Clear(); end == "retry" {
-					o.must(o.system.Retry(o.Context(), "a"))
+					expect.OK(o, o.system.Retry(o.Context(), "a"))
 				} else {
-					o.must(o.system.Delete(o.Context(), "a"))
+					expect.OK(o, o.system.Delete(o.Context(), "a"))
 				}
 				o.ranOnce(jobs[1])
 				o.awaitEvent(core.EventResumed)
@@ -165,7 +166,7 @@ func TestTheEndOfAHaltWithNobodyBehindItIsAnEvent(t *testing.T) {
 		o.add(fleet.Job{Name: "a", Key: "k"})
 		o.start()
 		o.awaitEvent(core.EventHalted)
-		o.must(o.system.Delete(o.Context(), "a"))
+		expect.OK(o, o.system.Delete(o.Context(), "a"))
 		o.awaitEvent(core.EventResumed)
 	})
 }
@@ -184,7 +185,7 @@ func TestAJobEnqueuedWithoutTheMiddlewareJoinsAtTheBack(t *testing.T) {
 		o.add(jobs[4])
 		o.await(fleet.Parked, jobs[1:]...)
 		o.failing.Clear()
-		o.must(o.system.Retry(o.Context(), "a"))
+		expect.OK(o, o.system.Retry(o.Context(), "a"))
 		o.ranOnce(jobs[1:]...)
 		o.startedInOrder(append(jobs[:1:1], jobs...)...)
 	})
@@ -231,7 +232,7 @@ func TestAnOrderedJobWhoseNameChangesLeavesItsOldSequence(t *testing.T) {
 	})
 }
 
-func TestTendingReachesEveryName(t *testing.T) {
+func TestCheckingReachesEveryName(t *testing.T) {
 	eachOrdered(t, allBackends, fleet.Server{Workers: 10}, func(o *orderedRig) {
 		var firsts, seconds []fleet.Job
 		for i := range 70 { // more than one page
@@ -239,11 +240,11 @@ func TestTendingReachesEveryName(t *testing.T) {
 			pair[0].Delay = time.Hour
 			firsts, seconds = append(firsts, pair[0]), append(seconds, pair[1])
 		}
-		o.must(o.produce(o.Context(), slices.Concat(firsts, seconds)...))
+		expect.OK(o, o.produce(o.Context(), slices.Concat(firsts, seconds)...))
 		o.start()
 		o.await(fleet.Parked, seconds...)
 		for _, job := range firsts {
-			o.must(o.system.Delete(o.Context(), job.Name))
+			expect.OK(o, o.system.Delete(o.Context(), job.Name))
 		}
 		o.ranOnce(seconds...)
 	})

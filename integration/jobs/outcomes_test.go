@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -59,7 +60,7 @@ func TestAJobThatIsGivenUpHaltsItsNameWhereverThatIsDecided(t *testing.T) {
 				o.awaitEvent(core.EventHalted)
 				o.await(fleet.Parked, jobs[1])
 				o.started("a")
-				o.must(o.system.Retry(o.Context(), "a"))
+				expect.OK(o, o.system.Retry(o.Context(), "a"))
 				o.ranOnce(jobs[1])
 				o.awaitEvent(core.EventResumed)
 				o.started("a a b")
@@ -107,7 +108,7 @@ func TestATaskThatSucceedsAfterAsynqGaveItUpRunsAgainBeforeTheNext(t *testing.T)
 		old := o.withLocks()
 		old.Workers, old.Brisk, old.Delivered = 1, true, o.Deliver
 		shutdown, err := o.system.Serve(old) // its locks stay open
-		o.must(err)
+		expect.OK(o, err)
 		testserver.Eventually(o, "the first run", first.Load)
 		shutdown()
 		o.start()
@@ -127,8 +128,8 @@ func TestAShutdownRightAfterAJobFreesItsLockAndWakesTheNext(t *testing.T) {
 		open()
 		stop()
 		lease, err := o.locks().TryAcquire(o.Context(), "k")
-		o.must(err)
-		o.must(lease.Release(o.Context()))
+		expect.OK(o, err)
+		expect.OK(o, lease.Release(o.Context()))
 		if lost := o.count(core.EventLost); lost != 0 {
 			o.Errorf("%d leases were reported as lost", lost)
 		}

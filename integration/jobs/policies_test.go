@@ -6,6 +6,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -54,7 +55,7 @@ func TestCoalesceRunsOneKeepsOneAndSkipsTheRest(t *testing.T) {
 func TestCoalescedJobKeepsItsPlaceAcrossDeliveries(t *testing.T) {
 	each(t, servers, func(r *rig) {
 		release := r.hold("a")
-		r.serve(fleet.Server{Policy: core.PolicyCoalesce, Parking: shortBackstop})
+		r.serve(fleet.Server{Policy: core.PolicyCoalesce, Parking: shortFallback})
 		job := fleet.Series("a", 1, 0)[0]
 		r.enqueue(job)
 		r.awaitDeliveries(3, job)
@@ -89,7 +90,7 @@ func TestJobIsNotCoalescedIntoOneThatWasRemoved(t *testing.T) {
 				r.serve(fleet.Server{Policy: core.PolicyCoalesce})
 				removed := fleet.Job{Name: "removed", Key: "a", Retries: 2}
 				r.park(removed)
-				r.must(remove(r.system, r.Context(), removed.Name))
+				expect.OK(r, remove(r.system, r.Context(), removed.Name))
 				kept := r.coalesceFive()
 				release()
 				r.tookTurns(kept)
@@ -107,8 +108,8 @@ func TestJobIsNotCoalescedIntoAPlainWaiter(t *testing.T) {
 		r.serve(fleet.Server{Policy: core.PolicyCoalesce})
 		kept := r.coalesceFive()
 		release()
-		r.must(testserver.Receive(r, granted))
-		r.must(other.Close())
+		expect.OK(r, testserver.Receive(r, granted))
+		expect.OK(r, other.Close())
 		r.tookTurns(kept)
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -88,7 +89,7 @@ func (c cluster) spawnWith(policy core.Policy) *testserver.Child {
 
 func (c cluster) entries() []string {
 	entries, err := c.rdb.LRange(c.Context(), journal, 0, -1).Result()
-	c.must(err)
+	expect.OK(c, err)
 	return entries
 }
 
@@ -114,7 +115,7 @@ func TestOneKeyTakesTurnsAcrossProcessesWhileAnotherOverlaps(t *testing.T) {
 		c.park(second)
 		c.enqueue(other)
 		c.await(fleet.Done, other)
-		c.must(c.rdb.RPush(c.Context(), "finish first", "").Err())
+		expect.OK(c, c.rdb.RPush(c.Context(), "finish first", "").Err())
 		c.await(fleet.Done, second)
 		want := []string{"start first", "start other", "end other", "end first", "start second", "end second"}
 		if got := c.entries(); !slices.Equal(got, want) {

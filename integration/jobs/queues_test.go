@@ -7,6 +7,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 const sideQueue = "side"
@@ -23,7 +24,7 @@ func sideJobs(n int) []fleet.Job {
 // line returns the names of the jobs in a lock's line, in order.
 func (r *rig) line(name string) (jobs []fleet.Job) {
 	for request, err := range r.locks().Line(r.Context(), name) {
-		r.must(err)
+		expect.OK(r, err)
 		jobs = append(jobs, fleet.Job{Name: request.Metadata["name"]})
 	}
 	return jobs
@@ -41,7 +42,7 @@ func TestPausedQueueHoldsUpNoOtherAndKeepsItsOrder(t *testing.T) {
 		stop := r.serve(server)
 		r.parkAll(sideJobs(500)...)
 		r.retire(stop) // River's running clients would learn of the pause only later
-		r.must(r.system.Pause(r.Context(), sideQueue))
+		expect.OK(r, r.system.Pause(r.Context(), sideQueue))
 		paused := r.line("a")
 		server.Workers = 1 // so that jobs reach the lock in the order of their delivery
 		r.serve(server)
@@ -50,7 +51,7 @@ func TestPausedQueueHoldsUpNoOtherAndKeepsItsOrder(t *testing.T) {
 
 		release()
 		r.tookTurns(present)
-		r.must(r.system.Resume(r.Context(), sideQueue))
+		expect.OK(r, r.system.Resume(r.Context(), sideQueue))
 		for step := range slices.Chunk(paused, 10) { // each with its own patience
 			r.awaitStart(step[len(step)-1])
 		}
@@ -67,7 +68,7 @@ func TestDeletedQueuesPlacesAreDropped(t *testing.T) {
 		present := fleet.Job{Name: "present", Key: "a", Retries: 2}
 		r.park(present)
 		r.retire(stop) // the next server has never seen the queue's jobs
-		r.must(r.system.DeleteQueue(r.Context(), sideQueue))
+		expect.OK(r, r.system.DeleteQueue(r.Context(), sideQueue))
 		r.serve(server)
 
 		release()

@@ -11,6 +11,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // shortLiveness is below the 5 s in which asynq hears from a live worker, so that a job can be
@@ -85,7 +86,7 @@ func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
 		hung.Workers, hung.Brisk, hung.Delivered = 1, true, func(fleet.Job) { o.Deliver(job); <-stuck }
 		hung.Handle = func(_ context.Context, job fleet.Job) error { o.Begin(job)(); return nil }
 		shutdown, err := o.system.Serve(hung)
-		o.must(err)
+		expect.OK(o, err)
 		defer shutdown()
 		resume := sync.OnceFunc(func() { close(stuck) })
 		defer resume()

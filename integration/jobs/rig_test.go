@@ -15,6 +15,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -37,8 +38,8 @@ var (
 // pollGap spares the servers that a test polls.
 const pollGap = 20 * time.Millisecond
 
-// noBackstop outlasts any test, so a parked job that runs was really woken.
-var noBackstop = core.WithBackstop(time.Hour)
+// noFallback outlasts any test, so a parked job that runs was really woken.
+var noFallback = core.WithBackstop(time.Hour)
 
 // longGrace outlasts any test, so a line that moves did not wait for anyone absent.
 var longGrace = core.WithGrace(10 * time.Minute)
@@ -91,20 +92,13 @@ func newRig(t *testing.T, backend fleet.Backend, lockRedis *testserver.Redis) *r
 	return r
 }
 
-func (r *rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
 // locks returns a new client, as another process would have.
 func (r *rig) locks(opts ...core.ClientOption) *core.Client {
 	if r.lockDB.Kind != "" {
 		return r.lockDB.Client(r, opts...)
 	}
 	locks, err := core.New(r.lockRedis.Client(r), opts...)
-	r.must(err)
+	expect.OK(r, err)
 	r.Cleanup(func() { _ = locks.Close() })
 	return locks
 }
@@ -121,8 +115,8 @@ func (r *rig) wipeLocks() {
 // hold takes a lock from a client that runs no jobs.
 func (r *rig) hold(name string) (release func()) {
 	lease, err := r.locks().Acquire(r.Context(), name)
-	r.must(err)
-	return func() { r.must(lease.Release(r.Context())) }
+	expect.OK(r, err)
+	return func() { expect.OK(r, lease.Release(r.Context())) }
 }
 
 // serve starts a server that reports to the ledger. stop shuts it down and
@@ -139,13 +133,13 @@ func (r *rig) serve(s fleet.Server) (stop func()) {
 		s.Locks = r.locks()
 	}
 	s.Brisk, s.Delivered = true, r.Deliver
-	s.Parking = append([]core.ParkOption{noBackstop}, s.Parking...)
+	s.Parking = append([]core.ParkOption{noFallback}, s.Parking...)
 	s.Handle = func(ctx context.Context, job fleet.Job) error {
 		defer r.Begin(job)()
 		return handle(ctx, job)
 	}
 	shutdown, err := r.system.Serve(s)
-	r.must(err)
+	expect.OK(r, err)
 	stop = sync.OnceFunc(func() {
 		shutdown()
 		_ = s.Locks.Close()
@@ -166,7 +160,7 @@ func (r *rig) retire(stop func()) {
 
 func (r *rig) enqueue(jobs ...fleet.Job) {
 	r.Helper()
-	r.must(r.system.Enqueue(r.Context(), jobs...))
+	expect.OK(r, r.system.Enqueue(r.Context(), jobs...))
 }
 
 // park enqueues jobs one at a time, which fixes their order in line.
@@ -200,7 +194,7 @@ func (r *rig) awaitLine(name string, n int) {
 func (r *rig) status(job fleet.Job) fleet.Status {
 	r.Helper()
 	status, err := r.system.Status(r.Context(), job.Name)
-	r.must(err)
+	expect.OK(r, err)
 	return status
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
@@ -48,10 +49,10 @@ func TestOrderHoldsWhenTheMiddlewareHasAnotherDriverThanTheClient(t *testing.T) 
 	o.add(jobs...)
 
 	db, err := sql.Open("pgx", o.addr)
-	o.must(err)
+	expect.OK(o, err)
 	defer db.Close()
 	pool, err := pgxpool.New(t.Context(), o.addr)
-	o.must(err)
+	expect.OK(o, err)
 	defer pool.Close()
 	locks := o.locks()
 	defer locks.Close()
@@ -64,12 +65,12 @@ func TestOrderHoldsWhenTheMiddlewareHasAnotherDriverThanTheClient(t *testing.T) 
 	client, err := river.NewClient(riverpgxv5.New(pool), mw.Configure(&river.Config{
 		Logger: slog.New(slog.DiscardHandler), Workers: workers, Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 4}},
 	}))
-	o.must(err)
-	o.must(client.Start(context.Background()))
-	defer func() { o.must(client.Stop(context.Background())) }()
+	expect.OK(o, err)
+	expect.OK(o, client.Start(context.Background()))
+	defer func() { expect.OK(o, client.Stop(context.Background())) }()
 
 	o.await(fleet.Parked, jobs[1:]...)
-	o.must(o.system.Retry(t.Context(), "a"))
+	expect.OK(o, o.system.Retry(t.Context(), "a"))
 	o.ranOnce(jobs...)
 	o.startedInOrder(jobs...)
 }

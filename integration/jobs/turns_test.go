@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -121,7 +122,7 @@ func TestBothJobSystemsAndDoShareOneLock(t *testing.T) {
 	}
 	rigs := []*rig{newRig(t, fleet.Asynq, lockRedis), newRig(t, fleet.River, lockRedis)}
 	release := rigs[0].hold("shared")
-	// With neither a back-stop nor the end of a grace in reach, only a prompt
+	// With neither a fallback delay nor the end of a grace in reach, only a prompt
 	// wake from the other side moves the line.
 	for _, r := range rigs {
 		r.serve(fleet.Server{Handle: handle, Parking: []core.ParkOption{core.WithGrace(10 * time.Minute)}})
@@ -137,7 +138,7 @@ func TestBothJobSystemsAndDoShareOneLock(t *testing.T) {
 		})
 	}()
 	release()
-	rigs[0].must(testserver.Receive(t, done))
+	expect.OK(rigs[0], testserver.Receive(t, done))
 	for i, job := range jobs {
 		rigs[i%2].ranOnce(job)
 	}

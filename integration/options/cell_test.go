@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -168,19 +169,12 @@ func (c *cell) heard(match func(core.Event) bool) bool {
 
 func (c *cell) inspect(lock string) core.LockInfo { return locktest.Inspect(c, c.rival, lock) }
 
-func (c *cell) pause(lock string, d time.Duration) { c.must(c.rival.Pause(c.Context(), lock, d)) }
+func (c *cell) pause(lock string, d time.Duration) { expect.OK(c, c.rival.Pause(c.Context(), lock, d)) }
 
 func (c *cell) list(listing iter.Seq2[core.Request, error]) (requests []core.Request) {
 	for request, err := range listing {
-		c.must(err)
+		expect.OK(c, err)
 		requests = append(requests, request)
 	}
 	return requests
-}
-
-func (c *cell) must(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
 }

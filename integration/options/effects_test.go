@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -114,7 +115,7 @@ func leavesOneOfThree(c *cell) bool {
 		if errors.Is(err, core.ErrBusy) || left == 3 {
 			return left == 1
 		}
-		c.must(err)
+		expect.OK(c, err)
 	}
 }
 
@@ -126,7 +127,7 @@ func runsAtOnce(n int) func(*cell) bool {
 			if !c.startsNow(r, 0) {
 				return false
 			}
-			c.must(c.result(r))
+			expect.OK(c, c.result(r))
 			locktest.AwaitHolders(c, c.rival, c.lock, 0)
 		}
 		return !c.startsNow(c.request(c.lock), 0) && c.inspect(c.lock).NextGrant > 0

@@ -15,6 +15,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -203,7 +204,7 @@ func (w *worker) under(policy core.Policy) func(*cell, []core.Option) sender {
 		})
 		return func(r *request) outcome {
 			w.jobs.put(r.id, job{r, middleware})
-			c.must(middleware.Enqueue(c.Context(), fleet.Job{Name: r.id, Key: r.lock, Type: c.lock, Retries: 2}))
+			expect.OK(c, middleware.Enqueue(c.Context(), fleet.Job{Name: r.id, Key: r.lock, Type: c.lock, Retries: 2}))
 			return func() (bool, error) { return w.outcomeOf(r) }
 		}
 	}
@@ -212,7 +213,7 @@ func (w *worker) under(policy core.Policy) func(*cell, []core.Option) sender {
 // outcomeOf takes a job's first failure for its end.
 func (w *worker) outcomeOf(r *request) (ended bool, _ error) {
 	status, err := w.system.Status(r.cell.Context(), r.id)
-	r.cell.must(err)
+	expect.OK(r.cell, err)
 	switch {
 	case status.Skipped:
 		return true, errors.New("skipped")

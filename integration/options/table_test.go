@@ -10,6 +10,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 func TestMain(m *testing.M) {
@@ -142,7 +143,7 @@ func (r row) check(c *cell, e entry) {
 		}
 		return
 	}
-	c.must(refusal)
+	expect.OK(c, refusal)
 	if !r.works(c) {
 		c.Error("the option is accepted, but has no effect")
 	}

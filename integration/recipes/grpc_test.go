@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 )
 
@@ -20,11 +21,11 @@ func TestTheInterceptorLocksCallsAndMapsErrors(t *testing.T) {
 	grpc_health_v1.RegisterHealthServer(server, service)
 	service.SetServingStatus("free", grpc_health_v1.HealthCheckResponse_SERVING)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	r.must(err)
+	expect.OK(r, err)
 	go func() { _ = server.Serve(listener) }()
 	defer server.Stop()
 	conn, err := grpc.NewClient("passthrough:///"+listener.Addr().String(), grpc.WithNoProxy(), grpc.WithTransportCredentials(insecure.NewCredentials()))
-	r.must(err)
+	expect.OK(r, err)
 	defer conn.Close()
 
 	locktest.Hold(t, r.locks, "held")

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
@@ -33,24 +34,17 @@ func newRig(t *testing.T) rig {
 	return rig{t, rdb, locktest.Client(t, rdb), asynq.NewClientFromRedisClient(rdb)}
 }
 
-func (r rig) must(err error) {
-	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
-}
-
 func (r rig) serve(mw *asynqlock.Middleware, handler asynq.HandlerFunc) {
 	server := asynq.NewServerFromRedisClient(r.rdb, mw.Configure(asynq.Config{
 		Concurrency: 4, Queues: map[string]int{"default": 1, "critical": 1}, LogLevel: asynq.FatalLevel, DelayedTaskCheckInterval: 100 * time.Millisecond,
 	}))
-	r.must(server.Start(mw.Wrap(handler)))
+	expect.OK(r, server.Start(mw.Wrap(handler)))
 	r.Cleanup(server.Shutdown)
 }
 
 func (r rig) enqueue(taskType, payload string, opts ...asynq.Option) {
 	_, err := r.client.Enqueue(asynq.NewTask(taskType, []byte(payload)), opts...)
-	r.must(err)
+	expect.OK(r, err)
 }
 
 func TestATransferHoldsBothAccounts(t *testing.T) {
@@ -80,7 +74,7 @@ func TestAVendorsRefusalPausesOnlyItsCalls(t *testing.T) {
 	testserver.Eventually(t, "the pause", func() bool { return locktest.Inspect(t, r.locks, "vendor:acme").Paused > 0 })
 	r.enqueue("report", `{"account_id": 7}`)
 	order := []string{testserver.Receive(t, ran), testserver.Receive(t, ran)}
-	r.must(r.locks.Pause(t.Context(), "vendor:acme", 0))
+	expect.OK(r, r.locks.Pause(t.Context(), "vendor:acme", 0))
 	if order = append(order, testserver.Receive(t, ran)); !slices.Equal(order, []string{"invoice:send", "report", "invoice:send"}) {
 		t.Errorf("the tasks ran as %v", order)
 	}
@@ -92,20 +86,20 @@ func TestPrioritiesCarryIntoTheLine(t *testing.T) {
 	r.serve(asynqlock.New(r.locks, r.rdb, asynqlock.TaskType(), asynqlock.WithLockFunc(asynqPriority), asynqlock.WithParking(core.WithWaitSlots(0))),
 		func(context.Context, *asynq.Task) error { return nil })
 	opts, err := riverPriority(t.Context(), &rivertype.JobRow{Priority: 4})
-	r.must(err)
+	expect.OK(r, err)
 	locktest.Wait(t, r.locks, "k", opts...)
 	r.enqueue("k", "")
 	r.enqueue("k", "", asynq.Queue("critical"))
 	testserver.Eventually(t, "both to park", func() bool { return locktest.Inspect(t, r.locks, "k").Parked == 2 })
 	var priorities []int
 	for request, err := range r.locks.Line(t.Context(), "k") {
-		r.must(err)
+		expect.OK(r, err)
 		priorities = append(priorities, request.Priority)
 	}
 	if !slices.Equal(priorities, []int{10, 0, -3}) {
 		t.Errorf("the line has the priorities %v", priorities)
 	}
-	r.must(lease.Release(t.Context()))
+	expect.OK(r, lease.Release(t.Context()))
 }
 
 func TestOnlyTheLastEditIsIndexed(t *testing.T) {
@@ -113,7 +107,7 @@ func TestOnlyTheLastEditIsIndexed(t *testing.T) {
 	mw := debouncer(r.locks, r.rdb)
 	const last = `{"id": 7, "edit": 3}`
 	for _, payload := range []string{`{"id": 7, "edit": 1}`, `{"id": 7, "edit": 2}`, last} {
-		r.must(edited(t.Context(), mw, r.client, []byte(payload), time.Second))
+		expect.OK(r, edited(t.Context(), mw, r.client, []byte(payload), time.Second))
 	}
 	r.serve(mw, func(_ context.Context, task *asynq.Task) error { ran <- string(task.Payload()); return nil })
 	if got := testserver.Receive(t, ran); got != last {

@@ -12,6 +12,7 @@ import (
 	"github.com/robfig/cron/v3"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -36,10 +37,10 @@ func TestEachTickFiresOnceDespiteSkew(t *testing.T) {
 		}
 	}
 	robfig := cron.New(cron.WithSeconds())
-	r.must(onRobfig(robfig, "* * * * * *", replica(0)))
+	expect.OK(r, onRobfig(robfig, "* * * * * *", replica(0)))
 	scheduler, err := gocron.NewScheduler()
-	r.must(err)
-	r.must(onGocron(scheduler, "* * * * * *", replica(-2*time.Second)))
+	expect.OK(r, err)
+	expect.OK(r, onGocron(scheduler, "* * * * * *", replica(-2*time.Second)))
 	robfig.Start()
 	scheduler.Start()
 	testserver.Eventually(t, "both to fire for one tick", func() bool {
@@ -53,7 +54,7 @@ func TestEachTickFiresOnceDespiteSkew(t *testing.T) {
 		return false
 	})
 	<-robfig.Stop().Done()
-	r.must(scheduler.Shutdown())
+	expect.OK(r, scheduler.Shutdown())
 	for tick := range fired {
 		if ran[tick] != 1 {
 			t.Errorf("tick %d ran %d times", tick, ran[tick])

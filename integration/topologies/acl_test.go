@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -21,7 +22,7 @@ import (
 func documentedACL(t *testing.T, features ...string) []string {
 	t.Helper()
 	manual, err := os.ReadFile("../../docs/redis.md")
-	must(t, err)
+	expect.OK(t, err)
 	find := func(pattern string) []string {
 		match := regexp.MustCompile("(?m)" + pattern).FindSubmatch(manual)
 		if match == nil {

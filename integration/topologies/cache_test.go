@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -21,17 +22,17 @@ func TestAClientSideCacheCannotHideADelete(t *testing.T) {
 	locks, slow := locktest.Client(t, server.Client(t)), dedupe.WithRedisTimeout(testserver.Timeout)
 	caching := closing(t, redis.NewClient(&redis.Options{Addr: server.Addr, Protocol: 3, ClientSideCacheConfig: &redis.ClientSideCacheConfig{}}))
 	reader, writer := dedupe.New[string](locks, caching, "c", slow), dedupe.New[string](locks, server.Client(t), "c", slow)
-	expect := func(want string) {
+	wantValue := func(want string) {
 		t.Helper()
 		if got, err := reader.Get(t.Context(), "k", func(context.Context) (string, error) { return "new", nil }); err != nil || got != want {
 			t.Fatalf("got %q, %v; want %q", got, err, want)
 		}
 	}
 	for range 50 {
-		must(t, writer.Set(t.Context(), "k", "old"))
-		expect("old")
-		must(t, writer.Delete(t.Context(), "k"))
-		expect("new")
+		expect.OK(t, writer.Set(t.Context(), "k", "old"))
+		wantValue("old")
+		expect.OK(t, writer.Delete(t.Context(), "k"))
+		wantValue("new")
 	}
 }
 

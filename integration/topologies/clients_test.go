@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -27,7 +28,7 @@ type (
 func autoPipelined(t *testing.T, rdb redis.UniversalClient) redis.UniversalClient {
 	t.Helper()
 	auto, err := rdb.AutoPipeline()
-	must(t, err)
+	expect.OK(t, err)
 	return auto
 }
 

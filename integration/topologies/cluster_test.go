@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -113,7 +114,7 @@ func TestEverythingSurvivesTheFailoverOfAClusterPrimary(t *testing.T) {
 		testserver.Eventually(t, "the cache hits again", func() bool { return cache.get(t, strconv.Itoa(i)) == 0 })
 		cache.expectLoads(t, "new"+strconv.Itoa(i), 1)
 	}
-	must(t, worker.Close())
+	expect.OK(t, worker.Close())
 	handOffByNotification(t, b, a, name, shard.Primary)
 }
 

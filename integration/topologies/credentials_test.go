@@ -19,6 +19,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -36,33 +37,33 @@ func hookedSQL(kind sqltest.Kind, backend func(t *testing.T, addr string, fetch 
 	return func(t *testing.T, fetch func() error) (*core.Client, *testserver.Proxy) {
 		db, link := kind.Start(t).Proxied(t)
 		locks, err := core.Open(backend(t, db.Addr, fetch), hasty...)
-		must(t, err)
+		expect.OK(t, err)
 		return closing(t, locks), link
 	}
 }
 
 func hookedPool(t *testing.T, addr string, hook func(*pgxpool.Config)) *pgxpool.Pool {
 	config, err := pgxpool.ParseConfig(addr)
-	must(t, err)
+	expect.OK(t, err)
 	hook(config)
 	pool, err := pgxpool.NewWithConfig(t.Context(), config)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(pool.Close)
 	return pool
 }
 
 func pgxConnector(t *testing.T, addr string, opts ...stdlib.OptionOpenDB) driver.Connector {
 	config, err := pgx.ParseConfig(addr)
-	must(t, err)
+	expect.OK(t, err)
 	return stdlib.GetConnector(*config, opts...)
 }
 
 func mysqlConnector(t *testing.T, addr string, opts ...mysqldriver.Option) driver.Connector {
 	config, err := mysqldriver.ParseDSN(addr)
-	must(t, err)
-	must(t, config.Apply(opts...))
+	expect.OK(t, err)
+	expect.OK(t, config.Apply(opts...))
 	connector, err := mysqldriver.NewConnector(config)
-	must(t, err)
+	expect.OK(t, err)
 	return connector
 }
 
@@ -182,9 +183,9 @@ func TestAServerOutOfReachIsAnOutageDespiteHooks(t *testing.T) {
 func TestAServerOutOfReachIsAnOutageOnLibPQ(t *testing.T) {
 	t.Parallel()
 	db, err := sql.Open("postgres", "postgres://nobody@"+testserver.FreeAddr(t)+"/none?sslmode=disable")
-	must(t, err)
+	expect.OK(t, err)
 	locks, err := core.Open(postgres.FromDB(closing(t, db)), hasty...)
-	must(t, err)
+	expect.OK(t, err)
 	if err := failOpen(t, closing(t, locks)); !errors.Is(err, errRan) {
 		t.Errorf("got %v, want the work to run", err)
 	}

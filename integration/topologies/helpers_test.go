@@ -16,6 +16,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -32,13 +33,6 @@ var patient = core.WithLivenessTimeout(10 * testserver.Timeout)
 func closing[C interface{ Close() error }](t *testing.T, c C) C {
 	t.Cleanup(func() { _ = c.Close() })
 	return c
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func clusterClient(t *testing.T, c *testserver.Cluster) *redis.ClusterClient {
@@ -62,13 +56,13 @@ func acquire(t *testing.T, locks *core.Client, name string, opts ...core.Option)
 	ctx, cancel := context.WithTimeout(t.Context(), testserver.Timeout)
 	defer cancel()
 	lease, err := locks.Acquire(ctx, name, opts...)
-	must(t, err)
+	expect.OK(t, err)
 	return lease
 }
 
 func release(t *testing.T, lease *core.Lease) {
 	t.Helper()
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 }
 
 // waiter is a request that is in line.
@@ -93,7 +87,7 @@ func enqueue(t *testing.T, locks *core.Client, name string) *waiter {
 func (w *waiter) granted(t *testing.T) *core.Lease {
 	t.Helper()
 	testserver.Receive(t, w.done)
-	must(t, w.err)
+	expect.OK(t, w.err)
 	return w.lease
 }
 
@@ -160,7 +154,7 @@ func outlast(t *testing.T, d time.Duration, leases ...*core.Lease) {
 	t.Helper()
 	<-time.After(d)
 	for _, lease := range leases {
-		must(t, context.Cause(lease.Context()))
+		expect.OK(t, context.Cause(lease.Context()))
 	}
 }
 
@@ -168,14 +162,14 @@ func listed(t *testing.T, locks *core.Client, prefix string) map[string]core.Loc
 	t.Helper()
 	found := map[string]core.LockInfo{}
 	for info, err := range locks.Locks(t.Context(), prefix) {
-		must(t, err)
+		expect.OK(t, err)
 		found[info.Name] = info
 	}
 	return found
 }
 
 // parkJobs parks asynq tasks behind the held lock name. The function it returns
-// waits until they have run, one at a time and long before their back-stop.
+// waits until they have run, one at a time and long before their fallback delay.
 func parkJobs(t *testing.T, locks *core.Client, name string) (await func()) {
 	t.Helper()
 	const n = 4
@@ -189,9 +183,9 @@ func parkJobs(t *testing.T, locks *core.Client, name string) (await func()) {
 			return fleet.Work(ctx, job)
 		},
 	})
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(stop)
-	must(t, system.Enqueue(t.Context(), fleet.Series(name, n, 5*time.Millisecond)...))
+	expect.OK(t, system.Enqueue(t.Context(), fleet.Series(name, n, 5*time.Millisecond)...))
 	testserver.Eventually(t, "the jobs are parked", func() bool {
 		info, _ := locks.Inspect(t.Context(), name)
 		return info.Parked == n
@@ -252,7 +246,7 @@ func exercise(t *testing.T, a, b *core.Client) {
 	handOff(t, a, b, "mutex")
 
 	timed := acquire(t, a, "timed", core.WithTTL(time.Hour))
-	must(t, timed.Extend(ctx, time.Hour))
+	expect.OK(t, timed.Extend(ctx, time.Hour))
 	if info := listed(t, b, "ti")["timed"]; !info.Locked || info.Holder.TTL != 2*time.Hour {
 		t.Errorf("listed as %+v", info)
 	}
@@ -270,7 +264,7 @@ func exercise(t *testing.T, a, b *core.Client) {
 func dangers(t *testing.T, locks *core.Client) (topics []string) {
 	t.Helper()
 	findings, err := locks.Check(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	for _, f := range findings {
 		if f.Danger {
 			t.Logf("%s: %s", f.Topic, f.Detail)

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -173,7 +174,7 @@ func TestTheWaitOnANewServerSpendsNoneOfACallersTime(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			must(t, locktest.Client(t, testserver.StartRedis(t).Client(t)).Do(t.Context(), "k", func(ctx context.Context) error {
+			expect.OK(t, locktest.Client(t, testserver.StartRedis(t).Client(t)).Do(t.Context(), "k", func(ctx context.Context) error {
 				if _, held := core.FromContext(ctx); !held {
 					return errors.New("it ran unlocked")
 				}
@@ -221,9 +222,9 @@ func TestWorkDoesNotFailOpenDuringAQuarantine(t *testing.T) {
 	failOpen := func() error {
 		return locks.Do(t.Context(), "k", func(context.Context) error { ran = true; return nil }, core.FailOpen(), core.WithWait(0))
 	}
-	must(t, failOpen())
+	expect.OK(t, failOpen())
 	server.Kill()
-	must(t, failOpen()) // which opens the breaker
+	expect.OK(t, failOpen()) // which opens the breaker
 	server.Start(t)
 	testserver.Eventually(t, "a listing shows the quarantine", func() bool {
 		info, _ := locks.Inspect(t.Context(), "k")
@@ -315,7 +316,7 @@ func TestCheckSaysWhatAHiddenInfoLeavesUncovered(t *testing.T) {
 		locks := locktest.Client(t, rdb)
 		handOff(t, locks, locks, "k")
 		findings, err := locks.Check(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		if !slices.ContainsFunc(findings, func(f core.Finding) bool {
 			return strings.Contains(f.Detail, "INFO") && strings.Contains(f.Detail, "eviction")
 		}) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -114,6 +115,6 @@ func TestTheQuarantineCatchesARestartUnderARunningClient(t *testing.T) {
 	}
 	// Once it is over, it is over for a new client too.
 	lease, err := locktest.Client(t, server.Client(t), core.WithQuarantine(), core.WithLivenessTimeout(liveness/2)).TryAcquire(t.Context(), "k")
-	must(t, err)
+	expect.OK(t, err)
 	release(t, lease)
 }

@@ -56,15 +56,15 @@ func TestAFullServerStillRenewsAndReleases(t *testing.T) {
 	const liveness = 2 * time.Second
 	server := testserver.StartRedis(t)
 	locks := locktest.Client(t, server.Client(t), core.WithLivenessTimeout(liveness))
-	lone, contended := acquire(t, locks, "lone"), acquire(t, locks, "contended")
+	single, contended := acquire(t, locks, "single"), acquire(t, locks, "contended")
 	first, second := enqueue(t, locks, "contended"), enqueue(t, locks, "contended")
 
 	server.Do(t, "config", "set", "maxmemory", "1")
 	if _, err := locks.TryAcquire(t.Context(), "new"); !errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), "OOM") {
 		t.Errorf("a new lock on a full server: %v", err)
 	}
-	outlast(t, liveness*3/2, lone, contended)
-	release(t, lone)
+	outlast(t, liveness*3/2, single, contended)
+	release(t, single)
 	release(t, passOn(t, passOn(t, contended, first), second))
 	if left := listed(t, locks, ""); len(left) != 0 {
 		t.Errorf("still in use: %+v", left)

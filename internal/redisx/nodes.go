@@ -13,7 +13,7 @@ import (
 // Nodes keeps a T for each primary, so that one that hangs need not hold up the
 // commands for the others.
 type Nodes[T any] struct {
-	// First is for a lone server. In a cluster it stands in for every primary
+	// First is for a single server. In a cluster it stands in for every primary
 	// until the slots are loaded.
 	First *T
 
@@ -25,7 +25,7 @@ type Nodes[T any] struct {
 	byAddr map[string]*T
 }
 
-// NewNodes returns the nodes of cluster, which is nil for a lone server. It calls
+// NewNodes returns the nodes of cluster, which is nil for a single server. It calls
 // newNode with nil for First, and later with each primary.
 func NewNodes[T any](cluster *redis.ClusterClient, newNode func(primary *redis.Client) *T) *Nodes[T] {
 	return &Nodes[T]{First: newNode(nil), cluster: cluster, newNode: newNode, byAddr: map[string]*T{}}

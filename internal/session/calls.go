@@ -36,11 +36,11 @@ func (s *Session) followUp(op store.Op, result *store.Result, err error) {
 	for _, wake := range result.Wakes {
 		s.handler.Wake(lock, wake)
 	}
-	if _, tends := op.(store.Tend); result.Upcoming.At != 0 && !tends {
+	if _, checks := op.(store.Check); result.Upcoming.At != 0 && !checks {
 		s.handler.Upcoming(lock, result.Upcoming, result.Now)
 	}
 	if result.More {
-		s.Send(store.Tend{Lock: lock, WakeCursor: result.WakeCursor})
+		s.Send(store.Check{Lock: lock, WakeCursor: result.WakeCursor})
 	}
 	// A reader gets the error. Other callers may be gone, or be jobs.
 	if err != nil && !isRead(op) && store.IsLastingRefusal(err) {
@@ -96,7 +96,7 @@ func (s *Session) Await(ctx context.Context, answer Answer) (store.Result, error
 }
 
 // Send applies op in the background. It tries for one liveness timeout, after
-// which whatever op would have removed has lapsed by itself.
+// which whatever op would have removed has expired by itself.
 func (s *Session) Send(op store.Op) { s.Persist(op, s.liveness, nil) }
 
 // Persist is Send for an op that matters for the given time. It passes the first

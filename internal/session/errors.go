@@ -19,8 +19,8 @@ var (
 	ErrInvalid   = errors.New("qlock: invalid argument")
 )
 
-// errLapsed ends a waiter that must join the line again.
-var errLapsed = errors.New("qlock: the place in line lapsed")
+// errPlaceExpired ends a waiter that must join the line again.
+var errPlaceExpired = errors.New("qlock: the place in line expired")
 
 // BusyError is what stood between a request and its lock, in the store's terms.
 type BusyError struct {

@@ -139,7 +139,7 @@ func (m *machine) onJoined(e joined) {
 	}
 	switch {
 	case turnedAway && result.More:
-		m.end(errLapsed) // the sweep is not done, so all in its way may be dead
+		m.end(errPlaceExpired) // the sweep is not done, so all in its way may be dead
 	case turnedAway:
 		m.end(busy(*result, nil))
 	default:
@@ -217,7 +217,7 @@ func (m *machine) explain(status store.Status) error {
 	case holder || m.hold.detached:
 		return notHeld(m.lock)
 	default:
-		return errLapsed
+		return errPlaceExpired
 	}
 }
 

@@ -36,7 +36,7 @@ func (m *machine) acceptGrant(status store.Status, fresh bool) {
 	case m.phase == Joining:
 		m.end(store.TransientError(fmt.Sprintf("the grant of %q arrived too late to be trusted", m.lock)))
 	case fresh && overdue:
-		m.end(errLapsed)
+		m.end(errPlaceExpired)
 	default:
 		m.renewal.wanted, m.effects.urgent = true, true // the grant may be good, and only its last renewal old
 	}

@@ -28,7 +28,7 @@ type Handler interface {
 	// Wake passes on a wake that came with the result of an operation.
 	Wake(lock string, wake store.Wake)
 	// Upcoming passes on the [store.Result.Upcoming] of an operation applied at now,
-	// unless that is a Tend, whose sender sees to it.
+	// unless that is a Check, whose sender sees to it.
 	Upcoming(lock string, next store.Upcoming, now store.Time)
 	// Relayed and Breaker are those of [store.Listener].
 	Relayed(lock string, wake store.Wake)

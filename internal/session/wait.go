@@ -84,7 +84,7 @@ func (w *waiter) obtain(ctx context.Context) (_ *Request, err error) {
 		} else if notYet, ok := errors.AsType[store.NotYetError](err); ok {
 			err = w.awaitNewServer(ctx, notYet)
 		}
-		if !errors.Is(err, errLapsed) {
+		if !errors.Is(err, errPlaceExpired) {
 			return r, err
 		}
 	}
@@ -249,11 +249,11 @@ func (w *waiter) timeUp(ctx context.Context, r *Request) error {
 	return err
 }
 
-// pause waits before a waiter whose place lapsed in an outage tries again.
+// pause waits before a waiter whose place expired in an outage tries again.
 func (w *waiter) pause(ctx context.Context) error {
 	select {
 	case <-time.After(min(tick(w.session.liveness), maxPoll)):
-		return errLapsed
+		return errPlaceExpired
 	case <-ctx.Done():
 		return w.giveUp(nil, ContextError(ctx))
 	case <-w.timeout:
@@ -267,7 +267,7 @@ func (w *waiter) awaitNewServer(ctx context.Context, notYet store.NotYetError) e
 	select {
 	case <-time.After(notYet.Wait):
 		w.wait.Start = w.wait.Start.Add(notYet.Wait)
-		return errLapsed
+		return errPlaceExpired
 	case <-ctx.Done():
 		return fmt.Errorf("%w: %w", w.giveUp(nil, ContextError(ctx)), notYet)
 	case <-w.session.life.Done():

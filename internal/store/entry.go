@@ -15,7 +15,7 @@ type Entry struct {
 	Place              string
 	Client, Job, About string
 	Since              Time
-	// It lapses Liveness after Renewed.
+	// It expires Liveness after Renewed.
 	Renewed       Time
 	Liveness      time.Duration
 	TTL           time.Duration
@@ -47,7 +47,7 @@ type Parking struct {
 	ClaimEnd Time
 }
 
-// Deadline is when the request lapses.
+// Deadline is when the request expires.
 func (e *Entry) Deadline() Time {
 	alive := e.Renewed.Add(e.Liveness)
 	if e.State != Held || e.TTL == 0 {
@@ -83,7 +83,7 @@ func (e *Entry) Priority() int {
 const revokedPrefix = "!x"
 
 // RevokedID is the id under which the evicted holder id keeps its share of the lock, until
-// its client confirms that it has stopped. Nobody renews that id, so it lapses otherwise.
+// its client confirms that it has stopped. Nobody renews that id, so it expires otherwise.
 func RevokedID(id string) string { return revokedPrefix + id }
 
 // CutRevoked undoes [RevokedID], and reports whether id was one.

@@ -7,7 +7,7 @@ import "time"
 type Op interface{ isOp() }
 
 // LockOp is an operation on one lock. Each but [Inspect] and [LookUp] first sweeps
-// out the requests that have lapsed, and ends by granting what then fits.
+// out the requests that have expired, and ends by granting what then fits.
 type LockOp interface {
 	Op
 	LockName() string
@@ -135,8 +135,8 @@ type Drop struct{ Lock, Job, Marker string }
 // been passed over. Otherwise it is a Renew.
 type Yield struct{ Lock, ID, To string }
 
-// Tend does only what every operation does, for a lock that nobody else is using.
-type Tend struct {
+// Check does only what every operation does, for a lock that nobody else is using.
+type Check struct {
 	Lock      string
 	WakeAhead int // as in Release
 	// Lead lets it wake jobs ahead that a rate or a pause holds back for so much longer.
@@ -147,7 +147,7 @@ type Tend struct {
 
 // Evict looks at up to [Batch] requests past the place After, and removes those
 // that it selects. A holder that is not detached keeps its share under its [RevokedID], until
-// it is released or lapses.
+// it is released or expires.
 type Evict struct {
 	Lock string
 	// ID names the operation, so that a replay finds its outcome.
@@ -182,7 +182,7 @@ type Relay struct {
 type Echo struct{ Client string }
 
 // Each namespace has an index of its locks with parked jobs, which says when each
-// is next due to be tended. The next three operations work on it.
+// is next due to be checked. The next three operations work on it.
 
 // Enlist adds Lock to the index for at least Keep, due within Every.
 type Enlist struct {
@@ -239,7 +239,7 @@ func (o Drop) LockName() string { return o.Lock }
 func (o Yield) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
-func (o Tend) LockName() string { return o.Lock }
+func (o Check) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
 func (o Evict) LockName() string { return o.Lock }
@@ -261,7 +261,7 @@ func (StandBy) isOp()      {}
 func (Pause) isOp()        {}
 func (Drop) isOp()         {}
 func (Yield) isOp()        {}
-func (Tend) isOp()         {}
+func (Check) isOp()        {}
 func (Evict) isOp()        {}
 func (Inspect) isOp()      {}
 func (LookUp) isOp()       {}

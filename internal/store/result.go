@@ -7,7 +7,7 @@ type State byte
 
 // The states. Woken, Passed and Elsewhere appear only in an [Entry].
 const (
-	Absent    State = '-' // unknown to the lock: it lapsed, or the data was lost
+	Absent    State = '-' // unknown to the lock: it expired, or the data was lost
 	Held      State = 'h'
 	Waiting   State = 'w'
 	Parked    State = 'p' // a job that sleeps in its own queue
@@ -38,7 +38,7 @@ type Status struct {
 	Paused     bool
 	First      bool // only parked jobs are ahead of it
 	WokenEarly bool // it is a job that was woken ahead of its turn
-	Check      Time // the next time at which something in the lock lapses
+	Check      Time // the next time at which something in the lock expires
 
 	// QuarantineEnd is zero, or until when the backend grants nothing because it may have
 	// lost data. It comes with any reply, but not with a notification.
@@ -62,9 +62,9 @@ type Result struct {
 	// Wakes are jobs that the caller must wake or relay.
 	Wakes []Wake
 	// Upcoming is the next job to wake, if it only waits for its time. Nothing happens
-	// in the store at that time, so the caller should send a Tend.
+	// in the store at that time, so the caller should send a Check.
 	Upcoming Upcoming
-	// More says that work is left over, for which the caller must send a Tend
+	// More says that work is left over, for which the caller must send a Check
 	// with WakeCursor.
 	More       bool
 	WakeCursor string
@@ -81,15 +81,15 @@ type Result struct {
 	Missed    bool
 	Scheduled Time     // for an Amend with Reschedule: when the holder may start
 	Statuses  []Status // for RenewWaiters
-	// Quiet is for Tend. If the lock is held and no job is expected back, it is the next
-	// time at which something in it can lapse.
+	// Quiet is for Check. If the lock is held and no job is expected back, it is the next
+	// time at which something in it can expire.
 	Quiet Time
 	// Crowded is for TakeDue: the index has more than [IndexCrowd] locks.
 	Crowded bool
 
 	Entries  []Entry  // for Inspect, LookUp and Drop
-	Census   Census   // for Inspect, LookUp and Tend
-	Swept    Removed  // for Tend
+	Census   Census   // for Inspect, LookUp and Check
+	Swept    Removed  // for Check
 	Eviction Eviction // for Evict
 	Heard    bool     // for Relay: someone was listening
 	Due      []string // for TakeDue

@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -37,13 +38,13 @@ func (p producer) try(onTask []asynq.Option, onCall ...asynq.Option) (*asynq.Tas
 func (p producer) add(id string, opts ...asynq.Option) {
 	p.Helper()
 	_, err := p.try(opts, asynq.TaskID(id))
-	p.must(err)
+	expect.OK(p, err)
 }
 
 func (p producer) wantSequence(want string) {
 	p.Helper()
 	jobs, err := p.mw.sequencer.List(p.Context(), "sync", nil, 100)
-	p.must(err)
+	expect.OK(p, err)
 	var got []string
 	for _, job := range jobs {
 		got = append(got, job.ID+":"+string(job.State))
@@ -87,7 +88,7 @@ func TestEnqueueKeepsEveryOptionOfTheTaskAndOfTheCall(t *testing.T) {
 			onTask, onCall = nil, opts
 		}
 		_, err := p.try(onTask, onCall...)
-		p.must(err)
+		expect.OK(p, err)
 		if _, err := p.try(onTask, append(slices.Clip(onCall), asynq.TaskID("twin"))...); !errors.Is(err, asynq.ErrDuplicateTask) {
 			t.Errorf("a duplicate got %v", err)
 		}
@@ -100,7 +101,7 @@ func TestEnqueueKeepsEveryOptionOfTheTaskAndOfTheCall(t *testing.T) {
 			t.Errorf("the task is unique for %v, want its delay and a minute", ttl)
 		}
 
-		p.must(p.inspector.DeleteTask(where, "first"))
+		expect.OK(p, p.inspector.DeleteTask(where, "first"))
 		var info *asynq.TaskInfo
 		testserver.Eventually(t, "the task to get its own time back", func() bool {
 			info, err = p.inspector.GetTaskInfo(where, "mine")
@@ -109,7 +110,7 @@ func TestEnqueueKeepsEveryOptionOfTheTaskAndOfTheCall(t *testing.T) {
 		if info.MaxRetry != 7 || info.Retention != time.Hour || info.Timeout != time.Minute {
 			t.Errorf("the task is stored as %+v", info)
 		}
-		p.must(p.inspector.DeleteTask(where, "mine"))
+		expect.OK(p, p.inspector.DeleteTask(where, "mine"))
 		testserver.Eventually(t, "the sequence's keys to go", func() bool {
 			return slices.Equal(p.rdb.Keys(t.Context(), "asynq:*order*").Val(), []string{spacesKey})
 		})
@@ -158,10 +159,10 @@ func TestATaskThatTakesOverAnIDDoesNotTakeOverItsPlace(t *testing.T) {
 	p.add("first", asynq.ProcessIn(time.Hour))
 	p.add("a")
 	p.add("b")
-	p.must(p.inspector.DeleteTask("default", "a"))
+	expect.OK(p, p.inspector.DeleteTask("default", "a"))
 	p.add("a")
 	p.wantSequence("first:scheduled a:gone b:deferred a:deferred")
-	p.must(p.inspector.RunTask("default", "first"))
+	expect.OK(p, p.inspector.RunTask("default", "first"))
 	wantRuns(t, p.work(p.mw.Configure(asynq.Config{})), "first", "b", "a")
 }
 
@@ -176,12 +177,12 @@ func TestATaskWithNoRetryLeftThatComesTooEarlyIsNeitherArchivedNorKept(t *testin
 				cfg = p.mw.Configure(cfg)
 			}
 			ran := p.work(cfg)
-			p.must(p.inspector.RunTask("default", "last"))
+			expect.OK(p, p.inspector.RunTask("default", "last"))
 			p.await("default", "last", asynq.TaskStateRetry)
 			if _, err := p.try(nil, asynq.Unique(time.Hour)); !errors.Is(err, asynq.ErrDuplicateTask) {
 				t.Errorf("a duplicate of the task got %v", err)
 			}
-			p.must(p.inspector.RunTask("default", "first"))
+			expect.OK(p, p.inspector.RunTask("default", "first"))
 			wantRuns(t, ran, "first", "last")
 			if info, err := p.inspector.GetQueueInfo("default"); err != nil || info.Archived+info.Failed != 0 {
 				t.Errorf("the queue is %+v, %v", info, err)
@@ -194,7 +195,7 @@ func TestATaskWithNoRetryLeftThatComesTooEarlyIsNeitherArchivedNorKept(t *testin
 func (p producer) save(id string) {
 	p.Helper()
 	_, err := p.mw.tasks.copies(p.Context(), "default", "save", id, "token", putBackTag(jobdriver.OrderMarker), time.Now().Add(time.Hour).Unix())
-	p.must(err)
+	expect.OK(p, err)
 }
 
 func TestARevokedTaskIsRestoredAfterACrashEvenIfItsIDWasTaken(t *testing.T) {
@@ -211,7 +212,7 @@ func TestARevokedTaskIsRestoredAfterACrashEvenIfItsIDWasTaken(t *testing.T) {
 	}
 	p.add("b")
 	p.wantSequence("first:scheduled a:deferred b:gone b:deferred")
-	p.must(p.inspector.RunTask("default", "first"))
+	expect.OK(p, p.inspector.RunTask("default", "first"))
 	wantRuns(t, p.work(p.mw.Configure(asynq.Config{})), "first", "a", "b", tickets[1])
 }
 
@@ -229,7 +230,7 @@ func TestASavedTaskIsRestoredIfItsWorkerDiesBeforeTheRevocation(t *testing.T) {
 
 	ran := p.work(p.mw.Configure(asynq.Config{}))
 	testserver.Eventually(t, "asynq to recover the task", func() bool { return p.state("default", "saved") != asynq.TaskStateActive })
-	p.must(p.inspector.RunTask("default", "first"))
+	expect.OK(p, p.inspector.RunTask("default", "first"))
 	wantRuns(t, ran, "first", "saved", "last")
 	if info, err := p.inspector.GetQueueInfo("default"); err != nil || info.Archived != 0 {
 		t.Errorf("the queue is %+v, %v", info, err)
@@ -283,7 +284,7 @@ func TestOrderHoldsOnACluster(t *testing.T) {
 			continue
 		}
 		p.wantSequence("0:ready 1:deferred 2:deferred")
-		p.must(server.Start(p.mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+		expect.OK(p, server.Start(p.mw.Wrap(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 			id, _ := asynq.GetTaskID(ctx)
 			ran <- id
 			return nil

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-// fixture is an asynq installation with locks in the same Redis.
+// fixture is an asynq application with locks in the same Redis.
 type fixture struct {
 	*testing.T
 	server    *testserver.Redis
@@ -39,23 +40,16 @@ func newFixture(t *testing.T) *fixture {
 	sink, logs := observer.New(zap.WarnLevel)
 	locks, err := core.New(rdb, core.WithLogger(zap.New(sink)))
 	f := &fixture{T: t, server: server, logs: logs, rdb: rdb, inspector: asynq.NewInspectorFromRedisClient(rdb), locks: locks}
-	f.must(err)
+	expect.OK(f, err)
 	t.Cleanup(func() { _ = locks.Close() })
 	return f
-}
-
-func (f *fixture) must(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
 }
 
 func (f *fixture) enqueue(id, payload string, opts ...asynq.Option) {
 	f.Helper()
 	task := asynq.NewTask("sync", []byte(payload), asynq.TaskID(id), asynq.Retention(time.Hour))
 	_, err := asynq.NewClientFromRedisClient(f.rdb).Enqueue(task, opts...)
-	f.must(err)
+	expect.OK(f, err)
 }
 
 func (f *fixture) serve(cfg asynq.Config, handler asynq.HandlerFunc) (stop func()) {
@@ -63,7 +57,7 @@ func (f *fixture) serve(cfg asynq.Config, handler asynq.HandlerFunc) (stop func(
 	cfg.TaskCheckInterval = 20 * time.Millisecond
 	cfg.DelayedTaskCheckInterval = 50 * time.Millisecond
 	server := asynq.NewServerFromRedisClient(f.rdb, cfg)
-	f.must(server.Start(handler))
+	expect.OK(f, server.Start(handler))
 	f.Cleanup(server.Shutdown)
 	return server.Shutdown
 }
@@ -86,7 +80,7 @@ func (f *fixture) wantOneWarning(text string) {
 func (f *fixture) record(id string) Record {
 	f.Helper()
 	info, err := f.inspector.GetTaskInfo("default", id)
-	f.must(err)
+	expect.OK(f, err)
 	return RecordOf(info)
 }
 
@@ -97,7 +91,7 @@ func (f *fixture) state(queue, id string) asynq.TaskState {
 	if errors.Is(err, asynq.ErrTaskNotFound) {
 		return 0
 	}
-	f.must(err)
+	expect.OK(f, err)
 	return info.State
 }
 
@@ -117,8 +111,8 @@ func (f *fixture) park(payload string, ids ...string) {
 
 func (f *fixture) hold(name string) (release func()) {
 	lease, err := f.locks.Acquire(f.Context(), name)
-	f.must(err)
-	return func() { f.must(lease.Release(f.Context())) }
+	expect.OK(f, err)
+	return func() { expect.OK(f, lease.Release(f.Context())) }
 }
 
 // awaitLine waits until n requests are in line for the held lock "sync".

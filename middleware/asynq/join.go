@@ -79,11 +79,11 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 }
 
 func (s *sequencer) step(ctx context.Context, step string, j joining, keys []string) (string, error) {
-	backstop := ""
+	fallback := ""
 	if j.defers {
-		backstop = strconv.FormatInt(time.Now().Add(jobdriver.DeferDelay).Unix(), 10)
+		fallback = strconv.FormatInt(time.Now().Add(jobdriver.DeferDelay).Unix(), 10)
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
 	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID, j.HaltOnFailure, j.digest,
-		backstop, due, s.spaces.namespace, string(j.space)).Text()
+		fallback, due, s.spaces.namespace, string(j.space)).Text()
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -201,8 +202,8 @@ func TestInnerMiddlewareParksThroughAnOuterOne(t *testing.T) {
 
 	// On its way back in, the task must not lose its place to the outer middleware.
 	before, err := f.inspector.GetTaskInfo("default", "blocked")
-	f.must(err)
-	f.must(f.inspector.RunTask("default", "blocked"))
+	expect.OK(f, err)
+	expect.OK(f, f.inspector.RunTask("default", "blocked"))
 	testserver.Eventually(t, "another park", func() bool {
 		info, err := f.inspector.GetTaskInfo("default", "blocked")
 		return err == nil && info.LastErr != before.LastErr
@@ -260,7 +261,7 @@ func TestSkippedTaskIsMarkedUntilItIsRunAgain(t *testing.T) {
 		t.Errorf("record = %+v after the skip", record)
 	}
 	release()
-	f.must(f.inspector.RunTask("default", "task"))
+	expect.OK(f, f.inspector.RunTask("default", "task"))
 	f.await("default", "task", asynq.TaskStateCompleted)
 	if record := f.record("task"); record != (Record{}) {
 		t.Errorf("record = %+v after the run", record)

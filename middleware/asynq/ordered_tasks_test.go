@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -16,14 +17,14 @@ func TestAHaltEndsWhenItsTaskIsPushedOutOfTheArchive(t *testing.T) {
 	p := newProducer(t, WithHaltOnFailure())
 	p.add("halts", asynq.ProcessIn(time.Hour))
 	p.add("next")
-	p.must(p.inspector.ArchiveTask("default", "halts"))
+	expect.OK(p, p.inspector.ArchiveTask("default", "halts"))
 	ran := p.work(p.mw.Configure(asynq.Config{}))
 	logged := func(message string) func() bool {
 		return func() bool { return p.logs.FilterMessage(message).Len() == 1 }
 	}
 	testserver.Eventually(t, "the halt", logged("lock halted"))
 	// This is all that the Inspector does to the tasks that it trims.
-	p.must(p.rdb.ZRem(t.Context(), queuePrefix("default")+"archived", "halts").Err())
+	expect.OK(p, p.rdb.ZRem(t.Context(), queuePrefix("default")+"archived", "halts").Err())
 	wantRuns(t, ran, "next")
 	testserver.Eventually(t, "the end of the halt", logged("lock resumed"))
 }
@@ -82,7 +83,7 @@ func (p producer) rescue() {
 	testserver.Eventually(p, "a rescue", func() bool { // asynq may extend its lease in between
 		running, err := p.mw.sequencer.Running(p.Context())
 		rescued, failure := p.mw.sequencer.Rescue(p.Context(), running[0])
-		p.must(errors.Join(err, failure))
+		expect.OK(p, errors.Join(err, failure))
 		return rescued
 	})
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -52,7 +53,7 @@ func (f *fixture) revoked(id string, due time.Time) {
 	f.Helper()
 	f.enqueue(id, "{}", asynq.MaxRetry(0))
 	_, err := tasks{f.rdb}.copies(f.Context(), "default", "save", id, "token of "+id, putBackTag(marker), due.Unix())
-	f.must(errors.Join(err, f.inspector.DeleteTask("default", id)))
+	expect.OK(f, errors.Join(err, f.inspector.DeleteTask("default", id)))
 }
 
 func TestAWakeRestoresATaskThatACrashLeftRevoked(t *testing.T) {
@@ -75,10 +76,10 @@ func TestAServerRestoresATaskThatACrashLeftRevokedAndNobodyWakes(t *testing.T) {
 func TestACopyDoesNotBringBackATaskThatWasRequeuedAndSucceeded(t *testing.T) {
 	f := newFixture(t)
 	_, err := asynq.NewClientFromRedisClient(f.rdb).Enqueue(asynq.NewTask("sync", nil), asynq.TaskID("task"), asynq.MaxRetry(0))
-	f.must(err)
+	expect.OK(f, err)
 	mw := New(f.locks, f.rdb, TaskType())
 	_, err = mw.tasks.copies(t.Context(), "default", "save", "task", "token", putBackTag(marker), 0)
-	f.must(err)
+	expect.OK(f, err)
 	f.serve(asynq.Config{}, mw.Wrap(succeed).ProcessTask)
 	f.await("default", "task", 0)
 	_, err = mw.tasks.copies(t.Context(), "default", "resolve")

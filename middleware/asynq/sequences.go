@@ -99,7 +99,7 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 	for i, name := range names {
 		position, _ := strconv.ParseFloat(reply[3*i+1], 64)
 		length, _ := strconv.Atoi(reply[3*i+2])
-		// A name that is empty or unreadable must not keep the others from being tended.
+		// A name that is empty or unreadable must not keep the others from being checked.
 		if first, err := parseEntry(name, reply[3*i], position); err == nil {
 			heads, firsts = append(heads, jobdriver.Head{Behind: min(length-1, jobdriver.MaxBehind)}), append(firsts, first)
 		}

@@ -8,16 +8,17 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 const wrongRedisWarning = "give asynqlock.New a client of the Redis"
 
-// otherDatabase returns a client of another installation, which has a queue of
+// otherDatabase returns a client of another application, which has a queue of
 // the same name.
 func (f *fixture) otherDatabase() *redis.Client {
 	rdb := f.client(redis.Options{DB: 1})
 	_, err := asynq.NewClientFromRedisClient(rdb).Enqueue(asynq.NewTask("theirs", nil))
-	f.must(err)
+	expect.OK(f, err)
 	return rdb
 }
 

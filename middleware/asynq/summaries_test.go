@@ -13,6 +13,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -22,14 +23,14 @@ const summariesKey = "qlock:o:"
 func (f *fixture) summarize(escapedName, namespace string) {
 	f.Helper()
 	member := fmt.Sprintf("1 %s %s %d b=1", escapedName, namespace, time.Now().UnixMicro())
-	f.must(f.rdb.ZAdd(f.Context(), summariesKey, redis.Z{Member: member}).Err())
+	expect.OK(f, f.rdb.ZAdd(f.Context(), summariesKey, redis.Z{Member: member}).Err())
 }
 
 // summaries returns "namespace/name" for each summary.
 func (f *fixture) summaries() (all []string) {
 	f.Helper()
 	for s, err := range f.locks.Sequences(f.Context(), "") {
-		f.must(err)
+		expect.OK(f, err)
 		all = append(all, s.Namespace+"/"+s.First.Lock)
 	}
 	return all
@@ -49,26 +50,26 @@ func (s slowHeads) Heads(ctx context.Context, names []string) ([]jobdriver.Head,
 	return heads, err
 }
 
-func TestReleaseOrderedIsNotUndoneByTendingThatIsUnderWay(t *testing.T) {
+func TestReleaseOrderedIsNotUndoneByCheckingThatIsUnderWay(t *testing.T) {
 	p := newProducer(t)
 	p.add("first", asynq.ProcessIn(time.Hour))
 	p.add("second")
 	locks, err := core.New(p.rdb)
-	p.must(err)
+	expect.OK(p, err)
 	defer locks.Close()
 	read, resume := make(chan bool, 1), make(chan struct{})
 	parker, err := locks.NewParker("slow", slowHeads{p.mw.sequencer, sync.OnceFunc(func() { read <- true }), resume})
-	p.must(err)
+	expect.OK(p, err)
 	testserver.Receive(t, read)
 
-	// A release that rightly waits for the tending gives no sign, so that has a limit.
+	// A release that rightly waits for the checking gives no sign, so that has a limit.
 	released, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
 	defer cancel()
 	context.AfterFunc(released, func() { close(resume) })
 	_, err = parker.ReleaseOrdered(t.Context())
-	p.must(err)
+	expect.OK(p, err)
 	cancel()
-	// Tending that has read the sequence publishes it at once, if it ever does.
+	// Checking that has read the sequence publishes it at once, if it ever does.
 	for range 50 {
 		if all := p.summaries(); slices.Contains(all, "slow/sync") {
 			t.Fatalf("the summaries are %v after the release", all)
@@ -83,13 +84,13 @@ func TestReleaseOrderedRemovesEverySummaryOfItsNamespaceAndNoOther(t *testing.T)
 	}
 	f.summarize("name1", "theirs")
 	_, err := New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyOrdered), WithNamespace("ours")).ReleaseOrdered(t.Context())
-	f.must(err)
+	expect.OK(f, err)
 	if all := f.summaries(); !slices.Equal(all, []string{"theirs/name1"}) {
 		t.Errorf("%d summaries are left, want only the other namespace's", len(all))
 	}
 }
 
-func TestTendingGetsPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
+func TestCheckingGetsPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
 	f := newFixture(t)
 	for i := range 20 { // more than one page
 		f.summarize(fmt.Sprint("a%2f", i), "theirs")
@@ -101,12 +102,12 @@ func TestTendingGetsPastSummariesThatAreEscapedAnotherWay(t *testing.T) {
 
 func TestALastTaskThatIsStillDeferredCountsAsWaiting(t *testing.T) {
 	p := newProducer(t)
-	p.must(p.locks.Close())
+	expect.OK(p, p.locks.Close())
 	p.add("first")
 	p.add("second")
 	front, err := p.mw.sequencer.List(t.Context(), "sync", nil, 1)
-	p.must(err)
-	p.must(p.mw.sequencer.Succeed(t.Context(), front[0]))
+	expect.OK(p, err)
+	expect.OK(p, p.mw.sequencer.Succeed(t.Context(), front[0]))
 	if names, err := p.mw.sequencer.Names(t.Context(), "", 9, true); len(names) != 1 {
 		t.Errorf("the waiting names are %v, %v", names, err)
 	}
@@ -120,17 +121,17 @@ func (s failingName) Names(ctx context.Context, after string, n int, waiting boo
 	return append(names, "broken"), err
 }
 
-func TestOneUnreadableNameDoesNotStopTheTendingOfOthers(t *testing.T) {
+func TestOneUnreadableNameDoesNotStopTheCheckingOfOthers(t *testing.T) {
 	p := newProducer(t)
-	p.must(p.locks.Close())
+	expect.OK(p, p.locks.Close())
 	p.add("first")
 	p.add("second")
-	p.must(asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask("default", "first"))
-	p.must(p.rdb.Set(t.Context(), space("").sequence("broken"), "no sorted set", 0).Err())
+	expect.OK(p, asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask("default", "first"))
+	expect.OK(p, p.rdb.Set(t.Context(), space("").sequence("broken"), "no sorted set", 0).Err())
 	locks, err := core.New(p.rdb)
-	p.must(err)
+	expect.OK(p, err)
 	defer locks.Close()
 	_, err = locks.NewParker("jobs", failingName{p.mw.sequencer})
-	p.must(err)
+	expect.OK(p, err)
 	testserver.Eventually(t, "the second task to be woken", func() bool { return p.rdb.LLen(t.Context(), queuePrefix("default")+"pending").Val() == 1 })
 }

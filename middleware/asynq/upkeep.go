@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// idKey has the random id by which an installation is known. Nothing else would do: two
+	// idKey has the random id by which asynq's database is known. Nothing else would do: two
 	// servers can have the same address in different networks, and one server several.
 	idKey = "asynq:qlock:id"
 	// upkeepEvery is how often a server looks for tasks that a crash has left revoked. It is how
@@ -21,7 +21,7 @@ const (
 	upkeepEvery = 5 * time.Second
 )
 
-// provisionalNamespace is the default until the installation's id is known. A task whose put-back
+// provisionalNamespace is the default until that id is known. A task whose put-back
 // names no namespace was parked under it.
 func provisionalNamespace(rdb redis.UniversalClient) string {
 	db := 0

@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -61,7 +62,7 @@ func (f *fixture) newWaker(rdb redis.UniversalClient) *waker {
 func (f *fixture) wake(jobs ...jobdriver.ParkedJob) []jobdriver.WakeResult {
 	f.Helper()
 	results, err := f.newWaker(f.rdb).Wake(f.Context(), jobs)
-	f.must(err)
+	expect.OK(f, err)
 	return results
 }
 
@@ -91,7 +92,7 @@ func TestTaskThatWasWokenOnceDoesNotStayAhead(t *testing.T) {
 	f.putBack("old", "new")
 	f.wake(parked("default", "old"))
 	f.failAll(map[string]string{"old": "a real failure"})
-	f.must(f.inspector.RunTask("default", "old"))
+	expect.OK(f, f.inspector.RunTask("default", "old"))
 	f.wake(parked("default", "new"))
 	if pending, err := f.inspector.ListPendingTasks("default"); err != nil || len(pending) != 2 || pending[0].ID != "new" {
 		t.Errorf("pending = %v, %v; want the newly woken task first", pending, err)
@@ -114,8 +115,8 @@ func TestWakeMovesOnlyATaskThatItsParkPutBack(t *testing.T) {
 		f.enqueue(id, fmt.Sprintf("%300s", tag), asynq.Queue(queue))
 	}
 	f.failAll(errs)
-	f.must(f.inspector.ArchiveTask("default", "archived"))
-	f.must(f.inspector.DeleteTask("default", "deleted"))
+	expect.OK(f, f.inspector.ArchiveTask("default", "archived"))
+	expect.OK(f, f.inspector.DeleteTask("default", "deleted"))
 	f.enqueue("scheduled", "{}", asynq.ProcessIn(time.Hour))
 	f.enqueue("pending", "{}")
 	f.enqueue("completed", "{}", asynq.Queue("live"))
@@ -165,10 +166,10 @@ func TestWakeLeavesAnUnknownLayoutAlone(t *testing.T) {
 	f := newFixture(t)
 	f.putBack("message", "state", "set")
 	ctx, prefix := t.Context(), "asynq:{default}:"
-	f.must(f.rdb.HSet(ctx, prefix+"t:message", "msg", `{"error":"`+putBackTag(marker)+`"}`).Err())
-	f.must(f.rdb.HSet(ctx, prefix+"t:state", "state", "hibernating").Err())
-	f.must(f.rdb.ZRem(ctx, prefix+"retry", "set").Err())
-	f.must(f.rdb.Set(ctx, prefix+"t:key", "a string", 0).Err())
+	expect.OK(f, f.rdb.HSet(ctx, prefix+"t:message", "msg", `{"error":"`+putBackTag(marker)+`"}`).Err())
+	expect.OK(f, f.rdb.HSet(ctx, prefix+"t:state", "state", "hibernating").Err())
+	expect.OK(f, f.rdb.ZRem(ctx, prefix+"retry", "set").Err())
+	expect.OK(f, f.rdb.Set(ctx, prefix+"t:key", "a string", 0).Err())
 
 	results := f.wake(parked("default", "message"), parked("default", "state"), parked("default", "set"), parked("default", "key"))
 	if !slices.Equal(results, slices.Repeat([]jobdriver.WakeResult{jobdriver.WakeDone}, 4)) || f.rdb.Exists(ctx, prefix+"pending").Val() != 0 {
@@ -196,7 +197,7 @@ func inBulk(ids ...string) (jobs []jobdriver.ParkedJob) {
 // pending lists the pending tasks in the order in which asynq will deliver them.
 func (f *fixture) pending() []string {
 	list, err := f.rdb.LRange(f.Context(), "asynq:{default}:pending", 0, -1).Result()
-	f.must(err)
+	expect.OK(f, err)
 	slices.Reverse(list)
 	return list
 }
@@ -228,7 +229,7 @@ func TestWakeDoesNotLowerTheQueuesLatency(t *testing.T) {
 	f := newFixture(t)
 	f.putBack("bulk", "turn")
 	f.enqueue("backlog", "{}")
-	f.must(f.rdb.HIncrBy(t.Context(), "asynq:{default}:t:backlog", "pending_since", -int64(time.Hour)).Err())
+	expect.OK(f, f.rdb.HIncrBy(t.Context(), "asynq:{default}:t:backlog", "pending_since", -int64(time.Hour)).Err())
 	for _, job := range append(inBulk("bulk"), parked("default", "turn")) {
 		f.wake(job)
 		if info, err := f.inspector.GetQueueInfo("default"); err != nil || info.Latency < time.Hour {
@@ -248,7 +249,7 @@ func TestDeniedCommandNeitherLosesNorDoublesATask(t *testing.T) {
 
 	// Each command meets an empty list, a list of woken tasks, and a long backlog.
 	for _, scene := range []struct{ woken, backlog int }{{0, 0}, {2, 0}, {2, 40}} {
-		f.must(f.rdb.FlushAll(t.Context()).Err())
+		expect.OK(f, f.rdb.FlushAll(t.Context()).Err())
 		all := slices.Concat(ids("woken", scene.woken), ids("parked", 2*len(commands)))
 		f.putBack(all...)
 		for _, id := range ids("backlog", scene.backlog) {
@@ -267,7 +268,7 @@ func TestDeniedCommandNeitherLosesNorDoublesATask(t *testing.T) {
 			f.wantEachTaskOnce(all)
 			if next = next[2:]; err == nil { // restore the scene
 				for _, id := range all[scene.woken : len(all)-len(next)] {
-					f.must(f.inspector.DeleteTask("default", id))
+					expect.OK(f, f.inspector.DeleteTask("default", id))
 				}
 				all = slices.Concat(all[:scene.woken], next)
 			}
@@ -279,7 +280,7 @@ func TestDeniedCommandNeitherLosesNorDoublesATask(t *testing.T) {
 func (f *fixture) wantEachTaskOnce(all []string) {
 	f.Helper()
 	retry, err := f.rdb.ZRange(f.Context(), "asynq:{default}:retry", 0, -1).Result()
-	f.must(err)
+	expect.OK(f, err)
 	pending := f.pending()
 	if listed := slices.Concat(retry, pending); !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(all))) {
 		f.Fatalf("retry = %v and pending = %v, want each of %v once", retry, pending, all)
@@ -296,9 +297,9 @@ func TestOnlyATaskThatStillWaitsWillRun(t *testing.T) {
 	f.putBack("parked", "woken", "archived", "deleted", "reused", "reused and active")
 	f.enqueue("failed", "{}")
 	f.failAll(map[string]string{"failed": "a real failure"})
-	f.must(f.inspector.ArchiveTask("default", "archived"))
+	expect.OK(f, f.inspector.ArchiveTask("default", "archived"))
 	for _, id := range []string{"deleted", "reused", "reused and active"} {
-		f.must(f.inspector.DeleteTask("default", id))
+		expect.OK(f, f.inspector.DeleteTask("default", id))
 	}
 	f.enqueue("completed", "{}")
 	f.enqueue("reused and active", "{}")
@@ -332,7 +333,7 @@ func TestParkedTaskWillNotRunOnceItsDeadlineHasPassed(t *testing.T) {
 	f.failAll(map[string]string{"late": putBackTag(marker)})
 	testserver.Eventually(t, "the task to be given up", func() bool {
 		willRun, err := f.newWaker(f.rdb).WillRun(t.Context(), parked("default", "late"))
-		f.must(err)
+		expect.OK(f, err)
 		return !willRun
 	})
 	if early := time.Until(deadline); early > 0 {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -32,20 +33,20 @@ func TestALeaseOnAnotherSpellingIsDetachedAndResumedWhole(t *testing.T) {
 		var err error
 		token = lease.Token()
 		id, err = lease.Detach(ctx)
-		check(t, err)
+		expect.OK(t, err)
 	})), withID(t, "007"), http.StatusNoContent)
 	wantLocked(t, locks, true)
 
 	lease, err := locks.Resume(ctx, "account:007", id)
-	check(t, err)
+	expect.OK(t, err)
 	id, err = lease.Detach(ctx)
-	check(t, err)
+	expect.OK(t, err)
 	lease, err = locks.Resume(ctx, "account:007", id)
-	check(t, err)
+	expect.OK(t, err)
 	if lease.Token() != token {
 		t.Errorf("the token is %d, want %d", lease.Token(), token)
 	}
-	check(t, errors.Join(lease.Extend(ctx, time.Hour), lease.Release(ctx)))
+	expect.OK(t, errors.Join(lease.Extend(ctx, time.Hour), lease.Release(ctx)))
 	wantLocked(t, locks, false)
 }
 

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -90,7 +91,7 @@ func TestAForcedUnlockInterruptsTheHandler(t *testing.T) {
 	done := start(t.Context(), http.MethodPost, serve(t, httplock.New(locks, httplock.Fixed("x"))(g)), nil)
 	testserver.Receive(t, g.entered)
 	_, err := locks.ForceUnlock(t.Context(), "x")
-	check(t, err)
+	expect.OK(t, err)
 	testserver.Receive(t, done).wantProblem(t, http.StatusServiceUnavailable, "")
 }
 
@@ -165,11 +166,11 @@ func TestFlushingHijackingAndTheResponseControllerWork(t *testing.T) {
 
 	post(t, url+"/hijack").want(t, http.StatusAccepted)
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url+"/stream", nil)
-	check(t, err)
+	expect.OK(t, err)
 	resp, err := client.Do(req) // returns only because of the flush
 	close(seen)
-	check(t, err)
-	check(t, resp.Body.Close())
+	expect.OK(t, err)
+	expect.OK(t, resp.Body.Close())
 }
 
 func TestTheHandlerGetsTheWholeBodyOrItsError(t *testing.T) {
@@ -199,19 +200,19 @@ func TestUploadsLeaveNoTemporaryFiles(t *testing.T) {
 	var form bytes.Buffer
 	parts := multipart.NewWriter(&form)
 	file, err := parts.CreateFormFile("file", "a.txt")
-	check(t, err)
+	expect.OK(t, err)
 	_, err = io.WriteString(file, "too large for memory")
-	check(t, errors.Join(err, parts.Close()))
+	expect.OK(t, errors.Join(err, parts.Close()))
 	req := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", &form)
 	req.Header.Set("Content-Type", parts.FormDataContentType())
 
 	var path string
 	httplock.New(newLocks(t), httplock.Fixed("x"))(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		check(t, r.ParseMultipartForm(1))
+		expect.OK(t, r.ParseMultipartForm(1))
 		upload, _, err := r.FormFile("file")
-		check(t, err)
+		expect.OK(t, err)
 		path = upload.(*os.File).Name()
-		check(t, upload.Close())
+		expect.OK(t, upload.Close())
 	})).ServeHTTP(httptest.NewRecorder(), req)
 	if _, err := os.Stat(path); path == "" || !errors.Is(err, os.ErrNotExist) {
 		t.Errorf("the upload %q is still there: %v", path, err)

@@ -14,6 +14,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 func connect(t *testing.T, rdb redis.UniversalClient) *core.Client {
 	t.Helper()
 	locks, err := core.New(rdb)
-	check(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = locks.Close() })
 	return locks
 }
@@ -32,17 +33,10 @@ func newLocks(t *testing.T) *core.Client {
 	return connect(t, testserver.StartRedis(t).Client(t))
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func hold(t *testing.T, locks *core.Client, name string, opts ...core.Option) (release func()) {
 	t.Helper()
 	lease, err := locks.Acquire(t.Context(), name, opts...)
-	check(t, err)
+	expect.OK(t, err)
 	release = func() { _ = lease.Release(context.Background()) }
 	t.Cleanup(release)
 	return release
@@ -54,7 +48,7 @@ func waitForLine(t *testing.T, locks *core.Client, name string, n int) {
 	testserver.Eventually(t, "the line has the length wanted", func() bool {
 		lease, err := locks.TryAcquire(t.Context(), name)
 		if err == nil {
-			check(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Release(t.Context()))
 		}
 		busy, ok := errors.AsType[*core.BusyError](err)
 		return ok && busy.Ahead == n
@@ -123,7 +117,7 @@ func (r reply) wantProblem(t *testing.T, status int, retryAfter string) string {
 		Title, Detail string
 		Status        int
 	}
-	check(t, json.Unmarshal([]byte(r.body), &problem))
+	expect.OK(t, json.Unmarshal([]byte(r.body), &problem))
 	if problem.Status != status || problem.Title != http.StatusText(status) || problem.Detail == "" ||
 		r.header.Get("Content-Type") != "application/problem+json" || r.header.Get("Retry-After") != retryAfter {
 		t.Errorf("got %v %s, want a problem with Retry-After %q", r.header, r.body, retryAfter)

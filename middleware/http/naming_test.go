@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -80,7 +81,7 @@ func TestARequestTakesItsIDAsTypedAndAsUsuallySpelt(t *testing.T) {
 		wantStatus(t, httplock.New(locks, tc.key)(during(func(r *http.Request) {
 			var held []string
 			for lock, err := range locks.Locks(t.Context(), "") {
-				check(t, err)
+				expect.OK(t, err)
 				held = append(held, lock.Name)
 			}
 			if slices.Sort(held); !slices.Equal(held, tc.want) || r.PathValue("id") != tc.id {

@@ -13,6 +13,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -92,7 +93,7 @@ func TestClosingTheClientAnswersTheLineWith503(t *testing.T) {
 	hold(t, locks, "x")
 	done := start(t.Context(), http.MethodPost, serve(t, httplock.New(locks, httplock.Fixed("x"), patient)(unreached(t))), nil)
 	waitForLine(t, locks, "x", 1)
-	check(t, locks.Close())
+	expect.OK(t, locks.Close())
 	testserver.Receive(t, done).wantProblem(t, http.StatusServiceUnavailable, "1")
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
 )
@@ -70,7 +71,7 @@ func (s stack) upload(t *testing.T, h http.Handler, length int64) (<-chan reply,
 		io.Closer
 	}{io.MultiReader(strings.NewReader("123456789"), rest), rest}
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, server.URL, body)
-	check(t, err)
+	expect.OK(t, err)
 	req.ContentLength = length
 	done := make(chan reply, 1)
 	go func() { done <- roundTripWith(server.Client(), req) }()
@@ -170,7 +171,7 @@ func TestTimeBetweenReadsIsNoStall(t *testing.T) {
 		}
 		_, _ = w.Write(rest)
 	})), chunked)
-	check(t, more.Close())
+	expect.OK(t, more.Close())
 	if got := testserver.Receive(t, done); got.body != "23456789" {
 		t.Errorf("got %+v", got)
 	}
@@ -186,7 +187,7 @@ func TestAConnectionIsReusedOnceItsBodyWasRead(t *testing.T) {
 			h.ServeHTTP(w, r)
 			w.WriteHeader(http.StatusOK)
 		})).ServeHTTP(recorder, httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader(strings.Repeat("x", size))))
-		check(t, testserver.Receive(t, ended))
+		expect.OK(t, testserver.Receive(t, ended))
 		if got := recorder.Header().Get("Connection"); got != "" {
 			t.Errorf("a body of %d bytes got Connection: %s", size, got)
 		}

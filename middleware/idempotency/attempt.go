@@ -123,7 +123,7 @@ func (a *attempt) undone() record {
 
 func (a *attempt) release() {
 	if a.lease != nil {
-		_ = a.lease.Release(a.ctx) // one that cannot be released lapses
+		_ = a.lease.Release(a.ctx) // one that cannot be released expires
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
@@ -230,7 +231,7 @@ func TestWithoutLocksNothingRunsButRepliesAreStillReplayed(t *testing.T) {
 	t.Parallel()
 	s := newShop(t, created)
 	s.pay().want(t, http.StatusCreated, "charge 1")
-	must(t, s.locks.Close())
+	expect.OK(t, s.locks.Close())
 	s.pay().want(t, http.StatusCreated, "charge 1")
 	s.pay("User", "new").want(t, http.StatusServiceUnavailable, "unavailable")
 }

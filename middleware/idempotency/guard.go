@@ -174,7 +174,7 @@ func (g *guard) serveLocked(w http.ResponseWriter, r request, next http.Handler,
 		return g.newAttempt(r, lease, seen).run(w, next)
 	}
 	if lease != nil {
-		_ = lease.Release(r.Context()) // one that cannot be released lapses
+		_ = lease.Release(r.Context()) // one that cannot be released expires
 	}
 	if err != nil {
 		return err

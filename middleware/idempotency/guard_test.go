@@ -15,6 +15,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
@@ -50,7 +51,7 @@ func TestARepeatGetsTheStoredReplyWithoutCookies(t *testing.T) {
 	if stored := rdb.Get(t.Context(), key).Val(); !strings.HasPrefix(stored, "1 done ") || !strings.HasSuffix(stored, " 201\nLink: a\r\nLink: b\xff\r\n\r\n"+body) {
 		t.Errorf("the record is %q", stored)
 	}
-	must(t, rdb.Set(t.Context(), key, "2 from a newer release", 0).Err())
+	expect.OK(t, rdb.Set(t.Context(), key, "2 from a newer release", 0).Err())
 	s.pay().want(t, http.StatusServiceUnavailable, "unavailable")
 	s.wantRuns(1)
 }

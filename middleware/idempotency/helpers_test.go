@@ -26,13 +26,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func user(r *http.Request) (string, error) {
 	if r.Header.Get("User") == "nobody" {
 		return "", io.EOF

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -62,9 +63,9 @@ func TestARefusalByHTTPLockLeavesTheKeyFreeWhateverItsStatus(t *testing.T) {
 		w.WriteHeader(post(r.Context(), locked, "/inner", "").Code)
 	}))
 	lease, err := locks.Acquire(t.Context(), "account")
-	must(t, err)
+	expect.OK(t, err)
 	refused, called := post(t.Context(), guard(locked), "/", "k"), post(t.Context(), caller, "/", "caller")
-	must(t, lease.Release(t.Context()))
+	expect.OK(t, lease.Release(t.Context()))
 	got := fmt.Sprint(refused.Code, post(t.Context(), guard(locked), "/", "k").Code, called.Code, post(t.Context(), caller, "/", "caller").Code)
 	if got != "409 404 409 409" {
 		t.Errorf("the statuses are %s", got)
@@ -82,7 +83,7 @@ func TestTheHandlerSeesTheLocksFurtherOutAndEndsWithAnyOfThem(t *testing.T) {
 		}
 		hangUp()
 		_, err := locks.ForceUnlock(t.Context(), outermost.Name())
-		must(t, err)
+		expect.OK(t, err)
 		if testserver.Receive(t, r.Context().Done()); !errors.Is(context.Cause(r.Context()), core.ErrLost) {
 			t.Errorf("the context ended with %v", context.Cause(r.Context()))
 		}

@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/middleware/idempotency"
@@ -153,7 +154,7 @@ func TestWithoutItsTableTheGuardRunsNothingAndLogsWhatToRun(t *testing.T) {
 		b.serve(b.guard(idempotency.WithTransaction()), created)
 		b.pay().want(t, http.StatusServiceUnavailable, "unavailable")
 		b.wantLog(`"qlock migrate"`)
-		must(t, b.db.Migrate(t.Context()))
+		expect.OK(t, b.db.Migrate(t.Context()))
 		b.pay().want(t, http.StatusCreated, "charge 1")
 	})
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	httplock "github.com/queuedlock/qlock/middleware/http"
@@ -296,7 +297,7 @@ func TestALockOnEitherSideOfTheGuardIsHeldUntilTheCommit(t *testing.T) {
 			clients.Wait()
 			b.wantCharges(i + 1)
 		}
-		must(t, b.locks.Do(t.Context(), "account:7", func(context.Context) error { return nil }, core.WithWait(testserver.Timeout)))
+		expect.OK(t, b.locks.Do(t.Context(), "account:7", func(context.Context) error { return nil }, core.WithWait(testserver.Timeout)))
 	})
 }
 
@@ -324,7 +325,7 @@ func TestALockThatEndsBeforeTheCommitRollsTheWorkBack(t *testing.T) {
 func TestOnSQLiteAWriteThatWouldWaitForItsOwnTransactionIsRefusedAtOnce(t *testing.T) {
 	eachBank(t, []sqltest.Kind{sqltest.SQLite}, func(t *testing.T, b *bank) {
 		cache := dedupe.Open[string](b.locks, b.pool.Backend, "prices", dedupe.WithRedisTimeout(time.Hour))
-		must(t, cache.Set(t.Context(), "stored", "hit"))
+		expect.OK(t, cache.Set(t.Context(), "stored", "hit"))
 		b.serve(b.guard(inTransaction), func(w http.ResponseWriter, r *http.Request, _ int32) {
 			b.charge(r)
 			if _, err := b.locks.Acquire(r.Context(), "account:7"); !errors.Is(err, core.ErrRefused) || !strings.Contains(err.Error(), "one writer") {
@@ -395,7 +396,7 @@ func TestASlowUploadWithoutAKeyHoldsNoTransaction(t *testing.T) {
 		fmt.Fprint(sender, "5")
 		handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil))
 		b.wantCharges(1)
-		must(t, sender.Close())
+		expect.OK(t, sender.Close())
 		slow.Wait()
 		b.wantCharges(2)
 	})

@@ -12,6 +12,7 @@ import (
 	"github.com/riverqueue/river/rivertest"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -32,8 +33,8 @@ func TestRivertestRunsAnOrderedJobUnderItsLock(t *testing.T) {
 func testWithRivertest[TTx any](t *testing.T, driver riverdriver.Driver[TTx]) {
 	f := newFixture(t, driver, "")
 	tx, err := driver.GetExecutor().Begin(t.Context())
-	f.must(err)
-	defer func() { f.must(tx.Rollback(t.Context())) }()
+	expect.OK(f, err)
+	defer func() { expect.OK(f, tx.Rollback(t.Context())) }()
 
 	var held string
 	worker := river.WorkFunc(func(ctx context.Context, _ *river.Job[syncArgs]) error {
@@ -45,7 +46,7 @@ func testWithRivertest[TTx any](t *testing.T, driver riverdriver.Driver[TTx]) {
 	mw := f.middleware(JobKind(), WithPolicy(core.PolicyOrdered))
 	result, err := rivertest.NewWorker(t, driver, mw.Configure(&river.Config{Logger: silent}), worker).
 		Work(t.Context(), t, driver.UnwrapTx(tx), syncArgs{}, nil)
-	f.must(err)
+	expect.OK(f, err)
 	if result.EventKind != river.EventKindJobCompleted || held != "sync" || f.logs.FilterMessageSnippet("River's jobs").Len() > 0 {
 		t.Errorf("the job ended with %s, held %q, and logged %v", result.EventKind, held, f.logs.All())
 	}

@@ -62,7 +62,7 @@ func (m *Middleware) learn(cfg *river.Config) error {
 func (m *Middleware) setSchema(schema string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	old := m.installation.Load()
+	old := m.current.Load()
 	switch {
 	case schema == "" || schema == old.table.schema: // without one, the search path may lead to ours
 		old.use()
@@ -75,7 +75,7 @@ func (m *Middleware) setSchema(schema string) error {
 		return err
 	}
 	old.stop()
-	m.installation.Store(in.use())
+	m.current.Store(in.use())
 	return nil
 }
 

@@ -108,7 +108,7 @@ func TestConfigurePassesLogLinesOnAtTheUsersLevel(t *testing.T) {
 	}
 }
 
-func TestConfigureTakesTheSchemaEvenAfterAStartOnAnotherInstallation(t *testing.T) {
+func TestConfigureTakesTheSchemaEvenAfterAStartOnAnotherApplication(t *testing.T) {
 	t.Parallel()
 	driver := connect(t, testserver.PostgresDatabase(t), "ours")
 	newFixture(t, driver, "")

@@ -24,6 +24,7 @@ import (
 	_ "modernc.org/sqlite"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -54,7 +55,7 @@ type riverClient interface {
 	JobDelete(context.Context, int64) (*rivertype.JobRow, error)
 }
 
-// fixture is a River installation, and a lock client.
+// fixture is a River application, and a lock client.
 type fixture struct {
 	*testing.T
 	locks      *core.Client
@@ -110,23 +111,23 @@ func eachSchema(t *testing.T, test func(*fixture)) {
 func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema string) *fixture {
 	f := &fixture{T: t, ids: map[string]int64{}}
 	migrator, err := rivermigrate.New(driver, &rivermigrate.Config{Schema: schema, Logger: silent})
-	f.must(err)
+	expect.OK(f, err)
 	_, err = migrator.Migrate(t.Context(), rivermigrate.DirectionUp, nil)
-	f.must(err)
+	expect.OK(f, err)
 	jobs, err := newTable(driver, schema)
-	f.must(err)
+	expect.OK(f, err)
 	f.waker = &waker{table: jobs, setup: &setup{}}
 	sink, logs := observer.New(zap.WarnLevel)
 	f.logs = logs
 	f.locks, err = core.New(testserver.StartRedis(t).Client(t), core.WithLogger(zap.New(sink)))
-	f.must(err)
+	expect.OK(f, err)
 	t.Cleanup(func() { _ = f.locks.Close() })
 
 	f.newClient = func(cfg *river.Config) riverClient {
 		cfg.Schema, cfg.Logger, cfg.FetchCooldown = schema, cmp.Or(cfg.Logger, silent), time.Millisecond
 		cfg.JobTimeout = cmp.Or(cfg.JobTimeout, time.Hour) // a job that a test holds open must not time out
 		client, err := river.NewClient(driver, cfg)
-		f.must(err)
+		expect.OK(f, err)
 		return client
 	}
 	f.middleware = func(key KeyFunc, opts ...Option) *Middleware {
@@ -136,17 +137,10 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 	return f
 }
 
-func (f *fixture) must(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
-}
-
 // started waits until a middleware has found its namespace.
-func (f *fixture) started(mw *Middleware) *installation {
+func (f *fixture) started(mw *Middleware) *schemaState {
 	f.Helper()
-	in := mw.installation.Load().use()
+	in := mw.current.Load().use()
 	testserver.Receive(f, in.ready)
 	return in
 }
@@ -154,7 +148,7 @@ func (f *fixture) started(mw *Middleware) *installation {
 func (f *fixture) insert(name string, opts *river.InsertOpts) {
 	f.Helper()
 	result, err := f.admin.Insert(f.Context(), syncArgs{Name: name}, opts)
-	f.must(err)
+	expect.OK(f, err)
 	f.ids[name] = result.Job.ID
 }
 
@@ -173,8 +167,8 @@ func (f *fixture) servePolling(cfg *river.Config, every time.Duration, workers i
 	cfg.Workers = river.NewWorkers()
 	river.AddWorker(cfg.Workers, river.WorkFunc(work))
 	client := f.newClient(cfg)
-	f.must(client.Start(context.Background()))
-	f.Cleanup(func() { f.must(client.StopAndCancel(context.Background())) })
+	expect.OK(f, client.Start(context.Background()))
+	f.Cleanup(func() { expect.OK(f, client.StopAndCancel(context.Background())) })
 	return client
 }
 
@@ -191,7 +185,7 @@ func (f *fixture) job(name string) *rivertype.JobRow {
 	if errors.Is(err, rivertype.ErrNotFound) {
 		return nil
 	}
-	f.must(err)
+	expect.OK(f, err)
 	return job
 }
 
@@ -206,8 +200,8 @@ func (f *fixture) await(name string, state rivertype.JobState) (job *rivertype.J
 
 func (f *fixture) hold(name string) (release func()) {
 	lease, err := f.locks.Acquire(f.Context(), name)
-	f.must(err)
-	return func() { f.must(lease.Release(f.Context())) }
+	expect.OK(f, err)
+	return func() { expect.OK(f, lease.Release(f.Context())) }
 }
 
 func (f *fixture) awaitWaiter(name string) {

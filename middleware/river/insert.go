@@ -80,7 +80,7 @@ func indexable(key KeyFunc) KeyFunc {
 // number. They then run in no order. Call it, on a middleware with an ordered policy,
 // after you have turned that policy off in every process.
 func (m *Middleware) ReleaseOrdered(ctx context.Context) (int, error) {
-	in := m.installation.Load().use()
+	in := m.current.Load().use()
 	select {
 	case <-in.ready:
 		return in.parker.ReleaseOrdered(ctx)

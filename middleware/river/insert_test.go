@@ -15,6 +15,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -52,8 +53,8 @@ func TestOrderHoldsAcrossPrioritiesWithAndWithoutTheIndexes(t *testing.T) {
 		ran := f.record(mw)
 		for round, indexed := range []bool{false, true} {
 			if indexed {
-				f.must(mw.CreateOrderIndexes(f.Context()))
-				f.must(mw.CreateOrderIndexes(f.Context()))
+				expect.OK(f, mw.CreateOrderIndexes(f.Context()))
+				expect.OK(f, mw.CreateOrderIndexes(f.Context()))
 				f.insert("deleted", &river.InsertOpts{Pending: true})
 			}
 			var names []string
@@ -63,7 +64,7 @@ func TestOrderHoldsAcrossPrioritiesWithAndWithoutTheIndexes(t *testing.T) {
 			}
 			testserver.Eventually(f, "the last job to be deferred", func() bool { return RecordOf(f.job(names[5])) == Record{Parked: true, Lock: "sync"} })
 			_, err := f.admin.JobDelete(f.Context(), f.ids["deleted"])
-			f.must(err)
+			expect.OK(f, err)
 			f.wantRuns(ran, names...)
 			if job := f.await(names[5], rivertype.JobStateCompleted); job.Attempt != 1 || time.Since(job.ScheduledAt).Abs() > time.Hour {
 				f.Errorf("a deferred job ended as %+v", job)
@@ -89,7 +90,7 @@ func TestInsertKeepsMetadataAndUniqueness(t *testing.T) {
 		f.insert("b", nil)
 		f.wantRuns(f.record(mw), "a", "b")
 		var metadata struct{ N int64 }
-		if f.must(json.Unmarshal(f.job("a").Metadata, &metadata)); metadata.N != 9007199254740993 {
+		if expect.OK(f, json.Unmarshal(f.job("a").Metadata, &metadata)); metadata.N != 9007199254740993 {
 			f.Errorf("the metadata became %s", f.job("a").Metadata)
 		}
 	})
@@ -107,7 +108,7 @@ func TestInsertCallsTheKeyFunctionOnlyUnderAnOrderedPolicy(t *testing.T) {
 	unprintable := func(context.Context, *rivertype.JobRow) (string, error) {
 		return strings.Repeat("\xff", core.MaxNameLen), nil
 	}
-	f.must(insert(failing, core.PolicyWait))
+	expect.OK(f, insert(failing, core.PolicyWait))
 	if err := insert(failing, core.PolicyLatest); !errors.Is(err, errKey) {
 		t.Errorf("a key's error gave %v", err)
 	}
@@ -126,18 +127,18 @@ func TestAnOpenOrRolledBackInsertHoldsNobodyUp(t *testing.T) {
 	f := newFixture(t, riverpgxv5.New(pool), "")
 	mw := f.ordered()
 	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{Logger: silent, Middleware: []rivertype.Middleware{mw}})
-	f.must(err)
+	expect.OK(f, err)
 	tx, err := pool.Begin(t.Context())
-	f.must(err)
+	expect.OK(f, err)
 	_, err = client.InsertTx(t.Context(), tx, syncArgs{Name: "rolled back"}, nil)
-	f.must(err)
+	expect.OK(f, err)
 	_, err = client.InsertManyFast(t.Context(), []river.InsertManyParams{
 		{Args: syncArgs{Name: "a"}, InsertOpts: &river.InsertOpts{Priority: 4}}, {Args: syncArgs{Name: "b"}},
 	})
-	f.must(err)
+	expect.OK(f, err)
 	ran := f.record(mw)
 	f.wantRuns(ran, "a", "b")
-	f.must(tx.Rollback(t.Context()))
+	expect.OK(f, tx.Rollback(t.Context()))
 	f.insert("c", nil)
 	f.wantRuns(ran, "c")
 }
@@ -146,14 +147,14 @@ func TestABurstIsDeferredInBulkAndReleaseOrderedWakesIt(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		const n = 80
 		mw := f.ordered()
-		f.must(mw.CreateOrderIndexes(f.Context()))
+		expect.OK(f, mw.CreateOrderIndexes(f.Context()))
 		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 		for i := range n {
 			f.insert(fmt.Sprint(i), nil)
 		}
 		client := f.serve(&river.Config{Middleware: []rivertype.Middleware{mw}}, 1, func(context.Context, *river.Job[syncArgs]) error { return nil })
 		f.await("0", rivertype.JobStateScheduled)
-		f.must(client.Stop(f.Context()))
+		expect.OK(f, client.Stop(f.Context()))
 		if last := f.job(fmt.Sprint(n - 1)); !RecordOf(last).Parked || len(last.AttemptedBy) > 0 {
 			f.Errorf("the last job is %+v, want it deferred without a delivery", last)
 		}

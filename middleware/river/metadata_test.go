@@ -10,6 +10,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -27,8 +28,8 @@ func TestMetadataThatIsCopiedToAnotherJobGivesItNoPlace(t *testing.T) {
 			return err
 		}
 		f.insert("first", &river.InsertOpts{Metadata: []byte(`{"trace": 7}`)})
-		f.must(remind(f.admin, reminderArgs{}, f.job("first").Metadata))
-		f.must(remind(plain, reminderArgs{}, f.job("first").Metadata))
+		expect.OK(f, remind(f.admin, reminderArgs{}, f.job("first").Metadata))
+		expect.OK(f, remind(plain, reminderArgs{}, f.job("first").Metadata))
 
 		seen := make(chan string, 10)
 		f.serveConfigured(mw, &river.Config{}, 2, func(_ context.Context, job *river.Job[syncArgs]) error {
@@ -45,7 +46,7 @@ func TestMetadataThatIsCopiedToAnotherJobGivesItNoPlace(t *testing.T) {
 		// Nor does a record of success count for the copy.
 		testserver.Eventually(f, "the record", func() bool { return notesOf(f.job("first")).Success != nil })
 		_, err := plain.Insert(f.Context(), syncArgs{Name: "copy"}, &river.InsertOpts{Metadata: f.await("first", rivertype.JobStateCompleted).Metadata})
-		f.must(err)
+		expect.OK(f, err)
 		f.wantRuns(seen, "copy")
 	})
 }

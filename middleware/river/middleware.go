@@ -35,9 +35,9 @@ type Middleware struct {
 	checkListener func(context.Context, *table) error
 	hasListener   bool
 
-	mu           sync.Mutex // held while the installation is replaced
-	installation atomic.Pointer[installation]
-	testParker   func() (*core.Parker, error)
+	mu         sync.Mutex // held while current is replaced
+	current    atomic.Pointer[schemaState]
+	testParker func() (*core.Parker, error)
 
 	pollsOften atomic.Bool // as Configure has found
 }
@@ -87,7 +87,7 @@ func build[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyF
 	if err != nil {
 		return nil, err
 	}
-	m.installation.Store(in)
+	m.current.Store(in)
 	m.hasListener = driver.SupportsListener()
 	return m, nil
 }
@@ -107,7 +107,7 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	if client := clientOf(ctx); client == nil {
 		out = m.workInTest(ctx, job, doInner)
 	} else {
-		w := working{m, m.installation.Load().use(), job, client}
+		w := working{m, m.current.Load().use(), job, client}
 		d, err := w.prepare(ctx, notes)
 		if err != nil {
 			return err

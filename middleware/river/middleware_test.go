@@ -19,6 +19,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -54,10 +55,10 @@ func TestWokenJobKeepsItsScheduledAt(t *testing.T) {
 			return nil
 		})
 		first := notesOf(f.await("job", rivertype.JobStateScheduled)).Mark
-		_, err := f.admin.JobRetry(f.Context(), f.ids["job"]) // as the back-stop would
-		f.must(err)
+		_, err := f.admin.JobRetry(f.Context(), f.ids["job"]) // as the fallback delay would
+		expect.OK(f, err)
 		if f.waker.table.notifies() {
-			f.must(f.waker.table.notify(f.Context(), insertTopic, `{"queue": "default"}`))
+			expect.OK(f, f.waker.table.notify(f.Context(), insertTopic, `{"queue": "default"}`))
 		}
 		testserver.Eventually(f, "another park", func() bool { return notesOf(f.job("job")).Mark != first })
 		release()
@@ -82,7 +83,7 @@ func TestJobsParkedWithAMarkAloneGiveUpTheirPlacesUnderANewKey(t *testing.T) {
 			f.insert(name, nil)
 			f.await(name, rivertype.JobStateScheduled)
 		}
-		f.must(old.Stop(f.Context()))
+		expect.OK(f, old.Stop(f.Context()))
 		f.serve(with(f.middleware(func(context.Context, *rivertype.JobRow) (string, error) { return "", nil })), 1, succeed)
 		release()
 		if job := f.await("b", rivertype.JobStateCompleted); time.Since(job.ScheduledAt) > time.Hour {
@@ -180,7 +181,7 @@ func TestRedeliveredJobWaitsForItsOwnLeftoverHold(t *testing.T) {
 			f.await("job", rivertype.JobStateScheduled)
 			early := runs.Load()
 			close(finish)
-			f.must(testserver.Receive(t, leftover))
+			expect.OK(f, testserver.Receive(t, leftover))
 			if job := f.await("job", rivertype.JobStateCompleted); early != 0 || runs.Load() != 1 || job.Attempt != 1 {
 				t.Errorf("%d runs beside the first, %d in all, job %+v", early, runs.Load(), job)
 			}
@@ -191,7 +192,7 @@ func TestRedeliveredJobWaitsForItsOwnLeftoverHold(t *testing.T) {
 func TestWorkersOwnSnoozeCarriesNoOldMark(t *testing.T) {
 	t.Parallel()
 	f := onPostgres(t, "")
-	// As after a park that ended at its back-stop.
+	// As after a park that ended after its fallback delay.
 	f.insert("job", &river.InsertOpts{Metadata: []byte(`{"` + markKey + `": "` + mark(marker, 0) + `"}`)})
 	f.serve(with(f.middleware(JobKind())), 1, func(context.Context, *river.Job[syncArgs]) error {
 		return river.JobSnooze(time.Hour)
@@ -209,7 +210,7 @@ func TestHardStopRefundsAWaitingJobsAttempt(t *testing.T) {
 	f.insert("job", &river.InsertOpts{MaxAttempts: 1})
 	client := f.serve(with(f.middleware(JobKind(), WithParking(core.WithLead(time.Minute)))), 2, succeed)
 	f.awaitWaiter("sync")
-	f.must(client.StopAndCancel(t.Context()))
+	expect.OK(f, client.StopAndCancel(t.Context()))
 	if job := f.job("job"); job.Attempt != 0 || job.FinalizedAt != nil {
 		t.Errorf("job = %+v", job)
 	}

@@ -79,7 +79,7 @@ func (s *statements) warnIfUnindexed(ctx context.Context) {
 // may call it at once, and each returns when the indexes are ready. On PostgreSQL it does
 // not block writes, and builds an index again whose build was cut off.
 func (m *Middleware) CreateOrderIndexes(ctx context.Context) error {
-	s := m.installation.Load().statements
+	s := m.current.Load().statements
 	build := s.buildAtOnce
 	if strings.Contains(s.plain.createIndexes[0], "CONCURRENTLY") {
 		build = s.buildConcurrently

@@ -10,6 +10,7 @@ import (
 	"github.com/riverqueue/river/riverdriver"
 	"github.com/riverqueue/river/riverdriver/riversqlite"
 
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -23,7 +24,7 @@ func createAtOnce[TTx any](t *testing.T, open func() riverdriver.Driver[TTx]) {
 		go func() {
 			<-start
 			err := mw.CreateOrderIndexes(t.Context())
-			if err == nil && !mw.installation.Load().statements.hasIndexes.Load() {
+			if err == nil && !mw.current.Load().statements.hasIndexes.Load() {
 				t.Error("it returned without the indexes")
 			}
 			outcomes <- err
@@ -31,7 +32,7 @@ func createAtOnce[TTx any](t *testing.T, open func() riverdriver.Driver[TTx]) {
 	}
 	close(start)
 	for range processes {
-		f.must(testserver.Receive(t, outcomes))
+		expect.OK(f, testserver.Receive(t, outcomes))
 	}
 }
 
@@ -65,24 +66,24 @@ func TestManyProcessesCreateTheIndexesAtOnce(t *testing.T) {
 func TestAnIndexWhoseBuildWasCutOffIsBuiltAgain(t *testing.T) {
 	eachSchema(t, func(f *fixture) {
 		mw := f.ordered()
-		exec, table := mw.installation.Load().table.exec, mw.installation.Load().table.prefix+"river_job"
+		exec, table := mw.current.Load().table.exec, mw.current.Load().table.prefix+"river_job"
 		writer, err := exec.Begin(f.Context())
-		f.must(err)
-		f.must(writer.Exec(f.Context(), "LOCK "+table+" IN ROW EXCLUSIVE MODE")) // for which a build waits
+		expect.OK(f, err)
+		expect.OK(f, writer.Exec(f.Context(), "LOCK "+table+" IN ROW EXCLUSIVE MODE")) // for which a build waits
 		built := make(chan error)
 		go func() {
-			built <- exec.Exec(context.Background(), mw.installation.Load().statements.plain.createIndexes[0])
+			built <- exec.Exec(context.Background(), mw.current.Load().statements.plain.createIndexes[0])
 		}()
 		testserver.Eventually(f, "the build to be cut off", func() (cut bool) {
 			const cancel = `SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity
 				WHERE datname = current_database() AND wait_event = 'virtualxid'`
-			f.must(exec.QueryRow(f.Context(), cancel).Scan(&cut))
+			expect.OK(f, exec.QueryRow(f.Context(), cancel).Scan(&cut))
 			return cut
 		})
 		if testserver.Receive(f, built) == nil {
 			f.Fatal("the build was not cut off")
 		}
-		f.must(writer.Rollback(f.Context()))
-		f.must(mw.CreateOrderIndexes(f.Context()))
+		expect.OK(f, writer.Rollback(f.Context()))
+		expect.OK(f, mw.CreateOrderIndexes(f.Context()))
 	})
 }

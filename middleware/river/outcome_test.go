@@ -15,6 +15,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -83,14 +84,14 @@ func TestAJobThatSucceedsAfterRiversRescueDoesNotRunAgain(t *testing.T) {
 		})
 		f.wantRuns(ran, "a")
 		// River's rescuer runs every 30 s, and this is what it writes.
-		f.must(f.waker.table.exec.Exec(f.Context(), fmt.Sprintf(`
+		expect.OK(f, f.waker.table.exec.Exec(f.Context(), fmt.Sprintf(`
 			UPDATE river_job SET state = 'retryable', scheduled_at = now() + '1 hour',
 				errors = array_append(errors, '{"attempt": 1, "error": "Stuck job rescued by JobRescuer"}')
 			WHERE id = %d`, f.ids["a"])))
 		close(finish)
 		f.wantRuns(ran, "b")
 		_, err := f.admin.JobRetry(f.Context(), f.ids["a"])
-		f.must(err)
+		expect.OK(f, err)
 		if f.await("a", rivertype.JobStateCompleted); len(ran) > 0 {
 			f.Errorf("%s ran again", <-ran)
 		}
@@ -150,12 +151,12 @@ func TestALaterJobsPlaceIsByItsIDAndNotByItsCommit(t *testing.T) {
 	f := newFixture(t, driver, "")
 	mw := f.middleware(JobKind(), WithPolicy(core.PolicyOrdered))
 	client, err := river.NewClient(driver, mw.Configure(&river.Config{Logger: silent}))
-	f.must(err)
+	expect.OK(f, err)
 	tx, err := driver.GetExecutor().Begin(t.Context())
-	f.must(err)
+	expect.OK(f, err)
 	_, err = client.InsertTx(t.Context(), driver.UnwrapTx(tx), syncArgs{Name: "inserted first"}, nil)
-	f.must(err)
+	expect.OK(f, err)
 	_, err = client.Insert(t.Context(), syncArgs{Name: "committed first"}, nil)
-	f.must(errors.Join(err, tx.Commit(t.Context())))
+	expect.OK(f, errors.Join(err, tx.Commit(t.Context())))
 	f.wantRuns(f.record(mw), "inserted first", "committed first")
 }

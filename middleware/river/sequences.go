@@ -263,6 +263,6 @@ func (s *sequencer) adopt(ctx context.Context, job *rivertype.JobRow, force bool
 // deferNext defers the available jobs behind one that is itself being deferred. That
 // spares a burst on one name a delivery for each of its jobs.
 func (s *sequencer) deferNext(ctx context.Context, name string, job *rivertype.JobRow) error {
-	backstop := s.table.format(time.Now().Add(jobdriver.DeferDelay))
-	return s.write(ctx, s.sql.get(ctx).deferNext, escape(name), job.ID, backstop, deferBatch)
+	fallback := s.table.format(time.Now().Add(jobdriver.DeferDelay))
+	return s.write(ctx, s.sql.get(ctx).deferNext, escape(name), job.ID, fallback, deferBatch)
 }

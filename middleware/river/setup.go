@@ -39,7 +39,7 @@ func (s *setup) checkTable(ctx context.Context) error {
 
 // hasJob reports whether the table is known to hold a job that a client with the given
 // schema is working.
-// Nothing may be written otherwise: its id could be another installation's job.
+// Nothing may be written otherwise: its id could be that of a job in another table.
 // The database is asked until it has had a row with the id of one of that client's jobs.
 func (s *setup) hasJob(ctx context.Context, schema string, job *rivertype.JobRow) bool {
 	s.mu.Lock()
@@ -67,7 +67,7 @@ func (s *setup) hasJob(ctx context.Context, schema string, job *rivertype.JobRow
 	return right
 }
 
-// doubts reports whether the table is known to be another installation's, and whether
+// doubts reports whether the table is known to be another application's, and whether
 // it may be, since jobs were looked for in it and none found.
 func (s *setup) doubts() (wrong, suspect bool) {
 	s.mu.Lock()

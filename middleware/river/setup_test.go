@@ -11,6 +11,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -28,12 +29,12 @@ func TestMissingWithSchemaIsReportedBeforeAnyJob(t *testing.T) {
 	}
 }
 
-func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
+func TestAnotherApplicationsTableIsReportedAndLeftAlone(t *testing.T) {
 	t.Parallel()
 	driver := connect(t, testserver.PostgresDatabase(t), "ours")
 	theirs, f := newFixture(t, driver, ""), newFixture(t, driver, "ours")
 	theirs.insert("same id", nil)
-	theirs.must(driver.GetExecutor().Exec(t.Context(), "UPDATE river_job SET state = 'running', attempt = 1"))
+	expect.OK(theirs, driver.GetExecutor().Exec(t.Context(), "UPDATE river_job SET state = 'running', attempt = 1"))
 
 	f.hold("sync")
 	mw := f.middleware(JobKind(), alwaysPark, WithSchema(""))
@@ -45,7 +46,7 @@ func TestAnotherInstallationsTableIsReportedAndLeftAlone(t *testing.T) {
 	if attempt := theirs.job("same id").Attempt; f.schemaWarnings() != 1 || attempt != 1 {
 		t.Errorf("logged %v, and their job is in attempt %d", f.logs.All(), attempt)
 	}
-	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
+	w := &waker{table: mw.current.Load().table, setup: mw.current.Load().setup}
 	if results, err := w.Wake(t.Context(), []jobdriver.ParkedJob{f.parked("b")}); !errors.Is(err, errWrongTable) {
 		t.Errorf("Wake = %v, %v; want an error, which drops no place", results, err)
 	}
@@ -60,7 +61,7 @@ func (f *fixture) serveDeleting(mw *Middleware) (ran <-chan string, handled <-ch
 		if job.ID != id {
 			return doInner(ctx)
 		}
-		err := mw.installation.Load().table.exec.Exec(ctx, fmt.Sprintf("DELETE FROM %sriver_job WHERE id = %d", mw.installation.Load().table.prefix, id))
+		err := mw.current.Load().table.exec.Exec(ctx, fmt.Sprintf("DELETE FROM %sriver_job WHERE id = %d", mw.current.Load().table.prefix, id))
 		defer func() { outcomes <- err }()
 		return doInner(ctx)
 	})
@@ -76,7 +77,7 @@ func TestAFirstJobDeletedDuringItsDeliveryHoldsUpNoLaterJob(t *testing.T) {
 		mw := f.ordered()
 		f.insert("deleted", nil)
 		ran, handled := f.serveDeleting(mw)
-		f.must(testserver.Receive(f, handled))
+		expect.OK(f, testserver.Receive(f, handled))
 		f.insert("next", nil)
 		f.wantRuns(ran, "next")
 	})
@@ -87,17 +88,17 @@ func TestAFirstJobDeletedDuringItsDeliveryStopsNoWake(t *testing.T) {
 		mw := f.ordered()
 		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 		f.insert("deferred", nil)
-		f.must(mw.installation.Load().sequencer.deferNext(f.Context(), "sync", f.job("first")))
+		expect.OK(f, mw.current.Load().sequencer.deferNext(f.Context(), "sync", f.job("first")))
 		f.insert("deleted", nil)
 		ran, handled := f.serveDeleting(mw)
-		f.must(testserver.Receive(f, handled))
+		expect.OK(f, testserver.Receive(f, handled))
 		_, err := f.admin.JobDelete(f.Context(), f.ids["first"])
-		f.must(err)
+		expect.OK(f, err)
 		f.wantRuns(ran, "deferred")
 	})
 }
 
-func TestAnEmptyTableOfAnotherInstallationDropsNoPlace(t *testing.T) {
+func TestAnEmptyTableOfAnotherApplicationDropsNoPlace(t *testing.T) {
 	t.Parallel()
 	driver := connect(t, testserver.PostgresDatabase(t), "ours")
 	newFixture(t, driver, "")
@@ -107,7 +108,7 @@ func TestAnEmptyTableOfAnotherInstallationDropsNoPlace(t *testing.T) {
 	f.serve(with(mw), 1, succeed)
 	f.insert("job", nil)
 	f.await("job", rivertype.JobStateScheduled)
-	w := &waker{table: mw.installation.Load().table, setup: mw.installation.Load().setup}
+	w := &waker{table: mw.current.Load().table, setup: mw.current.Load().setup}
 	if results, err := w.Wake(t.Context(), []jobdriver.ParkedJob{f.parked("job")}); !errors.Is(err, errWrongTable) || f.schemaWarnings() != 1 {
 		t.Errorf("Wake = %v, %v, and logged %v; want an error and a warning", results, err, f.logs.All())
 	}
@@ -129,7 +130,7 @@ func TestSchemaThatTheSearchPathFindsNeedsNoOption(t *testing.T) {
 func TestSoundSetUpPassesTheStartUpChecksInSilence(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		s := &setup{table: f.waker.table, log: f.locks.Logger()}
-		if f.must(s.checkTable(f.Context())); f.logs.Len() != 0 {
+		if expect.OK(f, s.checkTable(f.Context())); f.logs.Len() != 0 {
 			f.Errorf("logged %v", f.logs.All())
 		}
 	})
@@ -137,7 +138,7 @@ func TestSoundSetUpPassesTheStartUpChecksInSilence(t *testing.T) {
 		t.Parallel()
 		driver := connect(t, testserver.StartPgBouncer(t, testserver.PostgresDatabase(t), "session"), "Jobs")
 		f := newFixture(t, driver, "Jobs")
-		if f.must(checkListener(t.Context(), driver, f.waker.table, f.locks.Logger())); f.logs.Len() != 0 {
+		if expect.OK(f, checkListener(t.Context(), driver, f.waker.table, f.locks.Logger())); f.logs.Len() != 0 {
 			t.Errorf("logged %v", f.logs.All())
 		}
 	})

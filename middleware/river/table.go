@@ -33,7 +33,7 @@ type dialect struct {
 	restore    string   // takes a time and a job's id
 	refund     string   // takes a job's id and its attempt
 	identify   string   // takes the schema or ""; gives the database and schema
-	ids        []string // each gives a text that no other installation has; the first that works counts
+	ids        []string // each gives a text that no other job table has; the first that works counts
 	createID   string   // comes before those, unless it is empty
 	schemas    string   // gives the schemas that have River's table, as one text
 	timeLayout string
@@ -252,7 +252,7 @@ func (t *table) identify(ctx context.Context) (database, schema string, err erro
 	return database, schema, err
 }
 
-// id returns a text that is kept with the jobs, and that no other installation has.
+// id returns a text that is kept with the jobs, and that no other job table has.
 func (t *table) id(ctx context.Context) (id string, err error) {
 	expand := strings.NewReplacer("{prefix}", t.prefix).Replace
 	if t.dialect.createID != "" {

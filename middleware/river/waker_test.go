@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -39,7 +40,7 @@ func (f *fixture) settle(work workFunc, names ...string) {
 	for range names {
 		testserver.Receive(f, worked)
 	}
-	f.must(client.Stop(f.Context()))
+	expect.OK(f, client.Stop(f.Context()))
 }
 
 type retryInAnHour struct{}
@@ -64,7 +65,7 @@ func (f *fixture) wakeAs(bulk bool, names ...string) []jobdriver.WakeResult {
 		jobs[i].Bulk = bulk
 	}
 	results, err := f.waker.Wake(f.Context(), jobs)
-	f.must(err)
+	expect.OK(f, err)
 	return results
 }
 
@@ -88,7 +89,7 @@ func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		f.settle(parkForAnHour, "a", "b", "c", "d", "bulk 2", "bulk 1", "bulk 3")
 		f.insert("backlog", &river.InsertOpts{ScheduledAt: time.Now().Add(-24 * time.Hour)})
-		f.must(f.waker.table.exec.Exec(f.Context(), "UPDATE "+f.table()+" SET state = 'available' WHERE id = "+strconv.FormatInt(f.ids["backlog"], 10)))
+		expect.OK(f, f.waker.table.exec.Exec(f.Context(), "UPDATE "+f.table()+" SET state = 'available' WHERE id = "+strconv.FormatInt(f.ids["backlog"], 10)))
 		f.wakeAs(true, "bulk 1", "bulk 2")
 		f.wake("c", "a")
 		f.wake("d")
@@ -145,9 +146,9 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 		}, "parked", "briefly parked", "reparked", "snoozed", "failed", "completed", "cancelled", "deleted")
 		f.insert("available", nil) // first, since an older River on SQLite would reuse the deleted id
 		_, err := f.admin.JobCancel(f.Context(), f.ids["cancelled"])
-		f.must(err)
+		expect.OK(f, err)
 		_, err = f.admin.JobDelete(f.Context(), f.ids["deleted"])
-		f.must(err)
+		expect.OK(f, err)
 
 		for name, want := range map[string]jobdriver.WakeResult{
 			"reparked": jobdriver.WakeDone, "available": jobdriver.WakeDone,
@@ -158,7 +159,7 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 			before := f.job(name)
 			result := f.wake(name)[0]
 			// The write must be safe by itself, as a job may change after the read.
-			f.must(f.waker.table.wake(f.Context(), []wakeRow{{ID: f.ids[name], Marker: marker, At: f.waker.nextAt(false)}}, nil))
+			expect.OK(f, f.waker.table.wake(f.Context(), []wakeRow{{ID: f.ids[name], Marker: marker, At: f.waker.nextAt(false)}}, nil))
 			if after := f.job(name); result != want || !reflect.DeepEqual(before, after) {
 				f.Errorf("%s: result %d, want %d; job went from %+v to %+v", name, result, want, before, after)
 			}
@@ -199,7 +200,7 @@ func TestRunningJobWillNotRunOnceItsCancellationIsRequested(t *testing.T) {
 		f.await("running", rivertype.JobStateRunning)
 		f.wantWillRun("running", true)
 		_, err := f.admin.JobCancel(f.Context(), f.ids["running"])
-		f.must(err)
+		expect.OK(f, err)
 		f.wantWillRun("running", false)
 	})
 }
@@ -230,7 +231,7 @@ func (f *fixture) namespace() string {
 func TestTheDefaultNamespaceTellsDatabasesOfOneNameApart(t *testing.T) {
 	t.Parallel()
 	withoutMigrations := onPostgres(t, "")
-	withoutMigrations.must(withoutMigrations.waker.table.exec.Exec(t.Context(), "DROP TABLE river_migration"))
+	expect.OK(withoutMigrations, withoutMigrations.waker.table.exec.Exec(t.Context(), "DROP TABLE river_migration"))
 	ids := map[string]bool{}
 	for _, tc := range []struct {
 		f    *fixture

@@ -26,7 +26,7 @@ const (
 // working is a job that a client has handed to a worker.
 type working struct {
 	middleware *Middleware
-	*installation
+	*schemaState
 
 	job    *rivertype.JobRow
 	client workingClient
@@ -50,7 +50,7 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	if err := w.restoreTime(ctx, n.Wait.ScheduledAt); err != nil || w.sequencer == nil {
 		return d, err
 	}
-	// In another installation's table, the job's id could be that of another job.
+	// In another application's table, the job's id could be that of another job.
 	if !w.isInTable(ctx) {
 		if name, _ := m.guard.Name(ctx, w.job); name != "" {
 			return d, river.JobSnooze(startupWait)

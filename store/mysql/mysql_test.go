@@ -3,7 +3,6 @@ package mysql_test
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -21,16 +21,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func is(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got %v, want %v", err, want)
-	}
-}
-
 func connect(t *testing.T, db *sql.DB) *sql.Conn {
 	conn, err := db.Conn(t.Context())
-	is(t, err, nil)
+	expect.Is(t, err, nil)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn
 }
@@ -50,19 +43,19 @@ func TestANativeLockExcludesAndACancelledWaitKeepsItsConnection(t *testing.T) {
 	t.Parallel()
 	db, key := sqltest.MariaDB.StartEmpty(t).DB(t), mysql.NameKey("Account:7")
 	a, b := connect(t, db), connect(t, db)
-	is(t, mysql.LockConn(t.Context(), a, key), nil)
-	is(t, mysql.TryLockConn(t.Context(), b, mysql.ExactKey(key.String())), core.ErrBusy)
-	is(t, mysql.TryLockConn(t.Context(), b, mysql.NameKey("account:7")), nil)
-	is(t, mysql.TryLockConn(t.Context(), b, mysql.ExactKey("")), core.ErrInvalid)
-	is(t, mysql.UnlockConn(t.Context(), b, key), core.ErrLost)
+	expect.Is(t, mysql.LockConn(t.Context(), a, key), nil)
+	expect.Is(t, mysql.TryLockConn(t.Context(), b, mysql.ExactKey(key.String())), core.ErrBusy)
+	expect.Is(t, mysql.TryLockConn(t.Context(), b, mysql.NameKey("account:7")), nil)
+	expect.Is(t, mysql.TryLockConn(t.Context(), b, mysql.ExactKey("")), core.ErrInvalid)
+	expect.Is(t, mysql.UnlockConn(t.Context(), b, key), core.ErrLost)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	is(t, mysql.LockConn(ctx, b, key), context.DeadlineExceeded)
+	expect.Is(t, mysql.LockConn(ctx, b, key), context.DeadlineExceeded)
 	done := make(chan error)
 	go func() { done <- mysql.LockConn(t.Context(), b, key) }()
-	is(t, mysql.UnlockConn(ctx, a, key), nil)
-	is(t, testserver.Receive(t, done), nil)
+	expect.Is(t, mysql.UnlockConn(ctx, a, key), nil)
+	expect.Is(t, testserver.Receive(t, done), nil)
 }
 
 func TestAConnectionGoesBackWithItsOwnSettings(t *testing.T) {
@@ -70,11 +63,11 @@ func TestAConnectionGoesBackWithItsOwnSettings(t *testing.T) {
 	db := sqltest.MariaDB.Start(t).DB(t)
 	db.SetMaxOpenConns(1)
 	locks, err := core.Open(mysql.New(db))
-	is(t, err, nil)
+	expect.Is(t, err, nil)
 	defer locks.Close()
 	locktest.Hold(t, locks, "k")
 	var restored bool
-	is(t, db.QueryRowContext(t.Context(), "SELECT @@SESSION.wait_timeout = @@GLOBAL.wait_timeout AND @@SESSION.innodb_lock_wait_timeout = @@GLOBAL.innodb_lock_wait_timeout").Scan(&restored), nil)
+	expect.Is(t, db.QueryRowContext(t.Context(), "SELECT @@SESSION.wait_timeout = @@GLOBAL.wait_timeout AND @@SESSION.innodb_lock_wait_timeout = @@GLOBAL.innodb_lock_wait_timeout").Scan(&restored), nil)
 	if !restored {
 		t.Error("the connection has kept qlock's time-outs")
 	}
@@ -94,10 +87,10 @@ func TestEveryNameHasAKeyOfItsOwnThatTheServerTakes(t *testing.T) {
 			holder, other = b, a
 		}
 		key := mysql.NameKey(name)
-		is(t, mysql.TryLockConn(t.Context(), holder, key), nil)
-		is(t, mysql.TryLockConn(t.Context(), other, key), core.ErrBusy)
-		is(t, mysql.LockConn(t.Context(), holder, key), nil)
-		is(t, mysql.UnlockConn(t.Context(), holder, key), nil)
+		expect.Is(t, mysql.TryLockConn(t.Context(), holder, key), nil)
+		expect.Is(t, mysql.TryLockConn(t.Context(), other, key), core.ErrBusy)
+		expect.Is(t, mysql.LockConn(t.Context(), holder, key), nil)
+		expect.Is(t, mysql.UnlockConn(t.Context(), holder, key), nil)
 	}
 	// Where the server takes .NET's key, that is the one.
 	if err := mysql.TryLockConn(t.Context(), b, mysql.ExactKey("room:🎉")); err == nil {
@@ -115,18 +108,18 @@ func TestLocksWorkWhateverTheSessionsSettings(t *testing.T) {
 			t.Parallel()
 			plain := sqltest.MariaDB.StartEmpty(t)
 			db, admin := plain.With(setting), plain.DB(t)
-			is(t, plain.With("sql_safe_updates=1&completion_type=1").Migrate(t.Context()), nil)
+			expect.Is(t, plain.With("sql_safe_updates=1&completion_type=1").Migrate(t.Context()), nil)
 			plain.Exec(t, "INSERT INTO qlock_items VALUES ('a', 'a', 0, 1, ''), ('b', 'b', 0, 1, '')") // which have expired
 			holder, waiter := db.Client(t), db.Client(t, locktest.ReportQueued)
 			lease := locktest.Hold(t, holder, "k")
 			granted := locktest.Wait(t, waiter, "k")
-			is(t, lease.Release(t.Context()), nil)
-			is(t, testserver.Receive(t, granted), nil)
+			expect.Is(t, lease.Release(t.Context()), nil)
+			expect.Is(t, testserver.Receive(t, granted), nil)
 			_, err := holder.Clear(t.Context(), "k")
-			is(t, err, nil)
+			expect.Is(t, err, nil)
 			testserver.Eventually(t, "messages and expired rows to be removed", func() bool {
 				var rows int
-				is(t, admin.QueryRowContext(t.Context(), "SELECT count(*) FROM qlock_items").Scan(&rows), nil)
+				expect.Is(t, admin.QueryRowContext(t.Context(), "SELECT count(*) FROM qlock_items").Scan(&rows), nil)
 				return rows == 0
 			})
 		})
@@ -137,7 +130,7 @@ func TestCheckFindsAServerThatRefusesEveryLock(t *testing.T) {
 	t.Parallel()
 	db := sqltest.MariaDB.StartAlone(t, "--log-bin=binlog", "--server-id=1", "--sync-binlog=1", "--binlog-format=STATEMENT")
 	findings, err := db.Client(t, core.WithLogger(zap.NewNop())).Check(t.Context())
-	is(t, err, nil)
+	expect.Is(t, err, nil)
 	namesIt := func(f core.Finding) bool { return f.Danger && strings.Contains(f.Detail, "BINLOG_FORMAT") }
 	if !slices.ContainsFunc(findings, namesIt) {
 		t.Errorf("the findings are %+v", findings)

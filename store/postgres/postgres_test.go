@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"context"
-	"errors"
 	"math"
 	"slices"
 	"strings"
@@ -13,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/store/postgres"
@@ -20,23 +20,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func is(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Fatalf("got %v, want %v", err, want)
-	}
-}
-
 func connect(t *testing.T, url string) *pgx.Conn {
 	conn, err := pgx.Connect(t.Context(), url)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
 }
@@ -44,29 +30,29 @@ func connect(t *testing.T, url string) *pgx.Conn {
 func TestSchemasKeepLocksApartAndTheExportedSQLIsEnough(t *testing.T) {
 	t.Parallel()
 	pool, err := pgxpool.New(t.Context(), testserver.PostgresDatabase(t))
-	must(t, err)
+	expect.OK(t, err)
 	defer pool.Close()
 	odd, byHand := postgres.WithSchema(`Odd"; name`), postgres.WithSchema("by_hand")
-	must(t, postgres.Migrate(t.Context(), pool, odd))
+	expect.OK(t, postgres.Migrate(t.Context(), pool, odd))
 	script, err := postgres.SQL(byHand)
-	must(t, err)
+	expect.OK(t, err)
 	_, err = pool.Exec(t.Context(), script+script)
-	must(t, err)
+	expect.OK(t, err)
 	for _, schema := range []postgres.Option{odd, byHand} {
 		locks, err := core.Open(postgres.New(pool, schema))
-		must(t, err)
+		expect.OK(t, err)
 		defer locks.Close()
 		locktest.Hold(t, locks, "k")
 		found, err := locks.Check(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		// The tests' server does not wait for its disk.
 		if dangers := slices.DeleteFunc(found, func(f core.Finding) bool { return !f.Danger }); len(dangers) != 1 || !strings.Contains(dangers[0].Detail, "synchronous_commit off") {
 			t.Errorf("the dangers are %+v", dangers)
 		}
 	}
 	_, err = core.Open(postgres.New(nil))
-	is(t, err, core.ErrInvalid)
-	is(t, postgres.Migrate(t.Context(), pool, postgres.WithSchema("")), core.ErrInvalid)
+	expect.Is(t, err, core.ErrInvalid)
+	expect.Is(t, postgres.Migrate(t.Context(), pool, postgres.WithSchema("")), core.ErrInvalid)
 }
 
 func TestNamesMapAsInDotNet(t *testing.T) {
@@ -99,24 +85,24 @@ func TestATransactionsLockEndsWithItAndACancelledWaitLeavesItUsable(t *testing.T
 	t.Parallel()
 	url, key := testserver.PostgresDatabase(t), postgres.NameKey("account:7")
 	first, err := connect(t, url).Begin(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	second, err := connect(t, url).Begin(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	watcher := connect(t, url)
-	must(t, postgres.LockTx(t.Context(), first, key))
-	is(t, postgres.TryLockTx(t.Context(), second, key, postgres.Shared()), core.ErrBusy)
+	expect.OK(t, postgres.LockTx(t.Context(), first, key))
+	expect.Is(t, postgres.TryLockTx(t.Context(), second, key, postgres.Shared()), core.ErrBusy)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	done := waitingIn(t, watcher, func() error { return postgres.LockTx(ctx, second, key) })
 	cancel()
-	is(t, testserver.Receive(t, done), context.Canceled)
+	expect.Is(t, testserver.Receive(t, done), context.Canceled)
 
 	done = waitingIn(t, watcher, func() error { return postgres.LockTx(t.Context(), second, key) })
-	must(t, first.Commit(t.Context()))
-	must(t, testserver.Receive(t, done))
-	is(t, postgres.TryLockConn(t.Context(), watcher, key), core.ErrBusy)
-	must(t, second.Commit(t.Context()))
-	must(t, postgres.TryLockConn(t.Context(), watcher, key))
+	expect.OK(t, first.Commit(t.Context()))
+	expect.OK(t, testserver.Receive(t, done))
+	expect.Is(t, postgres.TryLockConn(t.Context(), watcher, key), core.ErrBusy)
+	expect.OK(t, second.Commit(t.Context()))
+	expect.OK(t, postgres.TryLockConn(t.Context(), watcher, key))
 }
 
 func TestAConnectionsLockIsSharedOrExclusiveAndNeverLeftByACancelledWait(t *testing.T) {
@@ -124,30 +110,30 @@ func TestAConnectionsLockIsSharedOrExclusiveAndNeverLeftByACancelledWait(t *test
 	url, key, shared := testserver.PostgresDatabase(t), postgres.IntKey(math.MinInt64), postgres.Shared()
 	a, b := connect(t, url), connect(t, url)
 	for _, conn := range []*pgx.Conn{a, b} {
-		must(t, postgres.LockConn(t.Context(), conn, key, shared))
+		expect.OK(t, postgres.LockConn(t.Context(), conn, key, shared))
 	}
-	must(t, postgres.UnlockConn(t.Context(), b, key, shared))
-	is(t, postgres.UnlockConn(t.Context(), b, key, shared), core.ErrLost)
-	must(t, postgres.TryLockConn(t.Context(), b, postgres.PairKey(math.MinInt32, 0)))
+	expect.OK(t, postgres.UnlockConn(t.Context(), b, key, shared))
+	expect.Is(t, postgres.UnlockConn(t.Context(), b, key, shared), core.ErrLost)
+	expect.OK(t, postgres.TryLockConn(t.Context(), b, postgres.PairKey(math.MinInt32, 0)))
 	for range 20 { // the cancellation races with the grant
 		ctx, cancel := context.WithCancel(t.Context())
 		done := waitingIn(t, a, func() error { return postgres.LockConn(ctx, b, key) })
 		go cancel()
-		must(t, postgres.UnlockConn(t.Context(), a, key, shared))
+		expect.OK(t, postgres.UnlockConn(t.Context(), a, key, shared))
 		if err := testserver.Receive(t, done); err == nil {
-			must(t, postgres.UnlockConn(ctx, b, key))
+			expect.OK(t, postgres.UnlockConn(ctx, b, key))
 		} else {
-			is(t, err, context.Canceled)
+			expect.Is(t, err, context.Canceled)
 		}
-		must(t, postgres.TryLockConn(t.Context(), a, key, shared))
+		expect.OK(t, postgres.TryLockConn(t.Context(), a, key, shared))
 	}
 }
 
 func TestAFinishedTransactionTakesNoLock(t *testing.T) {
 	t.Parallel()
 	tx, err := connect(t, testserver.PostgresDatabase(t)).Begin(t.Context())
-	must(t, err)
-	must(t, tx.Commit(t.Context()))
-	is(t, postgres.LockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
-	is(t, postgres.TryLockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
+	expect.OK(t, err)
+	expect.OK(t, tx.Commit(t.Context()))
+	expect.Is(t, postgres.LockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
+	expect.Is(t, postgres.TryLockTx(t.Context(), tx, postgres.IntKey(1)), pgx.ErrTxClosed)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/store/postgres"
 )
@@ -16,7 +17,7 @@ import (
 func exec(t *testing.T, conn *pgx.Conn, sql string) {
 	t.Helper()
 	_, err := conn.Exec(t.Context(), sql)
-	must(t, err)
+	expect.OK(t, err)
 }
 
 func TestATransactionWhoseSnapshotWouldPredateTheLockIsRefused(t *testing.T) {
@@ -26,22 +27,22 @@ func TestATransactionWhoseSnapshotWouldPredateTheLockIsRefused(t *testing.T) {
 	for _, level := range []pgx.TxIsoLevel{pgx.RepeatableRead, pgx.Serializable} {
 		exec(t, conn, "SET default_transaction_isolation = '"+string(level)+"'")
 		tx, err := conn.Begin(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		for _, err := range []error{
 			postgres.LockTx(t.Context(), tx, key), postgres.TryLockTx(t.Context(), tx, key, postgres.Shared()),
 			postgres.LockConn(t.Context(), conn, key), postgres.TryLockConn(t.Context(), conn, key),
 		} {
-			if is(t, err, core.ErrInvalid); !strings.Contains(err.Error(), strings.ToUpper(string(level))) {
+			if expect.Is(t, err, core.ErrInvalid); !strings.Contains(err.Error(), strings.ToUpper(string(level))) {
 				t.Errorf("%q does not name the level", err)
 			}
 		}
-		must(t, postgres.TryLockConn(t.Context(), other, key))
-		must(t, postgres.UnlockConn(t.Context(), other, key))
-		must(t, tx.Commit(t.Context()))
+		expect.OK(t, postgres.TryLockConn(t.Context(), other, key))
+		expect.OK(t, postgres.UnlockConn(t.Context(), other, key))
+		expect.OK(t, tx.Commit(t.Context()))
 
 		// A lock from before the transaction is what such a level needs.
-		must(t, postgres.LockConn(t.Context(), conn, key))
-		must(t, pgx.BeginFunc(t.Context(), conn, func(pgx.Tx) error { return postgres.UnlockConn(t.Context(), conn, key) }))
+		expect.OK(t, postgres.LockConn(t.Context(), conn, key))
+		expect.OK(t, pgx.BeginFunc(t.Context(), conn, func(pgx.Tx) error { return postgres.UnlockConn(t.Context(), conn, key) }))
 	}
 }
 
@@ -50,13 +51,13 @@ func TestAWaitLetsTheHolderBuildAnIndexConcurrently(t *testing.T) {
 	url, key := testserver.PostgresDatabase(t), postgres.NameKey("migrate")
 	holder, waiter := connect(t, url), connect(t, url)
 	exec(t, holder, "CREATE TABLE accounts (id int)")
-	must(t, postgres.LockConn(t.Context(), holder, key))
+	expect.OK(t, postgres.LockConn(t.Context(), holder, key))
 	granted := waitingIn(t, holder, func() error { return postgres.LockConn(t.Context(), waiter, key) })
 	exec(t, holder, "CREATE INDEX CONCURRENTLY ON accounts (id)")
-	must(t, postgres.UnlockConn(t.Context(), holder, key))
-	must(t, testserver.Receive(t, granted))
-	must(t, postgres.UnlockConn(t.Context(), waiter, key))
-	is(t, postgres.UnlockConn(t.Context(), waiter, key), core.ErrLost)
+	expect.OK(t, postgres.UnlockConn(t.Context(), holder, key))
+	expect.OK(t, testserver.Receive(t, granted))
+	expect.OK(t, postgres.UnlockConn(t.Context(), waiter, key))
+	expect.Is(t, postgres.UnlockConn(t.Context(), waiter, key), core.ErrLost)
 }
 
 func wantState(t *testing.T, err error, state string) {
@@ -72,7 +73,7 @@ func TestADeadlockOfTwoConnectionsEndsAWait(t *testing.T) {
 	conns := []*pgx.Conn{connect(t, url), connect(t, url)}
 	keys := []postgres.Key{postgres.IntKey(-7), postgres.PairKey(-1, -2)}
 	for i, conn := range conns {
-		must(t, postgres.LockConn(t.Context(), conn, keys[i]))
+		expect.OK(t, postgres.LockConn(t.Context(), conn, keys[i]))
 	}
 	outcomes := make(chan error)
 	for i, conn := range conns {
@@ -87,7 +88,7 @@ func TestADeadlockOfTwoConnectionsEndsAWait(t *testing.T) {
 func TestASessionsOwnTimeOutEndsAWait(t *testing.T) {
 	t.Parallel()
 	url, key := testserver.PostgresDatabase(t), postgres.IntKey(1)
-	must(t, postgres.LockConn(t.Context(), connect(t, url), key))
+	expect.OK(t, postgres.LockConn(t.Context(), connect(t, url), key))
 	for setting, state := range map[string]string{"lock_timeout": "55P03", "statement_timeout": "57014"} {
 		waiter := connect(t, url)
 		exec(t, waiter, "SET "+setting+" = 700")
@@ -99,15 +100,15 @@ func TestReadersWhoseHoldsOverlapDoNotKeepAWriterOut(t *testing.T) {
 	t.Parallel()
 	url, key := testserver.PostgresDatabase(t), postgres.IntKey(1)
 	first, second, writer := connect(t, url), connect(t, url), connect(t, url)
-	must(t, postgres.LockConn(t.Context(), first, key, postgres.Shared()))
+	expect.OK(t, postgres.LockConn(t.Context(), first, key, postgres.Shared()))
 	granted := waitingIn(t, first, func() error { return postgres.LockConn(t.Context(), writer, key) })
 	testserver.Eventually(t, "the writer to keep its place for longer than a slice", func() (kept bool) {
 		const query = `SELECT count(*) > 0 FROM pg_stat_activity WHERE datname = current_database()
 			AND wait_event = 'advisory' AND query_start < clock_timestamp() - interval '1 s'`
-		must(t, first.QueryRow(t.Context(), query).Scan(&kept))
+		expect.OK(t, first.QueryRow(t.Context(), query).Scan(&kept))
 		return kept
 	})
-	is(t, postgres.TryLockConn(t.Context(), second, key, postgres.Shared()), core.ErrBusy)
-	must(t, postgres.UnlockConn(t.Context(), first, key, postgres.Shared()))
-	must(t, testserver.Receive(t, granted))
+	expect.Is(t, postgres.TryLockConn(t.Context(), second, key, postgres.Shared()), core.ErrBusy)
+	expect.OK(t, postgres.UnlockConn(t.Context(), first, key, postgres.Shared()))
+	expect.OK(t, testserver.Receive(t, granted))
 }

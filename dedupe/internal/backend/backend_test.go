@@ -16,18 +16,12 @@ import (
 	"github.com/queuedlock/qlock/dedupe/internal/backend"
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // opener returns one more process's backend on the same entries.
 type opener func() backend.Backend
@@ -50,7 +44,7 @@ func TestRedisConforms(t *testing.T) {
 	server := testserver.StartRedis(t)
 	open := func() backend.Backend {
 		target, err := redisx.Identify(server.Client(t))
-		must(t, err)
+		expect.OK(t, err)
 		return backend.NewRedis(target, configOf(t))
 	}
 	conform(t, open)
@@ -64,7 +58,7 @@ func TestSQLConforms(t *testing.T) {
 		}
 		open := func() backend.Backend {
 			b, err := backend.NewSQL(db.Backend(t), configOf(t))
-			must(t, err)
+			expect.OK(t, err)
 			return b
 		}
 		conform(t, open)
@@ -108,7 +102,7 @@ func want(t *testing.T, b backend.Backend, key string, e entry.Entry) {
 func swap(t *testing.T, b backend.Backend, change backend.Change) entry.Entry {
 	t.Helper()
 	found := b.Swap(t.Context(), true, change)[0]
-	must(t, found.Err)
+	expect.OK(t, found.Err)
 	return found.Entry
 }
 
@@ -120,11 +114,11 @@ func keysAndBodiesAreBytes(t *testing.T, open opener) {
 	}
 	entries["empty"] = value("")
 	for key, e := range entries {
-		must(t, writer.Replace(t.Context(), key, e, time.Hour))
+		expect.OK(t, writer.Replace(t.Context(), key, e, time.Hour))
 	}
 	for key, e := range entries {
 		want(t, reader, key, e)
-		must(t, writer.Replace(t.Context(), key, entry.Entry{}, 0))
+		expect.OK(t, writer.Replace(t.Context(), key, entry.Entry{}, 0))
 		want(t, reader, key, entry.Entry{})
 	}
 }
@@ -155,9 +149,9 @@ func swapsAreConditional(t *testing.T, open opener) {
 
 func entriesExpire(t *testing.T, open opener) {
 	b, old, next := open(), value("old"), value("next")
-	must(t, b.Note(t.Context(), "noted", old, time.Millisecond))
-	must(t, b.Replace(t.Context(), "replaced", old, time.Millisecond))
-	must(t, b.Note(t.Context(), "shortened", next, time.Hour))
+	expect.OK(t, b.Note(t.Context(), "noted", old, time.Millisecond))
+	expect.OK(t, b.Replace(t.Context(), "replaced", old, time.Millisecond))
+	expect.OK(t, b.Note(t.Context(), "shortened", next, time.Hour))
 	swap(t, b, backend.Change{Key: "shortened", From: next.Header(), To: old, TTL: time.Millisecond})
 	for _, key := range []string{"noted", "replaced", "shortened"} {
 		testserver.Eventually(t, key+" expires", func() bool { return b.Read(t.Context(), key)[0].Entry.Stored == "" })
@@ -175,7 +169,7 @@ func batchesAreByKey(t *testing.T, open opener) {
 		keys[i] = "batch:" + strconv.Itoa(n-i)
 		changes[i] = backend.Change{Key: keys[i], To: value("old " + keys[i]), TTL: time.Hour}
 	}
-	must(t, backend.FirstError(b.Swap(t.Context(), false, changes[:n-10]...)))
+	expect.OK(t, backend.FirstError(b.Swap(t.Context(), false, changes[:n-10]...)))
 	for i, old := range changes {
 		next := backend.Change{Key: old.Key, From: old.To.Header(), To: value("new " + old.Key), TTL: time.Hour}
 		switch after[i] = next.To; {
@@ -258,8 +252,8 @@ func watchersHearOfEveryReplace(t *testing.T, open opener) {
 	}
 	awaitTrust(time.Now())
 	w.with(func() { clear(w.keys) })
-	must(t, writer.Replace(t.Context(), "set", value("v"), time.Hour))
-	must(t, writer.Replace(t.Context(), long, entry.Entry{}, 0))
+	expect.OK(t, writer.Replace(t.Context(), "set", value("v"), time.Hour))
+	expect.OK(t, writer.Replace(t.Context(), long, entry.Entry{}, 0))
 	awaitTrust(time.Now())
 	w.with(func() {
 		if !w.keys["reset"] && (len(w.keys) != 2 || !w.keys["set"] || !w.keys[long]) { // a busy machine can cause a reset

@@ -20,7 +20,7 @@ func isOutage(err error) bool {
 }
 
 // isRefusal reports whether err will recur until the credentials, an ACL or a
-// certificate are mended.
+// certificate are fixed.
 func isRefusal(err error) bool {
 	return err != nil && !errors.Is(err, redis.Nil) && !isWrongType(err) && redisx.Classify(err) == redisx.Refusal
 }

@@ -62,7 +62,7 @@ func eachBackend(b *testing.B, measure func(*testing.B, fleet.Backend) harness.F
 	}
 }
 
-// orderedProducer's locks are closed, so it tends nothing.
+// orderedProducer's locks are closed, so it checks nothing.
 func orderedProducer(b *testing.B, system fleet.System, policy core.Policy) fleet.Producer {
 	locks := core.NewInMemory()
 	harness.Check(b, locks.Close())

@@ -14,7 +14,7 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// BenchmarkRescue gives the time from the lapse of a dead worker's lease until its job runs again,
+// BenchmarkRescue gives the time from the expiry of a dead worker's lease until its job runs again,
 // among 10,000 names that each have a job waiting.
 func BenchmarkRescue(b *testing.B) {
 	const names, liveness = 10_000, 10 * time.Second
@@ -31,12 +31,12 @@ func BenchmarkRescue(b *testing.B) {
 		victim := testserver.StartChild(b, "hangs", string(backend), addr, lockRedis.Addr)
 		victim.Line(b) // its job has just got its lock
 		victim.Kill()
-		lapse := time.Now().Add(liveness)
+		expiry := time.Now().Add(liveness)
 
 		watch := newStopwatch()
 		defer serve(b, system, lockRedis, ordered, watch)()
 		testserver.Eventually(b, "the job to run again", func() bool { return watch.count() > 0 })
-		return harness.Figures{"s-after-lapse": time.Since(lapse).Seconds()}
+		return harness.Figures{"s-after-expiry": time.Since(expiry).Seconds()}
 	})
 }
 

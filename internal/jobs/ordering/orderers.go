@@ -43,7 +43,7 @@ func NewOrderers(s *session.Session, reporter Reporter) *Orderers {
 func (all *Orderers) New(parker *parking.Parker, sequencer jobdriver.Sequencer) *Orderer {
 	o := &Orderer{all: all, session: all.session, parker: parker, sequencer: sequencer}
 	o.renames.scanned = make(chan struct{})
-	o.session.Tasks().Go(o.tend)
+	o.session.Tasks().Go(o.checkNames)
 	o.session.Tasks().Go(o.recoverCrashes)
 	all.mu.Lock()
 	defer all.mu.Unlock()

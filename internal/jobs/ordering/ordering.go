@@ -8,7 +8,7 @@
 //
 // Progress rests on [Orderer.advance], which passes the jobs that are over and wakes the new
 // first one. It runs after each delivery (advance.go). What a crash leaves is found within
-// seconds (recovery.go, rescue.go), and what an operator leaves by a walk over all names (tend.go).
+// seconds (recovery.go, rescue.go), and what an operator leaves by a walk over all names (check.go).
 package ordering
 
 import (
@@ -79,8 +79,8 @@ type Orderer struct {
 	latest  sync.Map // the maximum delay of each type that has come with PolicyLatest
 	// outcomes are the deliveries that still hold their locks, until the job system has spoken.
 	outcomes background.Group
-	// tending is held for a page, whose summaries would otherwise outlast a Release.
-	tending sync.Mutex
+	// checking is held for a page, whose summaries would otherwise outlast a Release.
+	checking sync.Mutex
 	// failingSince is when the job system first failed in the last minute, in Unix nanoseconds.
 	failingSince atomic.Int64
 }

@@ -10,8 +10,8 @@ import (
 // Release ends every sequence, and returns how many deferred jobs it woke. It wakes
 // jobs before it removes them, so that a call which fails can be repeated.
 func (o *Orderer) Release(ctx context.Context) (woken int, _ error) {
-	o.tending.Lock()
-	defer o.tending.Unlock()
+	o.checking.Lock()
+	defer o.checking.Unlock()
 	for cursor, more := "", true; more; more = cursor != "" {
 		names, err := o.nextNames(ctx, &cursor, waitingPage, false)
 		if err != nil {
@@ -28,7 +28,7 @@ func (o *Orderer) Release(ctx context.Context) (woken int, _ error) {
 }
 
 // removeSummaries goes by the store, since a summary can outlast its sequence, and
-// no process is left that would tend it.
+// no process is left that would check it.
 func (o *Orderer) removeSummaries(ctx context.Context) error {
 	for op := (store.ListSummaries{Count: store.Batch}); ; {
 		page, err := o.session.Call(ctx, op)

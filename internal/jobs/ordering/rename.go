@@ -142,7 +142,7 @@ func (o *Orderer) scanNames() {
 			return
 		case err == nil:
 			cursor = next
-		case !background.Sleep(o.life(), tendEvery):
+		case !background.Sleep(o.life(), checkEvery):
 			return
 		}
 	}

@@ -81,8 +81,8 @@ type rescuer struct {
 // sighting is what a lock shows of a running job.
 type sighting struct {
 	live bool
-	// lapses is set if the job has a request that is no longer renewed.
-	lapses time.Time
+	// expires is set if the job has a request that is no longer renewed.
+	expires time.Time
 	// holder is the id of another live holder, if there is one.
 	holder string
 }
@@ -105,11 +105,11 @@ func (r *rescuer) findSuspects(ctx context.Context) error {
 	for i, seen := range r.sight(ctx, jobs) {
 		switch job, entry := jobs[i], suspectPrefix+fingerprint(jobs[i])+" "; {
 		case seen.live:
-		case seen.lapses.IsZero():
+		case seen.expires.IsZero():
 			unseen, entries = append(unseen, job), append(entries, entry+seen.holder)
 		default:
 			// A worker that is only cut off from the store gets the time to touch its job.
-			o.enlist(entry, max(time.Until(seen.lapses), o.touchEvery()*5/4))
+			o.enlist(entry, max(time.Until(seen.expires), o.touchEvery()*5/4))
 			o.publishLater(job.Lock) // so that an operator sees which job it is
 		}
 	}
@@ -157,7 +157,7 @@ func (r *rescuer) judge(ctx context.Context, entries []string) (cleared []string
 			return cleared, nil
 		case seen[0].live:
 			cleared = append(cleared, entry)
-		case time.Since(r.troubleEnd) < o.session.Liveness(), time.Now().Before(seen[0].lapses):
+		case time.Since(r.troubleEnd) < o.session.Liveness(), time.Now().Before(seen[0].expires):
 		case holder == "" || holder != seen[0].holder:
 			o.session.Tasks().After(rescueDelay, func() { o.rescue(job) })
 		}
@@ -197,7 +197,7 @@ func sightingIn(holders store.Result, job Job) (seen sighting) {
 		case own && live:
 			seen.live = true
 		case own:
-			seen.lapses = time.Now().Add(holder.Renewed.Add(holder.Liveness).Sub(holders.Now))
+			seen.expires = time.Now().Add(holder.Renewed.Add(holder.Liveness).Sub(holders.Now))
 		case live:
 			seen.holder = holder.ID
 		}

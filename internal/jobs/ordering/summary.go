@@ -16,7 +16,7 @@ func (o *Orderer) publishLater(name string) {
 		_ = o.step(o.session.Context(), func(ctx context.Context) error {
 			heads, err := o.sequencer.Heads(ctx, []string{name})
 			if err == nil {
-				_ = o.publish(ctx, []string{name}, heads) // tending makes up for a failure
+				_ = o.publish(ctx, []string{name}, heads) // checking makes up for a failure
 			}
 			return err
 		})
@@ -77,7 +77,7 @@ func (o *Orderer) reportHalts(current map[string]jobdriver.Head, result store.Re
 	}
 }
 
-// encodeSummary gives a URL query. docs/architecture.md lists its fields.
+// encodeSummary gives a URL query. docs/format.md lists its fields.
 func encodeSummary(head jobdriver.Head) string {
 	first := head.First
 	fields := url.Values{"q": {first.Queue}, "i": {first.ID}, "t": {first.Type}, "s": {string(first.State)}, "b": {strconv.Itoa(head.Behind)}}

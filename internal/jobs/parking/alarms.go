@@ -8,10 +8,10 @@ import (
 )
 
 // No release comes when a pause ends or a rate allows the next grant. So a client that
-// learns of such a time sets an alarm, and tends the lock shortly before it. If that
-// client dies, the lock's regular tending takes over.
+// learns of such a time sets an alarm, and checks the lock shortly before it. If that
+// client dies, the lock's regular checking takes over.
 const (
-	// alarmHorizon is how far ahead an alarm is set. Regular tending comes sooner than that.
+	// alarmHorizon is how far ahead an alarm is set. Regular checking comes sooner than that.
 	alarmHorizon = 2 * time.Second
 	// alarmGap has one alarm wake several jobs under a high rate.
 	alarmGap = 20 * time.Millisecond
@@ -65,10 +65,10 @@ func (r *Router) setAlarm(lock string, next store.Upcoming, in time.Duration) {
 	})}
 }
 
-// ring tends a lock for the job next. If another client was first to wake that job, this
+// ring checks a lock for the job next. If another client was first to wake that job, this
 // one sets no further alarm, so that their number does not grow with the clients'.
 func (r *Router) ring(lock string, next store.Upcoming) {
-	op := store.Tend{Lock: lock}
+	op := store.Check{Lock: lock}
 	if p := r.parkerOf(next.Job); p != nil {
 		op.Lead, op.WakeAhead = p.settings.Lead, p.Pacer(nil).WakeAhead(0)
 	}

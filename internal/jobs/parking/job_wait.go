@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	// maxBackstop caps the back-stop of a job with a long line ahead of it.
-	maxBackstop = time.Hour
-	// placeSlack is how long a parked job's place outlives its back-stop.
+	// maxFallback caps the fallback delay of a job with a long line ahead of it.
+	maxFallback = time.Hour
+	// placeSlack is how long a parked job's place outlives its fallback delay.
 	placeSlack = 5 * time.Minute
 	// retryDelay is the least delay of a job that could not get in line.
 	retryDelay = time.Second
@@ -197,8 +197,8 @@ func (j *JobWait) expectedWait(status store.Status) time.Duration {
 // Leave implements [session.Exit]: it parks the job.
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
 	settings := j.parker.settings
-	// The back-stop grows with the time already waited, and so rarely fires twice.
-	delay := max(settings.Backstop, min(max(2*j.expectedWait(r.View().Status), p.Waited), maxBackstop))
+	// The fallback delay grows with the time already waited, and so rarely fires twice.
+	delay := max(settings.Fallback, min(max(2*j.expectedWait(r.View().Status), p.Waited), maxFallback))
 	delay = max(min(spread(delay, 0.1), p.Left), 0)
 	op := store.Park{Lock: r.Lock(), ID: r.ID(), Job: j.key, Keep: delay + placeSlack, Grace: settings.Grace, AtTurn: j.atTurn}
 

@@ -2,7 +2,7 @@
 // worker. A job whose turn is not near is parked: it leaves a place that needs no
 // renewals, and goes back to its job system. Shortly before its turn it is woken.
 //
-// A [Parker] serves one installation of a job system. A [JobWait] takes one
+// A [Parker] serves one namespace of a job system. A [JobWait] takes one
 // delivery to its lock, and plugs into the plain wait as its [session.Exit]. A
 // [Router] brings each wake to a parker that can carry it out.
 package parking
@@ -40,7 +40,7 @@ func ParseKey(key string) (j jobdriver.Job) {
 
 // Settings is the timing of parking. The options of package core document it.
 type Settings struct {
-	Lead, Grace, Backstop time.Duration
+	Lead, Grace, Fallback time.Duration
 	// Slots is how many jobs may wait in their workers, if those are not known or FixedSlots is set.
 	Slots      int
 	FixedSlots bool
@@ -50,8 +50,8 @@ type Settings struct {
 // write to a job's record.
 const maxNamespaces = 8
 
-// Parker parks and wakes the jobs of one installation. That has one namespace at a time, but
-// its jobs may still be parked under earlier ones.
+// Parker parks and wakes the jobs of one namespace. That may be renamed, and jobs may then
+// still be parked under the earlier names.
 type Parker struct {
 	session  *session.Session
 	router   *Router
@@ -69,7 +69,7 @@ type Parker struct {
 	served    []string // only ever appended to
 }
 
-// NewParker returns a parker, which tends its namespace's locks until it or the session
+// NewParker returns a parker, which checks its namespace's locks until it or the session
 // is closed.
 func (r *Router) NewParker(namespace string, waker jobdriver.Waker, settings Settings) *Parker {
 	p := &Parker{session: r.session, router: r, settings: settings, waker: waker}
@@ -78,11 +78,11 @@ func (r *Router) NewParker(namespace string, waker jobdriver.Waker, settings Set
 	p.life, p.stop = context.WithCancel(r.session.Context())
 	p.SetNamespace(namespace)
 	r.add(p)
-	r.session.Tasks().Go(p.tend)
+	r.session.Tasks().Go(p.check)
 	return p
 }
 
-// Stop ends the parker's tending. It still takes wakes.
+// Stop ends the parker's checking. It still takes wakes.
 func (p *Parker) Stop() { p.stop() }
 
 // Close is Stop, and has the parker take no more wakes from the router.

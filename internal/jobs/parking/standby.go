@@ -75,7 +75,7 @@ func (j *JobWait) standByOp(l jobLock, awaited, marker string, keep time.Duratio
 	return op
 }
 
-// standBy applies the operations, and has the locks in which they park the job tended.
+// standBy applies the operations, and has the locks in which they park the job checked.
 // After a failure the job has lost no more than a rank.
 func (j *JobWait) standBy(ctx context.Context, ops []store.StandBy) (err error) {
 	s, answers := j.parker.session, make([]session.Answer, len(ops))
@@ -151,7 +151,7 @@ func (j *JobWait) Pause(ctx context.Context, lock string, d time.Duration) *jobd
 	s := j.parker.session
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout) // the lease may have ended
 	defer cancel()
-	back := &jobdriver.PutBack{Lock: lock, Marker: s.NewID(), Delay: spread(d+j.parker.settings.Backstop, 0.1)}
+	back := &jobdriver.PutBack{Lock: lock, Marker: s.NewID(), Delay: spread(d+j.parker.settings.Fallback, 0.1)}
 	_, err := s.Call(ctx, store.Pause{Lock: lock, For: d, AtLeast: true})
 	if err == nil {
 		ops := make([]store.StandBy, len(j.locks))

@@ -36,7 +36,7 @@ func (j *JobWait) BeginTurn() *Turn {
 	if after, ok := t.pacer.EarlyWake(status.Hold); ok {
 		t.cancelTimer = s.Tasks().After(after, func() {
 			if n := t.pacer.WakeAhead(t.pacer.Lead); n > 0 && r.View().Phase == session.Holding {
-				s.Send(store.Tend{Lock: r.Lock(), WakeAhead: n})
+				s.Send(store.Check{Lock: r.Lock(), WakeAhead: n})
 			}
 		})
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // wakeTimeout is how long a wake is tried. If the job has not come by then, the
-// lock's tending issues the wake again.
+// lock's checking issues the wake again.
 const wakeTimeout = 5 * time.Second
 
 // A wake mostly has to wait only for the job's put-back to be stored, which takes

@@ -22,7 +22,7 @@ import (
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 )
 
-// Jobs is an asynq installation whose tasks are ordered, and halt on failure.
+// Jobs is an asynq server whose tasks are ordered, and halt on failure.
 type Jobs struct {
 	// Tasks reaches the tasks, which are in the queue "default".
 	Tasks *asynq.Inspector

@@ -27,7 +27,7 @@ func TestADriversOwnTimeOutDoesNotPassForAnAnswer(t *testing.T) {
 		d := New("node", hungNode{5 * time.Second}, Config{Timeout: timeout, Failures: 100, Done: t.Context().Done()})
 		submit := func() <-chan error {
 			outcome := make(chan error, 1)
-			d.Submit(NewCall(t.Context(), store.Tend{Lock: "a"}, func(_ store.Result, err error) { outcome <- err }))
+			d.Submit(NewCall(t.Context(), store.Check{Lock: "a"}, func(_ store.Result, err error) { outcome <- err }))
 			synctest.Wait()
 			return outcome
 		}

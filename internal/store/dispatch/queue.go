@@ -22,7 +22,7 @@ type class int
 
 const (
 	holding  class = iota // what a holder does, and what moves a parked job
-	tidying               // withdrawals, waiters' renewals, tending and listings
+	tidying               // withdrawals, waiters' renewals, checking and listings
 	asking                // a request for a lock
 	crowding              // one for a lock that others of this client wait for
 	classes
@@ -43,7 +43,7 @@ func classify(op store.Op) (class, int) {
 		return holding, 1
 	case store.RenewWaiters:
 		return tidying, len(op.IDs)
-	case store.Tend:
+	case store.Check:
 		return tidying, 4
 	case store.Inspect, store.LookUp, store.ListSummaries:
 		return tidying, 1

@@ -7,7 +7,7 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// index says when each lock with parked jobs is due to be tended.
+// index says when each lock with parked jobs is due to be checked.
 type index map[string]store.Time
 
 func (b *Backend) index(namespace string) index {

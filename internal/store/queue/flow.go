@@ -2,10 +2,10 @@ package queue
 
 import "github.com/queuedlock/qlock/internal/store"
 
-// pauseID is the tombstone that has a pause, and so lapses at its end.
+// pauseID is the tombstone that has a pause, and so expires at its end.
 const pauseID = "!pause"
 
-// live returns the tombstone of a pause or a schedule unless it has lapsed. It writes nothing.
+// live returns the tombstone of a pause or a schedule unless it has expired. It writes nothing.
 func (t *txn) live(id string) (Record, bool) {
 	if t.Flow == 0 {
 		return Record{}, false

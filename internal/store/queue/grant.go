@@ -10,7 +10,7 @@ import (
 // jobs that are due, so that the first wakeAhead of the line are awake.
 func (t *txn) settle(wakeAhead int) {
 	if t.result.More {
-		return // the sweep is not done, so the head may be a request that has lapsed
+		return // the sweep is not done, so the head may be a request that has expired
 	}
 	t.heldUntil = 0
 	absent := t.advance()
@@ -24,9 +24,9 @@ func (t *txn) settle(wakeAhead int) {
 		absent = nil
 	}
 	t.wakeNext(absent, wakeAhead)
-	if !t.result.More && (t.graceLapsed || t.tending) {
+	if !t.result.More && (t.graceExpired || t.checking) {
 		t.wakeAll()
-		t.graceLapsed = false
+		t.graceExpired = false
 	}
 	t.wakePassed()
 	if t.result.Upcoming = (store.Upcoming{}); waitsForTime {
@@ -50,7 +50,7 @@ func (t *txn) advance() (absent *Record) {
 			return nil
 		}
 		over := t.Reserved != 0 && t.Reserved <= t.Now
-		t.graceLapsed = t.graceLapsed || over && t.Passed > 0
+		t.graceExpired = t.graceExpired || over && t.Passed > 0
 		switch {
 		case head.State == store.Waiting:
 			t.grant(head)

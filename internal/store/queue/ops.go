@@ -153,7 +153,7 @@ const resignedID = "!resigned"
 func (t *txn) release(op store.Release) {
 	r, found := t.find(op.ID)
 	switch {
-	case t.requesterLapsed:
+	case t.requesterExpired:
 		t.result.State = store.Released // it was late, but nobody was granted in its stead
 	case !found:
 	case r.isTombstone():
@@ -268,11 +268,11 @@ func (t *txn) yield(op store.Yield) {
 	t.result.State = store.Released
 }
 
-func (t *txn) tend(op store.Tend) {
+func (t *txn) check(op store.Check) {
 	t.settle(op.WakeAhead)
 	t.result.Swept = t.swept
 	if t.Held > 0 && t.Woken+t.Passed == 0 && t.Reserved == 0 && t.Flow == 0 && !t.result.More {
-		t.result.Quiet = t.check()
+		t.result.Quiet = t.nextCheck()
 	}
 	t.census()
 }

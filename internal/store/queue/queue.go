@@ -55,25 +55,25 @@ type txn struct {
 	// requester is the id of the request that the reply is about. It needs no
 	// notification.
 	requester string
-	// arriving is set for an Acquire or a Park, and tending for a Tend.
-	arriving, tending bool
-	// wakeCursor and lead are a Tend's.
+	// arriving is set for an Acquire or a Park, and checking for a Check.
+	arriving, checking bool
+	// wakeCursor and lead are a Check's.
 	wakeCursor string
 	lead       time.Duration
 
 	result        store.Result
 	notifications []Notification
 	swept         store.Removed
-	// requesterLapsed says that the requester was a holder, and was swept just now.
-	requesterLapsed bool
+	// requesterExpired says that the requester was a holder, and was swept just now.
+	requesterExpired bool
 	// checkMoved says that the first waiter may have a new time to check at.
 	checkMoved bool
 	// heldUntil is when the head of the line can be granted, if it only waits for its time.
 	heldUntil store.Time
 	// reserving says that this operation has reserved the lock for a parked job.
 	reserving bool
-	// graceLapsed says that a job has stayed away for a whole reservation.
-	graceLapsed bool
+	// graceExpired says that a job has stayed away for a whole reservation.
+	graceExpired bool
 }
 
 // change applies an operation that writes.
@@ -117,10 +117,10 @@ func (t *txn) change(op store.LockOp) {
 	case store.Evict:
 		t.begin("")
 		t.evict(op)
-	case store.Tend:
-		t.tending, t.wakeCursor, t.lead = true, op.WakeCursor, op.Lead
+	case store.Check:
+		t.checking, t.wakeCursor, t.lead = true, op.WakeCursor, op.Lead
 		t.begin("")
-		t.tend(op)
+		t.check(op)
 	}
 	t.remindFirstWaiter()
 	if t.Records == 0 {
@@ -129,31 +129,31 @@ func (t *txn) change(op store.LockOp) {
 	t.storage.SetHeader(t.Header)
 }
 
-// begin sweeps out a batch of lapsed requests.
+// begin sweeps out a batch of expired requests.
 func (t *txn) begin(requester string) {
 	t.requester = requester
-	lapsed := t.storage.Due(t.Now, store.Batch)
-	for _, r := range lapsed {
-		t.lapse(r)
+	expired := t.storage.Due(t.Now, store.Batch)
+	for _, r := range expired {
+		t.expire(r)
 	}
-	t.result.More = len(lapsed) == store.Batch
+	t.result.More = len(expired) == store.Batch
 }
 
-// find returns a record unless it has lapsed. A lapse is final, since the
+// find returns a record unless it has expired. An expiry is final, since the
 // request's client may already have given it up.
 func (t *txn) find(id string) (Record, bool) {
 	r, ok := t.storage.Get(id)
 	if ok && r.Deadline() <= t.Now {
-		t.lapse(r)
+		t.expire(r)
 		return Record{}, false
 	}
 	return r, ok
 }
 
-func (t *txn) lapse(r Record) {
+func (t *txn) expire(r Record) {
 	t.leave(r)
 	tally(&t.swept, r)
-	t.requesterLapsed = t.requesterLapsed || r.ID == t.requester && r.State == store.Held
+	t.requesterExpired = t.requesterExpired || r.ID == t.requester && r.State == store.Held
 }
 
 func tally(n *store.Removed, r Record) {

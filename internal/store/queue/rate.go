@@ -22,7 +22,7 @@ const (
 	rateWindow = time.Second
 )
 
-// rateID is the tombstone that has the schedule. It lapses [store.CatchUp] after the due
+// rateID is the tombstone that has the schedule. It expires [store.CatchUp] after the due
 // time, when it has stopped mattering.
 const rateID = "!rate"
 

@@ -14,13 +14,13 @@ func (t *txn) remindFirstWaiter() {
 	if !t.checkMoved {
 		return
 	}
-	if r, ok := t.earliest(store.Waiting); ok && r.ID != t.requester && t.check().Sub(r.Renewed)*2 < r.Liveness {
+	if r, ok := t.earliest(store.Waiting); ok && r.ID != t.requester && t.nextCheck().Sub(r.Renewed)*2 < r.Liveness {
 		t.notify(r)
 	}
 }
 
-// check is the next time at which the lock can change with nobody's doing.
-func (t *txn) check() store.Time {
+// nextCheck is the next time at which the lock can change with nobody's doing.
+func (t *txn) nextCheck() store.Time {
 	next := t.storage.NextDeadline()
 	for _, end := range []store.Time{t.Reserved, t.heldUntil} {
 		if end != 0 {
@@ -43,7 +43,7 @@ func (t *txn) status(id string) store.Status {
 	case store.Waiting:
 		s.Ahead, s.First = t.ahead(r), t.before(r.Place, store.Waiting) == 0
 		s.Turn, s.Paused = t.turn(r, s.Ahead), t.pauseEnd() != 0
-		s.WokenEarly, s.Check = r.WokenEarly, t.check()
+		s.WokenEarly, s.Check = r.WokenEarly, t.nextCheck()
 	default:
 		return s
 	}

@@ -55,7 +55,7 @@ type Header struct {
 }
 
 // Record is a holder, a waiter, a parked job's place, or a tombstone. A tombstone
-// is in the state Evicted or Released, has no Place, and lapses like the others.
+// is in the state Evicted or Released, has no Place, and expires like the others.
 type Record struct {
 	store.Entry
 	Secret string // a detached holder's

@@ -86,7 +86,7 @@ func (t *txn) wakeAll() {
 			return
 		}
 		next.Cursor, next.Liveness = t.wakeMany(store.Parked, store.Woken, last.Cursor, store.Batch), last.Liveness
-	case t.graceLapsed:
+	case t.graceExpired:
 		next.Cursor = t.wakeMany(store.Parked, store.Woken, "", store.Batch)
 		if t.Parked == 0 || found && !t.someoneHeldUp() {
 			return
@@ -122,9 +122,9 @@ func (t *txn) allowWakeAll() {
 }
 
 // wakePassed wakes jobs that were passed over again, since a wake is lost if its
-// sender dies. A Tend takes the first batch, and each further one in turn.
+// sender dies. A Check takes the first batch, and each further one in turn.
 func (t *txn) wakePassed() {
-	if !t.tending {
+	if !t.checking {
 		t.wakeMany(store.Passed, store.Passed, "", 1)
 		return
 	}

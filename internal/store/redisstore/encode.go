@@ -49,8 +49,8 @@ func encode(op store.Op) (verb, id, params string) {
 		return "drop", op.Marker, op.Job
 	case store.Yield:
 		return "yield", op.ID, op.To
-	case store.Tend:
-		return "tend", "", w.int(op.WakeAhead).micros(op.Lead).text(op.WakeCursor).end()
+	case store.Check:
+		return "check", "", w.int(op.WakeAhead).micros(op.Lead).text(op.WakeCursor).end()
 	case store.Evict:
 		params = w.int64(op.FirstToken).int64(op.LastToken).int64(int64(op.JoinedBy)).text(op.After).end()
 		if op.Waiters {

@@ -11,7 +11,7 @@ import (
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
-// command returns the script call for a group. lua/lone.lua lists its arguments.
+// command returns the script call for a group. lua/single.lua lists its arguments.
 func (a *batchAttempt) command(group []call) *redis.StringCmd {
 	s := a.node.store
 	args := make([]any, 0, 8+4*len(group))

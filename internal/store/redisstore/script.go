@@ -12,7 +12,7 @@ var luaFiles embed.FS
 var (
 	// Redis defines a script's functions anew on every call. So each way to apply an
 	// operation is inside a function, which runs only if that way is needed.
-	script = lua("lone", "prelude", "quarantine", "fastpath", "common") +
+	script = lua("single", "prelude", "quarantine", "fastpath", "common") +
 		loader("load_mutex", lua("mutex"), "apply") +
 		loader("load_others", lua("index", "summaries"), "others") +
 		loader("load_general", lua("write", "lock", "flow", "queue", "wake", "grant", "status", "ops")+

@@ -14,6 +14,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -39,22 +40,22 @@ func TestGrantsEvictionsAndWakesReachOtherClients(t *testing.T) {
 		a, b := db.Client(t, patient...), db.Client(t, patient...)
 		lease := locktest.Hold(t, a, "k")
 		granted := locktest.Wait(t, b, "k")
-		must(t, lease.Release(t.Context()))
-		must(t, testserver.Receive(t, granted))
+		expect.OK(t, lease.Release(t.Context()))
+		expect.OK(t, testserver.Receive(t, granted))
 
 		lease = locktest.Hold(t, a, "evicted")
 		_, err := b.ForceUnlock(t.Context(), "evicted")
-		must(t, err)
+		expect.OK(t, err)
 		testserver.Receive(t, lease.Context().Done())
 
 		woken := make(wakes, 9)
 		parker, err := b.NewParker("jobs", woken, core.WithWaitSlots(0), core.WithGrace(time.Hour))
-		must(t, err)
+		expect.OK(t, err)
 		lease = locktest.Hold(t, a, "jobs")
 		if err := parker.Do(t.Context(), "jobs", jobdriver.Delivery{Job: jobdriver.Job{ID: "7"}}, func(context.Context) error { return nil }); !errors.As(err, new(*core.PutBack)) {
 			t.Fatalf("the job was not parked: %v", err)
 		}
-		must(t, lease.Release(t.Context()))
+		expect.OK(t, lease.Release(t.Context()))
 		testserver.Receive(t, woken)
 	})
 }
@@ -99,7 +100,7 @@ func TestNamesAreBytesAndPrefixesAreApart(t *testing.T) {
 		locktest.Hold(t, db.Client(t, core.WithPrefix("qlock:l")), "a")
 		var listed []string
 		for info, err := range locks.Locks(t.Context(), "a") {
-			must(t, err)
+			expect.OK(t, err)
 			listed = append(listed, info.Name)
 		}
 		if want := names[1:7]; !slices.Equal(slices.Sorted(slices.Values(listed)), slices.Sorted(slices.Values(want))) {
@@ -115,28 +116,28 @@ func TestAMissingOrNewerSchemaSaysWhatToDo(t *testing.T) {
 			t.Parallel()
 			db := kind.StartEmpty(t)
 			locks := db.Client(t, patient...)
-			expect := func(err error, advice string) {
+			wantAdvice := func(err error, advice string) {
 				t.Helper()
 				if !errors.Is(err, core.ErrRefused) || errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), advice) || strings.Contains(err.Error(), "Redis") {
 					t.Errorf("got %v, want a refusal that says %q", err, advice)
 				}
 			}
 			_, err := locks.TryAcquire(t.Context(), "k")
-			expect(err, "Migrate")
+			wantAdvice(err, "Migrate")
 
 			migrated := make(chan error)
 			for range 4 {
 				go func() { migrated <- db.Migrate(t.Context()) }()
 			}
 			for range 4 {
-				must(t, testserver.Receive(t, migrated))
+				expect.OK(t, testserver.Receive(t, migrated))
 			}
 			locktest.Hold(t, locks, "k")
 
 			db.Exec(t, "UPDATE qlock_schema SET version = 2")
 			_, err = locks.TryAcquire(t.Context(), "other")
-			expect(err, "upgrade")
-			expect(db.Migrate(t.Context()), "upgrade")
+			wantAdvice(err, "upgrade")
+			wantAdvice(db.Migrate(t.Context()), "upgrade")
 		})
 	}
 }
@@ -146,9 +147,9 @@ func TestAnUnreadableRowFailsOnlyItsOwnLock(t *testing.T) {
 		holders int
 		sql     string
 	}{
-		"header":      {1, "UPDATE qlock_locks SET data = CAST('1 nonsense' AS blob)"},
-		"lone record": {1, "UPDATE qlock_locks SET data = substr(data, 1, length(data) - 4)"},
-		"record":      {2, "UPDATE qlock_requests SET data = CAST('1 nonsense' AS blob)"},
+		"header":        {1, "UPDATE qlock_locks SET data = CAST('1 nonsense' AS blob)"},
+		"single record": {1, "UPDATE qlock_locks SET data = substr(data, 1, length(data) - 4)"},
+		"record":        {2, "UPDATE qlock_requests SET data = CAST('1 nonsense' AS blob)"},
 		// The lock's counts would otherwise keep it taken for ever, by nobody.
 		"no records":                 {2, "DELETE FROM qlock_requests"},
 		"no records of a large lock": {100, "DELETE FROM qlock_requests"},
@@ -167,7 +168,7 @@ func TestAnUnreadableRowFailsOnlyItsOwnLock(t *testing.T) {
 			}
 			locktest.Hold(t, locks, "other")
 			_, err := locks.Clear(t.Context(), "broken")
-			must(t, err)
+			expect.OK(t, err)
 			locktest.Hold(t, locks, "broken")
 		})
 	}
@@ -187,7 +188,7 @@ func TestOptionsForRedisAloneAreRefused(t *testing.T) {
 
 func TestCoreLinksNoSQLDriver(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "github.com/queuedlock/qlock/core").Output()
-	must(t, err)
+	expect.OK(t, err)
 	for _, driver := range []string{"pgx", "mysql", "sqlite"} {
 		if strings.Contains(string(out), driver) {
 			t.Errorf("core depends on %s", driver)

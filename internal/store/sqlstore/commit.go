@@ -26,13 +26,13 @@ func (t *txn) commit() {
 		for _, n := range l.notifications {
 			t.send(n.Client, l.polls[n.ID], message{id: n.ID, status: n.Status})
 		}
-		lone := l.loneRecord()
+		single := l.singleRecord()
 		if l.header.Header != (queue.Header{}) {
-			headers = append(headers, l.row(literal, lone))
+			headers = append(headers, l.row(literal, single))
 		} else if l.exists {
 			goneHeaders = append(goneHeaders, name)
 		}
-		rows, gone := l.changes(literal, lone)
+		rows, gone := l.changes(literal, single)
 		if requests = append(requests, rows...); len(gone) > 0 {
 			goneRequests = append(goneRequests, "(name = "+literal+" AND id IN "+b.in(gone...)+")")
 		}
@@ -65,8 +65,8 @@ func (l *lock) discard() store.Result {
 	return store.Result{Eviction: store.Eviction{Removed: store.Removed{Damaged: true}}}
 }
 
-// loneRecord returns the lock's only record, or nil if it may have none or several.
-func (l *lock) loneRecord() *queue.Record {
+// singleRecord returns the lock's only record, or nil if it may have none or several.
+func (l *lock) singleRecord() *queue.Record {
 	if all := l.known.Due(math.MaxInt64, 2); l.whole && len(all) == 1 {
 		return &all[0]
 	}
@@ -78,21 +78,21 @@ func (l *lock) encode(r queue.Record) string {
 }
 
 // row returns the lock's own row.
-func (l *lock) row(name string, lone *queue.Record) string {
+func (l *lock) row(name string, single *queue.Record) string {
 	expires := l.header.lastDeadline.Add(store.Linger + expiryStep)
 	expires -= expires % store.Time(expiryStep.Microseconds())
 	data := encode(&l.header, headerFields)
-	if lone != nil {
-		data += loneSeparator + l.encode(*lone)
+	if single != nil {
+		data += singleSeparator + l.encode(*single)
 	}
 	return tuple(name, number(expires), number(l.header.Records), l.txn.sql.text(data))
 }
 
 // changes returns the records' rows to write, and the keys of those to delete.
-func (l *lock) changes(name string, lone *queue.Record) (rows, gone []string) {
+func (l *lock) changes(name string, single *queue.Record) (rows, gone []string) {
 	b := l.txn.sql
-	if lone != nil {
-		l.changed[lone.ID] = true // any row that it has must go
+	if single != nil {
+		l.changed[single.ID] = true // any row that it has must go
 	}
 	for _, id := range slices.Sorted(maps.Keys(l.changed)) {
 		r, present := l.known.Get(id)
@@ -100,7 +100,7 @@ func (l *lock) changes(name string, lone *queue.Record) (rows, gone []string) {
 		if r.State == store.Held {
 			job = shorten(r.Job, maxKey)
 		}
-		if key := shorten(id, maxKey); present && lone == nil {
+		if key := shorten(id, maxKey); present && single == nil {
 			rows = append(rows, tuple(name, b.text(key), number(r.State), b.text(r.Place), number(r.Deadline()), b.text(job), b.text(l.encode(r))))
 		} else if l.seen[id] {
 			gone = append(gone, key)

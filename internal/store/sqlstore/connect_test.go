@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -33,10 +34,10 @@ func TestHoldersKeepTheirLeasesAndReleaseWhileTheApplicationFillsThePool(t *test
 		other := db.Client(t)
 		locktest.Hold(t, other, "clock", core.WithTTL(liveness))
 		_, err := other.Acquire(t.Context(), "clock")
-		must(t, err)
+		expect.OK(t, err)
 		for i, lease := range leases {
-			must(t, lease.Context().Err())
-			must(t, lease.Release(t.Context()))
+			expect.OK(t, lease.Context().Err())
+			expect.OK(t, lease.Release(t.Context()))
 			locktest.Hold(t, other, strconv.Itoa(i+1))
 		}
 	})
@@ -48,19 +49,19 @@ func TestAFullPoolHoldsUpNoRequest(t *testing.T) {
 		pool := db.Pool(t, 2)
 		pool.Fill(t)
 		locks := pool.Client(t, quiet)
-		is(t, failOpen(t, locks, "k"), core.ErrBusy)
+		expect.Is(t, failOpen(t, locks, "k"), core.ErrBusy)
 		_, err := locks.Check(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 	})
 }
 
 func TestAFullPgxPoolBehindDatabaseSQLHoldsUpNoRequest(t *testing.T) {
 	t.Parallel()
 	pool, err := pgxpool.New(t.Context(), sqltest.Postgres.Start(t).With("pool_max_conns=1").Addr)
-	must(t, err)
+	expect.OK(t, err)
 	t.Cleanup(pool.Close)
 	conn, err := pool.Acquire(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Release()
 	db := stdlib.OpenDBFromPool(pool)
 	defer db.Close()
@@ -70,7 +71,7 @@ func TestAFullPgxPoolBehindDatabaseSQLHoldsUpNoRequest(t *testing.T) {
 func wantPoolRefusal(t *testing.T, backend core.Backend) {
 	t.Helper()
 	err := failOpen(t, sqltest.Pool{Backend: backend}.Client(t, quiet), "k")
-	if is(t, err, core.ErrRefused); !strings.Contains(err.Error(), "pool") {
+	if expect.Is(t, err, core.ErrRefused); !strings.Contains(err.Error(), "pool") {
 		t.Errorf("%q does not name the pool", err)
 	}
 }
@@ -97,15 +98,15 @@ func TestAFullPoolIsARefusalWhereNoOtherConnectionCanBeHad(t *testing.T) {
 func TestASecondConnectionIsNotTakenForADatabaseInMemory(t *testing.T) {
 	t.Parallel()
 	db, err := sql.Open("sqlite", ":memory:")
-	must(t, err)
+	expect.OK(t, err)
 	defer db.Close()
 	db.SetMaxOpenConns(1)
-	must(t, sqlite.Migrate(t.Context(), db))
+	expect.OK(t, sqlite.Migrate(t.Context(), db))
 	lease := locktest.Hold(t, sqltest.Pool{Backend: sqlite.New(db)}.Client(t, quiet), "k")
 	conn, err := db.Conn(t.Context())
-	must(t, err)
+	expect.OK(t, err)
 	defer conn.Close()
-	is(t, lease.Release(t.Context()), core.ErrUnavailable) // and not that the tables are missing
+	expect.Is(t, lease.Release(t.Context()), core.ErrUnavailable) // and not that the tables are missing
 }
 
 func TestAfterASwitchoverConnectionsToTheReadOnlyServerAreDropped(t *testing.T) {
@@ -126,15 +127,15 @@ func TestAfterASwitchoverConnectionsToTheReadOnlyServerAreDropped(t *testing.T) 
 		}
 		var listed []string
 		for info, err := range listersPool.Client(t).Locks(t.Context(), "") {
-			must(t, err)
+			expect.OK(t, err)
 			listed = append(listed, info.Name)
 		}
 		if !slices.Equal(listed, []string{"k"}) {
 			t.Errorf("the listing has %q", listed)
 		}
 		granted := locktest.Wait(t, next.Client(t, patient...), "k")
-		must(t, lease.Release(t.Context()))
-		must(t, testserver.Receive(t, granted))
+		expect.OK(t, lease.Release(t.Context()))
+		expect.OK(t, testserver.Receive(t, granted))
 	})
 }
 
@@ -146,7 +147,7 @@ func makeReadOnly(t *testing.T, db sqltest.Database) {
 	db.Exec(t, "ALTER SYSTEM SET default_transaction_read_only = on", "SELECT pg_reload_conf()")
 	admin := db.DB(t)
 	testserver.Eventually(t, "the server to be read-only", func() (readOnly bool) {
-		must(t, admin.QueryRowContext(t.Context(), "SELECT current_setting('transaction_read_only')::bool").Scan(&readOnly))
+		expect.OK(t, admin.QueryRowContext(t.Context(), "SELECT current_setting('transaction_read_only')::bool").Scan(&readOnly))
 		return readOnly
 	})
 }
@@ -155,7 +156,7 @@ func TestAReadOnlyServerRefusesLocksAndStillShowsThem(t *testing.T) {
 	sqltest.Each(t, []sqltest.Kind{sqltest.Postgres, sqltest.PostgresSQL}, func(t *testing.T, db sqltest.Database) {
 		locktest.Hold(t, db.Client(t), "k")
 		locks := db.With("default_transaction_read_only=on").Client(t, quiet)
-		is(t, failOpen(t, locks, "free"), core.ErrRefused)
+		expect.Is(t, failOpen(t, locks, "free"), core.ErrRefused)
 		if info := locktest.Inspect(t, locks, "k"); info.Holders != 1 {
 			t.Errorf("the lock is shown as %+v", info)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -21,13 +22,13 @@ func TestALostCommitReplyStillTellsTheClientsOwnWaiter(t *testing.T) {
 	db, proxy := sqltest.Postgres.Start(t).Proxied(t)
 	locks := db.Client(t, patient...)
 	_, err := locks.Check(t.Context()) // it now listens, so that causes no later renewal
-	must(t, err)
+	expect.OK(t, err)
 	lease := locktest.Hold(t, locks, "k")
 	granted := locktest.Wait(t, locks, "k")
 
 	proxy.CutAfter("DELETE FROM qlock_requests")
-	must(t, lease.Release(t.Context()))
-	must(t, testserver.Receive(t, granted))
+	expect.OK(t, lease.Release(t.Context()))
+	expect.OK(t, testserver.Receive(t, granted))
 	if proxy.CutPending() {
 		t.Error("no reply was lost")
 	}
@@ -39,8 +40,8 @@ func TestAShortLivedClientRemovesExpiredRows(t *testing.T) {
 	db.Exec(t, "INSERT INTO qlock_items VALUES (X'00', X'00', 0, 1, X'00')")
 	testserver.Eventually(t, "a client has cleaned up", func() bool {
 		locks := db.Client(t)
-		must(t, locks.Do(t.Context(), "k", func(context.Context) error { time.Sleep(50 * time.Millisecond); return nil }))
-		must(t, locks.Close())
+		expect.OK(t, locks.Do(t.Context(), "k", func(context.Context) error { time.Sleep(50 * time.Millisecond); return nil }))
+		expect.OK(t, locks.Close())
 		var rows int
 		return db.DB(t).QueryRowContext(t.Context(), "SELECT count(*) FROM qlock_items").Scan(&rows) == nil && rows == 0
 	})

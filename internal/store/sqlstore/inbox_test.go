@@ -7,6 +7,7 @@ import (
 	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -23,10 +24,10 @@ func TestBehindAPoolerAClientNeverCountsOnNotifications(t *testing.T) {
 	testserver.Eventually(t, "the client to give up listening", func() bool {
 		lease := locktest.Hold(t, holder, "k")
 		granted := locktest.Wait(t, waiter, "k")
-		must(t, lease.Release(t.Context()))
-		must(t, testserver.Receive(t, granted))
+		expect.OK(t, lease.Release(t.Context()))
+		expect.OK(t, testserver.Receive(t, granted))
 		_, err := holder.Clear(t.Context(), "k")
-		must(t, err)
+		expect.OK(t, err)
 		return logs.FilterMessageSnippet("notifications do not arrive").Len() > 0
 	})
 }

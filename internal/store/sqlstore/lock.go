@@ -18,7 +18,7 @@ const (
 	pastAll = "~"
 	// Most locks have one record. It is then stored in the lock's own row, behind this, which
 	// spares a second row and its three index entries.
-	loneSeparator = "\n"
+	singleSeparator = "\n"
 )
 
 // shorten returns text or, if that has more than n bytes, its start and its hash.
@@ -67,18 +67,18 @@ func (t *txn) newLock(name string) *lock {
 // open takes the lock's own row, which is read before any other.
 func (l *lock) open(data string) {
 	l.exists = true
-	data, lone, hasLone := strings.Cut(data, loneSeparator)
+	data, single, hasSingle := strings.Cut(data, singleSeparator)
 	l.header, l.err = decode(data, headerFields)
 	h := &l.header
 	if h.Records == 0 && h.lastDeadline.Add(store.Linger) <= l.txn.now {
 		*h = header{} // only the clean-up has not got to it
 	}
-	l.whole, l.unread = hasLone || h.Records <= l.txn.store.wholeLocks, h.Records
+	l.whole, l.unread = hasSingle || h.Records <= l.txn.store.wholeLocks, h.Records
 	l.unknown = map[store.State]int{
 		store.Held: h.Held, store.Waiting: h.Waiting, store.Parked: h.Parked, store.Woken: h.Woken, store.Passed: h.Passed, store.Elsewhere: h.Elsewhere,
 	}
-	if hasLone {
-		id := l.learn(lone).ID
+	if hasSingle {
+		id := l.learn(single).ID
 		l.seen[id], l.changed[id] = false, true // it has no row, and needs one if another joins it
 	}
 }

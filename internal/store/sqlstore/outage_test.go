@@ -11,6 +11,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -27,13 +28,6 @@ func failOpen(t *testing.T, locks *core.Client, name string) error {
 	return locks.Do(t.Context(), name, func(context.Context) error { return errRan }, core.FailOpen(), core.WithWait(0))
 }
 
-func is(t *testing.T, err, want error) {
-	t.Helper()
-	if !errors.Is(err, want) {
-		t.Errorf("got %v, want %v", err, want)
-	}
-}
-
 func TestAFailureOfTLSIsNoOutage(t *testing.T) {
 	sqltest.EachKind(t, sqltest.Drivers, func(t *testing.T, kind sqltest.Kind) {
 		db := sqltest.Database{Kind: kind}
@@ -45,7 +39,7 @@ func TestAFailureOfTLSIsNoOutage(t *testing.T) {
 			db.Addr = strings.Replace(db.Addr, "@", "@"+testserver.FreeAddr(t)+",", 1)
 		}
 		err := failOpen(t, db.Client(t, quiet), "k")
-		if is(t, err, core.ErrRefused); !strings.Contains(strings.ToLower(err.Error()), "tls") {
+		if expect.Is(t, err, core.ErrRefused); !strings.Contains(strings.ToLower(err.Error()), "tls") {
 			t.Errorf("%q does not name the cause", err)
 		}
 	})
@@ -70,11 +64,11 @@ func stall(t *testing.T, db sqltest.Database) {
 	pool.SetMaxIdleConns(0)
 	for range connections {
 		conn, err := pool.Conn(t.Context())
-		must(t, err)
+		expect.OK(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		for _, statement := range statements {
 			_, err := conn.ExecContext(t.Context(), statement)
-			must(t, err)
+			expect.OK(t, err)
 		}
 	}
 }
@@ -85,7 +79,7 @@ func TestAServerThatAnswersButStallsTransactionsIsNoOutage(t *testing.T) {
 			db = db.With("_pragma=busy_timeout(60000)")
 		}
 		locks := db.Client(t, quiet)
-		must(t, locks.Do(t.Context(), "k", func(context.Context) error { return nil }))
+		expect.OK(t, locks.Do(t.Context(), "k", func(context.Context) error { return nil }))
 		stall(t, db)
 		const callers = 6 // some of whom queue behind the stalled batches
 		outcomes := make(chan error, callers)
@@ -93,7 +87,7 @@ func TestAServerThatAnswersButStallsTransactionsIsNoOutage(t *testing.T) {
 			time.AfterFunc(time.Duration(i)*20*time.Millisecond, func() { outcomes <- failOpen(t, locks, strconv.Itoa(i)) })
 		}
 		for range callers {
-			is(t, testserver.Receive(t, outcomes), core.ErrRefused)
+			expect.Is(t, testserver.Receive(t, outcomes), core.ErrRefused)
 		}
 	})
 }
@@ -106,7 +100,7 @@ func TestConnectionsThatHaveEndedAreNoOutage(t *testing.T) {
 		pool.Fill(t)()
 		pool.Fill(t)() // pgx tests a connection before its second use, but not before a third soon after
 		proxy.Cut()
-		is(t, failOpen(t, pool.Client(t, quiet), "k"), core.ErrBusy)
+		expect.Is(t, failOpen(t, pool.Client(t, quiet), "k"), core.ErrBusy)
 	})
 }
 
@@ -139,7 +133,7 @@ func TestAServerOutOfReachIsAnOutage(t *testing.T) {
 				db, proxy := direct.Proxied(t)
 				locks := fault(t, db, proxy).Client(t, quiet, core.WithBreaker(core.Breaker{Timeout: 1500 * time.Millisecond}))
 				defer proxy.Resume()
-				is(t, failOpen(t, locks, "k"), errRan)
+				expect.Is(t, failOpen(t, locks, "k"), errRan)
 			})
 		})
 	}

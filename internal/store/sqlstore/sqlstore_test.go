@@ -18,6 +18,7 @@ import (
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/store/storetest/differential"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 )
 
@@ -30,13 +31,6 @@ func TestMain(m *testing.M) {
 	goleak.VerifyTestMain(m)
 }
 
-func must(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 // opener keeps the stores that it returns apart by their prefixes.
 func opener(t *testing.T, db sqltest.Database, tune func(*sqlstore.Store)) storetest.Opener {
 	backend := db.Backend(t)
@@ -46,7 +40,7 @@ func opener(t *testing.T, db sqltest.Database, tune func(*sqlstore.Store)) store
 			Prefix: fmt.Sprint("p", opened.Add(1)), Client: storetest.Client, Logger: zap.NewNop(),
 			Dispatch: dispatch.Config{Timeout: time.Minute, Failures: 3, Cooldown: time.Second, Liveness: time.Hour, Listener: l},
 		}, clock)
-		must(tb, err)
+		expect.OK(tb, err)
 		tune(s)
 		tb.Cleanup(s.Close)
 		return s
@@ -89,7 +83,7 @@ func TestExpiredRowsAreRemovedInBatchesAndTokensKeepRising(t *testing.T) {
 			continue
 		}
 		var locks, requests, items int
-		must(t, db.DB(t).QueryRowContext(t.Context(), "SELECT (SELECT count(*) FROM qlock_locks), (SELECT count(*) FROM qlock_requests), (SELECT count(*) FROM qlock_items)").
+		expect.OK(t, db.DB(t).QueryRowContext(t.Context(), "SELECT (SELECT count(*) FROM qlock_locks), (SELECT count(*) FROM qlock_requests), (SELECT count(*) FROM qlock_items)").
 			Scan(&locks, &requests, &items))
 		if locks != 1 || requests != 2 || items != 0 {
 			t.Errorf("%d locks, %d requests and %d items are left, want only the live lock", locks, requests, items)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -18,12 +19,12 @@ func TestAClientStoppedInsideATransactionHoldsUpOnlyItsNameAndNotForEver(t *test
 		resume := sqlstore.StopInside(t, db.Backend(t), "k", time.Hour)
 		released := make(chan error, 1)
 		go func() { released <- lease.Release(t.Context()) }()
-		must(t, locktest.Hold(t, locks, "other").Release(t.Context()))
+		expect.OK(t, locktest.Hold(t, locks, "other").Release(t.Context()))
 		if len(released) > 0 {
 			t.Fatal("the stopped transaction did not have the name")
 		}
 		resume()
-		must(t, testserver.Receive(t, released))
+		expect.OK(t, testserver.Receive(t, released))
 
 		defer sqlstore.StopInside(t, db.Backend(t), "k", 4*time.Second)()
 		locktest.Hold(t, locks, "k")

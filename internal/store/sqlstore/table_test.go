@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -14,7 +15,7 @@ import (
 
 func openTable(t *testing.T, pool sqltest.Pool) *sqlstore.Table {
 	table, err := sqlstore.OpenTable(pool.Backend, sqlstore.TableConfig{Name: sqlstore.Cache, Timeout: testserver.Timeout, Done: t.Context().Done()})
-	must(t, err)
+	expect.OK(t, err)
 	return table
 }
 
@@ -29,7 +30,7 @@ func TestExpiredValuesAreRemovedInBatches(t *testing.T) {
 			puts = append(puts, put(strconv.Itoa(i), time.Microsecond))
 		}
 		_, err := table.Put(t.Context(), puts...)
-		must(t, err)
+		expect.OK(t, err)
 		rows := func() int { return db.Count(t, "SELECT count(*) FROM qlock_cache") }
 		if table.CleanUp(t.Context()); rows() != 301-256 && rows() != 1 { // the table's own round may have come
 			t.Errorf("one batch left %d rows", rows())
@@ -51,7 +52,7 @@ func TestAHitOnPostgreSQLIsPreparedUnlessThePoolerRefusesThat(t *testing.T) {
 		for range 20 {
 			table := openTable(t, db.Pool(t, 1))
 			_, err := table.Put(t.Context(), put("k", time.Hour))
-			must(t, err)
+			expect.OK(t, err)
 			if value, ok := table.TryRead(t.Context(), "k"); !ok || value.Head != "head" {
 				t.Fatalf("a direct read gave %v, %v", value, ok)
 			}
@@ -77,9 +78,9 @@ func TestMigrateAddsTheTablesOfValuesBesideRunningLocks(t *testing.T) {
 			go func() { migrated <- db.Migrate(t.Context()) }()
 		}
 		for range 4 {
-			must(t, testserver.Receive(t, migrated))
+			expect.OK(t, testserver.Receive(t, migrated))
 		}
-		must(t, sqlstore.CheckValueTables(t.Context(), db.Backend(t)))
+		expect.OK(t, sqlstore.CheckValueTables(t.Context(), db.Backend(t)))
 		if version := db.Count(t, "SELECT max(version) FROM qlock_schema"); version != 1 {
 			t.Errorf("the version is %d", version)
 		}
@@ -92,12 +93,12 @@ func TestAProgramWithOnlyLocksStillStartsIfItMayNotAddTables(t *testing.T) {
 	db.Exec(t, "DROP TABLE qlock_replies, qlock_cache", "CREATE USER app", "REVOKE CREATE ON SCHEMA public FROM PUBLIC",
 		"GRANT ALL ON ALL TABLES IN SCHEMA public TO app")
 	limited := db.With("user=app")
-	must(t, limited.Migrate(t.Context()))
+	expect.OK(t, limited.Migrate(t.Context()))
 	log.Want(t, "permission denied")
 	locktest.Hold(t, limited.Client(t, patient...), "k")
 	if err := sqlstore.CheckValueTables(t.Context(), limited.Backend(t)); err == nil || !strings.Contains(err.Error(), "who may create tables") {
 		t.Errorf("got %v", err)
 	}
-	must(t, db.Migrate(t.Context()))
-	must(t, limited.Migrate(t.Context())) // although it may not read the new ones
+	expect.OK(t, db.Migrate(t.Context()))
+	expect.OK(t, limited.Migrate(t.Context())) // although it may not read the new ones
 }

@@ -104,7 +104,7 @@ func (l *lock) expire() (more bool) {
 	if l.err != nil || last.Add(store.Linger) > l.txn.now {
 		return false
 	}
-	l.txn.applyToLock(l, store.Tend{})
+	l.txn.applyToLock(l, store.Check{})
 	if l.header.lastDeadline = last; l.header.Records == 0 {
 		l.header.Header = queue.Header{}
 	}

@@ -28,10 +28,10 @@ func (s script) parkAgain(jobs ...string) {
 	}
 }
 
-// tendFully tends until no work is left, and returns the jobs that were woken.
-func (s script) tendFully() (woken []string) {
+// checkFully checks until no work is left, and returns the jobs that were woken.
+func (s script) checkFully() (woken []string) {
 	for result := (store.Result{More: true}); result.More; {
-		result = s.expect(absent, store.Tend{Lock: name, WakeCursor: result.WakeCursor})
+		result = s.expect(absent, store.Check{Lock: name, WakeCursor: result.WakeCursor})
 		for _, wake := range result.Wakes {
 			woken = append(woken, wake.Job)
 		}
@@ -53,7 +53,7 @@ func (s script) serve(n int) (ran []string, idle time.Duration) {
 		if len(results) == 0 {
 			s.Advance(grace / 4)
 			idle += grace / 4
-			do(store.Tend{Lock: name})
+			do(store.Check{Lock: name})
 		}
 		result := results[0]
 		results = results[1:]
@@ -71,7 +71,7 @@ func (s script) serve(n int) (ran []string, idle time.Duration) {
 			}
 		}
 		if result.More {
-			do(store.Tend{Lock: name, WakeCursor: result.WakeCursor})
+			do(store.Check{Lock: name, WakeCursor: result.WakeCursor})
 		}
 	}
 	return ran, idle
@@ -112,10 +112,10 @@ var absenceTests = map[string]func(s script){
 		s.park(series("j", many)...)
 		s.release("a")
 		s.Advance(grace)
-		equal(s, "more", s.tend().More, true)
-		s.woke(s.tend(), "")
+		equal(s, "more", s.check().More, true)
+		s.woke(s.check(), "")
 		s.Advance(second - time.Microsecond)
-		equal(s, "jobs left for another caller", len(s.tend().Wakes), many-2-store.Batch)
+		equal(s, "jobs left for another caller", len(s.check().Wakes), many-2-store.Batch)
 	},
 	"a live waiter behind many absent jobs waits two graces": func(s script) {
 		s.acquire("a", held)
@@ -125,7 +125,7 @@ var absenceTests = map[string]func(s script){
 		for range 2 {
 			s.holders("")
 			s.Advance(grace)
-			s.tendFully()
+			s.checkFully()
 		}
 		s.holders("b")
 	},
@@ -135,14 +135,14 @@ var absenceTests = map[string]func(s script){
 		s.park(jobs...)
 		s.release("a")
 		s.Advance(grace)
-		s.same("first wake of all", s.tendFully(), strings.Join(jobs, " "))
+		s.same("first wake of all", s.checkFully(), strings.Join(jobs, " "))
 
 		// The workers were only busy: every job comes, and all but the first park again.
 		s.acquire("first", held, job("j1"))
 		s.parkAgain(jobs[1:]...)
 		s.release("first")
 		s.Advance(grace)
-		equal(s, "jobs in the second", len(s.tendFully()), 2+store.Batch)
+		equal(s, "jobs in the second", len(s.checkFully()), 2+store.Batch)
 	},
 	"a wake of all that found a job may be repeated": func(s script) {
 		s.acquire("a", held)
@@ -162,7 +162,7 @@ var absenceTests = map[string]func(s script){
 		s.park(jobs...)
 		s.release("a")
 		s.Advance(grace)
-		s.tendFully()
+		s.checkFully()
 		s.acquire("a", held, job(jobs[0]))
 		s.parkAgain(jobs[1:]...)
 		s.park("ns/other/j")
@@ -175,10 +175,10 @@ var absenceTests = map[string]func(s script){
 		s.release("a")
 		for range 2 {
 			s.Advance(grace)
-			s.tendFully()
+			s.checkFully()
 		}
 		s.Advance(grace)
-		equal(s, "jobs woken again", len(s.tendFully()), many)
+		equal(s, "jobs woken again", len(s.checkFully()), many)
 	},
 	"a job that is gone has the next ones woken": func(s script) {
 		s.acquire("a", held)

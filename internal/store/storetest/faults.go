@@ -38,7 +38,7 @@ var faultTests = map[string]func(s script){
 		s.Advance(second)
 		equal(s, "check", s.acquire("live", waiting).Check, s.Now().Add(liveness-second))
 		s.Advance(liveness - second)
-		for s.tend().More {
+		for s.check().More {
 			s.holders("")
 		}
 		s.told("live:h")
@@ -104,7 +104,7 @@ var faultTests = map[string]func(s script){
 		s.expect(store.Evicted, store.Release{Lock: name, ID: "a"})
 		s.told("b:h")
 	},
-	"an evicted holder that does not answer lapses when it would have": func(s script) {
+	"an evicted holder that does not answer expires when it would have": func(s script) {
 		s.acquire("a", held)
 		s.Advance(liveness - second)
 		s.acquire("b", waiting)

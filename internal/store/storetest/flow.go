@@ -59,8 +59,8 @@ var flowTests = map[string]func(s script){
 		s.acquire("first", held, reader, r)
 		n := s.crowd(waiting, reader, r)
 		s.Advance(190 * milli)
-		equal(s, "caught up", s.tend().Census.Holders, 10)
-		for step := 0; s.tend().Census.Holders <= n; step++ {
+		equal(s, "caught up", s.check().Census.Holders, 10)
+		for step := 0; s.check().Census.Holders <= n; step++ {
 			s.Advance([]time.Duration{5 * milli, 30 * milli, 5 * milli, 5 * milli}[step%4])
 		}
 		grants := s.Do(store.Inspect{Lock: name, Count: 1 + n}).Entries
@@ -122,8 +122,8 @@ var flowTests = map[string]func(s script){
 		s.woke(released, "")
 		equal(s, "upcoming", released.Upcoming, store.Upcoming{Job: "j", At: s.Now().Add(second)})
 		s.Advance(900 * milli)
-		s.woke(s.Do(store.Tend{Lock: name, WakeAhead: 3, Lead: 99 * milli}), "")
-		s.woke(s.Do(store.Tend{Lock: name, WakeAhead: 3, Lead: 100 * milli}), "j")
+		s.woke(s.Do(store.Check{Lock: name, WakeAhead: 3, Lead: 99 * milli}), "")
+		s.woke(s.Do(store.Check{Lock: name, WakeAhead: 3, Lead: 100 * milli}), "j")
 	},
 	"a pause stops every grant, and lifting it leaves the rate alone": func(s script) {
 		r := rate(3*second, 1)
@@ -165,7 +165,7 @@ var flowTests = map[string]func(s script){
 		s.woke(s.standBy(store.StandBy{Marker: "m", Claim: second}), "")
 		s.acquire("b", waiting)
 		s.Advance(second)
-		s.woke(s.tend(), "j")
+		s.woke(s.check(), "j")
 		s.woke(s.standBy(store.StandBy{Marker: "m", Claim: second}), "")
 		equal(s, "missed", s.acquire("j2", held, job("j")).Missed, true)
 	},

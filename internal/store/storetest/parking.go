@@ -63,7 +63,7 @@ var parkingTests = map[string]func(s script){
 		s.park("j1", "j2", "j3", "j4", "j5", "j6")
 		s.woke(s.release("a"), "j1")
 		s.Advance(grace)
-		s.woke(s.tend(), "j1 j2 j3 j4 j5 j6")
+		s.woke(s.check(), "j1 j2 j3 j4 j5 j6")
 		s.acquire("back3", waiting, job("j3"))
 		s.acquire("back2", held, job("j2"))
 	},
@@ -74,7 +74,7 @@ var parkingTests = map[string]func(s script){
 		s.woke(s.expect(store.Released, store.Release{Lock: name, ID: "a", WakeAhead: 2}), "j1 j2")
 		equal(s, "invited", s.acquire("back", waiting, job("j1")).WokenEarly, true)
 		s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, AtTurn: true, Job: "j1"})
-		s.woke(s.expect(absent, store.Tend{Lock: name, WakeAhead: 9}), "")
+		s.woke(s.expect(absent, store.Check{Lock: name, WakeAhead: 9}), "")
 		s.woke(s.release("b"), "j1")
 	},
 	"all the jobs that fit are woken at once": func(s script) {
@@ -116,7 +116,7 @@ var parkingTests = map[string]func(s script){
 		})
 		equal(s, "wake", <-s.relayed, wake)
 	},
-	"the index hands a lock to one tender, and a park outruns its removal": func(s script) {
+	"the index hands a lock to one checker, and a park outruns its removal": func(s script) {
 		const odd = "a lock\n%"
 		enlist := store.Enlist{Namespace: "ns", Lock: odd, Every: second, Keep: time.Hour}
 		claim := func() int { return len(s.Do(store.TakeDue{Namespace: "ns", Every: second}).Due) }

@@ -63,9 +63,9 @@ func (s script) release(id string) store.Result {
 	return s.expect(store.Released, store.Release{Lock: name, ID: id})
 }
 
-func (s script) tend() store.Result {
+func (s script) check() store.Result {
 	s.t.Helper()
-	return s.expect(store.Absent, store.Tend{Lock: name})
+	return s.expect(store.Absent, store.Check{Lock: name})
 }
 
 // park puts each job in line and parks it, with its own name as the marker.

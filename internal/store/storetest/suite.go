@@ -99,8 +99,8 @@ var queueTests = map[string]func(s script){
 		n := s.crowd(waiting, reader)
 		equal(s, "more", s.release("w").More, true)
 		equal(s, "first batch", len(s.list(false)), store.Batch)
-		equal(s, "still more", s.tend().More, true)
-		equal(s, "holders", s.tend().Census.Holders, n)
+		equal(s, "still more", s.check().More, true)
+		equal(s, "holders", s.check().Census.Holders, n)
 	},
 	"priority comes before arrival": func(s script) {
 		s.acquire("a", held)
@@ -126,7 +126,7 @@ var queueTests = map[string]func(s script){
 		s.line("c")
 	},
 	"a leader is remembered unless it is forced out": func(s script) {
-		previous := func() string { return s.tend().Census.Previous }
+		previous := func() string { return s.check().Census.Previous }
 		s.acquire("a", held)
 		s.expect(held, store.Amend{Lock: name, ID: "a", Lead: true})
 		s.release("a")
@@ -144,7 +144,7 @@ var queueTests = map[string]func(s script){
 		s.release("a")
 		s.Advance(store.LeaderMemory - second)
 		s.acquire("other", held) // which lets a store clean up
-		equal(s, "previous", s.tend().Census.Previous, "about-a")
+		equal(s, "previous", s.check().Census.Previous, "about-a")
 	},
 	"names are listed by a prefix that is plain text": func(s script) {
 		for _, name := range []string{"a*b", "a*", "axb", `a\*`, "{}", "b"} {

@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/store/mysql"
 	"github.com/queuedlock/qlock/store/postgres"
 	"github.com/queuedlock/qlock/store/sqlite"
@@ -27,7 +28,7 @@ type Pool struct {
 func (d Database) Pool(tb testing.TB, size int) Pool {
 	tb.Helper()
 	pool, err := d.openPool(size)
-	check(tb, err)
+	expect.OK(tb, err)
 	tb.Cleanup(pool.close)
 	return pool
 }
@@ -67,7 +68,7 @@ func (d Database) openPool(size int) (Pool, error) {
 func (p Pool) Client(tb testing.TB, opts ...core.ClientOption) *core.Client {
 	tb.Helper()
 	locks, err := core.Open(p.Backend, opts...)
-	check(tb, err)
+	expect.OK(tb, err)
 	tb.Cleanup(func() { _ = locks.Close() })
 	return locks
 }
@@ -87,7 +88,7 @@ func (p Pool) Fill(tb testing.TB) (free func()) {
 	tb.Cleanup(free)
 	for range p.size {
 		giveBack, err := p.take(tb.Context())
-		check(tb, err)
+		expect.OK(tb, err)
 		taken = append(taken, giveBack)
 	}
 	return free

@@ -14,6 +14,7 @@ import (
 	_ "modernc.org/sqlite"             // the driver "sqlite"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 	"github.com/queuedlock/qlock/store/mysql"
 	"github.com/queuedlock/qlock/store/postgres"
@@ -46,13 +47,6 @@ type Database struct {
 	Addr string // as its driver wants it
 }
 
-func check(tb testing.TB, err error) {
-	tb.Helper()
-	if err != nil {
-		tb.Fatal(err)
-	}
-}
-
 // Each runs test in parallel on a database of each kind, which has the tables.
 func Each(t *testing.T, kinds []Kind, test func(*testing.T, Database)) {
 	EachKind(t, kinds, func(t *testing.T, kind Kind) { test(t, kind.Start(t)) })
@@ -73,7 +67,7 @@ func EachKind(t *testing.T, kinds []Kind, test func(*testing.T, Kind)) {
 func (k Kind) Start(tb testing.TB) Database {
 	tb.Helper()
 	d := k.StartEmpty(tb)
-	check(tb, d.Migrate(tb.Context()))
+	expect.OK(tb, d.Migrate(tb.Context()))
 	return d
 }
 
@@ -103,7 +97,7 @@ func (k Kind) StartAlone(tb testing.TB, mariaDBArgs ...string) Database {
 	} else {
 		d = Database{k, testserver.StartPostgres(tb)}
 	}
-	check(tb, d.Migrate(tb.Context()))
+	expect.OK(tb, d.Migrate(tb.Context()))
 	return d
 }
 
@@ -151,7 +145,7 @@ func (d Database) open() (*sql.DB, error) {
 func (d Database) DB(tb testing.TB) *sql.DB {
 	tb.Helper()
 	db, err := d.open()
-	check(tb, err)
+	expect.OK(tb, err)
 	tb.Cleanup(func() { _ = db.Close() })
 	return db
 }
@@ -163,11 +157,11 @@ func (d Database) Exec(tb testing.TB, statements ...string) {
 		d.Addr += "?_pragma=busy_timeout(60000)"
 	}
 	conn, err := d.DB(tb).Conn(tb.Context())
-	check(tb, err)
+	expect.OK(tb, err)
 	defer func() { _ = conn.Close() }()
 	for _, statement := range statements {
 		_, err := conn.ExecContext(tb.Context(), statement)
-		check(tb, err)
+		expect.OK(tb, err)
 	}
 }
 
@@ -178,9 +172,9 @@ func (d Database) Count(tb testing.TB, query string) (n int) {
 		d.Addr += "?_pragma=busy_timeout(60000)"
 	}
 	db, err := d.open()
-	check(tb, err)
+	expect.OK(tb, err)
 	defer db.Close()
-	check(tb, db.QueryRowContext(tb.Context(), query).Scan(&n))
+	expect.OK(tb, db.QueryRowContext(tb.Context(), query).Scan(&n))
 	return n
 }
 
@@ -226,7 +220,7 @@ func (d Database) Open() (_ core.Backend, closePool func(), _ error) {
 func (d Database) Backend(tb testing.TB) core.Backend {
 	tb.Helper()
 	backend, closePool, err := d.Open()
-	check(tb, err)
+	expect.OK(tb, err)
 	tb.Cleanup(closePool)
 	return backend
 }

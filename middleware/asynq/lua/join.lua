@@ -8,12 +8,12 @@
 -- KEYS   for mark and defer: the task's hash, the pending list, the scheduled set; then for
 --        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
 -- ARGV   the step, the name, a ticket, the rest of the entry, the task's id, "1" to halt on
---        failure, the digest of a producer's task, the back-stop or "" not to defer the task,
+--        failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
 --        when it is due and its delay, the namespace and its key space
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, backstop, due, namespace, space = unpack(ARGV)
+local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space = unpack(ARGV)
 local task, pending, scheduled = KEYS[1], KEYS[2], KEYS[3]
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
@@ -83,7 +83,7 @@ local function defer(state)
   elseif state ~= 'pending' or redis.call('LREM', pending, '1', id) == 0 then
     return
   end
-  redis.call('ZADD', scheduled, own_time == '0' and backstop or math.max(backstop, own_time), id)
+  redis.call('ZADD', scheduled, own_time == '0' and fallback or math.max(fallback, own_time), id)
   redis.call('HSET', task, 'state', 'scheduled', 'qlock_deferred', own_time)
 end
 
@@ -97,5 +97,5 @@ local marked, state = mark()
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if place == 'behind' and backstop ~= '' then defer(state) end
+if place == 'behind' and fallback ~= '' then defer(state) end
 return place

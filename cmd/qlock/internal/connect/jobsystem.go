@@ -16,7 +16,7 @@ import (
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
 
-// JobSystem is an installation of asynq or River that has answered.
+// JobSystem is the Redis of asynq, or the database of River, once it has answered.
 type JobSystem struct {
 	// Name says what and where it is, without credentials.
 	Name string

@@ -43,8 +43,8 @@ func (c *Config) dial(ctx context.Context) (_ redis.UniversalClient, address str
 		}
 		return nil, "", fmt.Errorf("%w at %s: %w", kind, address, err)
 	}
-	// As a lone server, a cluster node would show only its share of the locks.
-	if _, lone := rdb.(*redis.Client); lone && clustered {
+	// As a single server, a cluster node would show only its share of the locks.
+	if _, single := rdb.(*redis.Client); single && clustered {
 		_ = rdb.Close()
 		if rdb, err = c.open(u, true); err != nil {
 			return nil, "", err
@@ -188,7 +188,7 @@ var infoRefused = regexp.MustCompile(`(?i)^NOPERM|unknown command \W?info\b`)
 func askIfClustered(ctx context.Context, rdb redis.UniversalClient) (bool, error) {
 	info, err := rdb.Info(ctx, "cluster").Result()
 	if err != nil && infoRefused.MatchString(err.Error()) {
-		// Locks do not need INFO. They do need this command on a cluster, and a lone
+		// Locks do not need INFO. They do need this command on a cluster, and a single
 		// server refuses it.
 		return rdb.ClusterSlots(ctx).Err() == nil, nil
 	}

@@ -38,7 +38,7 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
-	// Well before the back-stop, which would deliver a job that was never woken.
+	// Well before the fallback delay, which would deliver a job that was never woken.
 	time.AfterFunc(45*time.Second, func() { log.Fatal("the jobs did not run") })
 	ctx := context.Background()
 	rdb := redis.NewClient(&redis.Options{Addr: os.Args[1]})

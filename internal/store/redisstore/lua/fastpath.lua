@@ -4,7 +4,7 @@
 -- a number each cost about as much as a command. So this pass has no functions
 -- and goes by position, and the script ends here if nothing is left over.
 --
--- Reads:   KEYS and ARGV; lone.lua, prelude.lua and quarantine.lua.
+-- Reads:   KEYS and ARGV; single.lua, prelude.lua and quarantine.lua.
 -- Defines: values, out_of_memory, FULL, STRING_HOLDER. It fills in replies.
 
 local STRING_HOLDER = '^1 (%d+) (%d+) (%d+) (%S+) ((%d+) (%d+) .*)'

@@ -27,7 +27,7 @@ local function change(verb, id, params)
   op.lines[1] = type(reply) == 'string' and reply or status(reply)
   if op.more then say('+') end
   if op.upcoming then say(op.upcoming) end
-  if op.quiet then say(format('Q %d', check())) end
+  if op.quiet then say(format('Q %d', next_check())) end
   for i = 1, op.listed and #op.listed or 0 do say('T ' .. status(op.listed[i])) end
   remind_first_waiter()
   for _, told in ipairs(op.told) do told.text = '1 ' .. now_text .. ' ' .. told[1].id .. '\n' .. status(told[1]) end

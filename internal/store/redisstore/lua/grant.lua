@@ -40,7 +40,7 @@ local function advance()
     op.held_until = turn(head, 0)
     if op.held_until ~= 0 then return end
     local over = L.reserved ~= 0 and L.reserved <= now
-    if over and L.o > 0 then op.grace_lapsed = true end
+    if over and L.o > 0 then op.grace_expired = true end
     if head.state == 'w' then
       grant(head)
     elseif stays_away(head, over) then
@@ -69,9 +69,9 @@ local function settle(ahead)
   -- Coming and parking free nothing, and a job that parks must not wake itself.
   if op.arriving and not op.reserving then absent = nil end
   wake_next(absent, ahead or 0)
-  if not op.more and (op.grace_lapsed or op.verb == 'tend') then
+  if not op.more and (op.grace_expired or op.verb == 'check') then
     wake_all()
-    op.grace_lapsed = false
+    op.grace_expired = false
   end
   if L.o > 0 then wake_passed() end
   local r = waits_for_time and earliest('p')

@@ -1,6 +1,6 @@
 -- The operations that touch no lock: messages, and a namespace's index of the
 -- locks that have parked jobs. The index is a sorted set of '1 <name>', scored
--- by when each is next due to be tended.
+-- by when each is next due to be checked.
 --
 -- Reads:   the clock of prelude.lua; common.lua.
 -- Defines: others, the operations by verb, with echo, relay, enlist, take_due and delist.

@@ -3,7 +3,7 @@
 -- whose members therefore sort as text, in groups by their first byte.
 --
 --   #1 <sums>              the header, which sorts first; #2 while flow.lua has state
---   d<deadline><id>        when each request lapses, which sorts second
+--   d<deadline><id>        when each request expires, which sorts second
 --   j<job>                 each job that holds a share of the lock
 --   r<id> <fields>         each request
 --   <state><place> <id>    holders (h), waiters (w), and parked jobs that are

@@ -3,7 +3,7 @@
 -- but keep fields as text and write only the members that change. lock.lua describes
 -- those. Whenever a case is not the plain one they return nil, having changed nothing.
 --
--- They apply only in format 1, while nothing has lapsed and no job is passed over, and only if the
+-- They apply only in format 1, while nothing has expired and no job is passed over, and only if the
 -- lock is held with the weight and limit 1, or reserved for a parked job. Then nothing
 -- can be granted except by a release, or to a request at the very front.
 --
@@ -39,7 +39,7 @@ local function new_deadline(at, id)
   return deadline_member(at, id)
 end
 
-local function check()
+local function next_check()
   local at = soonest
   for i = 2, 4 do
     local member = top[i]
@@ -52,14 +52,14 @@ local function check()
   return reserved ~= '0' and math.min(at, reserved + 0) or at
 end
 
--- drop_deadline may be called twice for one operation, since check looks at three.
+-- drop_deadline may be called twice for one operation, since next_check looks at three.
 local function drop_deadline(member) removed[#removed + 1], removed[member] = member, true end
 
 -- reminder returns the notification that remind_first_waiter would send, and its client.
 -- It reads the lock as it was before the waiter gone left, and before the jobs at a
 -- place changed in number by step.
 local function reminder(gone, changed, step)
-  local at = w > 0 and check()
+  local at = w > 0 and next_check()
   if not at or (at - now) * 2 >= horizon - now then return end
   local waiters = first_in('w', '2')
   local id = sub(waiters[1], 18)
@@ -151,7 +151,7 @@ function paths.acquire(id, params)
     added[#added + 1] = 'w' .. place .. ' ' .. id
     added[#added + 1] = 'r' .. id .. ' w ' .. place .. ' ' .. now_text .. ' ' .. liveness .. ' ' .. since .. ' 0 0 ' ..
       ttl .. ' ' .. share .. ' 0 0 ' .. rest
-    reply = format('w %s %s %d %d %s %s %d', since, hold, p, live + jobs, live == 0 and '1' or '0', mark == 'i' and '1' or '0', check())
+    reply = format('w %s %s %d %d %s %s %d', since, hold, p, live + jobs, live == 0 and '1' or '0', mark == 'i' and '1' or '0', next_check())
   end
   commit()
   if message then send(whom, message) end

@@ -118,7 +118,7 @@ function ops.renew() return renew(find(op.id)) end
 -- release: ahead
 function ops.release(params)
   local r = find(op.id)
-  local reply = op.requester_lapsed and 'z' or '-'
+  local reply = op.requester_expired and 'z' or '-'
   if r and is_tombstone(r) then
     reply = r.state
     local revoked = r.state == 'x' and find(revoked_id(op.id))

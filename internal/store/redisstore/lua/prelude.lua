@@ -1,6 +1,6 @@
--- What the rest of the script needs, once lone.lua has not ended it.
+-- What the rest of the script needs, once single.lua has not ended it.
 --
--- Reads:   ARGV; what lone.lua defines.
+-- Reads:   ARGV; what single.lua defines.
 -- Defines: now, the arguments after the operations by name, format.
 
 local format = string.format

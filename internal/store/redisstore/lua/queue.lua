@@ -1,4 +1,4 @@
--- Replies, and how requests lapse. From flow.lua to standby.lua the
+-- Replies, and how requests expire. From flow.lua to standby.lua the
 -- files have the rules of internal/store/queue, under the same names. A property test
 -- holds the two together.
 --
@@ -25,24 +25,24 @@ local function leave(r)
   if r.mark == 'l' then L.previous = r.about end
 end
 
--- find returns a request unless it has lapsed, which nothing can undo.
+-- find returns a request unless it has expired, which nothing can undo.
 local function find(id)
   local r = load(id)
   if not r or deadline(r) > now then return r end
   leave(r)
   tally(op, r)
   -- Until now nobody was granted in its stead, so its release is in time.
-  if id == op.id and r.state == 'h' then op.requester_lapsed = true end
+  if id == op.id and r.state == 'h' then op.requester_expired = true end
 end
 
--- sweep removes a batch of lapsed requests.
+-- sweep removes a batch of expired requests.
 local function sweep()
   if L.sole then
     find(L.sole.id)
   elseif L.next and L.next <= now then
-    local lapsed = call('ZRANGEBYLEX', key, '[d', format('(d%016d', now + 1), 'LIMIT', '0', BATCH)
-    for _, member in ipairs(lapsed) do find(sub(member, 18)) end
-    op.more = #lapsed == BATCH
+    local expired = call('ZRANGEBYLEX', key, '[d', format('(d%016d', now + 1), 'LIMIT', '0', BATCH)
+    for _, member in ipairs(expired) do find(sub(member, 18)) end
+    op.more = #expired == BATCH
   end
 end
 

@@ -1,7 +1,7 @@
 -- The other operations on a lock, which follow the rules of ops.lua.
 --
 -- Reads:   all that ops.lua does, and its helpers.
--- Defines: release_unused, pause, renew_waiters, amend, resume, drop, yield, tend, evict, clear and inspect
+-- Defines: release_unused, pause, renew_waiters, amend, resume, drop, yield, check, evict, clear and inspect
 --          in ops; discard_if_damaged.
 
 -- in_line returns the first n waiters, in any state, past the place after.
@@ -117,8 +117,8 @@ function ops.yield(to)
   return 'z'
 end
 
--- tend: ahead lead after
-function ops.tend(params)
+-- check: ahead lead after
+function ops.check(params)
   local ahead
   ahead, op.lead, op.wake_cursor = match(params, '^(%d+) (%d+) (%d*)$')
   settle(ahead + 0)

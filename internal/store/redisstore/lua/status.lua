@@ -13,7 +13,7 @@ end
 
 -- The functions below read the saved lock, so they run after save.
 
-local function check()
+local function next_check()
   if not op.check then
     local soonest = sub(call('ZRANGE', key, '1', '1')[1], 2, 17) + 0
     op.check = min(soonest, L.reserved ~= 0 and L.reserved or soonest, op.held_until ~= 0 and op.held_until or soonest)
@@ -29,7 +29,7 @@ local function status(r)
   elseif r.state == 'w' then
     local live = before('w', r.place)
     local ahead = live + before('k', r.place) + before('p', r.place)
-    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p, ahead, live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, check()) ..
+    return format('w %d %d %d %d %d %d %d', r.since, L.hold, L.p, ahead, live == 0 and 1 or 0, r.mark == 'i' and 1 or 0, next_check()) ..
       turn_text(r, ahead)
   end
   return r.state
@@ -39,6 +39,6 @@ end
 -- renewal: no release will come from a holder that hangs or a job that stays away.
 local function remind_first_waiter()
   -- No deadline is past the horizon, which mostly spares reading the waiter.
-  local r = op.check_moved and L.w > 0 and (check() - now) * 2 < L.horizon - now and earliest('w')
-  if r and r.id ~= op.id and (check() - r.renewed) * 2 < r.liveness then notify(r) end
+  local r = op.check_moved and L.w > 0 and (next_check() - now) * 2 < L.horizon - now and earliest('w')
+  if r and r.id ~= op.id and (next_check() - r.renewed) * 2 < r.liveness then notify(r) end
 end

@@ -48,7 +48,7 @@ end
 local function wake_all()
   local record = find(WAKE_ALL)
   local after = record and record.about or ''
-  if after == '' and not op.grace_lapsed then return end
+  if after == '' and not op.grace_expired then return end
   if after ~= '' and after ~= op.wake_cursor and now - record.renewed < WAKE_ALL_TIMEOUT then return end
   local last = wake_many(after, BATCH)
   if after == '' then
@@ -85,11 +85,11 @@ local function wake_next(absent, ahead)
 end
 
 -- wake_passed wakes jobs that were passed over again, since a wake is lost if
--- its sender dies. A tend takes the first batch, and each further one in turn.
+-- its sender dies. A check takes the first batch, and each further one in turn.
 local function wake_passed()
-  local jobs = in_state('o', '', op.verb == 'tend' and BATCH or 1)
+  local jobs = in_state('o', '', op.verb == 'check' and BATCH or 1)
   for _, r in ipairs(jobs) do wake(r, 'o', true) end
-  if op.verb ~= 'tend' or L.o <= BATCH then return end
+  if op.verb ~= 'check' or L.o <= BATCH then return end
   local record = find(REWAKE) or tombstone(REWAKE, 'z')
   jobs = in_state('o', record.about ~= '' and record.about or jobs[BATCH].place, BATCH)
   for _, r in ipairs(jobs) do wake(r, 'o', true) end

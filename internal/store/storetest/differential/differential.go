@@ -118,7 +118,7 @@ func (m *model) target() store.Acquire {
 func (m *model) step() {
 	flag := func(label string) bool { return pick(m, label, false, false, true) }
 	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "tend", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters")
+		"wait", "wait", "renew", "park", "check", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters")
 	if m.plain {
 		action = pick(m, "plain action", action, "park a new one", "hand off", "return", "acquire")
 	}
@@ -154,8 +154,8 @@ func (m *model) step() {
 		m.apply(store.Release{Lock: m.name, ID: of.ID, MayBeInFlight: flag("in flight"), WakeAhead: pick(m, "ahead", 0, 1, 3), Unused: flag("unused")})
 	case "renew":
 		m.apply(store.Renew{Lock: m.name, ID: of.ID})
-	case "tend":
-		m.apply(store.Tend{Lock: m.name, WakeAhead: pick(m, "ahead", 0, 2), WakeCursor: pick(m, "cursor", m.wakeCursor, "")})
+	case "check":
+		m.apply(store.Check{Lock: m.name, WakeAhead: pick(m, "ahead", 0, 2), WakeCursor: pick(m, "cursor", m.wakeCursor, "")})
 	case "amend":
 		m.apply(store.Amend{
 			Lock: m.name, ID: of.ID, TTL: pick(m, "total", 0, 3*time.Second), Reentries: pick(m, "reentries", 0, 2),
@@ -192,11 +192,11 @@ func (m *model) step() {
 
 func (m *model) flowOp(of store.Acquire) store.Op {
 	flag := func(label string) bool { return pick(m, label, false, true) }
-	switch action := pick(m, "flow action", "stand by", "stand by", "stand by", "pause", "tend", "reschedule", "drop"); {
+	switch action := pick(m, "flow action", "stand by", "stand by", "stand by", "pause", "check", "reschedule", "drop"); {
 	case action == "pause":
 		return store.Pause{Lock: m.name, For: pick(m, "for", 0, 0, 25*time.Millisecond, 3*time.Second), AtLeast: flag("at least")}
-	case action == "tend":
-		return store.Tend{Lock: m.name, WakeAhead: 2, Lead: pick(m, "lead", 80*time.Millisecond, 2*time.Second)}
+	case action == "check":
+		return store.Check{Lock: m.name, WakeAhead: 2, Lead: pick(m, "lead", 80*time.Millisecond, 2*time.Second)}
 	case action == "reschedule" || of.Job == "":
 		return store.Amend{Lock: m.name, ID: of.ID, Client: storetest.Client, Reschedule: true, After: pick(m, "after", 0, time.Second)}
 	case action == "drop":

@@ -8,17 +8,18 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // The databases have one name, and the jobs the same ids.
-func TestTwoInstallationsThatShareTheLocksEachWakeTheirOwnJobs(t *testing.T) {
+func TestTwoApplicationsThatShareTheLocksEachWakeTheirOwnJobs(t *testing.T) {
 	eachOnRedis(t, []fleet.Backend{fleet.Asynq, fleet.RiverSQLite}, func(r *rig) {
 		other := newRig(r.T, r.backend, r.lockRedis)
 		release := r.hold("a")
 		jobs := fleet.Series("a", 3, 0)
-		for _, installation := range []*rig{r, other} {
-			installation.serve(fleet.Server{Parking: []core.ParkOption{longGrace}})
-			installation.park(jobs...)
+		for _, application := range []*rig{r, other} {
+			application.serve(fleet.Server{Parking: []core.ParkOption{longGrace}})
+			application.park(jobs...)
 		}
 		r.awaitLine("a", 6)
 		release()
@@ -59,7 +60,7 @@ func TestOrderedJobsKeepTheirOrderWhenADeployChangesTheirNameOrNamespace(t *test
 				jobs := fleet.Series("k", 31, 0)
 				// The first waits, so the others are deferred before the deploy, and the newest is delivered first.
 				jobs[0].Delay = time.Hour
-				o.must(o.produce(o.Context(), jobs[:30]...))
+				expect.OK(o, o.produce(o.Context(), jobs[:30]...))
 				stop := o.start()
 				o.await(fleet.Parked, jobs[1:30]...)
 				stop()
@@ -69,7 +70,7 @@ func TestOrderedJobsKeepTheirOrderWhenADeployChangesTheirNameOrNamespace(t *test
 				next.add(jobs[30])
 				next.start()
 				o.await(fleet.Parked, jobs[30])
-				o.must(o.system.Retry(o.Context(), jobs[0].Name))
+				expect.OK(o, o.system.Retry(o.Context(), jobs[0].Name))
 				o.tookTurns(jobs...)
 				o.startedInOrder(jobs...)
 			})
@@ -86,7 +87,7 @@ func TestARenamedJobOfAnotherTypeStaysAheadOfANewOne(t *testing.T) {
 		next.add(jobs[1])
 		next.start()
 		o.await(fleet.Parked, jobs[1])
-		o.must(o.system.Retry(o.Context(), "old"))
+		expect.OK(o, o.system.Retry(o.Context(), "old"))
 		o.ranOnce(jobs...)
 		o.startedInOrder(jobs...)
 	})
@@ -121,7 +122,7 @@ func TestAJobOfAnotherMiddlewareIsNotTakenForRenamed(t *testing.T) {
 		server, theirs := ours.withLocks(), o.server
 		theirs.Locks = server.Locks
 		_, err := o.system.Ordered(o.Context(), theirs)
-		o.must(err)
+		expect.OK(o, err)
 		o.serve(server)
 		o.ranOnce(job)
 	})

@@ -16,12 +16,12 @@ import (
 // names, each taking a page a second. That costs the same however many names there are, and a
 // round takes longer instead.
 const (
-	tendEvery = time.Second
+	checkEvery = time.Second
 	// Names with jobs waiting matter most. The others can only have a job to clear
 	// away, or a summary that is out of date.
 	waitingPage, otherPage = 64, 16
 	// formerSummaryLife is how long a summary under an earlier namespace may go unrenewed. Until
-	// then a process that still has that namespace may be tending it.
+	// then a process that still has that namespace may be checking it.
 	formerSummaryLife = 30 * time.Second
 )
 
@@ -30,18 +30,18 @@ type cursors struct {
 	waiting, all, summary string
 }
 
-// tend runs until the parker is closed.
-func (o *Orderer) tend() {
+// checkNames runs until the parker is closed.
+func (o *Orderer) checkNames() {
 	var at cursors
-	for pause := tendEvery / 10; background.Sleep(o.life(), pause); {
+	for pause := checkEvery / 10; background.Sleep(o.life(), pause); {
 		start, stalled := time.Now(), false
 		_ = o.step(o.life(), func(ctx context.Context) (err error) {
-			stalled, err = o.tendPage(ctx, &at)
+			stalled, err = o.checkPage(ctx, &at)
 			return err
 		})
 		// A slow page must not keep the job system busy. But where one sequence had
 		// stalled, as after a bulk deletion, the next may have too.
-		pause = min(max(tendEvery, 10*time.Since(start)), 5*tendEvery)
+		pause = min(max(checkEvery, 10*time.Since(start)), 5*checkEvery)
 		if stalled && at.waiting != "" {
 			pause = 0
 		}
@@ -67,11 +67,11 @@ func (o *Orderer) nextWaiting(ctx context.Context, cursor *string) ([]string, er
 	return names, err
 }
 
-// tendPage advances the next sequences and publishes their summaries. It reports
+// checkPage advances the next sequences and publishes their summaries. It reports
 // whether any had stalled.
-func (o *Orderer) tendPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
-	o.tending.Lock()
-	defer o.tending.Unlock()
+func (o *Orderer) checkPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
+	o.checking.Lock()
+	defer o.checking.Unlock()
 	waiting, err := o.nextWaiting(ctx, &at.waiting)
 	if err != nil {
 		return false, err

@@ -1,5 +1,5 @@
 -- The one script that changes locks. It applies a batch of operations, each to
--- one key. script.go joins its parts; docs/architecture.md gives the format.
+-- one key. script.go joins its parts; docs/format.md gives the format.
 --
 -- KEYS[i]       the key of operation i, of n
 -- ARGV[3i-2..]  the verb, id and parameters of operation i: see ops.lua

@@ -22,8 +22,8 @@ const (
 	stepRetry     = time.Second
 )
 
-// installation is a middleware's dealings with the jobs of one schema.
-type installation struct {
+// schemaState is a middleware's dealings with the jobs of one schema.
+type schemaState struct {
 	table      *table
 	setup      *setup
 	statements *statements
@@ -35,19 +35,19 @@ type installation struct {
 	stop  func()        // ends its background work
 
 	ready chan struct{} // closed once the next two are set
-	// firstNamespace is the one that the user gave, or the default without the installation's
+	// firstNamespace is the one that the user gave, or the default without the table's
 	// id. A job whose note names no namespace was parked under it.
 	firstNamespace string
 	parker         *core.Parker
 }
 
-// install returns the installation in a schema. It does no I/O until it is used.
-func (m *Middleware) install(schema string) (*installation, error) {
+// install returns the state for a schema. It does no I/O until it is used.
+func (m *Middleware) install(schema string) (*schemaState, error) {
 	jobs, err := m.newTable(schema)
 	if err != nil {
 		return nil, err
 	}
-	in := &installation{table: jobs, used: make(chan struct{}), ready: make(chan struct{})}
+	in := &schemaState{table: jobs, used: make(chan struct{}), ready: make(chan struct{})}
 	in.setup = &setup{table: jobs, log: m.misconfigured, right: map[string]bool{}}
 	in.statements = newStatements(jobs, spaceFor(m.settings.Namespace), m.misconfigured)
 	plain := &waker{table: jobs, setup: in.setup}
@@ -62,13 +62,13 @@ func (m *Middleware) install(schema string) (*installation, error) {
 }
 
 // use has the start-up begin now.
-func (in *installation) use() *installation {
+func (in *schemaState) use() *schemaState {
 	in.begin.Do(func() { close(in.used) })
 	return in
 }
 
 // startUp runs the steps that need the database, in order, each until it succeeds or life ends.
-func (m *Middleware) startUp(life context.Context, in *installation) {
+func (m *Middleware) startUp(life context.Context, in *schemaState) {
 	select {
 	case <-in.used:
 	case <-time.After(configureWait):
@@ -112,7 +112,7 @@ func retry(life context.Context, step func(context.Context) error) {
 	}
 }
 
-func (m *Middleware) startParker(ctx context.Context, in *installation) (err error) {
+func (m *Middleware) startParker(ctx context.Context, in *schemaState) (err error) {
 	if in.firstNamespace = m.settings.Namespace; in.firstNamespace == "" {
 		database, schema, err := in.table.identify(ctx)
 		if err != nil {
@@ -125,9 +125,9 @@ func (m *Middleware) startParker(ctx context.Context, in *installation) (err err
 	return err
 }
 
-// identify adds the installation's id to the default namespace, since databases on two servers
+// identify adds the table's id to the default namespace, since databases on two servers
 // can have one name.
-func (m *Middleware) identify(ctx context.Context, in *installation) error {
+func (m *Middleware) identify(ctx context.Context, in *schemaState) error {
 	if m.settings.Namespace != "" {
 		return nil
 	}
