@@ -29,7 +29,29 @@ type Direct struct {
 	mu       sync.Mutex // held during a call
 	calls    int
 	pauseEnd time.Time
+	// A copy and a timer for each call would cost a tenth of it, so calls share these until renewAt.
+	client  *redis.Client
+	expiry  context.Context
+	renewAt time.Time
 }
+
+// renew makes the copy anew, since it lacks the hooks that are added later.
+func (d *Direct) renew(now time.Time) {
+	d.client = d.user.WithTimeout(directTimeout)
+	d.client.Options().MaxRetries = 0 // the options are the copy's own
+	// Another caller may take the idle connection first, and this bounds the wait for the next.
+	expiry, cancel := context.WithCancel(context.Background())
+	time.AfterFunc(directTimeout, cancel)
+	d.expiry, d.renewAt = expiry, now.Add(directTimeout/4)
+}
+
+// withValues is a context with the values of another.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c withValues) Value(key any) any { return c.values.Value(key) }
 
 // NewDirect returns one for target.
 func NewDirect(target Target) *Direct {
@@ -54,12 +76,10 @@ func (d *Direct) Try(ctx context.Context, build func() redis.Cmder) bool {
 	if timed && time.Until(deadline) < directTimeout || d.user.PoolStats().IdleConns == 0 {
 		return false
 	}
-	client := d.user.WithTimeout(directTimeout) // each time, since a copy lacks the hooks that are added later
-	client.Options().MaxRetries = 0             // the options are the copy's own
-	// Another caller may take the idle connection first, and the context bounds the wait for the next.
-	brief, cancel := context.WithTimeout(context.WithoutCancel(ctx), directTimeout)
-	defer cancel()
-	if err := client.Process(brief, build()); err != nil && !IsReply(err) {
+	if now := time.Now(); now.After(d.renewAt) {
+		d.renew(now)
+	}
+	if err := d.client.Process(withValues{d.expiry, context.WithoutCancel(ctx)}, build()); err != nil && !IsReply(err) {
 		d.pauseEnd = time.Now().Add(directPause)
 	}
 	return true

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ import (
 // keeps it far shorter than the timeout, and its statements within what a server takes.
 const batchChanges, batchBytes = 128, 1 << 20
 
+// maxGathered bounds how many callers depend on one statement, and how large its result is.
+const maxGathered = 32
+
 // onSQL keeps entries in a SQL table, with an entry's header as the head of its value.
 type onSQL struct {
 	*server
@@ -27,6 +31,9 @@ type onSQL struct {
 	down  atomic.Bool
 	// notices starts the key of each notice of a change.
 	notices string
+
+	mu   sync.Mutex
+	open *gathering // which further reads may join, or nil
 }
 
 // NewSQL returns a backend on a SQL database. It does no I/O.
@@ -45,10 +52,40 @@ func (s *onSQL) Read(ctx context.Context, keys ...string) []Found {
 	if value, ok := s.table.TryRead(ctx, keys[0]); ok {
 		return []Found{s.decode(keys[0], value)}
 	}
-	shared := s.reads.Join(keys[0], func(finish func(Found)) {
-		go func() { finish(s.read(context.WithoutCancel(ctx), keys)[0]) }()
-	})
+	shared := s.reads.Join(keys[0], func(finish func(Found)) { s.gather(ctx, keys[0], finish) })
 	return []Found{shared.Await(ctx, Found{Err: context.Canceled})}
+}
+
+// gathering is the reads of single keys that wait for one connection, and will share a statement.
+type gathering struct {
+	keys     []string
+	finishes []func(Found)
+}
+
+// gather reads key together with others that come while no connection is free.
+func (s *onSQL) gather(ctx context.Context, key string, finish func(Found)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.open == nil || len(s.open.keys) == maxGathered {
+		s.open = new(gathering)
+		go s.readGathering(context.WithoutCancel(ctx), s.open)
+	}
+	s.open.keys, s.open.finishes = append(s.open.keys, key), append(s.open.finishes, finish)
+}
+
+func (s *onSQL) readGathering(ctx context.Context, g *gathering) {
+	closeGathering := func() []string {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.open == g {
+			s.open = nil
+		}
+		return g.keys
+	}
+	values, err := s.table.ReadGathered(ctx, closeGathering)
+	for i, found := range s.decodeAll(closeGathering(), values, err) {
+		g.finishes[i](found)
+	}
 }
 
 func (s *onSQL) read(ctx context.Context, keys []string) []Found {
@@ -56,6 +93,10 @@ func (s *onSQL) read(ctx context.Context, keys []string) []Found {
 		return failed(len(keys), bounded.ErrDropped)
 	}
 	values, err := s.table.Read(ctx, keys...)
+	return s.decodeAll(keys, values, err)
+}
+
+func (s *onSQL) decodeAll(keys []string, values []sqlstore.Value, err error) []Found {
 	if s.observe(err); err != nil {
 		return failed(len(keys), err)
 	}

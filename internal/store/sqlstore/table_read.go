@@ -10,9 +10,15 @@ import (
 
 // Read returns the values of keys, in one round trip.
 func (t *Table) Read(ctx context.Context, keys ...string) ([]Value, error) {
+	return t.ReadGathered(ctx, func() []string { return keys })
+}
+
+// ReadGathered is Read for keys that are asked for only once there is a connection, and again for
+// each further try.
+func (t *Table) ReadGathered(ctx context.Context, keys func() []string) ([]Value, error) {
 	var values []Value
 	err := t.do(ctx, reading, func(ctx context.Context, conn Conn, via route) (err error) {
-		values, err = t.read(ctx, conn, via, keys)
+		values, err = t.read(ctx, conn, via, keys())
 		return err
 	})
 	if err != nil {
