@@ -2,7 +2,6 @@ package core_test
 
 import (
 	"context"
-	"runtime/debug"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,52 +14,36 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// directCounter is a hook that counts the commands which are sent on the goroutine of a test.
-type directCounter struct{ releaseCounter }
-
-func (h *directCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		if strings.Contains(string(debug.Stack()), "testing.tRunner") {
-			h.Add(1)
-		}
-		return next(ctx, cmd)
-	}
-}
-
-func (*directCounter) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
-}
-
-// connectAlone returns a client that has taken and freed a lock until it did so on its caller's goroutine.
-func connectAlone(t *testing.T, rdb *redis.Client) *core.Client {
+// useAlone takes and frees a lock until the client has a connection of its own for that.
+func useAlone(t *testing.T, c *core.Client, rdb *redis.Client) {
 	t.Helper()
-	var direct directCounter
-	rdb.AddHook(&direct)
-	c := connect(t, rdb)
-	testserver.Eventually(t, "a call is made on its caller's goroutine", func() bool {
+	pooled := func() uint32 { return rdb.PoolStats().Hits + rdb.PoolStats().Misses }
+	testserver.Eventually(t, "a call bypasses the pool", func() bool {
+		before := pooled()
 		expect.OK(t, c.Do(t.Context(), "alone", nothing))
-		return direct.Load() > 0
+		return pooled() == before
 	})
-	return c
 }
 
-func TestALoneCallReturnsAtItsDeadlineAndLeavesNothingHeld(t *testing.T) {
+func TestASingleCallReturnsAtItsDeadlineAndLeavesNothingHeld(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	proxy := testserver.NewProxy(t, server.Addr)
 	rdb := proxy.Client(t)
-	c := connectAlone(t, rdb)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
 	proxy.HoldReplies()
 	returnsAtDeadline(t, "Do", func(ctx context.Context) error { return c.Do(ctx, "k", nothing) })
 	proxy.Resume()
 	expect.OK(t, connect(t, server.Client(t)).Do(timeout(t, time.Minute), "k", nothing))
 }
 
-func TestALoneCallWhoseReplyIsLostIsRepeated(t *testing.T) {
+func TestASingleCallWhoseReplyIsLostIsRepeated(t *testing.T) {
 	t.Parallel()
 	proxy := testserver.NewProxy(t, testserver.StartRedis(t).Addr)
 	rdb := proxy.Client(t)
-	c := connectAlone(t, rdb)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
 	proxy.CutAfter("acquire")
 	lease := hold(t, c, "k")
 	expect.Equal(t, "the cut is still to come", proxy.CutPending(), false)
@@ -100,7 +83,8 @@ func TestAHookThatIsAddedLaterSeesEveryCall(t *testing.T) {
 	t.Parallel()
 	const calls = 200
 	rdb := testserver.StartRedis(t).Client(t)
-	c := connectAlone(t, rdb)
+	c := connect(t, rdb)
+	useAlone(t, c, rdb)
 	var hook releaseCounter
 	rdb.AddHook(&hook)
 	for range calls {

@@ -134,11 +134,3 @@ type ClientInfo struct {
 	// Zombie says that it has stopped renewing all of them.
 	Zombie bool
 }
-
-func convert[From, To any](items []From, f func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = f(item)
-	}
-	return converted
-}

@@ -134,11 +134,17 @@ func runsAtOnce(n int) func(*cell) bool {
 	}
 }
 
-// All cells share the further lock, so the token tells this one's hold from the others.
-func holdsTheFurtherLock(c *cell) bool {
+func holdsTheFurtherLock(c *cell) bool { return c.alsoHolds(furtherLock) }
+
+func holdsTheAlias(c *cell) bool { return c.alsoHolds(c.alias()) }
+
+func (c *cell) alias() string { return c.lock + " spelt otherwise" }
+
+// Cells may share the lock, so the token tells this one's hold from the others.
+func (c *cell) alsoHolds(lock string) bool {
 	lease, _ := core.FromContext(c.running(c.request(c.lock)))
-	token := lease.TokenFor(furtherLock)
-	holders := c.list(c.rival.Holders(c.Context(), furtherLock))
+	token := lease.TokenFor(lock)
+	holders := c.list(c.rival.Holders(c.Context(), lock))
 	return slices.ContainsFunc(holders, func(holder core.Request) bool { return holder.Token == token })
 }
 

@@ -46,6 +46,8 @@ type row struct {
 	// opts has the option last, after those that it needs.
 	opts   []core.Option
 	client []core.ClientOption
+	// forCell gives an option that differs from cell to cell.
+	forCell func(*cell) core.Option
 	// outage gives the entry point a client whose store does not answer.
 	outage bool
 	// works reports whether the option has its effect.
@@ -99,6 +101,7 @@ var table = map[string]row{
 		opts: with(core.WithAlso(furtherLock, core.Shared())), works: holdsTheFurtherLock,
 		refused: map[column]string{skip: alsoRefusal, coalesce: alsoRefusal},
 	},
+	"WithAliases":  {forCell: func(c *cell) core.Option { return core.WithAliases(c.alias()) }, works: holdsTheAlias},
 	"WithReentry":  {opts: with(core.WithReentry(core.ReentryPass)), works: reenters},
 	"WithMetadata": {opts: with(core.WithMetadata(label)), works: showsInTheListing},
 	"WithoutDefaults": {
@@ -133,6 +136,9 @@ func TestEveryOptionAtEveryEntryPoint(t *testing.T) {
 func cellName(option, entry string) string { return option + "/" + entry }
 
 func (r row) check(c *cell, e entry) {
+	if r.forCell != nil {
+		r.opts = with(r.forCell(c))
+	}
 	refusal := c.open(e, r.opts)
 	if cause, refused := r.refused[e.column]; refused {
 		if refusal == nil {

@@ -60,14 +60,20 @@ func OwnOptions(client *redis.Client) *redis.Options {
 	return options
 }
 
-// NewImpatient returns a client of its own for one try to reach the server of like.
-func NewImpatient(like *redis.Client, dialTimeout time.Duration) *redis.Client {
-	options := OwnOptions(like)
-	options.PoolSize = 2 // as many failures as that start a goroutine that goes on dialling
-	options.MaxRetries, options.DialTimeout = -1, dialTimeout
+// impatientOptions are [OwnOptions] for one connection, with which nothing is tried twice.
+func impatientOptions(client *redis.Client, dialTimeout time.Duration) *redis.Options {
+	options := OwnOptions(client)
+	options.PoolSize, options.MaxRetries, options.DialTimeout = 1, -1, dialTimeout
 	if tries := option(options, "DialerRetries"); tries.IsValid() {
 		tries.SetInt(1)
 	}
+	return options
+}
+
+// NewImpatient returns a client of its own for one try to reach the server of like.
+func NewImpatient(like *redis.Client, dialTimeout time.Duration) *redis.Client {
+	options := impatientOptions(like, dialTimeout)
+	options.PoolSize = 2 // as many failures as that start a goroutine that goes on dialling
 	return redis.NewClient(options)
 }
 

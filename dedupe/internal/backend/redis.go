@@ -42,7 +42,7 @@ type onRedis struct {
 func NewRedis(target redisx.Target, config Config) Backend {
 	return &onRedis{
 		server: newServer("Redis", config), rdb: target.Client, staleReads: target.MayReadStale(), clustered: target.Cluster != nil,
-		nodes: newNodes(target, config.Timeout, config.Closed), reads: calls.NewSerial[reply](), direct: redisx.NewDirect(target),
+		nodes: newNodes(target, config.Timeout, config.Closed), reads: calls.NewSerial[reply](), direct: redisx.NewDirect(target, config.Closed),
 	}
 }
 
@@ -74,7 +74,11 @@ func (s *onRedis) runHere(ctx context.Context, cmd redis.Cmder) bool {
 	if s.nodes.First.down.Load() {
 		return false
 	}
-	if !s.direct.Try(ctx, func() redis.Cmder { return cmd }) || cmd.Err() != nil && !errors.Is(cmd.Err(), redis.Nil) {
+	conn := s.direct.Take(ctx)
+	if conn == nil {
+		return false
+	}
+	if err := conn.Process(ctx, cmd); err != nil && !errors.Is(err, redis.Nil) {
 		return false
 	}
 	s.nodes.First.runner.NoteAnswer() // or one hung call beside these would have the server taken for silent

@@ -4,8 +4,6 @@ import (
 	"context"
 	"strings"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -21,14 +19,15 @@ func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Res
 	if s.config.Replicas > 0 || !n.dispatcher.IsIdle() || !n.subscriber.isProven() {
 		return n.dispatcher.Submit(c)
 	}
-	attempt, calls := batchAttempt{node: n}, []call{{c, s.keys.of(op)}}
-	var cmd *redis.StringCmd
-	if !s.direct.Try(ctx, func() redis.Cmder { cmd = attempt.command(calls); return cmd }) {
+	conn := s.direct.Take(ctx)
+	if conn == nil {
 		return n.dispatcher.Submit(c)
 	}
-	reply, err := cmd.Result()
-	if err == nil && strings.Count(reply, separator) == 1 {
-		attempt.deliver(calls, reply, nil)
+	attempt, calls := batchAttempt{node: n}, []call{{c, s.keys.of(op)}}
+	cmd := attempt.command(calls)
+	err := conn.Process(ctx, cmd)
+	if err == nil && strings.Count(cmd.Val(), separator) == 1 {
+		attempt.deliver(calls, cmd.Val(), nil)
 		return store.Sent{}
 	}
 	c.Replayed = !redisx.IsReply(err)

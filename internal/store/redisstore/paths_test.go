@@ -20,16 +20,25 @@ type swapScript struct{ source atomic.Pointer[string] }
 
 func (*swapScript) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (*swapScript) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return next
+func (s *swapScript) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		s.swap(cmds...)
+		return next(ctx, cmds)
+	}
 }
 
 func (s *swapScript) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
+		s.swap(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (s *swapScript) swap(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
 		if source := s.source.Load(); source != nil && cmd.Name() == "evalsha" {
 			cmd.Args()[0], cmd.Args()[1] = "eval", *source
 		}
-		return next(ctx, cmd)
 	}
 }
 

@@ -66,7 +66,7 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 	s.misconfigured = logging.Misconfigured(config.Logger, logging.Once)
 	s.hasConnectHooks = target.HasConnectHooks()
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target)
+	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target, s.life.Done())
 	s.config.Dispatch.Done = s.life.Done()
 	s.nodes = redisx.NewNodes(target.Cluster, s.newNode)
 	return s, nil
