@@ -4,14 +4,11 @@ import "time"
 
 // Op is one operation: a value of one of the types in this file or in summary.go. A lock's name is
 // any bytes. Every other text is printable ASCII without spaces.
-type Op interface{ isOp() }
+type Op any
 
 // LockOp is an operation on one lock. Each but [Inspect] and [LookUp] first sweeps
 // out the requests that have expired, and ends by granting what then fits.
-type LockOp interface {
-	Op
-	LockName() string
-}
+type LockOp interface{ LockName() string }
 
 // Acquire puts request ID in line, in the place of its parked job if there is one.
 type Acquire struct {
@@ -249,24 +246,3 @@ func (o Inspect) LockName() string { return o.Lock }
 
 // LockName implements [LockOp].
 func (o LookUp) LockName() string { return o.Lock }
-
-func (Acquire) isOp()      {}
-func (Renew) isOp()        {}
-func (RenewWaiters) isOp() {}
-func (Release) isOp()      {}
-func (Amend) isOp()        {}
-func (Resume) isOp()       {}
-func (Park) isOp()         {}
-func (StandBy) isOp()      {}
-func (Pause) isOp()        {}
-func (Drop) isOp()         {}
-func (Yield) isOp()        {}
-func (Check) isOp()        {}
-func (Evict) isOp()        {}
-func (Inspect) isOp()      {}
-func (LookUp) isOp()       {}
-func (Relay) isOp()        {}
-func (Echo) isOp()         {}
-func (Enlist) isOp()       {}
-func (TakeDue) isOp()      {}
-func (Delist) isOp()       {}

@@ -27,6 +27,3 @@ type ListSummaries struct {
 	After string
 	Count int
 }
-
-func (PutSummaries) isOp()  {}
-func (ListSummaries) isOp() {}
