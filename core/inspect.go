@@ -12,6 +12,7 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -224,10 +225,7 @@ func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 		return nil, ErrClosed
 	}
 	found, err := c.session.Store().Check(ctx)
-	findings := make([]Finding, len(found))
-	for i, f := range found {
-		findings[i] = Finding(f)
-	}
+	findings := slicex.Map(found, func(f store.Finding) Finding { return Finding(f) })
 	if err != nil {
 		return findings, err
 	}

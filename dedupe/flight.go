@@ -7,6 +7,7 @@ import (
 	"github.com/queuedlock/qlock/dedupe/internal/backend"
 	"github.com/queuedlock/qlock/dedupe/internal/calls"
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // A flight acts for all the callers in this process that saw one key in one
@@ -131,9 +132,5 @@ func (c *Cache[T]) reread(ctx context.Context, flights []*flight[T]) []backend.F
 }
 
 func keysOf[T any](flights []*flight[T]) []string {
-	keys := make([]string, len(flights))
-	for i, f := range flights {
-		keys[i] = f.key
-	}
-	return keys
+	return slicex.Map(flights, func(f *flight[T]) string { return f.key })
 }

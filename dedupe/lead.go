@@ -10,6 +10,7 @@ import (
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 const (
@@ -33,10 +34,7 @@ func (c *Cache[T]) lead(ctx context.Context, flights []*flight[T], load loader[T
 		return
 	}
 	won, unsure := c.claim(ctx, flights, claim)
-	items := make([]item, len(won))
-	for i, f := range won {
-		items[i] = f.item
-	}
+	items := slicex.Map(won, func(f *flight[T]) item { return f.item })
 	var outcomes []outcome[T]
 	if len(won) > 0 {
 		// The load does not depend on the lease. If that is lost, another process

@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // loader returns the values of those of names that have one.
@@ -77,10 +78,7 @@ func (c *Cache[T]) runLoader(ctx context.Context, items []item, load loader[T], 
 }
 
 func (c *Cache[T]) callLoader(ctx context.Context, items []item, load loader[T]) ([]outcome[T], error) {
-	names := make([]string, len(items))
-	for i, it := range items {
-		names[i] = it.name
-	}
+	names := slicex.Map(items, func(it item) string { return it.name })
 	values, err := load(ctx, names)
 	if err != nil {
 		return nil, err

@@ -8,6 +8,8 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/dedupe/internal/calls"
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 const (
@@ -135,7 +137,7 @@ func (c *Cache[T]) beginWait(outer *loading, ids []string) (done func(), _ error
 
 // wait reports whether done is closed before limit, which may be nil.
 func (c *Cache[T]) wait(ctx context.Context, done, limit <-chan struct{}) (bool, error) {
-	if isClosed(done) {
+	if background.IsClosed(done) {
 		return true, nil
 	}
 	select {
@@ -150,29 +152,12 @@ func (c *Cache[T]) wait(ctx context.Context, done, limit <-chan struct{}) (bool,
 	}
 }
 
-func (c *Cache[T]) closed() bool { return isClosed(c.locks.Done()) }
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
+func (c *Cache[T]) closed() bool { return background.IsClosed(c.locks.Done()) }
 
 func itemsOf[T any](queries []*query[T]) []item {
-	items := make([]item, len(queries))
-	for i, q := range queries {
-		items[i] = q.item
-	}
-	return items
+	return slicex.Map(queries, func(q *query[T]) item { return q.item })
 }
 
 func idsOf(items []item) []string {
-	ids := make([]string, len(items))
-	for i, it := range items {
-		ids[i] = it.id
-	}
-	return ids
+	return slicex.Map(items, func(it item) string { return it.id })
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 type client struct {
@@ -19,12 +20,8 @@ type client struct {
 	Zombie  bool `json:"zombie"`
 }
 
-func newClients(found []core.ClientInfo) []client {
-	clients := make([]client, len(found))
-	for i, c := range found {
-		clients[i] = client{report.Client(c.Client), c.Holding, c.Waiting, c.Zombie}
-	}
-	return clients
+func newClient(c core.ClientInfo) client {
+	return client{report.Client(c.Client), c.Holding, c.Waiting, c.Zombie}
 }
 
 func (a *app) clients() *cobra.Command {
@@ -37,7 +34,8 @@ func (a *app) clients() *cobra.Command {
 			if err != nil && !report.IsUnreadable(err) {
 				return err
 			}
-			return cmp.Or(err, output(a, newClients(found), printClients)) // an unreadable lock hides no others
+			clients := slicex.Map(found, newClient)
+			return cmp.Or(err, output(a, clients, printClients)) // an unreadable lock hides no others
 		}),
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 func (a *app) evict() *cobra.Command {
@@ -40,7 +41,7 @@ func (a *app) evict() *cobra.Command {
 				exit.Say("no such client holds a lock or waits for one")
 				return cmp.Or(err, output(a, removed{}, printRemoved))
 			}
-			printClients(os.Stderr, newClients(found))
+			printClients(os.Stderr, slicex.Map(found, newClient))
 			fmt.Fprintf(os.Stderr, "\nThis evicts %s from all locks. %s\n", report.Count(len(found), "client"), report.EvictionEffect)
 			if !yes {
 				if err := askToGoAhead(ctx); err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 func (a *app) ls() *cobra.Command {
@@ -90,9 +91,5 @@ func printList(w io.Writer, list report.List) {
 func status(l report.Lock) string { return strings.Join(l.Statuses(), ", ") }
 
 func ordered(l report.Lock) string {
-	briefs := make([]string, len(l.Sequences))
-	for i, s := range l.Sequences {
-		briefs[i] = s.Brief()
-	}
-	return strings.Join(briefs, "; ")
+	return strings.Join(slicex.Map(l.Sequences, report.Sequence.Brief), "; ")
 }

@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 
 	"github.com/queuedlock/qlock/internal/report"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // output prints v as JSON if that was asked for, and otherwise for people.
@@ -34,10 +35,7 @@ func table(w io.Writer, header []string, rows [][]string) {
 		}
 	}
 	for _, row := range append([][]string{header}, rows...) {
-		cells := make([]string, len(used))
-		for i, column := range used {
-			cells[i] = cmp.Or(row[column], "-")
-		}
+		cells := slicex.Map(used, func(column int) string { return cmp.Or(row[column], "-") })
 		fmt.Fprintln(aligned, strings.Join(cells, "\t"))
 	}
 	_ = aligned.Flush()

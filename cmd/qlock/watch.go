@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/report"
 )
 
@@ -81,9 +82,7 @@ func (a *app) follow(ctx context.Context, interval time.Duration, look func() (f
 				return err
 			}
 		}
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
+		if !background.Sleep(ctx, interval) {
 			return nil
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/report"
 )
 
@@ -65,10 +66,7 @@ func (s *scanner) join(text string) *search {
 		}
 		found = newSearch(text)
 		s.searches[text] = found
-		select {
-		case s.hurry <- struct{}{}:
-		default:
-		}
+		background.Signal(s.hurry)
 	}
 	found.asked = time.Now()
 	return found

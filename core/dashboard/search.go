@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/report"
 )
 
@@ -70,17 +71,8 @@ func (s *search) end(err error) {
 	if s.last, s.err = (listing{}), err; err == nil {
 		s.last = listing{List: s.found.List(), Complete: s.whole, AsOf: time.Now()}
 	}
-	if !s.hasAnswer() && (s.whole || err != nil) {
+	if !background.IsClosed(s.answered) && (s.whole || err != nil) {
 		close(s.answered)
-	}
-}
-
-func (s *search) hasAnswer() bool {
-	select {
-	case <-s.answered:
-		return true
-	default:
-		return false
 	}
 }
 

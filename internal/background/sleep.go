@@ -27,3 +27,22 @@ func Until(done <-chan struct{}) (context.Context, context.CancelFunc) {
 	}()
 	return ctx, cancel
 }
+
+// Signal wakes the reader of c, which has room for one signal. It does not block, since a signal
+// that is already there will do.
+func Signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// IsClosed reports whether done, on which nothing is ever sent, is closed.
+func IsClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}

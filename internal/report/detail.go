@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // Detail is one lock with the first of its holders and of its line.
@@ -43,7 +44,7 @@ func Describe(ctx context.Context, locks *core.Client, name string, limit int) (
 		return Detail{}, err
 	}
 	reconcile(&info, holders, line, limit)
-	d := Detail{Lock: NewLock(info), Holders: newRequests(holders), Line: newRequests(line)}
+	d := Detail{Lock: NewLock(info), Holders: slicex.Map(holders, newRequest), Line: slicex.Map(line, newRequest)}
 	d.More = d.Holding > len(holders) || d.InLine() > len(line)
 	sequences, err := sequencesOf(ctx, locks, name)
 	switch {
@@ -95,14 +96,6 @@ func first(all iter.Seq2[core.Request, error], limit int) (requests []core.Reque
 		}
 	}
 	return requests, nil
-}
-
-func newRequests(rows []core.Request) []Request {
-	requests := make([]Request, len(rows))
-	for i := range rows {
-		requests[i] = newRequest(&rows[i])
-	}
-	return requests
 }
 
 // EvictionEffect says when an evicted holder's lock passes on.

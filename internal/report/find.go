@@ -95,7 +95,7 @@ func requests(ctx context.Context, locks *core.Client, name string) iter.Seq2[Re
 	return func(yield func(Request, error) bool) {
 		for _, all := range []iter.Seq2[core.Request, error]{locks.Line(ctx, name), locks.Holders(ctx, name)} {
 			for r, err := range all {
-				if !yield(newRequest(&r), err) || err != nil {
+				if !yield(newRequest(r), err) || err != nil {
 					return
 				}
 			}

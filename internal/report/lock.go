@@ -62,7 +62,7 @@ func NewLock(info core.LockInfo) Lock {
 		l.RawName = []byte(l.Name)
 	}
 	if info.Holder != nil {
-		l.Holder = new(newRequest(info.Holder))
+		l.Holder = new(newRequest(*info.Holder))
 	}
 	switch {
 	case l.Holder != nil && l.Holding == 1 && l.Holder.Revoked:

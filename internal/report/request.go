@@ -71,7 +71,7 @@ type Request struct {
 	Revoked  bool              `json:"revoked,omitempty"`
 }
 
-func newRequest(r *core.Request) Request {
+func newRequest(r core.Request) Request {
 	request := Request{
 		ID: r.ID, State: r.State, Client: Client(r.Client), Metadata: r.Metadata, Since: r.Since.UTC(),
 		Weight: r.Weight, Limit: r.Limit, Position: r.Position, Priority: r.Priority, Token: r.Token,

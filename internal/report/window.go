@@ -33,7 +33,7 @@ func (d *Detail) read(all iter.Seq2[core.Request, error], w Window) ([]Request, 
 		if err != nil {
 			return nil, err
 		}
-		switch row := newRequest(&r); {
+		switch row := newRequest(r); {
 		case !w.Words.matchRequest(row):
 		case w.Skip > 0:
 			w.Skip--

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/queuedlock/qlock/internal/background"
 )
 
 // A line that callers join faster than it moves grows until each of them gives up just
@@ -128,11 +130,10 @@ func (a *admission) await(ctx context.Context, l *line, held *heldBack) (*line, 
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	select {
-	case <-held.admit:
+	if background.IsClosed(held.admit) {
 		l.admitted--
 		a.dropIfIdle(l)
-	default:
+	} else {
 		held.left = true
 	}
 	a.callers--

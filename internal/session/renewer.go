@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -75,10 +76,7 @@ func (n *renewer) send(lock string) {
 	if len(requests) == 0 {
 		return
 	}
-	op := store.RenewWaiters{Lock: lock, IDs: make([]string, len(requests))}
-	for i, r := range requests {
-		op.IDs[i] = r.id
-	}
+	op := store.RenewWaiters{Lock: lock, IDs: slicex.Map(requests, (*Request).ID)}
 	pending := n.session.Submit(requests[0].context(context.Background()), op, func(result store.Result, err error) {
 		if err == nil && len(result.Statuses) != len(requests) {
 			err = fmt.Errorf("%w: %d statuses for %d renewals", store.ErrRefused, len(result.Statuses), len(requests))

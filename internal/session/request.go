@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -85,10 +86,7 @@ func (r *Request) handle(e event) effects {
 		}
 	}
 	if fx.phase != fx.was && fx.was != Holding {
-		select {
-		case r.changed <- struct{}{}:
-		default:
-		}
+		background.Signal(r.changed)
 	}
 	if fx.lost {
 		r.observer.Lost(r, fx.cause)

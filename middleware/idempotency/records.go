@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/singleflight"
+
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 const (
@@ -82,9 +84,6 @@ func (s *records) swap(ctx context.Context, id string, next record, expected ...
 		life = max(life, time.Hour)
 	default:
 	}
-	heads := make([]string, len(expected))
-	for i, r := range expected {
-		heads[i] = r.head()
-	}
+	heads := slicex.Map(expected, record.head)
 	return s.backend.swap(ctx, s.key(id), next, life, heads)
 }

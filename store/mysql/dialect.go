@@ -13,12 +13,15 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
 // stripes is how many rows qlock_stripes has.
 const stripes = 4096
+
+func stripeOf(name string) string { return fmt.Sprint(crc32.ChecksumIEEE([]byte(name)) % stripes) }
 
 // dialect implements [sqlstore.Database].
 type dialect struct {
@@ -99,10 +102,7 @@ func (dialect) Upsert(key string, columns ...string) string {
 	if len(columns) == 0 { // INSERT IGNORE would hide other errors too
 		return "ON DUPLICATE KEY UPDATE " + key + " = " + key
 	}
-	assignments := make([]string, len(columns))
-	for i, column := range columns {
-		assignments[i] = column + " = VALUES(" + column + ")"
-	}
+	assignments := slicex.Map(columns, func(column string) string { return column + " = VALUES(" + column + ")" })
 	return "ON DUPLICATE KEY UPDATE " + strings.Join(assignments, ", ")
 }
 
@@ -145,10 +145,7 @@ func (dialect) End(verb string) []sqlstore.Statement {
 // yet, and inserting one could wait for a client that has stopped. The least time-out is a
 // second, so it does not wait at all when it may wait much less.
 func (dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlstore.Statement {
-	wanted := make([]string, len(names))
-	for i, name := range names {
-		wanted[i] = strconv.Itoa(int(crc32.ChecksumIEEE([]byte(name)) % stripes))
-	}
+	wanted := slicex.Map(names, stripeOf)
 	mode := "FOR UPDATE SKIP LOCKED"
 	if wait.Round(time.Second) > 0 {
 		mode = "FOR UPDATE"

@@ -14,6 +14,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
@@ -80,10 +81,7 @@ func (d dialect) Lock(names []string, wait time.Duration, got func(int)) []sqlst
 			{SQL: fmt.Sprintf("SELECT pg_advisory_xact_lock(%d)::text", d.advisoryKey(names[0])), Scan: func(sqlstore.Row) { got(0) }},
 		}
 	}
-	keys := make([]string, len(names))
-	for i, name := range names {
-		keys[i] = strconv.FormatInt(d.advisoryKey(name), 10)
-	}
+	keys := slicex.Map(names, func(name string) string { return strconv.FormatInt(d.advisoryKey(name), 10) })
 	return []sqlstore.Statement{{
 		SQL: "SELECT n - 1 FROM unnest('{" + strings.Join(keys, ",") + "}'::bigint[]) WITH ORDINALITY AS wanted(key, n) WHERE pg_try_advisory_xact_lock(key)",
 		Scan: func(row sqlstore.Row) {

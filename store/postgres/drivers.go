@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
@@ -32,11 +33,7 @@ func run(ctx context.Context, conn *pgconn.PgConn, statements []sqlstore.Stateme
 			continue
 		}
 		for rows.NextRow() && scans[0] != nil {
-			row := make(sqlstore.Row, len(rows.Values()))
-			for i, value := range rows.Values() {
-				row[i] = string(value)
-			}
-			scans[0](row)
+			scans[0](slicex.Map(rows.Values(), func(value []byte) string { return string(value) }))
 		}
 		_, _ = rows.Close() // results has its error too
 		scans = scans[1:]

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // inMemory is the backend of [NewMemory].
@@ -46,11 +47,7 @@ func (s *inMemory) put(key string, e entry.Entry, ttl time.Duration) {
 func (s *inMemory) Read(_ context.Context, keys ...string) []Found {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := make([]Found, len(keys))
-	for i, key := range keys {
-		all[i].Entry = s.get(key)
-	}
-	return all
+	return slicex.Map(keys, func(key string) Found { return Found{Entry: s.get(key)} })
 }
 
 func (s *inMemory) Swap(_ context.Context, _ bool, changes ...Change) []Found {

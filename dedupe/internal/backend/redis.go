@@ -13,6 +13,7 @@ import (
 	"github.com/queuedlock/qlock/dedupe/internal/calls"
 	"github.com/queuedlock/qlock/dedupe/internal/entry"
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // Scripts are sent whole, since a pipeline cannot recover from an unknown hash.
@@ -119,10 +120,8 @@ func eval(script, key string, args ...any) *redis.StringCmd {
 }
 
 func (s *onRedis) Swap(ctx context.Context, once bool, changes ...Change) []Found {
-	keys, how := make([]string, len(changes)), writing
-	for i, ch := range changes {
-		keys[i] = ch.Key
-	}
+	keys := slicex.Map(changes, func(ch Change) string { return ch.Key })
+	how := writing
 	if once {
 		how = writingOnce
 	}

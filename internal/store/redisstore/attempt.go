@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -101,10 +102,7 @@ func (a *batchAttempt) try() (err error) {
 	if a.split {
 		groups = singly(a.calls)
 	}
-	cmds := make([]*redis.StringCmd, len(groups))
-	for i, group := range groups {
-		cmds[i] = a.command(group)
-	}
+	cmds := slicex.Map(groups, a.command)
 	unconfirmed := a.execute(cmds)
 	return a.explainHangUp(a.collect(groups, cmds, unconfirmed))
 }

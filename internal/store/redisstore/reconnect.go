@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
@@ -39,12 +40,7 @@ func (n *node) reconnect() {
 		defer stop()
 		var tries sync.WaitGroup
 		defer tries.Wait()
-		for ticks := time.Tick(reconnectGap); ; {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticks:
-			}
+		for background.Sleep(ctx, reconnectGap) {
 			if n.history.pass() != nil {
 				stop() // an ordinary call was first
 				return

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/redisx"
 )
 
@@ -72,10 +73,7 @@ func (s *spare) borrow(life context.Context, like *redis.Client) (*redis.Client,
 }
 
 func (s *spare) retire(life context.Context, client *redis.Client, users *sync.WaitGroup) {
-	select {
-	case <-time.After(spareLife):
-	case <-life.Done():
-	}
+	background.Sleep(life, spareLife)
 	s.mu.Lock()
 	s.client = nil
 	s.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/bounded"
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
 )
@@ -68,10 +69,7 @@ func (n node) Apply(calls []*dispatch.Call) {
 
 // names returns those of the calls, in order.
 func (b *batch) names() []string {
-	names := make([]string, len(b.calls))
-	for i, c := range b.calls {
-		names[i] = c.name
-	}
+	names := slicex.Map(b.calls, func(c *call) string { return c.name })
 	slices.Sort(names)
 	return slices.Compact(names)
 }

@@ -10,6 +10,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/echo"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
@@ -52,14 +53,7 @@ func (in *inbox) note(result store.Result) {
 	}
 	in.mu.Unlock()
 	if waits {
-		signal(in.hurry)
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
+		background.Signal(in.hurry)
 	}
 }
 
@@ -140,8 +134,8 @@ func (in *inbox) listen(notifier Notifier) {
 	in.Listen = func(ctx context.Context) error { return in.listenOnce(ctx, notifier) }
 	in.Changed = func(error) {
 		s.config.Dispatch.Listener.Resync() // a renewal notes on each request how to reach it
-		signal(s.announce)
-		signal(in.hurry)
+		background.Signal(s.announce)
+		background.Signal(in.hurry)
 	}
 	in.Impossible = func(error) {
 		log.Warn("notifications do not arrive, as behind a pooler in transaction mode, so this client polls",

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -35,10 +36,9 @@ func (b builder) selectItems(list, rest string, items *[]item) Statement {
 }
 
 func (b builder) putItems(list string, items ...item) Statement {
-	rows := make([]string, len(items))
-	for i, it := range items {
-		rows[i] = tuple(b.text(list), b.text(it.key), number(it.at), number(it.expires), b.text(it.data))
-	}
+	rows := slicex.Map(items, func(it item) string {
+		return tuple(b.text(list), b.text(it.key), number(it.at), number(it.expires), b.text(it.data))
+	})
 	return b.upsert(itemsTable, "list, item", []string{"due", "expires", "data"}, rows)
 }
 

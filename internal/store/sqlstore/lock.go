@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/queue"
 )
@@ -120,10 +121,7 @@ func (l *lock) read(rest string) (rows []queue.Record) {
 }
 
 func (l *lock) selectIDs(ids []string) Statement {
-	keys := make([]string, len(ids))
-	for i, id := range ids {
-		keys[i] = shorten(id, maxKey)
-	}
+	keys := slicex.Map(ids, func(id string) string { return shorten(id, maxKey) })
 	return l.selectRows("id IN "+l.txn.sql.in(keys...), func(queue.Record) {})
 }
 

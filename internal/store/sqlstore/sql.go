@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -22,13 +23,7 @@ type builder struct{ Database }
 func (b builder) text(s string) string { return b.Bytes(hex.EncodeToString([]byte(s))) }
 
 // in returns a list of texts in brackets.
-func (b builder) in(texts ...string) string {
-	literals := make([]string, len(texts))
-	for i, s := range texts {
-		literals[i] = b.text(s)
-	}
-	return tuple(literals...)
-}
+func (b builder) in(texts ...string) string { return tuple(slicex.Map(texts, b.text)...) }
 
 // hasPrefix returns a condition on a binary column that its index can serve.
 func (b builder) hasPrefix(column, prefix string) string {
@@ -76,9 +71,6 @@ func OnConflict(key string, columns []string) string {
 	if len(columns) == 0 {
 		return "ON CONFLICT (" + key + ") DO NOTHING"
 	}
-	assignments := make([]string, len(columns))
-	for i, column := range columns {
-		assignments[i] = column + " = excluded." + column
-	}
+	assignments := slicex.Map(columns, func(column string) string { return column + " = excluded." + column })
 	return "ON CONFLICT (" + key + ") DO UPDATE SET " + strings.Join(assignments, ", ")
 }

@@ -154,7 +154,7 @@ func (s *Store) Listen(namespace string) {
 	s.namespaces = append(s.namespaces, namespace)
 	s.mu.Unlock()
 	s.begin()
-	signal(s.announce)
+	background.Signal(s.announce)
 }
 
 func (s *Store) listening() []string {

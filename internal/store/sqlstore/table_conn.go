@@ -156,12 +156,7 @@ type tableSpare struct {
 }
 
 func (c tableSpare) Close(discard bool) {
-	select {
-	case <-c.table.config.Done: // nobody would close it later
-		discard = true
-	default:
-	}
-	if discard {
+	if discard || background.IsClosed(c.table.config.Done) { // nobody would close it later
 		c.Conn.Close(true)
 		c.Conn = nil
 	}

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"math"
 	"time"
+
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // Read returns the values of keys, in one round trip.
@@ -67,19 +69,12 @@ func (t *Table) read(ctx context.Context, conn Conn, via route, keys []string) (
 			return []Value{{string(head), body}}, cmp.Or(err, checkWritable(readOnly, via))
 		}
 	}
-	ids := make([]string, len(keys))
-	for i, key := range keys {
-		ids[i] = idOf(key)
-	}
+	ids := slicex.Map(keys, idOf)
 	found, err := t.queryOn(ctx, conn, via, "body", "id IN "+t.sql.in(ids...)+" AND "+t.isLive())
 	if refused && err == nil {
 		t.unprepared.Store(true)
 	}
-	values := make([]Value, len(ids))
-	for i, id := range ids {
-		values[i] = found[id]
-	}
-	return values, err
+	return slicex.Map(ids, func(id string) Value { return found[id] }), err
 }
 
 // List returns, by key, up to limit of the values whose keys start with prefix. Those keys must

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -104,11 +105,7 @@ func (t *Table) Swap(ctx context.Context, once bool, swaps ...Swap) ([]Value, er
 	if err != nil {
 		return nil, err
 	}
-	values := make([]Value, len(swaps))
-	for i, s := range swaps {
-		values[i] = found[idOf(s.Key)]
-	}
-	return values, nil
+	return slicex.Map(swaps, func(s Swap) Value { return found[idOf(s.Key)] }), nil
 }
 
 // inserting writes the keys that have no value. An expired one's row is in the way until it is deleted.
@@ -150,10 +147,7 @@ func (t *Table) deleting(swaps []Swap) []Statement {
 }
 
 func (t *Table) hasKeyOf(swaps []Swap) string {
-	ids := make([]string, len(swaps))
-	for i, s := range swaps {
-		ids[i] = t.id(s.Key)
-	}
+	ids := slicex.Map(swaps, func(s Swap) string { return t.id(s.Key) })
 	return "id IN " + tuple(ids...)
 }
 
