@@ -118,20 +118,10 @@ func newLocking(timeout time.Duration, closed <-chan struct{}) *bounded.Runner[*
 // lock takes the lock of a new claim. If it arrives after the timeout, it guards
 // nothing and expires at its TTL.
 func (c *Cache[T]) lock(ctx context.Context, n entry.Nonce) (*core.Lease, error) {
-	var lease *core.Lease
-	errs := make(chan error, 1)
-	c.locking.Submit(&bounded.Task[*core.Lease]{
-		Values: ctx,
-		Run: func(ctx context.Context) (*core.Lease, error) {
-			return c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()), core.WithoutDefaults(), bestEffort)
-		},
-		Finish: func(taken *core.Lease, err error) {
-			lease = taken
-			errs <- err
-		},
-	})
-	err := <-errs
-	return lease, err
+	try := func(ctx context.Context) (*core.Lease, error) {
+		return c.locks.TryAcquire(ctx, c.lockName(n), core.WithTTL(c.config.claimFor()), core.WithoutDefaults(), bestEffort)
+	}
+	return c.locking.Do(ctx, &bounded.Task[*core.Lease]{Values: ctx, Run: try})
 }
 
 // publish replaces the claims that the items have seen with what came of their load.

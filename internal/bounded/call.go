@@ -7,16 +7,21 @@ import (
 
 // Call runs f, and returns the error of ctx if that ends first. It is for a rare
 // call, whose caller sets the time limit.
-func Call[T any](ctx context.Context, f func() (T, error)) (none T, _ error) {
+func Call[T any](ctx context.Context, f func() (T, error)) (T, error) {
+	return Await(ctx, func(finish func(T, error)) {
+		go func() { finish(f()) }()
+	})
+}
+
+// Await has start begin some work, which calls finish once. It returns what finish is given, or
+// the error of ctx if that ends first. The work then goes on.
+func Await[T any](ctx context.Context, start func(finish func(T, error))) (none T, _ error) {
 	type outcome struct {
 		value T
 		err   error
 	}
 	done := make(chan outcome, 1)
-	go func() {
-		value, err := f()
-		done <- outcome{value, err}
-	}()
+	start(func(value T, err error) { done <- outcome{value, err} })
 	select {
 	case o := <-done:
 		return o.value, o.err

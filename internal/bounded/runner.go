@@ -113,6 +113,14 @@ func (r *Runner[T]) Submit(t *Task[T]) {
 	}
 }
 
+// Do submits a task that has no Finish, and waits for it as [Await] does.
+func (r *Runner[T]) Do(ctx context.Context, t *Task[T]) (T, error) {
+	return Await(ctx, func(finish func(T, error)) {
+		t.Finish = finish
+		r.Submit(t)
+	})
+}
+
 // NoteAnswer notes that the server has answered a task that is not over yet.
 func (r *Runner[T]) NoteAnswer() {
 	r.mu.Lock()

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
@@ -211,19 +212,11 @@ func (a *batchAttempt) noteCheck(text string, now store.Time) store.Time {
 // look has the server checked, and returns a status that has its time and its quarantine.
 // It reads a lock that nobody takes.
 func (n *node) look(ctx context.Context) (store.Status, error) {
-	type answer struct {
-		status store.Status
-		err    error
-	}
-	answered := make(chan answer, 1)
 	op := store.Inspect{Lock: "qlock:check" + n.subscriber.shardTag(), Count: 1}
-	n.dispatcher.Submit(dispatch.NewCall(ctx, op, func(result store.Result, err error) { answered <- answer{result.Status, err} }))
-	select {
-	case a := <-answered:
-		return a.status, a.err
-	case <-ctx.Done():
-		return store.Status{}, ctx.Err()
-	}
+	result, err := bounded.Await(ctx, func(finish func(store.Result, error)) {
+		n.dispatcher.Submit(dispatch.NewCall(ctx, op, finish))
+	})
+	return result.Status, err
 }
 
 // warnOfQuarantine logs once why a request for a lock has to wait so long. A client that

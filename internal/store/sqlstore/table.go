@@ -55,7 +55,7 @@ type Table struct {
 	config TableConfig
 	sql    builder
 	name   string // as statements have it
-	runner *bounded.Runner[struct{}]
+	runner *bounded.Runner[any]
 	// spare has the table's one spare connection while nobody uses it, or nil if that is not open.
 	spare chan Conn
 	// startUpkeep starts the clean-up, on its first call.
@@ -82,7 +82,7 @@ func OpenTable(b driver.Backend, config TableConfig) (*Table, error) {
 	if limit == 0 || isEmbedded(db) { // there, reads must not queue behind a write that waits
 		limit = unlimitedPoolCalls
 	}
-	t.runner = bounded.NewRunner[struct{}](bounded.Config{
+	t.runner = bounded.NewRunner[any](bounded.Config{
 		Limit: limit, Timeout: config.Timeout, MaxTimeouts: 5, Done: config.Done,
 		IsAnswer: func(err error) bool { return errors.Is(err, store.ErrRefused) },
 		IsOutage: func(err error) bool { return !errors.Is(err, store.ErrRefused) },

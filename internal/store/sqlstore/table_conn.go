@@ -25,34 +25,31 @@ const (
 )
 
 // exchange is what a call does with its connection. It may be repeated after a failure.
-type exchange func(context.Context, Conn, route) error
+type exchange[T any] func(context.Context, Conn, route) (T, error)
 
 // do queues a call, and waits for it. The call goes on if ctx ends.
-func (t *Table) do(ctx context.Context, how access, f exchange) error {
+func do[T any](ctx context.Context, t *Table, how access, f exchange[T]) (none T, _ error) {
 	t.startUpkeep()
-	done := make(chan error, 1)
-	t.runner.Submit(&bounded.Task[struct{}]{
-		Values: ctx,
-		Urgent: how != reading, // so that loads and requests finish faster than new ones begin
-		Run: func(ctx context.Context) (struct{}, error) {
-			return struct{}{}, t.explain(whileContended(ctx, t.sql, func() error {
-				return reconnecting(ctx, t.sql, usual, func(via route) error { return t.try(ctx, how, via, f) })
-			}))
-		},
-		Finish: func(_ struct{}, err error) { done <- err },
-	})
-	select {
-	case err := <-done:
-		switch {
-		case err == nil, errors.Is(err, store.ErrRefused), errors.Is(err, store.ErrUnavailable):
-			return err
-		case t.HasOneWriter(): // which has kept the call waiting: there is no server that could be down
-			return explainAs(t.sql, Exhaustion, err)
-		default: // it is the runner's
-			return fmt.Errorf("%w: %s: %w", store.ErrUnavailable, t.sql.Name(), err)
+	run := func(ctx context.Context) (value any, _ error) {
+		try := func(via route) error {
+			return t.try(ctx, how, via, func(conn Conn) (err error) {
+				value, err = f(ctx, conn, via)
+				return err
+			})
 		}
-	case <-ctx.Done():
-		return ctx.Err()
+		err := whileContended(ctx, t.sql, func() error { return reconnecting(ctx, t.sql, usual, try) })
+		return value, t.explain(err)
+	}
+	// Writes go first, so that loads and requests finish faster than new ones begin.
+	switch value, err := t.runner.Do(ctx, &bounded.Task[any]{Values: ctx, Run: run, Urgent: how != reading}); {
+	case err == nil:
+		return value.(T), nil //nolint:forcetypeassert // it is from f
+	case errors.Is(err, ctx.Err()), errors.Is(err, store.ErrRefused), errors.Is(err, store.ErrUnavailable):
+		return none, err
+	case t.HasOneWriter(): // which has kept the call waiting: there is no server that could be down
+		return none, explainAs(t.sql, Exhaustion, err)
+	default: // it is the runner's
+		return none, fmt.Errorf("%w: %s: %w", store.ErrUnavailable, t.sql.Name(), err)
 	}
 }
 
@@ -63,12 +60,12 @@ func (t *Table) explain(err error) error {
 	return explainAs(t.sql, classify(t.sql, err), err)
 }
 
-func (t *Table) try(ctx context.Context, how access, via route, f exchange) error {
+func (t *Table) try(ctx context.Context, how access, via route, f func(Conn) error) error {
 	conn, err := t.connect(ctx, how, via)
 	if err != nil {
 		return err
 	}
-	if err = f(ctx, conn, via); err == nil {
+	if err = f(conn); err == nil {
 		conn.Close(false)
 		return nil
 	}

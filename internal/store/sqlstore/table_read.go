@@ -18,15 +18,9 @@ func (t *Table) Read(ctx context.Context, keys ...string) ([]Value, error) {
 // ReadGathered is Read for keys that are asked for only once there is a connection, and again for
 // each further try.
 func (t *Table) ReadGathered(ctx context.Context, keys func() []string) ([]Value, error) {
-	var values []Value
-	err := t.do(ctx, reading, func(ctx context.Context, conn Conn, via route) (err error) {
-		values, err = t.read(ctx, conn, via, keys())
-		return err
+	return do(ctx, t, reading, func(ctx context.Context, conn Conn, via route) ([]Value, error) {
+		return t.read(ctx, conn, via, keys())
 	})
-	if err != nil {
-		return nil, err // without a look at values, which the call may still be writing
-	}
-	return values, nil
 }
 
 // TryRead reads on the caller's goroutine, which saves two switches between goroutines. It serves
@@ -85,15 +79,9 @@ func (t *Table) List(ctx context.Context, prefix string, limit int) (map[string]
 
 // query returns, by id, the rows that meet a condition. body is the expression for their bodies.
 func (t *Table) query(ctx context.Context, body, condition string) (map[string]Value, error) {
-	var found map[string]Value
-	err := t.do(ctx, reading, func(ctx context.Context, conn Conn, via route) (err error) {
-		found, err = t.queryOn(ctx, conn, via, body, condition)
-		return err
+	return do(ctx, t, reading, func(ctx context.Context, conn Conn, via route) (map[string]Value, error) {
+		return t.queryOn(ctx, conn, via, body, condition)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return found, nil
 }
 
 // queryOn also notices a server that a switchover has left behind, which may have old values.

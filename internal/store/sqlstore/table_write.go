@@ -33,22 +33,14 @@ type Swap struct {
 // Put applies all of puts or none. It returns how long its transaction took, which is how much
 // of their lives may have passed before others could read them.
 func (t *Table) Put(ctx context.Context, puts ...Put) (time.Duration, error) {
-	var began time.Time
-	err := t.write(ctx, writing, func() (statements []Statement) {
-		began = time.Now()
-		for _, p := range puts {
-			if p.Life > 0 {
-				statements = append(statements, t.sql.upsert(string(t.config.Name), "id", valueColumns, []string{t.row(p)}))
-			} else {
-				statements = append(statements, t.delete("id = "+t.id(p.Key)))
-			}
-		}
-		return statements
-	})
-	if err != nil {
-		return 0, err
+	return t.write(ctx, writing, func() []Statement { return slicex.Map(puts, t.putting) })
+}
+
+func (t *Table) putting(p Put) Statement {
+	if p.Life <= 0 {
+		return t.delete("id = " + t.id(p.Key))
 	}
-	return time.Since(began), nil
+	return t.sql.upsert(string(t.config.Name), "id", valueColumns, []string{t.row(p)})
 }
 
 // valueColumns follow the id in a row.
@@ -95,7 +87,7 @@ func (t *Table) Swap(ctx context.Context, once bool, swaps ...Swap) ([]Value, er
 		how = writingOnce
 	}
 	var found map[string]Value
-	err := t.write(ctx, how, func() []Statement {
+	_, err := t.write(ctx, how, func() []Statement {
 		found = map[string]Value{}
 		written := "head = " + t.byKey(sorted, "head", func(s Swap) string { return t.sql.text(s.Head) })
 		readBack := t.selectValues("CASE WHEN "+written+" THEN "+t.sql.text("")+" ELSE body END", t.hasKeyOf(sorted)+" AND "+t.isLive(),
@@ -166,19 +158,23 @@ func (t *Table) byKey(swaps []Swap, otherwise string, of func(Swap) string) stri
 	return text.String() + " ELSE " + otherwise + " END"
 }
 
-// write runs a transaction. build gives its statements anew for each try, as they may have the time.
-func (t *Table) write(ctx context.Context, how access, build func() []Statement) error {
+// write runs a transaction, and returns how long that took. build gives its statements anew for each
+// try, as they may have the time.
+func (t *Table) write(ctx context.Context, how access, build func() []Statement) (time.Duration, error) {
 	if isBlockedByTx(ctx, t.sql.Database) {
-		return errInTxForNow
+		return 0, errInTxForNow
 	}
 	// The server ends a transaction whose client has stopped, since that keeps rows locked.
 	const idle = 2 * time.Second
-	return t.do(ctx, how, func(ctx context.Context, conn Conn, _ route) error {
-		return conn.Run(ctx, slices.Concat(t.sql.Begin(idle), build(), t.sql.End("COMMIT")))
+	return do(ctx, t, how, func(ctx context.Context, conn Conn, _ route) (time.Duration, error) {
+		began := time.Now()
+		err := conn.Run(ctx, slices.Concat(t.sql.Begin(idle), build(), t.sql.End("COMMIT")))
+		return time.Since(began), err
 	})
 }
 
 // remove deletes the rows that meet a condition, which must name their ids.
 func (t *Table) remove(ctx context.Context, condition string) error {
-	return t.write(ctx, writing, func() []Statement { return []Statement{t.delete(condition)} })
+	_, err := t.write(ctx, writing, func() []Statement { return []Statement{t.delete(condition)} })
+	return err
 }
