@@ -25,12 +25,12 @@ func stripeOf(name string) string { return fmt.Sprint(crc32.ChecksumIEEE([]byte(
 
 // dialect implements [sqlstore.Database].
 type dialect struct {
-	db *sql.DB
+	sqlstore.StdPool
 	// maxPacket is 0 until a connection has been found to commit by itself.
 	maxPacket *atomic.Int64
 }
 
-func newDialect(db *sql.DB) dialect { return dialect{db, new(atomic.Int64)} }
+func newDialect(db *sql.DB) dialect { return dialect{sqlstore.StdPool{DB: db}, new(atomic.Int64)} }
 
 // Without autocommit, a single statement would leave its connection in a transaction.
 var errNoAutocommit = fmt.Errorf("%w: MySQL: its connections have autocommit off: give the locks a pool that has it on", store.ErrRefused)
@@ -38,16 +38,13 @@ var errNoAutocommit = fmt.Errorf("%w: MySQL: its connections have autocommit off
 func (dialect) Name() string { return "MySQL" }
 
 func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
-	return d.open(ctx, sqlstore.Connect)
+	return d.open(ctx, d.StdPool.Connect)
 }
 
-func (d dialect) Dial(ctx context.Context) (sqlstore.Conn, error) { return d.open(ctx, sqlstore.Dial) }
+func (d dialect) Dial(ctx context.Context) (sqlstore.Conn, error) { return d.open(ctx, d.StdPool.Dial) }
 
-// source is a way to get a connection of a database.
-type source func(context.Context, *sql.DB) (sqlstore.StdConn, error)
-
-func (d dialect) open(ctx context.Context, from source) (sqlstore.Conn, error) {
-	std, err := from(ctx, d.db)
+func (d dialect) open(ctx context.Context, from func(context.Context) (sqlstore.StdConn, error)) (sqlstore.Conn, error) {
+	std, err := from(ctx)
 	if err != nil || d.MaxStatement() > 0 {
 		return conn{std}, err
 	}
@@ -85,12 +82,6 @@ func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	}
 	return c.StdConn.Run(ctx, statements)
 }
-
-func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
-
-func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
-
-func (d dialect) Shared() *sqlstore.Shared { return sqlstore.SharedBy(d.db) }
 
 func (dialect) Table(name string) string { return name }
 
@@ -196,13 +187,16 @@ func (dialect) Classify(err error) sqlstore.Failure {
 	}
 }
 
-func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) ([]store.Finding, error) {
+func (dialect) Settings() string {
+	return "SHOW VARIABLES WHERE Variable_name IN ('version', 'read_only', 'innodb_flush_log_at_trx_commit', " +
+		"'log_bin', 'sync_binlog', 'wsrep_on', 'group_replication_single_primary_mode')"
+}
+
+func (dialect) Examine(settings []sqlstore.Row) []store.Finding {
 	is := map[string]string{} // a server lacks some of them
-	err := conn.Run(ctx, []sqlstore.Statement{{
-		SQL: "SHOW VARIABLES WHERE Variable_name IN ('version', 'read_only', 'innodb_flush_log_at_trx_commit', 'log_bin', 'sync_binlog', " +
-			"'wsrep_on', 'group_replication_single_primary_mode')",
-		Scan: func(row sqlstore.Row) { is[row[0]] = row[1] },
-	}})
+	for _, row := range settings {
+		is[row[0]] = row[1]
+	}
 	flush := is["innodb_flush_log_at_trx_commit"]
 	return []store.Finding{
 		{Topic: "version", Detail: is["version"]},
@@ -211,5 +205,5 @@ func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) ([]store.Finding
 			fmt.Sprintf("with innodb_flush_log_at_trx_commit = %s and sync_binlog = %s, a crash can forget a grant: set both to 1", flush, is["sync_binlog"])),
 		sqlstore.Verdict("writers", is["wsrep_on"] == "ON" || is["group_replication_single_primary_mode"] == "OFF", "the server is not one of several writers",
 			"in a cluster of several writers, two of them can grant one lock: send all clients to the same node"),
-	}, err
+	}
 }

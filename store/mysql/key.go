@@ -3,7 +3,7 @@ package mysql
 import (
 	"cmp"
 	"crypto/sha512"
-	"math/big"
+	"encoding/base32"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -57,16 +57,12 @@ func narrow(text string) string {
 
 // hash writes the name's hash as one little-endian number, from its lowest five bits upwards.
 func hash(name string) string {
-	const alphabet, hashBytes = "abcdefghijklmnopqrstuvwxyz234567", 20
+	const hashBytes = 20
 	sum := sha512.Sum512([]byte(name))
 	slices.Reverse(sum[:hashBytes])
-	number := new(big.Int).SetBytes(sum[:hashBytes])
-	var text []byte
-	for range hashChars {
-		text = append(text, alphabet[number.Uint64()%32])
-		number.Rsh(number, 5)
-	}
-	return string(text)
+	text := base32.StdEncoding.AppendEncode(nil, sum[:hashBytes]) // which starts with the highest bits
+	slices.Reverse(text)
+	return strings.ToLower(string(text))
 }
 
 // String returns the name that the server is asked for.

@@ -1,7 +1,6 @@
 package postgres
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -142,23 +141,23 @@ func (dialect) Classify(err error) sqlstore.Failure {
 	}
 }
 
-func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
-	add := func(topic string, danger bool, good, bad string) {
-		findings = append(findings, sqlstore.Verdict(topic, danger, good, bad))
+func (dialect) Settings() string {
+	return "SELECT current_setting('server_version'), current_setting('transaction_read_only'), current_setting('synchronous_commit'), " +
+		"current_setting('fsync'), current_setting('autovacuum'), current_setting('synchronous_standby_names')"
+}
+
+func (dialect) Examine(settings []sqlstore.Row) []store.Finding {
+	row := settings[0]
+	findings := []store.Finding{
+		{Topic: "version", Detail: "PostgreSQL " + row[0]},
+		sqlstore.Verdict("writes", row[1] == "on", "the server takes writes", "the server is a replica or read-only, and cannot hold locks"),
+		sqlstore.Verdict("durability", row[2] == "off" || row[3] == "off", "a commit is on disk before it is confirmed",
+			fmt.Sprintf("with synchronous_commit %s and fsync %s, a crash can forget a grant: turn both on", row[2], row[3])),
+		sqlstore.Verdict("vacuum", row[4] == "off", "autovacuum is on", "autovacuum is off, so the tables grow and slow down"),
 	}
-	err := conn.Run(ctx, []sqlstore.Statement{{
-		SQL: "SELECT current_setting('server_version'), current_setting('transaction_read_only'), current_setting('synchronous_commit'), " +
-			"current_setting('fsync'), current_setting('autovacuum'), current_setting('synchronous_standby_names')",
-		Scan: func(row sqlstore.Row) {
-			add("version", false, "PostgreSQL "+row[0], "")
-			add("writes", row[1] == "on", "the server takes writes", "the server is a replica or read-only, and cannot hold locks")
-			add("durability", row[2] == "off" || row[3] == "off", "a commit is on disk before it is confirmed",
-				fmt.Sprintf("with synchronous_commit %s and fsync %s, a crash can forget a grant: turn both on", row[2], row[3]))
-			add("vacuum", row[4] == "off", "autovacuum is on", "autovacuum is off, so the tables grow and slow down")
-			if row[5] == "" || row[2] == "local" {
-				add("replication", false, "replication is not synchronous, so a failover can grant a held lock again: use fencing tokens", "")
-			}
-		},
-	}})
-	return findings, err
+	if row[5] == "" || row[2] == "local" {
+		const risk = "replication is not synchronous, so a failover can grant a held lock again: use fencing tokens"
+		return append(findings, store.Finding{Topic: "replication", Detail: risk})
+	}
+	return findings
 }

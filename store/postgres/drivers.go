@@ -2,22 +2,35 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"reflect"
 	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
-// run sends the statements as one simple query, which is one round trip.
-func run(ctx context.Context, conn *pgconn.PgConn, statements []sqlstore.Statement) error {
+// pgxConn implements [sqlstore.Conn] and [sqlstore.Preparer].
+type pgxConn struct {
+	conn  *pgx.Conn
+	close func(discard bool)
+}
+
+func (c pgxConn) Close(discard bool) { c.close(discard) }
+
+func (c pgxConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
+	if err := c.conn.QueryRow(ctx, query, parameter).Scan(into...); !errors.Is(err, pgx.ErrNoRows) {
+		return true, err
+	}
+	return true, nil
+}
+
+// Run sends the statements as one simple query, which is one round trip.
+func (c pgxConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 	var query strings.Builder
 	var scans []func(sqlstore.Row)
 	for _, s := range statements {
@@ -26,7 +39,7 @@ func run(ctx context.Context, conn *pgconn.PgConn, statements []sqlstore.Stateme
 			scans = append(scans, s.Scan)
 		}
 	}
-	results := conn.Exec(ctx, query.String())
+	results := c.conn.PgConn().Exec(ctx, query.String())
 	for results.NextResult() {
 		rows := results.ResultReader()
 		if len(rows.FieldDescriptions()) == 0 {
@@ -47,11 +60,17 @@ type onPool struct {
 	pool *pgxpool.Pool
 }
 
-type poolConn struct{ conn *pgxpool.Conn }
-
 func (p onPool) Connect(ctx context.Context) (sqlstore.Conn, error) {
-	conn, err := p.pool.Acquire(ctx)
-	return poolConn{conn}, err
+	pooled, err := p.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return pgxConn{pooled.Conn(), func(discard bool) {
+		if discard {
+			hangUp(pooled.Conn())
+		}
+		pooled.Release()
+	}}, nil
 }
 
 // IsPoolFull counts the connections that are being made too, as after a cancelled query.
@@ -64,32 +83,6 @@ func (p onPool) PoolSize() int { return int(p.pool.Stat().MaxConns()) }
 
 func (p onPool) Shared() *sqlstore.Shared { return sqlstore.SharedBy(p.pool) }
 
-func (c poolConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
-	return true, queryRow(ctx, c.conn.Conn(), query, parameter, into)
-}
-
-func queryRow(ctx context.Context, conn *pgx.Conn, query string, parameter []byte, into []any) error {
-	if err := conn.QueryRow(ctx, query, parameter).Scan(into...); !errors.Is(err, pgx.ErrNoRows) {
-		return err
-	}
-	return nil
-}
-
-func (c poolConn) BeginTx(ctx context.Context) (sqlstore.DriverTx, error) {
-	return beginTx(ctx, c.conn.Conn())
-}
-
-func (c poolConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
-	return run(ctx, c.conn.Conn().PgConn(), statements)
-}
-
-func (c poolConn) Close(discard bool) {
-	if discard {
-		hangUp(c.conn.Conn())
-	}
-	c.conn.Release()
-}
-
 // hangUpTimeout bounds the last words to a server, which may not be listening.
 const hangUpTimeout = 250 * time.Millisecond
 
@@ -99,42 +92,29 @@ func hangUp(conn *pgx.Conn) {
 	_ = conn.Close(ctx)
 }
 
-// ownConn is a connection outside the pool.
-type ownConn struct {
-	conn        *pgx.Conn
-	beforeClose func(*pgx.Conn) // the pool's hook, or nil
-}
-
 func (p onPool) Dial(ctx context.Context) (sqlstore.Conn, error) { return p.dial(ctx) }
 
 // dial goes through a pool for the one connection, so that all of the user's hooks run.
-func (p onPool) dial(ctx context.Context) (ownConn, error) {
+func (p onPool) dial(ctx context.Context) (pgxConn, error) {
 	config := p.pool.Config()
 	config.MinConns, config.MinIdleConns = 0, 0
 	config.BeforeConnect, config.AfterConnect = sqlstore.WatchHook(config.BeforeConnect), sqlstore.WatchHook(config.AfterConnect)
 	own, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
-		return ownConn{}, err
+		return pgxConn{}, err
 	}
 	defer own.Close()
 	pooled, err := own.Acquire(ctx)
 	if err != nil {
-		return ownConn{}, err
+		return pgxConn{}, err
 	}
-	return ownConn{pooled.Hijack(), config.BeforeClose}, nil
-}
-
-func (c ownConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
-	return run(ctx, c.conn.PgConn(), statements)
-}
-
-func (c ownConn) BeginTx(ctx context.Context) (sqlstore.DriverTx, error) { return beginTx(ctx, c.conn) }
-
-func (c ownConn) Close(bool) {
-	if c.beforeClose != nil {
-		c.beforeClose(c.conn)
-	}
-	hangUp(c.conn)
+	conn := pooled.Hijack()
+	return pgxConn{conn, func(bool) {
+		if config.BeforeClose != nil {
+			config.BeforeClose(conn)
+		}
+		hangUp(conn)
+	}}, nil
 }
 
 // channel needs no quoting, since a client's id is letters and digits.
@@ -174,13 +154,13 @@ func (p onPool) Listen(ctx context.Context, client string, ready func(), hear fu
 // onDB implements [sqlstore.Database].
 type onDB struct {
 	dialect
-	db *sql.DB
+	std sqlstore.StdPool
 }
 
 type dbConn struct{ sqlstore.StdConn }
 
 func (d onDB) Connect(ctx context.Context) (sqlstore.Conn, error) {
-	conn, err := sqlstore.Connect(ctx, d.db)
+	conn, err := d.std.Connect(ctx)
 	return dbConn{conn}, err
 }
 
@@ -188,17 +168,17 @@ func (d onDB) Dial(ctx context.Context) (sqlstore.Conn, error) {
 	if behind, ok := d.poolBehind(); ok {
 		return behind.Dial(ctx)
 	}
-	conn, err := sqlstore.Dial(ctx, d.db)
+	conn, err := d.std.Dial(ctx)
 	return dbConn{conn}, err
 }
 
 func (d onDB) IsPoolFull() bool {
 	behind, ok := d.poolBehind()
-	return ok && behind.IsPoolFull() || sqlstore.IsPoolFull(d.db)
+	return ok && behind.IsPoolFull() || d.std.IsPoolFull()
 }
 
 func (d onDB) PoolSize() int {
-	size := d.db.Stats().MaxOpenConnections
+	size := d.std.PoolSize()
 	if behind, ok := d.poolBehind(); ok && (size == 0 || behind.PoolSize() < size) {
 		return behind.PoolSize()
 	}
@@ -209,13 +189,13 @@ func (d onDB) Shared() *sqlstore.Shared {
 	if behind, ok := d.poolBehind(); ok {
 		return behind.Shared()
 	}
-	return sqlstore.SharedBy(d.db)
+	return d.std.Shared()
 }
 
 // poolBehind returns the pgx pool of a database from stdlib.OpenDBFromPool. Its connector makes
 // no connections but waits for that pool, which would pass for a silent server.
 func (d onDB) poolBehind() (onPool, bool) {
-	connector := reflect.Indirect(reflect.ValueOf(sqlstore.Connector(d.db)))
+	connector := reflect.Indirect(reflect.ValueOf(sqlstore.Connector(d.std.DB)))
 	if connector.Kind() != reflect.Struct {
 		return onPool{}, false
 	}
@@ -228,24 +208,27 @@ func (d onDB) poolBehind() (onPool, bool) {
 
 // Run goes past database/sql if the driver is pgx, which would prepare every statement.
 func (c dbConn) Run(ctx context.Context, statements []sqlstore.Statement) error {
-	if isPgx, err := c.onPgx(func(conn *pgx.Conn) error { return run(ctx, conn.PgConn(), statements) }); isPgx || err != nil {
+	if isPgx, err := c.onPgx(func(conn pgxConn) error { return conn.Run(ctx, statements) }); isPgx || err != nil {
 		return err
 	}
 	return c.StdConn.Run(ctx, statements)
 }
 
 func (c dbConn) QueryRow(ctx context.Context, query string, parameter []byte, into ...any) (bool, error) {
-	return c.onPgx(func(conn *pgx.Conn) error { return queryRow(ctx, conn, query, parameter, into) })
+	return c.onPgx(func(conn pgxConn) error {
+		_, err := conn.QueryRow(ctx, query, parameter, into...)
+		return err
+	})
 }
 
 // onPgx calls f if the driver is pgx.
-func (c dbConn) onPgx(f func(*pgx.Conn) error) (isPgx bool, err error) {
+func (c dbConn) onPgx(f func(pgxConn) error) (isPgx bool, err error) {
 	err = c.Raw(func(driverConn any) error {
 		conn, ok := driverConn.(interface{ Conn() *pgx.Conn })
 		if isPgx = ok; !ok {
 			return nil
 		}
-		return f(conn.Conn())
+		return f(pgxConn{conn: conn.Conn()})
 	})
 	return isPgx, err
 }

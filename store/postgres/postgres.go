@@ -49,7 +49,7 @@ func New(pool *pgxpool.Pool, opts ...Option) core.Backend {
 // FromDB is [New] for database/sql, with any driver. That cannot listen, so its clients poll.
 func FromDB(db *sql.DB, opts ...Option) core.Backend {
 	d := newDialect(db != nil, opts)
-	return sqlstore.NewBackend(onDB{d, db}, d.err)
+	return sqlstore.NewBackend(onDB{d, sqlstore.StdPool{DB: db}}, d.err)
 }
 
 // Migrate creates the tables unless they exist. Any number of processes may call it at once.
@@ -61,7 +61,7 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool, opts ...Option) error {
 // MigrateDB is [Migrate] for database/sql.
 func MigrateDB(ctx context.Context, db *sql.DB, opts ...Option) error {
 	d := newDialect(db != nil, opts)
-	return d.migrate(ctx, onDB{d, db})
+	return d.migrate(ctx, onDB{d, sqlstore.StdPool{DB: db}})
 }
 
 // SQL returns the statements that [Migrate] runs, for a migration tool of your own. They
@@ -78,13 +78,10 @@ func (d dialect) migrate(ctx context.Context, db sqlstore.Database) error {
 	if d.err != nil {
 		return fmt.Errorf("%w: %w", core.ErrInvalid, d.err)
 	}
-	m, exists := sqlstore.Migration{Locks: d.inSchema(lockTables), Values: d.inSchema(valueTables), After: []string{"COMMIT"}}, false
+	m := sqlstore.Migration{Locks: d.inSchema(lockTables), Values: d.inSchema(valueTables), After: []string{"COMMIT"}}
 	// CREATE SCHEMA needs a privilege on the database, even if the schema exists.
-	if conn, err := db.Connect(ctx); err == nil {
-		_ = conn.Run(ctx, []sqlstore.Statement{{SQL: "SELECT 1 FROM pg_namespace WHERE nspname = " + literal(d.schema), Scan: func(sqlstore.Row) { exists = true }}})
-		conn.Close(false)
-	}
-	if !exists {
+	found, _ := sqlstore.Query(ctx, db, "SELECT 1 FROM pg_namespace WHERE nspname = "+literal(d.schema))
+	if len(found) == 0 {
 		m.Locks = d.createSchema() + m.Locks
 	}
 	// IF NOT EXISTS does not allow for another transaction that is creating the same.

@@ -11,25 +11,21 @@ import (
 
 // driverTx implements [sqlstore.DriverTx].
 type driverTx struct {
-	tx     pgx.Tx
+	pgx.Tx
 	handle *handle
 }
 
-func beginTx(ctx context.Context, conn *pgx.Conn) (sqlstore.DriverTx, error) {
-	tx, err := conn.Begin(ctx)
+func (c pgxConn) BeginTx(ctx context.Context) (sqlstore.DriverTx, error) {
+	tx, err := c.conn.Begin(ctx)
 	return driverTx{tx, &handle{Tx: tx}}, err
 }
 
 func (t driverTx) Handle() any { return t.handle }
 
 func (t driverTx) Exec(ctx context.Context, statement string) (int64, error) {
-	tag, err := t.tx.Exec(ctx, statement)
+	tag, err := t.Tx.Exec(ctx, statement)
 	return tag.RowsAffected(), err
 }
-
-func (t driverTx) Commit(ctx context.Context) error { return t.tx.Commit(ctx) }
-
-func (t driverTx) Rollback(ctx context.Context) error { return t.tx.Rollback(ctx) }
 
 // handle is the transaction as the application has it. Code that is used to ending its own
 // transaction must not commit before the reply is stored. So its Commit commits nothing, and only

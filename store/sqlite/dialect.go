@@ -13,12 +13,9 @@ import (
 )
 
 // dialect implements [sqlstore.Database] and [sqlstore.Embedded].
-type dialect struct {
-	db   *sql.DB
-	turn chan struct{}
-}
+type dialect struct{ sqlstore.StdPool }
 
-func newDialect(db *sql.DB) dialect { return dialect{db, sqlstore.SharedBy(db).Turn} }
+func newDialect(db *sql.DB) dialect { return dialect{sqlstore.StdPool{DB: db}} }
 
 type conn struct {
 	sqlstore.StdConn
@@ -26,21 +23,22 @@ type conn struct {
 }
 
 func (d dialect) Connect(ctx context.Context) (sqlstore.Conn, error) {
+	turn := d.Shared().Turn
 	select {
-	case d.turn <- struct{}{}:
+	case turn <- struct{}{}:
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	std, err := sqlstore.Connect(ctx, d.db)
+	std, err := d.StdPool.Connect(ctx)
 	if err != nil {
-		<-d.turn
+		<-turn
 	}
-	return conn{std, d.turn}, err
+	return conn{std, turn}, err
 }
 
 // Dial fails for a database in memory, of which another connection would get an empty one.
 func (d dialect) Dial(ctx context.Context) (sqlstore.Conn, error) {
-	std, err := sqlstore.Dial(ctx, d.db)
+	std, err := d.StdPool.Dial(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -70,12 +68,6 @@ func (c conn) Close(discard bool) {
 		<-c.turn
 	}
 }
-
-func (d dialect) IsPoolFull() bool { return sqlstore.IsPoolFull(d.db) }
-
-func (d dialect) PoolSize() int { return d.db.Stats().MaxOpenConnections }
-
-func (d dialect) Shared() *sqlstore.Shared { return sqlstore.SharedBy(d.db) }
 
 func (dialect) IsEmbedded() {}
 
@@ -128,20 +120,20 @@ func (dialect) Classify(err error) sqlstore.Failure {
 	}
 }
 
-func (dialect) Examine(ctx context.Context, conn sqlstore.Conn) (findings []store.Finding, _ error) {
-	err := conn.Run(ctx, []sqlstore.Statement{{
-		SQL: `SELECT sqlite_version(), journal_mode, query_only, (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'qlock_*' AND name NOT GLOB 'sqlite_*'),
-			synchronous FROM pragma_journal_mode, pragma_query_only, pragma_synchronous`,
-		Scan: func(row sqlstore.Row) {
-			findings = []store.Finding{
-				{Topic: "version", Detail: "SQLite " + row[0]},
-				sqlstore.Verdict("journal", row[1] != "wal", "the file is in WAL mode", "the journal mode is "+row[1]+", so readers hold up writers: set it to WAL"),
-				sqlstore.Verdict("writes", row[2] != "0", "the connection may write", "the connection is read-only, and cannot hold locks"),
-				sqlstore.Verdict("durability", row[4] == "0", "a loss of power cannot damage the file", "synchronous is OFF, so a loss of power can damage the file"),
-				sqlstore.Verdict("sharing", row[3] != "0", "the locks have the file to themselves",
-					"the file has other tables, and a long transaction on those costs every client its leases: give the locks a file of their own"),
-			}
-		},
-	}})
-	return findings, err
+func (dialect) Settings() string {
+	return `SELECT sqlite_version(), journal_mode, query_only,
+		(SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'qlock_*' AND name NOT GLOB 'sqlite_*'),
+		synchronous FROM pragma_journal_mode, pragma_query_only, pragma_synchronous`
+}
+
+func (dialect) Examine(settings []sqlstore.Row) []store.Finding {
+	row := settings[0]
+	return []store.Finding{
+		{Topic: "version", Detail: "SQLite " + row[0]},
+		sqlstore.Verdict("journal", row[1] != "wal", "the file is in WAL mode", "the journal mode is "+row[1]+", so readers hold up writers: set it to WAL"),
+		sqlstore.Verdict("writes", row[2] != "0", "the connection may write", "the connection is read-only, and cannot hold locks"),
+		sqlstore.Verdict("durability", row[4] == "0", "a loss of power cannot damage the file", "synchronous is OFF, so a loss of power can damage the file"),
+		sqlstore.Verdict("sharing", row[3] != "0", "the locks have the file to themselves",
+			"the file has other tables, and a long transaction on those costs every client its leases: give the locks a file of their own"),
+	}
 }

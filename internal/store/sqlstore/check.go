@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -9,15 +10,11 @@ import (
 
 // Check implements [store.Store].
 func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
-	var findings []store.Finding
-	err := s.read(ctx, func(ctx context.Context, conn Conn) (err error) {
-		findings, err = s.sql.Examine(ctx, conn)
-		return err
-	})
+	settings, err := s.read(ctx, s.sql.Settings())
 	if err != nil {
 		return nil, err
 	}
-	findings = append(findings, s.checkTables(ctx), s.checkNotifications(ctx))
+	findings := append(s.sql.Examine(settings), s.checkTables(ctx), s.checkNotifications(ctx))
 	for i := range findings {
 		findings[i].Node = s.sql.Name()
 	}
@@ -25,14 +22,9 @@ func (s *Store) Check(ctx context.Context) ([]store.Finding, error) {
 }
 
 func (s *Store) checkTables(ctx context.Context) store.Finding {
-	var version int
-	err := s.read(ctx, func(ctx context.Context, conn Conn) (err error) {
-		if version, err = readVersion(ctx, s.sql, conn); err != nil {
-			return err
-		}
-		return checkSchema(version)
-	})
-	if err != nil {
+	rows, err := s.read(ctx, selectVersion(s.sql))
+	version := versionIn(rows)
+	if err = cmp.Or(err, checkSchema(version)); err != nil {
 		return store.Finding{Topic: "schema", Danger: true, Detail: err.Error()}
 	}
 	return store.Finding{Topic: "schema", Detail: "the tables have version " + number(version)}

@@ -17,6 +17,11 @@ type Statement struct {
 	Scan func(Row)
 }
 
+// queryInto returns a query that appends its rows to rows.
+func queryInto(rows *[]Row, query string) Statement {
+	return Statement{SQL: query, Scan: func(row Row) { *rows = append(*rows, row) }}
+}
+
 // Conn is one connection, for as long as a transaction lasts.
 type Conn interface {
 	// Run runs the statements in order, in as few round trips as it can, until one fails.
@@ -88,8 +93,9 @@ type Database interface {
 
 	// Classify says what an error from the driver means.
 	Classify(err error) Failure
-	// Examine reports on the settings that matter to locks.
-	Examine(ctx context.Context, conn Conn) ([]store.Finding, error)
+	// Settings returns the query for the settings that matter to locks, and Examine reports on its rows.
+	Settings() string
+	Examine(settings []Row) []store.Finding
 }
 
 // Notifier is a [Database] that can push messages to clients, so that they need not poll.

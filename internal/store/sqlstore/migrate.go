@@ -7,13 +7,18 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store/driver"
 )
 
-func readVersion(ctx context.Context, db Database, conn Conn) (version int, _ error) {
-	scan := func(row Row) { version = int(row.time(0)) }
-	err := conn.Run(ctx, []Statement{{SQL: "SELECT version FROM " + db.Table(schemaTable), Scan: scan}})
-	return version, err
+func selectVersion(db Database) string { return "SELECT version FROM " + db.Table(schemaTable) }
+
+// versionIn reads the result of [selectVersion]. It is 0 without a row.
+func versionIn(rows []Row) int {
+	if len(rows) == 0 {
+		return 0
+	}
+	return int(rows[len(rows)-1].time(0))
 }
 
 // Migration creates the tables. Its scripts' statements each end with a semicolon and a newline.
@@ -27,13 +32,11 @@ type Migration struct {
 // Run creates the tables that db lacks. It repeats no statement for the locks' tables, since even
 // one that changes nothing would hold up the clients that are running.
 func (m Migration) Run(ctx context.Context, db Database) error {
-	var version int
-	err := withConn(ctx, db, func(conn Conn) (err error) {
-		if version, err = readVersion(ctx, db, conn); err != nil {
-			return err
-		}
-		return probeValueTables(ctx, db, conn)
-	})
+	rows, err := Query(ctx, db, selectVersion(db))
+	version := versionIn(rows)
+	if err == nil {
+		err = probeValueTables(ctx, db)
+	}
 	switch {
 	case version > SchemaVersion:
 		return checkSchema(version)
@@ -53,16 +56,8 @@ func (m Migration) Run(ctx context.Context, db Database) error {
 }
 
 func (m Migration) create(ctx context.Context, db Database, script string) error {
-	var statements []Statement
-	for _, sql := range slices.Concat(m.Before, strings.Split(strings.TrimSuffix(script, ";\n"), ";\n"), m.After) {
-		statements = append(statements, Statement{SQL: sql})
-	}
-	conn, err := db.Connect(ctx)
-	if err == nil {
-		err = conn.Run(ctx, statements)
-		conn.Close(err != nil)
-	}
-	if err != nil {
+	all := slices.Concat(m.Before, strings.Split(strings.TrimSuffix(script, ";\n"), ";\n"), m.After)
+	if err := runOn(ctx, db, slicex.Map(all, func(sql string) Statement { return Statement{SQL: sql} })...); err != nil {
 		return fmt.Errorf("qlock: create the tables: %w", err)
 	}
 	return nil
@@ -74,24 +69,29 @@ func CheckValueTables(ctx context.Context, b driver.Backend) error {
 	if err != nil {
 		return err
 	}
-	if err := withConn(ctx, db, func(conn Conn) error { return probeValueTables(ctx, db, conn) }); err != nil {
+	if err := probeValueTables(ctx, db); err != nil {
 		return explainAs(db, classify(db, err), err)
 	}
 	return nil
 }
 
-func probeValueTables(ctx context.Context, db Database, conn Conn) error {
-	probe := func(table TableName) Statement {
-		return Statement{SQL: "SELECT 1 FROM " + db.Table(string(table)) + " WHERE 1 = 0", Scan: func(Row) {}}
-	}
-	return conn.Run(ctx, []Statement{probe(Replies), probe(Cache)})
+func probeValueTables(ctx context.Context, db Database) error {
+	_, err := Query(ctx, db, "SELECT 1 FROM "+db.Table(string(Replies))+", "+db.Table(string(Cache))+" WHERE 1 = 0")
+	return err
 }
 
-func withConn(ctx context.Context, db Database, f func(Conn) error) error {
+// Query runs a query on a connection of the pool, and returns the driver's error as it is.
+func Query(ctx context.Context, db Database, query string) (rows []Row, err error) {
+	err = runOn(ctx, db, queryInto(&rows, query))
+	return rows, err
+}
+
+func runOn(ctx context.Context, db Database, statements ...Statement) error {
 	conn, err := db.Connect(ctx)
 	if err != nil {
 		return err
 	}
-	defer conn.Close(false)
-	return f(conn)
+	err = conn.Run(ctx, statements)
+	conn.Close(err != nil && len(statements) > 1) // a script may have left it in a transaction
+	return err
 }

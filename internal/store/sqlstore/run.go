@@ -17,9 +17,9 @@ func (s *Store) run(ctx context.Context, statements ...Statement) error {
 	})
 }
 
-// read calls f outside a transaction, for a caller who waits. It may call f again after a
-// failure. The error is the store's, or that of ctx.
-func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) error {
+// read runs a query outside a transaction, for a caller who waits. The error is the store's, or
+// that of ctx.
+func (s *Store) read(ctx context.Context, query string) (rows []Row, _ error) {
 	limited, cancel := s.limit(ctx)
 	defer cancel()
 	try := func(via route) error {
@@ -30,15 +30,23 @@ func (s *Store) read(ctx context.Context, f func(context.Context, Conn) error) e
 			if err = cmp.Or(err, checkWritable(readOnly, via)); err != nil {
 				return err
 			}
-			return f(limited, conn)
+			rows = nil // an earlier try may have failed half way
+			return conn.Run(limited, []Statement{queryInto(&rows, query)})
 		})
 	}
 	err := whileContended(limited, s.sql, func() error { return reconnecting(limited, s.sql, usual, try) })
 	if err == nil {
-		return nil
+		return rows, nil
 	}
 	err = s.explain(limited, err)
-	return cmp.Or(ctx.Err(), err)
+	return nil, cmp.Or(ctx.Err(), err)
+}
+
+// transact runs body in a transaction for background work, with those of the names that are free.
+func (s *Store) transact(names []string, body func(*txn)) error {
+	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
+	defer cancel()
+	return whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, body) })
 }
 
 // whileContended repeats try while another transaction is in its way, as any writer is in

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
 	"github.com/queuedlock/qlock/internal/store/driver"
@@ -127,23 +128,14 @@ func (s *Store) Names(ctx context.Context, prefix string) iter.Seq2[[]string, er
 	const page = 128
 	return func(yield func([]string, error) bool) {
 		for b, after := s.sql, ""; ; {
-			var names []string
-			query := Statement{
-				SQL: "SELECT " + b.Hex("name") + " FROM " + b.Table(locksTable) + " WHERE " + b.hasPrefix("name", s.lockName(prefix)) +
-					" AND name > " + b.text(after) + " AND records > 0 ORDER BY name LIMIT " + number(page),
-				Scan: func(row Row) {
-					after = row.text(0)
-					names = append(names, strings.TrimPrefix(after, s.lockName("")))
-				},
-			}
-			err := s.read(ctx, func(ctx context.Context, conn Conn) error { return conn.Run(ctx, []Statement{query}) })
-			if err != nil {
-				yield(nil, err)
+			rows, err := s.read(ctx, "SELECT "+b.Hex("name")+" FROM "+b.Table(locksTable)+
+				" WHERE "+b.hasPrefix("name", s.lockName(prefix))+" AND name > "+b.text(after)+
+				" AND records > 0 ORDER BY name LIMIT "+number(page))
+			names := slicex.Map(rows, func(row Row) string { return strings.TrimPrefix(row.text(0), s.lockName("")) })
+			if !yield(names, err) || len(rows) < page { // an error comes with no rows
 				return
 			}
-			if !yield(names, nil) || len(names) < page {
-				return
-			}
+			after = rows[page-1].text(0)
 		}
 	}
 }

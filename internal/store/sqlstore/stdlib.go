@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -12,11 +13,26 @@ import (
 // ErrNoSpare is the error of a [Database.Dial] that cannot make connections outside the pool.
 const ErrNoSpare = store.TransientError("no connection can be made outside the pool")
 
-// Connect takes a connection from db.
-func Connect(ctx context.Context, db *sql.DB) (StdConn, error) {
-	conn, err := db.Conn(ctx)
+// StdPool is the part of a [Database] that is the same for every pool of database/sql.
+type StdPool struct{ DB *sql.DB }
+
+// Connect is [Database.Connect], for a dialect to wrap.
+func (p StdPool) Connect(ctx context.Context) (StdConn, error) {
+	conn, err := p.DB.Conn(ctx)
 	return StdConn{Conn: conn}, err
 }
+
+// IsPoolFull implements [Database].
+func (p StdPool) IsPoolFull() bool {
+	stats := p.DB.Stats()
+	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
+}
+
+// PoolSize implements [Database].
+func (p StdPool) PoolSize() int { return p.DB.Stats().MaxOpenConnections }
+
+// Shared implements [Database].
+func (p StdPool) Shared() *Shared { return SharedBy(p.DB) }
 
 // Connector returns what db makes its connections with, or nil. database/sql has no call for
 // that, and the ways without it do harm: keeping one of the pool's connections can deadlock
@@ -29,9 +45,9 @@ func Connector(db *sql.DB) driver.Connector {
 	return *(*driver.Connector)(field.Addr().UnsafePointer())
 }
 
-// Dial is [Database.Dial] for db.
-func Dial(ctx context.Context, db *sql.DB) (StdConn, error) {
-	connector := Connector(db)
+// Dial is [Database.Dial], for a dialect to wrap.
+func (p StdPool) Dial(ctx context.Context) (StdConn, error) {
+	connector := Connector(p.DB)
 	if connector == nil {
 		return StdConn{}, ErrNoSpare
 	}
@@ -79,10 +95,7 @@ func (c StdConn) run(ctx context.Context, s Statement) error {
 			s.Scan(row)
 		}
 	}
-	if err != nil {
-		return err
-	}
-	return rows.Err()
+	return cmp.Or(err, rows.Err())
 }
 
 // BeginTx implements [Conn].
@@ -132,10 +145,4 @@ func (c StdConn) Close(discard bool) {
 	if c.own != nil {
 		_ = c.own.Close()
 	}
-}
-
-// IsPoolFull is [Database.IsPoolFull] for db.
-func IsPoolFull(db *sql.DB) bool {
-	stats := db.Stats()
-	return stats.MaxOpenConnections > 0 && stats.InUse >= stats.MaxOpenConnections
 }

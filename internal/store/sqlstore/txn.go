@@ -41,8 +41,6 @@ func (t *txn) run(statements ...Statement) {
 	t.pending = nil
 }
 
-func (t *txn) query(sql string, scan func(Row)) { t.run(Statement{SQL: sql, Scan: scan}) }
-
 // begin locks those of the sorted names that it can, and reads them. The clock is read
 // after that, so that the operations on one lock have rising times.
 func (t *txn) begin(names []string, wait time.Duration) {
@@ -53,24 +51,28 @@ func (t *txn) begin(names []string, wait time.Duration) {
 	var schema int
 	var readOnly string
 	facts := "version, " + cmp.Or(b.Now(), "0") + ", " + b.ReadOnly()
-	t.run(append(statements,
-		Statement{SQL: "SELECT " + facts + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
-			schema, t.now, readOnly = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1)), row[2]
-		}},
-		Statement{SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...), Scan: func(row Row) {
-			if l := t.locks[row.text(0)]; l != nil {
-				l.open(row.text(1))
-			}
-		}},
-		Statement{SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(requestsTable) + " WHERE name IN (SELECT name FROM " + b.Table(locksTable) +
-			" WHERE name IN " + b.in(names...) + " AND records BETWEEN 1 AND " + number(s.wholeLocks) + ")", Scan: func(row Row) {
-			if l := t.locks[row.text(0)]; l != nil {
-				l.learn(row.text(1))
-			}
-		}})...)
+	readFacts := Statement{SQL: "SELECT " + facts + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
+		schema, t.now, readOnly = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1)), row[2]
+	}}
+	wanted := b.in(names...)
+	small := "(SELECT name FROM " + b.Table(locksTable) + " WHERE name IN " + wanted +
+		" AND records BETWEEN 1 AND " + number(s.wholeLocks) + ")"
+	t.run(append(statements, readFacts,
+		t.selectData(locksTable, wanted, (*lock).open),
+		t.selectData(requestsTable, small, func(l *lock, data string) { l.learn(data) }))...)
 	if t.err == nil {
 		t.err = cmp.Or(checkSchema(schema), checkWritable(readOnly, t.via))
 	}
+}
+
+// selectData returns a read of a table's rows for a set of names. It passes on those that are locked.
+func (t *txn) selectData(table, names string, found func(l *lock, data string)) Statement {
+	query := "SELECT " + t.sql.Hex("name") + ", " + t.sql.Hex("data") + " FROM " + t.sql.Table(table)
+	return Statement{SQL: query + " WHERE name IN " + names, Scan: func(row Row) {
+		if l := t.locks[row.text(0)]; l != nil {
+			found(l, row.text(1))
+		}
+	}}
 }
 
 // apply applies an operation whose name the transaction has locked.

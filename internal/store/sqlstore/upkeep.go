@@ -42,8 +42,6 @@ func (s *Store) announceNamespaces() {
 	if len(namespaces) == 0 {
 		return
 	}
-	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
-	defer cancel()
 	announce := func(t *txn) {
 		self := item{key: s.config.Client, expires: t.now.Add(listenerLife)}
 		if t.polls {
@@ -53,8 +51,7 @@ func (s *Store) announceNamespaces() {
 			t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
 		}
 	}
-	names := []string{s.mailbox(s.config.Client)}
-	_ = whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, announce) })
+	_ = s.transact([]string{s.mailbox(s.config.Client)}, announce)
 }
 
 func (s *Store) withdrawNamespaces() {
@@ -87,14 +84,12 @@ func (s *Store) cleanUp() (more bool) {
 		return more
 	}
 	slices.Sort(names)
-	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
-	defer cancel()
 	expire := func(t *txn) {
 		for _, l := range t.locks {
 			more = l.expire() || l.wrote && len(names) == cleanUpBatch || more
 		}
 	}
-	return whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, expire) }) == nil && more
+	return s.transact(names, expire) == nil && more
 }
 
 // expire removes a batch of the records of a lock that is past its last deadline, and the
