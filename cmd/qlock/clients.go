@@ -30,7 +30,7 @@ func (a *app) clients() *cobra.Command {
 		Short: "List the processes that hold locks or wait for them",
 		Args:  cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
 		RunE: a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
-			found, err := locks.Clients(ctx, optional(args))
+			found, err := locks.Clients(ctx, cmp.Or(args...))
 			if err != nil && !report.IsUnreadable(err) {
 				return err
 			}

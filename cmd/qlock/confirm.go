@@ -7,10 +7,19 @@ import (
 	"fmt"
 	"os"
 	"strings"
+
+	"github.com/spf13/cobra"
 )
 
-// askToGoAhead returns nil if the person answers yes.
-func askToGoAhead(ctx context.Context) error {
+func (a *app) addYesFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask")
+}
+
+// askToGoAhead returns nil if the person answers yes, or has given --yes.
+func (a *app) askToGoAhead(ctx context.Context) error {
+	if a.yes {
+		return nil
+	}
 	fmt.Fprint(os.Stderr, "Go ahead? [y/N] ")
 	answers := make(chan string, 1)
 	go func() {

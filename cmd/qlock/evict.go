@@ -18,7 +18,6 @@ import (
 
 func (a *app) evict() *cobra.Command {
 	var host, id string
-	var yes bool
 	cmd := &cobra.Command{
 		Use:     "evict --host NAME | --client ID",
 		Short:   "Evict a host or a client from every lock that it holds",
@@ -43,10 +42,8 @@ func (a *app) evict() *cobra.Command {
 			}
 			printClients(os.Stderr, slicex.Map(found, newClient))
 			fmt.Fprintf(os.Stderr, "\nThis evicts %s from all locks. %s\n", report.Count(len(found), "client"), report.EvictionEffect)
-			if !yes {
-				if err := askToGoAhead(ctx); err != nil {
-					return err
-				}
+			if err := a.askToGoAhead(ctx); err != nil {
+				return err
 			}
 			// Only those that were shown: the host may be back, with new clients, by now.
 			n, err := locks.EvictClients(ctx, "", func(who core.Identity) bool {
@@ -57,6 +54,6 @@ func (a *app) evict() *cobra.Command {
 	}
 	cmd.Flags().StringVar(&host, "host", "", "evict the clients on the host with this `name`")
 	cmd.Flags().StringVar(&id, "client", "", "evict the client with this `id`")
-	cmd.Flags().BoolVarP(&yes, "yes", "y", false, "do not ask")
+	a.addYesFlag(cmd)
 	return cmd
 }

@@ -32,10 +32,21 @@ func printRemoved(w io.Writer, r removed) {
 
 // eviction is one use of unlock or, if line is set, of clear.
 type eviction struct {
-	line     bool
-	start    string
-	token    int64 // of the only holder to evict, or 0
-	all, yes bool
+	line  bool
+	start string
+	token int64 // of the only holder to evict, or 0
+	all   bool
+}
+
+func (a *app) unlock() *cobra.Command {
+	e := &eviction{}
+	cmd := a.evicting(e, "unlock", "Evict a lock's holders, so that the next in line is served")
+	cmd.Flags().Int64Var(&e.token, "token", 0, "evict only the holder with this fencing `token`, which show lists")
+	return cmd
+}
+
+func (a *app) clear() *cobra.Command {
+	return a.evicting(&eviction{line: true}, "clear", "Evict a lock's holders and its whole line")
 }
 
 func (a *app) evicting(e *eviction, verb, short string) *cobra.Command {
@@ -44,12 +55,14 @@ func (a *app) evicting(e *eviction, verb, short string) *cobra.Command {
 		Example: fmt.Sprintf("  qlock %[1]s account:7\n  qlock %[1]s --starting account: --yes", verb),
 		Args:    e.checkArgs, ValidArgsFunction: a.completeName,
 		RunE: a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
-			plan, err := e.plan(ctx, locks, args)
-			if err != nil {
+			var found report.Ranking
+			if err := e.plan(ctx, locks, args, &found); err != nil {
 				return err
 			}
+			plan := found.List()
 			if plan.Total > 0 {
-				if err := e.confirm(ctx, plan); err != nil {
+				e.announce(plan)
+				if err := a.askToGoAhead(ctx); err != nil {
 					return err
 				}
 			}
@@ -59,7 +72,7 @@ func (a *app) evicting(e *eviction, verb, short string) *cobra.Command {
 	}
 	cmd.Flags().StringVar(&e.start, "starting", "", "act on every lock whose name starts with `text`")
 	cmd.Flags().BoolVar(&e.all, "all", false, "act on every lock")
-	cmd.Flags().BoolVarP(&e.yes, "yes", "y", false, "do not ask")
+	a.addYesFlag(cmd)
 	return cmd
 }
 
@@ -82,13 +95,12 @@ func (e *eviction) checkArgs(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// plan finds the requests to evict. No other is touched, whatever appears while
+// plan adds the requests to evict to plan. No other is touched, whatever appears while
 // the person thinks.
-func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) (report.List, error) {
-	var plan report.Ranking
+func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string, plan *report.Ranking) error {
 	switch {
 	case e.token != 0:
-		return e.planHolder(ctx, locks, args[0])
+		return e.planHolder(ctx, locks, args[0], plan)
 	case len(args) == 1:
 		info, err := locks.Inspect(ctx, args[0])
 		if e.line && report.IsUnreadable(err) {
@@ -97,26 +109,25 @@ func (e *eviction) plan(ctx context.Context, locks *core.Client, args []string) 
 			// nobody, in case a sound lock has taken that key's place by then.
 			damaged.Counted.JoinedBy = time.Unix(1, 0)
 			plan.Add(damaged)
-			return plan.List(), nil
+			return nil
 		}
-		e.consider(&plan, report.NewLock(info))
-		list := plan.List()
-		if err == nil && e.line && list.Total == 0 {
+		e.consider(plan, report.NewLock(info))
+		if err == nil && e.line && plan.List().Total == 0 {
 			// There is nobody to ask about, but the lock may have a rate's schedule.
 			_, err = locks.Evict(ctx, args[0], core.Selection{JoinedBy: time.Unix(1, 0)})
 		}
-		return list, err
+		return err
 	}
 	for lock, err := range report.Scan(ctx, locks, e.start) {
 		if err != nil {
-			return report.List{}, err
+			return err
 		}
 		if lock.Status == report.Unreadable {
 			exit.Say("%s is left alone unless you clear it by name: %s", report.Text(lock.Name), report.Message(strings.TrimPrefix(lock.Error, "qlock: ")))
 		}
-		e.consider(&plan, lock)
+		e.consider(plan, lock)
 	}
-	return plan.List(), nil
+	return nil
 }
 
 func (e *eviction) consider(plan *report.Ranking, lock report.Lock) {
@@ -132,21 +143,21 @@ func (e *eviction) consider(plan *report.Ranking, lock report.Lock) {
 	}
 }
 
-func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name string) (report.List, error) {
-	var plan report.Ranking
+func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name string, plan *report.Ranking) error {
 	lock, err := report.FindHolder(ctx, locks, name, e.token, e.token)
 	if err != nil {
-		return report.List{}, err
+		return err
 	}
 	if lock.Holder != nil {
 		plan.Add(lock)
 	} else {
 		exit.Say("no holder of %s has the token %d", report.Text(name), e.token)
 	}
-	return plan.List(), nil
+	return nil
 }
 
-func (e *eviction) confirm(ctx context.Context, plan report.List) error {
+// announce says what the plan would do.
+func (e *eviction) announce(plan report.List) {
 	plan.Locks = plan.Locks[:min(len(plan.Locks), planRows)]
 	printList(os.Stderr, plan)
 	victims, effect := report.Count(plan.Holding, "holder"), report.EvictionEffect
@@ -159,10 +170,6 @@ func (e *eviction) confirm(ctx context.Context, plan report.List) error {
 	} else {
 		fmt.Fprintf(os.Stderr, "\nThis evicts %s from %s. %s\n", victims, report.Count(plan.Total, "lock"), effect)
 	}
-	if e.yes {
-		return nil
-	}
-	return askToGoAhead(ctx)
 }
 
 func apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total removed, _ error) {

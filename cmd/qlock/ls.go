@@ -23,7 +23,7 @@ func (a *app) ls() *cobra.Command {
 	}
 	limit := a.maxFlag(cmd, 50)
 	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
-		list, err := listLocks(ctx, locks, optional(args), limit())
+		list, err := listLocks(ctx, locks, cmp.Or(args...), limit())
 		if err != nil {
 			return err
 		}

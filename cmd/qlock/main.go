@@ -53,7 +53,7 @@ Otherwise, run exits as its command did.`
 // app is what the commands share.
 type app struct {
 	connect.Config
-	json bool
+	json, yes bool
 	// started says that the arguments were accepted, so a failure is not cobra's.
 	started bool
 }
@@ -98,14 +98,6 @@ func (a *app) connected(body func(ctx context.Context, locks *core.Client, args 
 		}
 		return exit.OrInterruption(ctx, err)
 	}
-}
-
-// optional returns the only argument, or "".
-func optional(args []string) string {
-	if len(args) == 0 {
-		return ""
-	}
-	return args[0]
 }
 
 // silent is a logger for go-redis that drops everything.

@@ -36,6 +36,17 @@ func (a *app) pause() *cobra.Command {
 	}
 }
 
+func (a *app) unpause() *cobra.Command {
+	return &cobra.Command{
+		Use:   "unpause NAME",
+		Short: "Lift a lock's pause",
+		Args:  cobra.ExactArgs(1), ValidArgsFunction: a.completeName,
+		RunE: a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
+			return a.setPause(ctx, locks, args[0], 0)
+		}),
+	}
+}
+
 func (a *app) setPause(ctx context.Context, locks *core.Client, name string, length time.Duration) error {
 	if err := locks.Pause(ctx, name, length); err != nil {
 		return err

@@ -29,7 +29,6 @@ var schemaName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
 type releasing struct {
 	asynq, river      string
 	schema, namespace string
-	yes               bool
 }
 
 type released struct {
@@ -61,7 +60,7 @@ func (a *app) releaseOrdered() *cobra.Command {
 	flags.StringVar(&r.river, "river", "", "`URL` of River's database: postgres://... or sqlite:PATH")
 	flags.StringVar(&r.schema, "schema", "", "`name` that the application gave to riverlock.WithSchema")
 	flags.StringVar(&r.namespace, "namespace", "", "`name` that the application gave to WithNamespace")
-	flags.BoolVarP(&r.yes, "yes", "y", false, "do not ask")
+	a.addYesFlag(cmd)
 	return cmd
 }
 
@@ -90,10 +89,8 @@ func (r *releasing) run(ctx context.Context, a *app, locks *core.Client) error {
 	defer locks.Close()
 	fmt.Fprintf(os.Stderr, "This wakes every job that waits for earlier ones, and ends every halt, for %s.\n"+
 		"They then run in no order. Turn the ordered policy off in every process first.\n", a.explain(jobs.Name))
-	if !r.yes {
-		if err := askToGoAhead(ctx); err != nil {
-			return err
-		}
+	if err := a.askToGoAhead(ctx); err != nil {
+		return err
 	}
 	woken, err := jobs.ReleaseOrdered(ctx, locks, r.namespace)
 	if err != nil {

@@ -15,7 +15,7 @@ func (a *app) sweep() *cobra.Command {
 		Short: "Remove the requests whose time has run out, and no live one",
 		Args:  cobra.MaximumNArgs(1), ValidArgsFunction: a.completeName,
 		RunE: a.connected(func(ctx context.Context, locks *core.Client, args []string) error {
-			n, err := locks.Sweep(ctx, optional(args))
+			n, err := locks.Sweep(ctx, cmp.Or(args...))
 			return cmp.Or(err, output(a, removed(n), printRemoved))
 		}),
 	}

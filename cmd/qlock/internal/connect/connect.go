@@ -113,7 +113,7 @@ func (c *Config) reachStore(ctx context.Context) (open func(...core.ClientOption
 		return func(opts ...core.ClientOption) (*core.Client, error) { return core.New(rdb, opts...) }, func() { _ = rdb.Close() }, err
 	}
 	db, err := c.openDatabase(ctx, raw)
-	return func(opts ...core.ClientOption) (*core.Client, error) { return core.Open(db.backend(), opts...) }, db.close, err
+	return func(opts ...core.ClientOption) (*core.Client, error) { return core.Open(db.backend, opts...) }, db.close, err
 }
 
 // Migrate creates the tables of a SQL store, and a SQLite file if need be. It returns the database's name.
@@ -132,5 +132,5 @@ func (c *Config) Migrate(ctx context.Context) (name string, _ error) {
 		return "", err
 	}
 	// Migrate is content if it may not add tables that locks do not need.
-	return db.name, sqlstore.CheckValueTables(ctx, db.backend())
+	return db.name, sqlstore.CheckValueTables(ctx, db.backend)
 }

@@ -27,44 +27,16 @@ import (
 	"github.com/queuedlock/qlock/store/sqlite"
 )
 
-// database is a SQL database that has answered. One of postgres, mysql and sqlite is set.
+// database is a SQL database that has answered.
 type database struct {
-	postgres      *pgxpool.Pool
-	mysql, sqlite *sql.DB
-	// schema says where PostgreSQL has the locks' tables.
-	schema []postgres.Option
 	// name says where it is, without credentials.
-	name string
-}
-
-func (d *database) close() {
-	if d.postgres != nil {
-		d.postgres.Close()
-	} else {
-		_ = cmp.Or(d.mysql, d.sqlite).Close()
-	}
-}
-
-func (d *database) backend() core.Backend {
-	switch {
-	case d.postgres != nil:
-		return postgres.New(d.postgres, d.schema...)
-	case d.mysql != nil:
-		return mysql.New(d.mysql)
-	default:
-		return sqlite.New(d.sqlite)
-	}
-}
-
-func (d *database) migrate(ctx context.Context) error {
-	switch {
-	case d.postgres != nil:
-		return postgres.Migrate(ctx, d.postgres, d.schema...)
-	case d.mysql != nil:
-		return mysql.Migrate(ctx, d.mysql)
-	default:
-		return sqlite.Migrate(ctx, d.sqlite)
-	}
+	name    string
+	backend core.Backend
+	migrate func(context.Context) error
+	close   func()
+	// River needs the pool itself. At most one of these is set.
+	postgres *pgxpool.Pool
+	sqlite   *sql.DB
 }
 
 // openDatabase opens postgres://…, mysql://… or sqlite:PATH. It never quotes a
@@ -95,15 +67,19 @@ func (c *Config) openPostgres(ctx context.Context, raw string) (*database, error
 	conn := config.ConnConfig
 	c.passwords = append(c.passwords, conn.Password)
 	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, c.timeout)
-	d := &database{name: net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))) + "/" + conn.Database}
+	var opts []postgres.Option
 	if schema, given := conn.RuntimeParams["qlock_schema"]; given {
-		d.schema = []postgres.Option{postgres.WithSchema(schema)}
+		opts = append(opts, postgres.WithSchema(schema))
 		delete(conn.RuntimeParams, "qlock_schema")
 	}
-	if d.postgres, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+	pool, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	if err != nil {
 		return nil, err
 	}
-	return c.reached(d, d.postgres.Ping(ctx))
+	d := &database{postgres: pool, backend: postgres.New(pool, opts...), close: pool.Close}
+	d.name = net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port))) + "/" + conn.Database
+	d.migrate = func(ctx context.Context) error { return postgres.Migrate(ctx, pool, opts...) }
+	return c.reached(d, pool.Ping(ctx))
 }
 
 func (c *Config) openMySQL(ctx context.Context, raw string) (*database, error) {
@@ -112,7 +88,6 @@ func (c *Config) openMySQL(ctx context.Context, raw string) (*database, error) {
 	if err != nil || isCutShort(raw) || u.Hostname() == "" || len(u.Path) < 2 {
 		return nil, malformed
 	}
-	d := &database{name: u.Host + u.Path}
 	config, err := mysqldriver.ParseDSN("tcp(" + u.Host + ")" + u.EscapedPath() + "?" + u.RawQuery)
 	if err != nil {
 		return nil, malformed
@@ -125,8 +100,10 @@ func (c *Config) openMySQL(ctx context.Context, raw string) (*database, error) {
 	if err != nil {
 		return nil, malformed
 	}
-	d.mysql = sql.OpenDB(connector)
-	return c.reached(d, d.mysql.PingContext(ctx))
+	db := sql.OpenDB(connector)
+	d := &database{name: u.Host + u.Path, backend: mysql.New(db), close: func() { _ = db.Close() }}
+	d.migrate = func(ctx context.Context) error { return mysql.Migrate(ctx, db) }
+	return c.reached(d, db.PingContext(ctx))
 }
 
 func (c *Config) openSQLite(ctx context.Context, path string) (*database, error) {
@@ -145,12 +122,14 @@ func (c *Config) openSQLite(ctx context.Context, path string) (*database, error)
 		Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"),
 		RawQuery: fmt.Sprintf("mode=%s&_pragma=busy_timeout(%d)", mode, c.timeout.Milliseconds()),
 	}
-	d := &database{name: path}
-	if d.sqlite, err = sql.Open("sqlite", uri.String()); err != nil {
+	db, err := sql.Open("sqlite", uri.String())
+	if err != nil {
 		return nil, err
 	}
-	d.sqlite.SetMaxOpenConns(1)                                 // SQLite has one writer
-	_, err = d.sqlite.ExecContext(ctx, "PRAGMA schema_version") // a ping would not read the file
+	d := &database{name: path, sqlite: db, backend: sqlite.New(db), close: func() { _ = db.Close() }}
+	d.migrate = func(ctx context.Context) error { return sqlite.Migrate(ctx, db) }
+	db.SetMaxOpenConns(1)                                 // SQLite has one writer
+	_, err = db.ExecContext(ctx, "PRAGMA schema_version") // a ping would not read the file
 	return c.reached(d, err)
 }
 

@@ -22,9 +22,6 @@ import (
 
 // dial returns a client of a Redis that has answered, and its address.
 func (c *Config) dial(ctx context.Context) (_ redis.UniversalClient, address string, _ error) {
-	if c.timeout <= 0 {
-		return nil, "", exit.Usagef("--timeout must be positive")
-	}
 	u, err := c.parseURL()
 	if err != nil {
 		return nil, "", err
