@@ -74,21 +74,11 @@ func (s *scanner) join(text string) *search {
 
 // run scans until nobody looks or the client is closed.
 func (s *scanner) run() {
-	ctx, cancel := context.WithCancel(context.Background())
-	var scanning sync.WaitGroup
-	scanning.Go(func() { s.scan(ctx) })
-	ticker := time.NewTicker(forgetAfter / 5)
-	defer ticker.Stop()
-	for wanted := true; wanted; {
-		select {
-		case <-ticker.C:
-			wanted = s.forget(cancel)
-		case <-s.locks.Done():
-			wanted = false
-		}
+	ctx, cancel := background.Until(s.locks.Done())
+	go s.scan(ctx)
+	for background.Sleep(ctx, forgetAfter/5) && s.forget(cancel) {
+		continue
 	}
-	cancel()
-	scanning.Wait()
 }
 
 // forget drops the searches that nobody asks for, and reports whether any is

@@ -96,6 +96,14 @@ func NewUnreadable(name string, err error) Lock {
 	return l
 }
 
+// lockOf describes what a read of the lock name gave. It fails unless err is nil or about that lock alone.
+func lockOf(name string, info core.LockInfo, err error) (Lock, error) {
+	if IsUnreadable(err) {
+		return NewUnreadable(name, err), nil
+	}
+	return NewLock(info), err
+}
+
 // attach adds the name's sequences. now is the store's time, or zero if unknown.
 func (l *Lock) attach(sequences []core.Sequence, now time.Time) {
 	if now.IsZero() {
@@ -158,15 +166,7 @@ func (l Lock) Token() int64 {
 func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock, error] {
 	return func(yield func(Lock, error) bool) {
 		for info, err := range locks.Locks(ctx, prefix) {
-			if err != nil && !IsUnreadable(err) {
-				yield(Lock{}, err)
-				return
-			}
-			lock := NewLock(info)
-			if err != nil {
-				lock = NewUnreadable(info.Name, err)
-			}
-			if !yield(lock, nil) {
+			if !yield(lockOf(info.Name, info, err)) || err != nil && !IsUnreadable(err) {
 				return
 			}
 		}

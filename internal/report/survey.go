@@ -60,11 +60,8 @@ func Read(ctx context.Context, locks *core.Client, name string) (Lock, error) {
 
 func readLock(ctx context.Context, locks *core.Client, name string, sequences []core.Sequence) (Lock, error) {
 	info, err := locks.Inspect(ctx, name)
-	lock := NewLock(info)
-	switch {
-	case IsUnreadable(err):
-		lock = NewUnreadable(name, err)
-	case err != nil:
+	lock, err := lockOf(name, info, err)
+	if err != nil {
 		return Lock{}, err
 	}
 	lock.attach(sequences, info.Time)

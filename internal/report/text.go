@@ -17,13 +17,14 @@ import (
 // string. Control and direction characters never come through, and no two
 // strings give the same result.
 func Text(s string) string {
-	if s != "" && s[0] != '"' && s == strings.TrimSpace(s) && utf8.ValidString(s) && !hasHidden(s) {
+	if s != "" && s[0] != '"' && s == strings.TrimSpace(s) && s == Message(s) {
 		return s
 	}
 	return strconv.Quote(s)
 }
 
-// Message escapes the hidden characters of a message that may embed users' text.
+// Message escapes the hidden characters of a message that may embed users' text, and replaces
+// what is not UTF-8.
 func Message(s string) string {
 	return escape(s, func(r rune) string { return strings.Trim(strconv.QuoteRune(r), "'") })
 }
@@ -42,15 +43,6 @@ func WriteJSON[T any](w io.Writer, v T) error {
 		return escaped
 	}))
 	return err
-}
-
-func hasHidden(s string) bool {
-	for i, r := range s {
-		if isHidden(s, i, r) {
-			return true
-		}
-	}
-	return false
 }
 
 // isHidden reports whether r, which is at s[i], would not show. A joiner between two

@@ -14,9 +14,6 @@ func NewWords(text string) Words { return strings.Fields(strings.ToLower(text)) 
 
 // Match reports whether text has all the words.
 func (w Words) Match(text string) bool {
-	if len(w) == 0 {
-		return true
-	}
 	text = strings.ToLower(text)
 	return !slices.ContainsFunc(w, func(word string) bool { return !strings.Contains(text, word) })
 }
