@@ -183,31 +183,16 @@ func (c *Client) encodeAbout(metadata map[string]string) string {
 
 // decodeAbout skips what it cannot read, for a newer release may add fields.
 func decodeAbout(about string) (id Identity, metadata map[string]string) {
-	for pair := range strings.SplitSeq(about, "&") {
-		key, value, _ := strings.Cut(pair, "=")
-		key, value = unescape(key), unescape(value)
-		switch key {
-		case "i":
-			id.ID = value
-		case "h":
-			id.Host = value
-		case "p":
-			id.PID, _ = strconv.Atoi(value)
-		case "l":
-			id.Label = value
-		default:
-			if name, ok := strings.CutPrefix(key, "m."); ok {
-				if metadata == nil {
-					metadata = map[string]string{}
-				}
-				metadata[name] = value
+	fields, _ := url.ParseQuery(about)
+	id = Identity{ID: fields.Get("i"), Host: fields.Get("h"), Label: fields.Get("l")}
+	id.PID, _ = strconv.Atoi(fields.Get("p"))
+	for key := range fields {
+		if name, ok := strings.CutPrefix(key, "m."); ok {
+			if metadata == nil {
+				metadata = map[string]string{}
 			}
+			metadata[name] = fields.Get(key)
 		}
 	}
 	return id, metadata
-}
-
-func unescape(text string) string {
-	plain, _ := url.QueryUnescape(text)
-	return plain
 }

@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"log/slog"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -137,13 +138,10 @@ func newConfig(opts []ClientOption) (config, error) {
 		}
 		opt(&c)
 	}
-	for _, observer := range c.observers {
-		if observer == nil {
-			return c, invalid("WithObserver: the observer is nil")
-		}
-	}
 	b := &c.breaker
 	switch err := checkDefaults(c.defaults); {
+	case slices.Contains(c.observers, nil):
+		return c, invalid("WithObserver: the observer is nil")
 	case err != nil:
 		return c, err
 	case c.prefix == "":

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -102,7 +103,11 @@ func (l LockInfo) inUse() bool { return l.Holders > 0 || l.Queued() || l.Paused 
 // locks is Locks for the stored locks that are wanted.
 func (c *Client) locks(ctx context.Context, prefix string, wanted func(LockInfo) bool) iter.Seq2[LockInfo, error] {
 	return func(yield func(LockInfo, error) bool) {
-		for names, err := range c.names(ctx, prefix) {
+		if c.session.Closed() {
+			yield(LockInfo{}, ErrClosed)
+			return
+		}
+		for names, err := range c.session.Store().Names(ctx, prefix) {
 			if err != nil {
 				yield(LockInfo{}, err)
 				return
@@ -151,34 +156,23 @@ func eachLock(locks iter.Seq2[LockInfo, error], visit func(LockInfo) error) erro
 	return errors.Join(errs...)
 }
 
-func (c *Client) names(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
-	if c.session.Closed() {
-		return func(yield func([]string, error) bool) { yield(nil, ErrClosed) }
-	}
-	return c.session.Store().Names(ctx, prefix)
-}
-
 // Clients returns the clients that hold or wait for locks whose names start
 // with prefix, by host and process. It reads every request of those locks. If
 // some cannot be read, the error names them, and the result covers the rest.
 func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, error) {
-	var clients []ClientInfo
-	index := map[string]int{}
+	byID := map[string]ClientInfo{}
 	count := func(r Request) {
 		if r.ID == "" || r.Detached {
 			return
 		}
-		i, seen := index[r.Client.ID]
-		if !seen {
-			i, index[r.Client.ID] = len(clients), len(clients)
-			clients = append(clients, ClientInfo{Client: r.Client, Zombie: true})
-		}
-		info := &clients[i]
-		if info.Zombie = info.Zombie && r.Zombie; r.State == StateHeld {
+		info, seen := byID[r.Client.ID]
+		info.Client, info.Zombie = r.Client, r.Zombie && (info.Zombie || !seen)
+		if r.State == StateHeld {
 			info.Holding++
 		} else {
 			info.Waiting++
 		}
+		byID[r.Client.ID] = info
 	}
 	err := eachLock(c.Locks(ctx, prefix), func(lock LockInfo) error {
 		if lock.Holders == 1 && lock.Waiting == 0 {
@@ -195,7 +189,7 @@ func (c *Client) Clients(ctx context.Context, prefix string) ([]ClientInfo, erro
 		}
 		return nil
 	})
-	slices.SortFunc(clients, func(a, b ClientInfo) int {
+	clients := slices.SortedFunc(maps.Values(byID), func(a, b ClientInfo) int {
 		x, y := a.Client, b.Client
 		return cmp.Or(cmp.Compare(x.Host, y.Host), cmp.Compare(x.PID, y.PID), cmp.Compare(x.ID, y.ID))
 	})

@@ -47,8 +47,6 @@ type hold struct {
 	own     bool
 }
 
-func (h hold) token() int64 { return h.request.View().Status.Token }
-
 // watcher is a lease as its requests see it.
 type watcher Lease
 
@@ -118,7 +116,7 @@ func (l *Lease) Token() int64 { return l.TokenFor(cmp.Or(l.tokenLock, l.main)) }
 // not cover it.
 func (l *Lease) TokenFor(name string) int64 {
 	if h, found := l.find(name); found {
-		return h.token()
+		return h.request.View().Status.Token
 	}
 	return 0
 }

@@ -7,7 +7,6 @@ package echo
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -41,9 +40,8 @@ type Monitor struct {
 
 	hearing atomic.Bool
 
-	mu        sync.Mutex
-	drop      context.CancelCauseFunc // ends the subscription; nil without one
-	lastHeard time.Time
+	heard atomic.Uint64                           // counts the messages
+	drop  atomic.Pointer[context.CancelCauseFunc] // ends the subscription; nil without one
 }
 
 // Run returns when ctx ends.
@@ -67,24 +65,16 @@ func (m *Monitor) Run(ctx context.Context) {
 
 func (m *Monitor) listen(life context.Context) error {
 	ctx, drop := context.WithCancelCause(life)
-	m.setDrop(drop)
-	defer m.setDrop(nil)
+	m.drop.Store(&drop)
+	defer m.drop.Store(nil)
 	drop(m.Listen(ctx))
 	return context.Cause(ctx)
 }
 
-func (m *Monitor) setDrop(drop context.CancelCauseFunc) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.drop = drop
-}
-
 // Drop ends the subscription, if there is one, so that another is made.
 func (m *Monitor) Drop(cause error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.drop != nil {
-		m.drop(cause)
+	if drop := m.drop.Load(); drop != nil {
+		(*drop)(cause)
 	}
 }
 
@@ -93,9 +83,7 @@ func (m *Monitor) Hearing() bool { return m.hearing.Load() }
 
 // Heard notes a message. Any one shows that an echo may only be stuck behind others.
 func (m *Monitor) Heard(isEcho bool) {
-	m.mu.Lock()
-	m.lastHeard = time.Now()
-	m.mu.Unlock()
+	m.heard.Add(1)
 	if isEcho && !m.hearing.Swap(true) {
 		m.Changed(nil)
 	}
@@ -104,18 +92,14 @@ func (m *Monitor) Heard(isEcho bool) {
 // Expect comes before an echo is sent, and returns the function to call once that has been done. The
 // subscription then ends unless it hears something in time. Without a subscription it returns nil.
 func (m *Monitor) Expect() (sent func()) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	began, drop := time.Now(), m.drop
+	before, drop := m.heard.Load(), m.drop.Load()
 	if drop == nil {
 		return nil
 	}
 	return func() {
 		time.AfterFunc(m.Timeout, func() {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			if m.lastHeard.Before(began) {
-				drop(ErrSilent)
+			if m.heard.Load() == before {
+				(*drop)(ErrSilent)
 			}
 		})
 	}

@@ -3,6 +3,7 @@
 package logging
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"slices"
@@ -57,12 +58,7 @@ type toSlog struct {
 // levelOf relies on both packages having Info at 0, with slog's levels 4 apart.
 func levelOf(level zapcore.Level) slog.Level { return 4 * slog.Level(min(level, zap.ErrorLevel)) }
 
-func (c toSlog) logger() *slog.Logger {
-	if c.target == nil {
-		return slog.Default()
-	}
-	return c.target
-}
+func (c toSlog) logger() *slog.Logger { return cmp.Or(c.target, slog.Default()) }
 
 func (c toSlog) Enabled(level zapcore.Level) bool {
 	return c.logger().Enabled(context.Background(), levelOf(level))

@@ -75,7 +75,7 @@ func New(config Config, open func(store.Listener) (store.Store, error)) (*Sessio
 	s.renewer = renewer{session: s, locks: map[string]*renewals{}}
 	s.admission = admission{session: s, limit: config.MaxWaiters, lines: map[lineKey]*line{}}
 	var err error
-	if s.store, err = open(listener{s}); err != nil {
+	if s.store, err = open(listener{config.Handler, s}); err != nil {
 		return nil, err
 	}
 	s.life, s.stop = context.WithCancel(context.Background())
@@ -203,8 +203,11 @@ func tell(requests []*Request, e event) {
 	}
 }
 
-// listener is the session as its store sees it.
-type listener struct{ session *Session }
+// listener is the session as its store sees it. Relayed and Breaker go straight to the handler.
+type listener struct {
+	Handler
+	session *Session
+}
 
 func (l listener) Notify(id string, status store.Status) {
 	l.session.mu.Lock()
@@ -229,7 +232,3 @@ func (l listener) HasHolders() bool {
 	}
 	return false
 }
-
-func (l listener) Relayed(lock string, wake store.Wake) { l.session.handler.Relayed(lock, wake) }
-
-func (l listener) Breaker(node, state string) { l.session.handler.Breaker(node, state) }

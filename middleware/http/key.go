@@ -87,9 +87,7 @@ var escapePart = strings.NewReplacer(`\`, `\\`, `:`, `\:`)
 func Join(keys ...KeyFunc) KeyFunc {
 	must(len(keys) > 0, "Join needs a key")
 	keys = slices.Clone(keys)
-	for _, key := range keys {
-		must(key != nil, "Join got a nil key")
-	}
+	must(!slices.ContainsFunc(keys, func(key KeyFunc) bool { return key == nil }), "Join got a nil key")
 	joined := func(r *http.Request) (string, error) { return join(keys, r) }
 	if isUnprefixed(keys[0]) {
 		return unprefixed(joined).name

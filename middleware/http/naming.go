@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/middleware/internal/spelling"
@@ -68,9 +69,10 @@ func (n *naming) followsTheClient() bool {
 type clientTexts struct {
 	altered bool // the key gets each with another first byte
 
-	mu       sync.Mutex // a key may read on several goroutines
-	prefixes int        // how many the key is now inside
-	bare     []string
+	prefixes atomic.Int32 // how many the key is now inside
+
+	mu   sync.Mutex // a key may read on several goroutines
+	bare []string
 }
 
 type clientTextsKey struct{}
@@ -89,7 +91,7 @@ func textsOf(r *http.Request) *clientTexts {
 func (c *clientTexts) read(text string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.prefixes > 0 {
+	if c.prefixes.Load() > 0 {
 		return text
 	}
 	if c.altered {
@@ -111,15 +113,9 @@ func alter(text string) string {
 // prefixed calls key for a part of a name that something else comes before.
 func prefixed(key KeyFunc, r *http.Request) (string, error) {
 	texts := textsOf(r)
-	texts.addPrefixes(1)
-	defer texts.addPrefixes(-1)
+	texts.prefixes.Add(1)
+	defer texts.prefixes.Add(-1)
 	return key(r)
-}
-
-func (c *clientTexts) addPrefixes(n int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.prefixes += n
 }
 
 // start reports whether name starts with one of the texts, in any case and escaped or not.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"io"
+	"maps"
 	"net/http"
 	"slices"
 	"strconv"
@@ -35,9 +36,7 @@ func (p reply) replay(w http.ResponseWriter, r *http.Request) {
 	}
 	w.WriteHeader(p.status)
 	_, _ = io.Copy(w, body) // the client may have left
-	for name, values := range trailers {
-		header[name] = values
-	}
+	maps.Copy(header, trailers)
 }
 
 func acceptsGzip(header http.Header) bool {

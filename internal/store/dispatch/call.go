@@ -55,10 +55,13 @@ func (c *Call) abandon() {
 }
 
 func (c *Call) reportAbandoned() {
-	if c.over.Load() {
-		return
+	if !c.over.Load() {
+		c.reportUnsent(cmp.Or(c.ctx.Err(), context.Canceled))
 	}
-	err := cmp.Or(c.ctx.Err(), context.Canceled)
+}
+
+// reportUnsent ends a call that was never in a batch. It had no effect, unless it went another way first.
+func (c *Call) reportUnsent(err error) {
 	if !c.Replayed {
 		err = fmt.Errorf("%w (%w)", err, store.ErrNotSent)
 	}

@@ -85,11 +85,7 @@ func (d *Dispatcher) Submit(c *Call) store.Pending {
 		verdict, err := d.breaker.Allow()
 		if err != nil {
 			d.node.Suspect() // no traffic is left that would notice a failover
-			err = d.openError()
-			if !c.Replayed {
-				err = fmt.Errorf("%w (%w)", err, store.ErrNotSent)
-			}
-			c.report(store.Result{Replayed: c.Replayed}, err)
+			c.reportUnsent(d.openError())
 			return store.Sent{}
 		}
 		c.verdict = verdict

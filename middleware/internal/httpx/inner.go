@@ -5,14 +5,15 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
 
 // Inner is what a middleware learns of those further in, for one request. A nil one learns nothing.
 type Inner struct {
 	method, target string
+	refused        atomic.Bool
 
 	mu       sync.Mutex
-	refused  bool
 	keeps    bool
 	leases   []context.Context
 	releases []func()
@@ -40,25 +41,15 @@ func InnerOf(r *http.Request) *Inner {
 // Refuse notes that a middleware has answered in the handler's place.
 func (in *Inner) Refuse() {
 	if in != nil {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		in.refused = true
+		in.refused.Store(true)
 	}
 }
 
 // Refused reports whether one has.
-func (in *Inner) Refused() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return in.refused
-}
+func (in *Inner) Refused() bool { return in.refused.Load() }
 
-// KeepLocks has the locks further in stay until [Inner.ReleaseLocks].
-func (in *Inner) KeepLocks() {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	in.keeps = true
-}
+// KeepLocks has the locks further in stay until [Inner.ReleaseLocks]. It must come before [Inner.Context].
+func (in *Inner) KeepLocks() { in.keeps = true }
 
 // Keep takes over the release of the lease that has the given context, and reports false if it does not.
 func (in *Inner) Keep(lease context.Context, release func()) bool {
