@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/url"
 	"reflect"
+	"sync"
 
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
@@ -39,8 +40,8 @@ type Cache[T any] struct {
 	locking *bounded.Runner[*core.Lease]
 	flights *flights[T]
 	private *calls.Serial[[]outcome[T]] // loads that other processes know nothing of
-	// generations has the one last seen of each group that is in use.
-	generations *generations
+	// generations makes them on its first call, since most caches have no groups.
+	generations func() *generations
 }
 
 // New returns the cache called name, which is 1 to 256 bytes long. Processes
@@ -85,18 +86,14 @@ func NewInMemory[T any](locks *core.Client, name string, opts ...Option) *Cache[
 type opener func(backend.Config) (backend.Backend, error)
 
 func mustMake[T any](constructor string, locks *core.Client, name string, opts []Option, open opener) *Cache[T] {
-	c, err := newCache[T](locks, name, opts)
-	if err == nil {
-		err = c.open(open)
-	}
+	c, err := newCache[T](locks, name, opts, open)
 	if err != nil {
 		panic(fmt.Errorf("dedupe.%s: %w: %w", constructor, core.ErrInvalid, err))
 	}
 	return c
 }
 
-// newCache returns a cache that has no backend yet.
-func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T], error) {
+func newCache[T any](locks *core.Client, name string, opts []Option, open opener) (*Cache[T], error) {
 	cfg, err := newConfig[T](opts)
 	codec, codecFits := cfg.codec.(Codec[T])
 	switch {
@@ -110,34 +107,32 @@ func newCache[T any](locks *core.Client, name string, opts []Option) (*Cache[T],
 		return nil, fmt.Errorf("WithCodec got %T, which is not a Codec[%v]", cfg.codec, reflect.TypeFor[T]())
 	}
 	id := url.QueryEscape(name)
-	return &Cache[T]{
+	log := newLogger(locks.Logger(), name, cfg.staleRefresh > 0 || cfg.staleOnError > 0 || cfg.beta > 0)
+	b, err := open(backend.Config{
+		Channel: locks.Prefix() + ":c:#" + id, Timeout: cfg.timeout,
+		Log: log.Logger, Undecodable: log.undecodable, Closed: locks.Done(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	c := &Cache[T]{
 		name:        name,
 		id:          id,
 		prefix:      locks.Prefix() + ":d:" + id,
 		config:      cfg,
 		codec:       codec,
 		locks:       locks,
-		log:         newLogger(locks.Logger(), name, cfg.staleRefresh > 0 || cfg.staleOnError > 0 || cfg.beta > 0),
+		backend:     backend.NewUndeleted(b, cfg.entryLife(), locks.Done()),
+		log:         log,
 		locking:     newLocking(cfg.timeout, locks.Done()),
 		flights:     newFlights[T](),
 		private:     calls.NewSerial[[]outcome[T]](),
-		generations: &generations{},
-	}, nil
-}
-
-func (c *Cache[T]) open(open opener) error {
-	b, err := open(backend.Config{
-		Channel: c.locks.Prefix() + ":c:#" + c.id, Timeout: c.config.timeout,
-		Log: c.log.Logger, Undecodable: c.log.undecodable, Closed: c.locks.Done(),
-	})
-	if err != nil {
-		return err
+		generations: sync.OnceValue(newGenerations),
 	}
-	c.backend = backend.NewUndeleted(b, c.config.entryLife(), c.locks.Done())
-	if c.config.hasLocal {
-		c.local = local.New(b, c.groupKey(""), c.config.localEntries, c.config.localAge)
+	if cfg.hasLocal {
+		c.local = local.New(b, c.groupKey(""), cfg.localEntries, cfg.localAge)
 	}
-	return nil
+	return c, nil
 }
 
 // Set stores value under key, in place of whatever a load in progress comes up

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/maypok86/otter/v2"
@@ -97,15 +96,11 @@ func generationPrefix(groupKey string, generation entry.Nonce) string {
 	return fmt.Sprintf("%s/%x:", groupKey, generation)
 }
 
-// generations is made on first use, since most caches have no groups.
-type generations struct {
-	once  sync.Once
-	cache *otter.Cache[string, entry.Nonce]
-}
+// generations has the one last seen of each group that is in use.
+type generations = otter.Cache[string, entry.Nonce]
 
-func (g *generations) byGroup() *otter.Cache[string, entry.Nonce] {
-	g.once.Do(func() { g.cache = otter.Must(&otter.Options[string, entry.Nonce]{MaximumSize: 10_000}) })
-	return g.cache
+func newGenerations() *generations {
+	return otter.Must(&otter.Options[string, entry.Nonce]{MaximumSize: 10_000})
 }
 
 // lookUpInGroup reads the entries of the generation last seen together with the group's
@@ -115,7 +110,7 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 	under := func(generation entry.Nonce) []*query[T] {
 		return newQueries[T](generationPrefix(head.key, generation), head.key+":", names)
 	}
-	last, known := c.generations.byGroup().GetIfPresent(group)
+	last, known := c.generations().GetIfPresent(group)
 	if known {
 		queries = under(last)
 	}
@@ -131,7 +126,7 @@ func (c *Cache[T]) lookUpInGroup(ctx context.Context, group string, names []stri
 			q.readErr = err
 		}
 	case current != last:
-		c.generations.byGroup().Set(group, current)
+		c.generations().Set(group, current)
 		queries = under(current)
 		c.lookUp(ctx, queries)
 	}

@@ -54,13 +54,13 @@ func (s *server) logRefusal(advice string, err error) {
 }
 
 // keepWatching calls watch, which returns when it may have missed a change, until the cache is closed.
-func (s *server) keepWatching(w Watcher, advice string, watch func(context.Context, *echo.Monitor) error) {
+func (s *server) keepWatching(w Watcher, advice string, watch func(context.Context, *echo.Monitor, Watcher) error) {
 	ctx, cancel := background.Until(s.Closed)
 	defer cancel()
 	m := &echo.Monitor{Timeout: trustFor, Rest: 5 * time.Second, Changed: func(error) {}}
 	m.Listen = func(ctx context.Context) error {
 		defer w.Reset()
-		return errors.Join(echo.ErrSilent, watch(ctx, m)) // whatever the cause, the watcher is out of use
+		return errors.Join(echo.ErrSilent, watch(ctx, m, w)) // whatever the cause, the watcher is out of use
 	}
 	m.Impossible = func(err error) {
 		s.misconfigured.Warn("the cache's invalidations do not arrive, so WithLocal is off until they do; check "+advice,

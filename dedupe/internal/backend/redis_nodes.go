@@ -22,15 +22,6 @@ type node struct {
 	down atomic.Bool
 }
 
-func newRunner(limit int, timeout time.Duration, closed <-chan struct{}) *bounded.Runner[[]byte] {
-	// While its server answers others, a command may be waiting for a connection that
-	// the application uses. But it may also have one that is dead.
-	const maxTimeouts = 5
-	return bounded.NewRunner[[]byte](bounded.Config{
-		Limit: limit, Timeout: timeout, MaxTimeouts: maxTimeouts, IsAnswer: redisx.IsReply, IsOutage: isOutage, Done: closed,
-	})
-}
-
 func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{}) *redisx.Nodes[node] {
 	// Commands beyond the pool's size would wait in go-redis, where that time cannot
 	// be told from the server's.
@@ -41,9 +32,15 @@ func newNodes(target redisx.Target, timeout time.Duration, closed <-chan struct{
 	case target.Cluster != nil:
 		poolSize = target.Cluster.Options().PoolSize
 	}
-	return redisx.NewNodes(target.Cluster, func(*redis.Client) *node {
-		return &node{runner: newRunner(max(poolSize, 1), timeout, closed)}
-	})
+	// While its server answers others, a command may be waiting for a connection that
+	// the application uses. But it may also have one that is dead.
+	const maxTimeouts = 5
+	config := bounded.Config{
+		Limit: max(poolSize, 1), Timeout: timeout, MaxTimeouts: maxTimeouts,
+		IsAnswer: redisx.IsReply, IsOutage: isOutage, Done: closed,
+	}
+	newNode := func(*redis.Client) *node { return &node{runner: bounded.NewRunner[[]byte](config)} }
+	return redisx.NewNodes(target.Cluster, newNode)
 }
 
 // submit queues t for key's node. finish also learns which node that was.

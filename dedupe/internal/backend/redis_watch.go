@@ -17,11 +17,7 @@ import (
 
 const echoEvery = time.Second
 
-func (s *onRedis) Watch(w Watcher) {
-	s.keepWatching(w, "Redis, its ACL and any proxy", func(ctx context.Context, m *echo.Monitor) error {
-		return s.subscribe(ctx, m, w)
-	})
-}
+func (s *onRedis) Watch(w Watcher) { s.keepWatching(w, "Redis, its ACL and any proxy", s.subscribe) }
 
 // subscribe returns when one connection has failed, or ctx has ended.
 func (s *onRedis) subscribe(ctx context.Context, m *echo.Monitor, w Watcher) error {

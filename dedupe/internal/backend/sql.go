@@ -46,8 +46,12 @@ func NewSQL(db core.Backend, config Config) (Backend, error) {
 }
 
 func (s *onSQL) Read(ctx context.Context, keys ...string) []Found {
-	if len(keys) > 1 || s.down.Load() {
-		return s.read(ctx, keys)
+	if s.down.Load() {
+		return failed(len(keys), bounded.ErrDropped)
+	}
+	if len(keys) > 1 {
+		values, err := s.table.Read(ctx, keys...)
+		return s.decodeAll(keys, values, err)
 	}
 	if value, ok := s.table.TryRead(ctx, keys[0]); ok {
 		return []Found{s.decode(keys[0], value)}
@@ -86,14 +90,6 @@ func (s *onSQL) readGathering(ctx context.Context, g *gathering) {
 	for i, found := range s.decodeAll(closeGathering(), values, err) {
 		g.finishes[i](found)
 	}
-}
-
-func (s *onSQL) read(ctx context.Context, keys []string) []Found {
-	if s.down.Load() {
-		return failed(len(keys), bounded.ErrDropped)
-	}
-	values, err := s.table.Read(ctx, keys...)
-	return s.decodeAll(keys, values, err)
 }
 
 func (s *onSQL) decodeAll(keys []string, values []sqlstore.Value, err error) []Found {

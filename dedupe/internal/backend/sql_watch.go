@@ -52,9 +52,7 @@ func (s *onSQL) putWithNotice(ctx context.Context, change sqlstore.Put) error {
 	return fmt.Errorf("commits take over %v, so caches with WithLocal may not hear of the change", slowCommit)
 }
 
-func (s *onSQL) Watch(w Watcher) {
-	s.keepWatching(w, "the database", func(ctx context.Context, m *echo.Monitor) error { return s.poll(ctx, m, w) })
-}
+func (s *onSQL) Watch(w Watcher) { s.keepWatching(w, "the database", s.poll) }
 
 // poll returns when it may have missed a notice, or ctx has ended.
 func (s *onSQL) poll(ctx context.Context, m *echo.Monitor, w Watcher) error {
