@@ -31,7 +31,7 @@ func (s *Session) submit(ctx context.Context, op store.Op, here bool, done func(
 func (s *Session) followUp(op store.Op, result *store.Result, err error) {
 	var lock string
 	if op, ok := op.(store.LockOp); ok {
-		lock = op.LockName()
+		lock = store.LockName(op)
 	}
 	for _, wake := range result.Wakes {
 		s.handler.Wake(lock, wake)

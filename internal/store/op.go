@@ -8,7 +8,10 @@ type Op any
 
 // LockOp is an operation on one lock. Each but [Inspect] and [LookUp] first sweeps
 // out the requests that have expired, and ends by granting what then fits.
-type LockOp interface{ LockName() string }
+type LockOp interface{ lockName() string }
+
+// LockName returns the name of the lock that op works on.
+func LockName(op LockOp) string { return op.lockName() }
 
 // Acquire puts request ID in line, in the place of its parked job if there is one.
 type Acquire struct {
@@ -202,47 +205,18 @@ type Delist struct {
 	Until Time
 }
 
-// LockName implements [LockOp].
-func (o Acquire) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Renew) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o RenewWaiters) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Release) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Amend) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Resume) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Park) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o StandBy) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Pause) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Drop) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Yield) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Check) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Evict) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o Inspect) LockName() string { return o.Lock }
-
-// LockName implements [LockOp].
-func (o LookUp) LockName() string { return o.Lock }
+func (o Acquire) lockName() string      { return o.Lock }
+func (o Renew) lockName() string        { return o.Lock }
+func (o RenewWaiters) lockName() string { return o.Lock }
+func (o Release) lockName() string      { return o.Lock }
+func (o Amend) lockName() string        { return o.Lock }
+func (o Resume) lockName() string       { return o.Lock }
+func (o Park) lockName() string         { return o.Lock }
+func (o StandBy) lockName() string      { return o.Lock }
+func (o Pause) lockName() string        { return o.Lock }
+func (o Drop) lockName() string         { return o.Lock }
+func (o Yield) lockName() string        { return o.Lock }
+func (o Check) lockName() string        { return o.Lock }
+func (o Evict) lockName() string        { return o.Lock }
+func (o Inspect) lockName() string      { return o.Lock }
+func (o LookUp) lockName() string       { return o.Lock }

@@ -112,7 +112,7 @@ func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) 
 }
 
 func (b *Backend) applyToLock(op store.LockOp, now store.Time) (_ store.Result, deliveries []func()) {
-	l := b.locks[op.LockName()]
+	l := b.locks[store.LockName(op)]
 	if l == nil {
 		l = &lock{Memory: queue.NewMemory()}
 	}
@@ -124,7 +124,7 @@ func (b *Backend) applyToLock(op store.LockOp, now store.Time) (_ store.Result, 
 	switch op.(type) {
 	case store.Inspect, store.LookUp: // a read does not keep a lock alive
 	default:
-		b.keep(op.LockName(), l, now)
+		b.keep(store.LockName(op), l, now)
 	}
 	for _, n := range notifications {
 		if s := b.clients[n.Client]; s != nil {

@@ -50,7 +50,7 @@ func (s scripts) tryWithout(t *rapid.T, op store.LockOp) (store.Result, bool) {
 	if denied == "" {
 		return store.Result{}, false
 	}
-	ctx, key := context.Background(), "p1:l:"+op.LockName()
+	ctx, key := context.Background(), "p1:l:"+store.LockName(op)
 	content := func() []string { return append(s.admin.ZRange(ctx, key, 0, -1).Val(), s.admin.Get(ctx, key).Val()) }
 	before := content()
 	s.admin.Do(ctx, "acl", "setuser", s.user, "-"+denied)

@@ -28,7 +28,7 @@ func (k keyspace) channel(client string) string { return string(k) + ":c:" + cli
 func (k keyspace) of(op store.Op) string {
 	switch op := op.(type) {
 	case store.LockOp:
-		return k.lock(op.LockName())
+		return k.lock(store.LockName(op))
 	case store.Relay:
 		return k.lock(op.Lock)
 	case store.Enlist:

@@ -83,7 +83,7 @@ func (s *Store) listeners(namespace string) string { return s.list(":n:", namesp
 func (s *Store) nameOf(op store.Op) string {
 	switch op := op.(type) {
 	case store.LockOp:
-		return s.lockName(op.LockName())
+		return s.lockName(store.LockName(op))
 	case store.Enlist:
 		return s.list(":t:", op.Namespace)
 	case store.TakeDue:
