@@ -34,17 +34,10 @@ const (
 
 // String returns "hit", "stale", "miss" or "bypass".
 func (r Result) String() string {
-	switch r {
-	case Hit:
-		return "hit"
-	case Stale:
-		return "stale"
-	case Miss:
-		return "miss"
-	case Bypass:
-		return "bypass"
+	if r < Hit || r > Bypass {
+		return "Result(" + strconv.Itoa(int(r)) + ")"
 	}
-	return "Result(" + strconv.Itoa(int(r)) + ")"
+	return [...]string{Hit: "hit", Stale: "stale", Miss: "miss", Bypass: "bypass"}[r]
 }
 
 type noObserver struct{}

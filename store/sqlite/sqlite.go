@@ -22,10 +22,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store/sqlstore"
 )
 
@@ -49,13 +47,8 @@ func Migrate(ctx context.Context, db *sql.DB) error {
 		Locks: lockTables, Values: valueTables,
 		Before: []string{"PRAGMA journal_mode = WAL", "BEGIN IMMEDIATE"}, After: []string{"COMMIT"},
 	}
-	d, err := newDialect(db), error(nil)
-	for range (background.Backoff{Min: 10 * time.Millisecond, Max: time.Second, Growth: 0.1}).Tries(ctx) {
-		if err = m.Run(ctx, d); err == nil || d.Classify(err) != sqlstore.Contention {
-			break
-		}
-	}
-	return err
+	d := newDialect(db)
+	return sqlstore.WhileContended(ctx, d, func() error { return m.Run(ctx, d) })
 }
 
 // SQL has the statements that [Migrate] runs, for a migration tool of your own. They are

@@ -12,7 +12,7 @@ import (
 func (s *Store) run(ctx context.Context, statements ...Statement) error {
 	ctx, cancel := context.WithTimeout(ctx, s.config.Dispatch.Timeout)
 	defer cancel()
-	return whileContended(ctx, s.sql, func() error {
+	return WhileContended(ctx, s.sql, func() error {
 		return s.use(ctx, usual, func(conn Conn) error { return conn.Run(ctx, statements) })
 	})
 }
@@ -34,7 +34,7 @@ func (s *Store) read(ctx context.Context, query string) (rows []Row, _ error) {
 			return conn.Run(limited, []Statement{queryInto(&rows, query)})
 		})
 	}
-	err := whileContended(limited, s.sql, func() error { return reconnecting(limited, s.sql, usual, try) })
+	err := WhileContended(limited, s.sql, func() error { return reconnecting(limited, s.sql, usual, try) })
 	if err == nil {
 		return rows, nil
 	}
@@ -46,12 +46,12 @@ func (s *Store) read(ctx context.Context, query string) (rows []Row, _ error) {
 func (s *Store) transact(names []string, body func(*txn)) error {
 	ctx, cancel := context.WithTimeout(s.life, s.config.Dispatch.Timeout)
 	defer cancel()
-	return whileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, body) })
+	return WhileContended(ctx, s.sql, func() error { return s.newTxn(ctx, usual).do(names, 0, body) })
 }
 
-// whileContended repeats try while another transaction is in its way, as any writer is in
+// WhileContended repeats try while another transaction is in its way, as any writer is in
 // SQLite, or until ctx ends.
-func whileContended(ctx context.Context, db Database, try func() error) (err error) {
+func WhileContended(ctx context.Context, db Database, try func() error) (err error) {
 	for range (background.Backoff{Min: time.Millisecond, Max: retryGap, Growth: 1}).Tries(ctx) {
 		if err = try(); err == nil || classify(db, err) != Contention {
 			break

@@ -37,7 +37,7 @@ func do[T any](ctx context.Context, t *Table, how access, f exchange[T]) (none T
 				return err
 			})
 		}
-		err := whileContended(ctx, t.sql, func() error { return reconnecting(ctx, t.sql, usual, try) })
+		err := WhileContended(ctx, t.sql, func() error { return reconnecting(ctx, t.sql, usual, try) })
 		return value, t.explain(err)
 	}
 	// Writes go first, so that loads and requests finish faster than new ones begin.

@@ -97,7 +97,7 @@ func (t *Table) Begin(ctx context.Context, key string) (*Tx, error) {
 			return nil, fmt.Errorf("wait for a connection of the pool: %w", ctx.Err())
 		}
 	}
-	err := whileContended(ctx, db, func() error {
+	err := WhileContended(ctx, db, func() error {
 		return reconnecting(ctx, db, usual, func(route) error { return tx.begin(ctx, key) })
 	})
 	if err == nil {
