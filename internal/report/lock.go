@@ -98,10 +98,13 @@ func NewUnreadable(name string, err error) Lock {
 
 // lockOf describes what a read of the lock name gave. It fails unless err is nil or about that lock alone.
 func lockOf(name string, info core.LockInfo, err error) (Lock, error) {
-	if IsUnreadable(err) {
+	switch {
+	case IsUnreadable(err):
 		return NewUnreadable(name, err), nil
+	case err != nil:
+		return Lock{}, err
 	}
-	return NewLock(info), err
+	return NewLock(info), nil
 }
 
 // attach adds the name's sequences. now is the store's time, or zero if unknown.
@@ -166,7 +169,8 @@ func (l Lock) Token() int64 {
 func Scan(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lock, error] {
 	return func(yield func(Lock, error) bool) {
 		for info, err := range locks.Locks(ctx, prefix) {
-			if !yield(lockOf(info.Name, info, err)) || err != nil && !IsUnreadable(err) {
+			lock, err := lockOf(info.Name, info, err)
+			if !yield(lock, err) || err != nil {
 				return
 			}
 		}

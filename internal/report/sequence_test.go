@@ -131,3 +131,12 @@ func TestRefusedSequencesHideNoLock(t *testing.T) {
 		})
 	}
 }
+
+func hasHidden(s string) bool {
+	for i, r := range s {
+		if isHidden(s, i, r) {
+			return true
+		}
+	}
+	return false
+}
