@@ -113,7 +113,10 @@ func (c *Config) reachStore(ctx context.Context) (open func(...core.ClientOption
 		return func(opts ...core.ClientOption) (*core.Client, error) { return core.New(rdb, opts...) }, func() { _ = rdb.Close() }, err
 	}
 	db, err := c.openDatabase(ctx, raw)
-	return func(opts ...core.ClientOption) (*core.Client, error) { return core.Open(db.backend, opts...) }, db.close, err
+	if err != nil {
+		return nil, nil, err
+	}
+	return func(opts ...core.ClientOption) (*core.Client, error) { return core.Open(db.backend, opts...) }, db.close, nil
 }
 
 // Migrate creates the tables of a SQL store, and a SQLite file if need be. It returns the database's name.
