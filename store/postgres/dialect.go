@@ -142,8 +142,9 @@ func (dialect) Classify(err error) sqlstore.Failure {
 }
 
 func (dialect) Settings() string {
-	return "SELECT current_setting('server_version'), current_setting('transaction_read_only'), current_setting('synchronous_commit'), " +
-		"current_setting('fsync'), current_setting('autovacuum'), current_setting('synchronous_standby_names')"
+	return "SELECT current_setting('server_version'), current_setting('transaction_read_only'), " +
+		"current_setting('synchronous_commit'), current_setting('fsync'), current_setting('autovacuum'), " +
+		"current_setting('synchronous_standby_names')"
 }
 
 func (dialect) Examine(settings []sqlstore.Row) []store.Finding {

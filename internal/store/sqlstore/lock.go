@@ -269,7 +269,8 @@ func (l *lock) CountIDs(prefix string) int {
 		return l.known.CountIDs(prefix)
 	}
 	b, n := l.txn.sql, l.known.CountIDs(prefix)
-	count := "SELECT count(*) FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) + " AND " + b.hasPrefix("id", prefix)
+	count := "SELECT count(*) FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) +
+		" AND " + b.hasPrefix("id", prefix)
 	l.txn.run(Statement{SQL: count, Scan: func(row Row) { n += int(row.time(0)) }})
 	for id, stored := range l.seen {
 		if stored && strings.HasPrefix(id, prefix) {
