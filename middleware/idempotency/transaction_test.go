@@ -130,9 +130,10 @@ func TestACommitWhoseConfirmationIsLostStillGivesItsReply(t *testing.T) {
 		b := newBank(t, db)
 		b.serve(idempotency.Open(b.locks, proxied.Backend(t), user, inTransaction), func(w http.ResponseWriter, r *http.Request, run int32) {
 			b.charge(r)
-			if run == 1 {
+			switch run {
+			case 1:
 				proxy.CutAfter(map[bool]string{true: "COMMIT", false: "commit"}[db.Kind == sqltest.MariaDB])
-			} else if run == 2 {
+			case 2:
 				proxy.Cut()
 			}
 			created(w, r, run)
@@ -280,7 +281,7 @@ func TestALockOnEitherSideOfTheGuardIsHeldUntilTheCommit(t *testing.T) {
 				}))
 			},
 		} {
-			b.serve(nest, func(w http.ResponseWriter, r *http.Request, _ int32) {
+			b.serve(nest, func(_ http.ResponseWriter, r *http.Request, _ int32) {
 				var n int
 				if err := txOf(r.Context()).count("SELECT count(*) FROM charges", &n); err == nil && n == i { // the balance allows one more
 					b.charge(r)

@@ -148,8 +148,8 @@ func denied(err error) bool {
 
 // listen holds one subscription until it fails or ctx ends.
 func (s *subscriber) listen(ctx context.Context, tag string) error {
-	if ctx.Err() != nil { // as after a change of the tag
-		return nil
+	if err := ctx.Err(); err != nil { // as after a change of the tag
+		return err
 	}
 	s.echoSoon()
 	pubsub := s.node.direct().Subscribe(ctx)
