@@ -37,7 +37,7 @@ const (
 )
 
 // PutBack is the error with which a job is returned to its queue to wait, at no cost in attempts.
-type PutBack = jobdriver.PutBack
+type PutBack = jobdriver.PutBack //nolint:errname // it is an instruction more than a failure
 
 // Parker runs the jobs of one job system under locks, and parks those whose
 // turn is not near: such a job keeps its place in line, goes back to its own

@@ -2,6 +2,7 @@ package background
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -45,4 +46,20 @@ func IsClosed(done <-chan struct{}) bool {
 	default:
 		return false
 	}
+}
+
+// Gates lets one goroutine at a time in for each key. The zero value is ready.
+type Gates struct{ byKey sync.Map }
+
+// Enter returns leave if the caller is in. Otherwise it returns a channel that is closed when the one
+// who is in has left.
+func (g *Gates) Enter(key string) (leave func(), left <-chan struct{}) {
+	own := make(chan struct{})
+	if other, taken := g.byKey.LoadOrStore(key, own); taken {
+		return nil, other.(chan struct{}) //nolint:forcetypeassert // it has nothing else
+	}
+	return func() {
+		g.byKey.Delete(key)
+		close(own)
+	}, nil
 }

@@ -48,3 +48,6 @@ type Keeper func(lease context.Context, release func()) bool
 func WithKeeper[O ~func(P), P Target](keep Keeper) O {
 	return func(options P) { options.Extra().Keeper = keep }
 }
+
+// OuterLease is the key under which a lease's context has the *core.Lease that was held around it.
+type OuterLease struct{}

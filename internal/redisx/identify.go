@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 
 	"github.com/redis/go-redis/v9"
@@ -112,4 +113,15 @@ func wrapped(wrapper reflect.Value) (inner reflect.Value, found bool) {
 		}
 	}
 	return inner, clients == 1
+}
+
+// Info returns the fields of INFO, from all its sections.
+func Info(ctx context.Context, rdb redis.UniversalClient) (map[string]string, error) {
+	cmd := redis.NewInfoCmd(ctx, "info")
+	err := rdb.Process(ctx, cmd)
+	fields := map[string]string{}
+	for _, section := range cmd.Val() {
+		maps.Copy(fields, section)
+	}
+	return fields, err
 }

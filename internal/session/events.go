@@ -6,9 +6,9 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// event is something that happens to a request: a value of one of the types below. They come in
-// any order, and on any goroutine.
-type event any
+// event is something that happens to a request. They come in any order, and on
+// any goroutine.
+type event interface{ isEvent() }
 
 // From the store.
 type (
@@ -67,6 +67,24 @@ type (
 	// detaching offers a secret, which stands unless the request has one.
 	detaching struct{ secret string }
 )
+
+func (joined) isEvent()          {}
+func (replied) isEvent()         {}
+func (notified) isEvent()        {}
+func (timerFired) isEvent()      {}
+func (ticked) isEvent()          {}
+func (rechecked) isEvent()       {}
+func (renewalFailed) isEvent()   {}
+func (ended) isEvent()           {}
+func (handedOver) isEvent()      {}
+func (watched) isEvent()         {}
+func (unwatched) isEvent()       {}
+func (extending) isEvent()       {}
+func (extendFailed) isEvent()    {}
+func (reentered) isEvent()       {}
+func (detaching) isEvent()       {}
+func (releasing) isEvent()       {}
+func (releaseAnswered) isEvent() {}
 
 // effects is what [Request.handle] must do after an event, and what the event's
 // sender gets to know.

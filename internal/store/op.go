@@ -4,11 +4,14 @@ import "time"
 
 // Op is one operation: a value of one of the types in this file or in summary.go. A lock's name is
 // any bytes. Every other text is printable ASCII without spaces.
-type Op any
+type Op interface{ isOp() }
 
 // LockOp is an operation on one lock. Each but [Inspect] and [LookUp] first sweeps
 // out the requests that have expired, and ends by granting what then fits.
-type LockOp interface{ lockName() string }
+type LockOp interface {
+	Op
+	lockName() string
+}
 
 // LockName returns the name of the lock that op works on.
 func LockName(op LockOp) string { return op.lockName() }
@@ -220,3 +223,24 @@ func (o Check) lockName() string        { return o.Lock }
 func (o Evict) lockName() string        { return o.Lock }
 func (o Inspect) lockName() string      { return o.Lock }
 func (o LookUp) lockName() string       { return o.Lock }
+
+func (Acquire) isOp()      {}
+func (Renew) isOp()        {}
+func (RenewWaiters) isOp() {}
+func (Release) isOp()      {}
+func (Amend) isOp()        {}
+func (Resume) isOp()       {}
+func (Park) isOp()         {}
+func (StandBy) isOp()      {}
+func (Pause) isOp()        {}
+func (Drop) isOp()         {}
+func (Yield) isOp()        {}
+func (Check) isOp()        {}
+func (Evict) isOp()        {}
+func (Inspect) isOp()      {}
+func (LookUp) isOp()       {}
+func (Relay) isOp()        {}
+func (Echo) isOp()         {}
+func (Enlist) isOp()       {}
+func (TakeDue) isOp()      {}
+func (Delist) isOp()       {}

@@ -27,3 +27,6 @@ type ListSummaries struct {
 	After string
 	Count int
 }
+
+func (PutSummaries) isOp()  {}
+func (ListSummaries) isOp() {}

@@ -32,10 +32,12 @@ type guard struct {
 	locks   *core.Client
 	records records
 	table   *sqlstore.Table // nil on Redis
-	gates   gates
-	scope   func(*http.Request) (string, error)
-	config  config
-	log     *zap.Logger
+	// gates lets one copy of a request in this process wait for its lock, and has the others wait for that
+	// one. Otherwise thousands of copies would each take the lock in turn, only to read the same reply.
+	gates  background.Gates
+	scope  func(*http.Request) (string, error)
+	config config
+	log    *zap.Logger
 	// failures is the log of what fails every request, as an outage does.
 	failures *zap.Logger
 }
@@ -142,9 +144,9 @@ func (g *guard) serve(w http.ResponseWriter, original *http.Request, next http.H
 		case g.isFinal(r, seen):
 			return answer(w, r, seen)
 		}
-		leave, again := g.gates.enter(r.Context(), r.id, deadline)
+		leave, left := g.gates.Enter(r.id)
 		switch {
-		case again:
+		case leave == nil && closesBy(r.Context(), left, deadline):
 		case !g.config.transaction || !g.table.HasOneWriter() || seen.state == started:
 			return g.serveLocked(w, r, next, deadline, leave)
 		case leave == nil:
@@ -260,4 +262,15 @@ func (g *guard) problemOf(ctx context.Context, err error) *problemError {
 		g.failures.Warn("cannot check requests for duplicates, so they get 503", zap.Error(err))
 	}
 	return errUnavailable
+}
+
+// closesBy reports whether ch is closed before the deadline and the end of ctx.
+func closesBy(ctx context.Context, ch <-chan struct{}, deadline time.Time) bool {
+	select {
+	case <-ch:
+		return true
+	case <-time.After(time.Until(deadline)):
+	case <-ctx.Done():
+	}
+	return false
 }

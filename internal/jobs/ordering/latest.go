@@ -63,7 +63,12 @@ func (s sweeper) is(job Job) bool { return isDelivered(s.Job)(job) }
 // sweep reports whether the delivered job gives way, and whether others do.
 func (o *Orderer) sweep(ctx context.Context, s sweeper) (superseded, changed bool) {
 	// The deliveries of a burst would otherwise each read and skip the same jobs.
-	defer o.sweeps.lock(s.Lock)()
+	leave, left := o.sweeps.Enter(s.Lock)
+	for leave == nil {
+		<-left
+		leave, left = o.sweeps.Enter(s.Lock)
+	}
+	defer leave()
 	jobs, err := o.listAll(ctx, s.Lock)
 	if err != nil {
 		return false, false

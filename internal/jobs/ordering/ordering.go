@@ -75,7 +75,7 @@ type Orderer struct {
 	paces   pacing.Paces
 	watches watches
 	renames renames
-	sweeps  nameLocks
+	sweeps  background.Gates
 	latest  sync.Map // the maximum delay of each type that has come with PolicyLatest
 	// outcomes are the deliveries that still hold their locks, until the job system has spoken.
 	outcomes background.Group

@@ -93,7 +93,7 @@ func (q *wakeQueue) send(batch []pendingWake) {
 }
 
 func (q *wakeQueue) call(batch []pendingWake) (results []jobdriver.WakeResult, err error) {
-	err = errors.New("the waker panicked")
+	err = errors.New("the waker panicked") //nolint:wastedassign // it is returned after a panic
 	defer logging.Recover(q.parker.router.log, "a waker")
 	places := make([]jobdriver.ParkedJob, len(batch))
 	for i, wake := range batch {

@@ -34,7 +34,7 @@ type process struct {
 }
 
 func (w *world) startProcess() *process {
-	p := &process{world: w, workers: &jobdriver.Workers{Count: w.scenario.workers}}
+	p := &process{world: w, workers: &jobdriver.Workers{Count: w.workers}}
 	p.life, p.die = context.WithCancel(context.Background())
 	var err error
 	if p.client, err = core.Open(driver.Seal(p), core.WithLogger(zap.NewNop())); err == nil {

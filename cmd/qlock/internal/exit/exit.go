@@ -6,6 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"sync"
+	"syscall"
 )
 
 // The codes from 64 on are in the range of sysexits.h, and those from 126 on are
@@ -59,3 +62,35 @@ func OrInterruption(ctx context.Context, err error) error {
 
 // Say writes a remark for the person, apart from the command's output.
 func Say(format string, args ...any) { fmt.Fprintf(os.Stderr, "qlock: "+format+"\n", args...) }
+
+// Notify catches signals, except those that the parent had us ignore, as nohup does.
+func Notify(signals ...os.Signal) <-chan os.Signal {
+	caught := make(chan os.Signal, len(signals))
+	for _, sig := range signals {
+		if !signal.Ignored(sig) {
+			signal.Notify(caught, sig)
+		}
+	}
+	return caught
+}
+
+// UntilSignal returns a context that the first of signals cancels, with that
+// signal's exit as the cause. Once stop has returned, no more are read.
+func UntilSignal(ctx context.Context, signals <-chan os.Signal) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	stopped := make(chan struct{})
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		select {
+		case sig := <-signals:
+			number, _ := sig.(syscall.Signal)
+			ended := &Error{Code: Signal + int(number)}
+			if sig == os.Interrupt {
+				ended.Interruption = InterruptSelf
+			}
+			cancel(ended)
+		case <-stopped:
+		}
+	})
+	return ctx, func() { close(stopped); reader.Wait() }
+}
