@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
@@ -63,15 +64,20 @@ func (k *call) take(l *Lease, names []string) error {
 	return err
 }
 
+// locks returns those of the call, in the order in which to take them.
+func (k *call) locks(names []string) ([]wanted, error) {
+	if len(k.options.also) > 0 {
+		k.trace.main, _ = k.options.naming(names)
+	}
+	return k.options.locks(make([]wanted, 0, 1), names)
+}
+
 func (k *call) takeEach(l *Lease, names []string) error {
-	locks, err := k.options.locks(make([]wanted, 0, 1), names)
+	locks, err := k.locks(names)
 	if err != nil {
 		return err
 	}
 	l.main, l.tokenLock = k.options.naming(names)
-	if len(k.options.also) > 0 {
-		k.trace.main = l.main
-	}
 	ctx := k.trace.ctx
 	if len(locks) > 1 {
 		ctx = l.work // losing one lock ends the wait for the next
@@ -172,6 +178,8 @@ func (k *call) wait(lock wanted, start time.Time) session.Wait {
 	}
 	if o.random {
 		wait.Terms.Shuffle = 1 + rand.Uint32N(math.MaxInt32)
+	} else if group := k.options.group; group != "" && group != lock.name && !slices.Contains(k.options.aliases, lock.name) {
+		wait.Terms.About = store.WithGroup(wait.Terms.About, group)
 	}
 	return wait
 }

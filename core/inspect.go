@@ -8,6 +8,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -112,6 +113,7 @@ func (c *Client) locks(ctx context.Context, prefix string, wanted func(LockInfo)
 				yield(LockInfo{}, err)
 				return
 			}
+			names = slices.DeleteFunc(names, func(name string) bool { return strings.HasPrefix(name, store.OwnLockPrefix) })
 			answers := make([]session.Answer, len(names))
 			for i, name := range names {
 				answers[i] = c.session.Start(ctx, store.Inspect{Lock: name, Count: summaryHolders})

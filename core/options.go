@@ -34,6 +34,7 @@ type options struct {
 	rate                              rateOption
 	also                              []alsoOption
 	aliases                           []string
+	group                             string // a job's main name, by which it takes turns in its further locks
 	mode                              session.Mode
 	extra                             lockopt.Extra
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/jobs/lookahead"
 	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/lockopt"
@@ -47,12 +48,13 @@ type Parker struct {
 	client  *Client
 	parker  *parking.Parker
 	orderer *ordering.Orderer // nil unless the waker is a jobdriver.Sequencer
+	scanner *lookahead.Scanner
 }
 
 // NewParker returns a parker for the jobs of a namespace. Until it or the client is
 // closed, it wakes those jobs and checks their locks, so that they move on even if
 // every process that parked them is gone. If waker is a [jobdriver.Sequencer], it
-// checks the sequences too.
+// checks the sequences too. If it is a [jobdriver.Backlog], it looks ahead in the queues.
 func (c *Client) NewParker(namespace string, waker jobdriver.Waker, opts ...ParkOption) (*Parker, error) {
 	settings, err := newParkSettings(opts)
 	switch {
@@ -67,6 +69,7 @@ func (c *Client) NewParker(namespace string, waker jobdriver.Waker, opts ...Park
 	if sequencer, ok := waker.(jobdriver.Sequencer); ok {
 		p.orderer = c.orderers.New(p.parker, sequencer)
 	}
+	p.scanner = lookahead.New(c.session, p.parker, p.peekIn(waker), p.orderer.Advance)
 	return p, nil
 }
 
@@ -109,6 +112,7 @@ var unattended = lockopt.Unattended[Option]()
 //     job again would only repeat its work.
 //   - If fn returns [PauseFor], the error is a [*PutBack].
 //   - With [WithAlso], a parked job holds none of its locks, and keeps its rank in each.
+//     In a further lock, jobs take turns by their names.
 //     That works with [PolicyWait] and the ordered policies, whose order is by name alone.
 //   - With WithAlso and PolicyWait, name may be empty. The job then takes only the further
 //     locks, and the first of them names its lease.
@@ -116,24 +120,16 @@ var unattended = lockopt.Unattended[Option]()
 func (p *Parker) Do(
 	ctx context.Context, name string, d jobdriver.Delivery, fn func(ctx context.Context) error, opts ...Option,
 ) error {
-	if !isNamespace(d.Namespace) {
-		d.Namespace = ""
-	}
-	d.Namespace = p.parker.Adopt(d.Namespace)
 	var o options
-	err := p.client.resolve(&o, opts, unattended)
-	switch unfit := checkPolicy(d.Policy, &o); {
-	case err != nil:
+	if err := p.prepare(&o, name, &d, opts); err != nil {
 		return err
-	case fn == nil:
+	}
+	if fn == nil {
 		return invalid("the function to run is nil")
-	case d.ID == "":
-		return invalid("the job's id is empty")
-	case unfit != nil:
-		return unfit
-	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
-		return checkName(name)
-	case d.Policy.IsOrdered():
+	}
+	p.scanner.BeginDelivery(d.Queue)
+	defer p.scanner.EndDelivery(d.Queue)
+	if d.Policy.IsOrdered() {
 		return p.doInOrder(ctx, name, d, fn, &o)
 	}
 	release, err := p.hold(ctx, name, d, fn, &o)
@@ -141,6 +137,26 @@ func (p *Parker) Do(
 		release()
 	}
 	return err
+}
+
+// prepare checks the arguments for a job, resolves its options into o, and gives d its namespace.
+func (p *Parker) prepare(o *options, name string, d *jobdriver.Delivery, opts []Option) error {
+	if !isNamespace(d.Namespace) {
+		d.Namespace = ""
+	}
+	d.Namespace = p.parker.Adopt(d.Namespace)
+	if err := p.client.resolve(o, opts, unattended); err != nil {
+		return err
+	}
+	o.group = name
+	switch {
+	case d.ID == "":
+		return invalid("the job's id is empty")
+	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
+		return cmp.Or(checkPolicy(d.Policy, o), checkName(name))
+	default:
+		return checkPolicy(d.Policy, o)
+	}
 }
 
 // hold runs a job under its lock, by a policy that is about the lock alone. If fn succeeds, the
@@ -168,6 +184,9 @@ func (p *Parker) hold(
 		}
 		if back, ok := errors.AsType[*PutBack](err); ok {
 			back.Lock, back.Namespace = cmp.Or(back.Lock, name), d.Namespace
+			if back.Cause == nil && d.Policy == PolicyWait {
+				p.scanner.NotePutBack(d.Queue, back.Lock, wait.Line())
+			}
 			return nil, back
 		}
 		if err != nil {
@@ -342,6 +361,8 @@ func (p *Parker) doInOrder(
 		back.Lock, back.Namespace = name, d.Namespace
 		if e.Kind, e.Err = EventDeferred, back.Cause; back.Cause != nil {
 			e.Kind = EventGaveUp
+		} else if d.Policy == PolicyOrdered {
+			p.scanner.NotePutBack(d.Queue, name, parking.Line{})
 		}
 	case errors.Is(err, ordering.ErrSuperseded):
 		e.Kind, err = EventSkipped, nil

@@ -1,6 +1,8 @@
 package store
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"strings"
 	"time"
@@ -11,7 +13,8 @@ type Entry struct {
 	ID    string
 	State State
 	// Place sorts the holders, and the line. For a waiter it is three digits of
-	// MaxPriority minus its priority, then twelve of arrival order.
+	// MaxPriority minus its priority, then twelve that rise with its arrival, or with its round
+	// if it has a group.
 	Place              string
 	Client, Job, About string
 	Since              Time
@@ -89,7 +92,23 @@ func RevokedID(id string) string { return revokedPrefix + id }
 // CutRevoked undoes [RevokedID], and reports whether id was one.
 func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revokedPrefix) }
 
-// PlaceOf returns the place of the nth request to join a line.
+// groupField is the one field of a request's About, a URL query, that a store reads.
+const groupField = "&g="
+
+// WithGroup returns the About of a request that takes turns with those of other groups.
+func WithGroup(about, group string) string {
+	digest := sha256.Sum256([]byte(group))
+	return about + groupField + hex.EncodeToString(digest[:8])
+}
+
+// GroupOf returns a short text for the group in an About, or "" if it has none.
+func GroupOf(about string) string {
+	_, rest, _ := strings.Cut(about, groupField)
+	group, _, _ := strings.Cut(rest, "&")
+	return group
+}
+
+// PlaceOf returns the place with the number n.
 func PlaceOf(terms Terms, n int64) string {
 	if terms.Try { // behind everyone, it can be granted only if it passes nobody
 		terms.Priority = -MaxPriority

@@ -28,7 +28,7 @@ type Acquire struct {
 // Terms say what a request asks for.
 type Terms struct {
 	Client   string // where its notifications go
-	About    string // opaque, returned in listings
+	About    string // returned in listings, and opaque but for [GroupOf]
 	Job      string // no two requests of one job hold together
 	Liveness time.Duration
 	TTL      time.Duration // zero: untimed
@@ -121,6 +121,24 @@ type StandBy struct {
 	Claim     time.Duration
 	// Missed passes on the [Result.Missed] of another of the job's locks.
 	Missed bool
+}
+
+// Enroll gives places, in order, to up to [Batch] jobs that have not asked for the lock.
+type Enroll struct {
+	Lock  string
+	Grace time.Duration
+	Jobs  []Enrollment
+}
+
+// Enrollment is one job of an [Enroll]. It gets no place if the line is full.
+type Enrollment struct {
+	Terms
+	Marker string
+	// Replaces is the marker of a place whose rank it keeps. If the job has any other place, that stays.
+	Replaces string
+	Keep     time.Duration
+	// These are as in Park and StandBy.
+	AtTurn, Elsewhere bool
 }
 
 // Pause stops grants for a time, in place of any earlier pause. Zero lifts it.
@@ -216,6 +234,7 @@ func (o Amend) lockName() string        { return o.Lock }
 func (o Resume) lockName() string       { return o.Lock }
 func (o Park) lockName() string         { return o.Lock }
 func (o StandBy) lockName() string      { return o.Lock }
+func (o Enroll) lockName() string       { return o.Lock }
 func (o Pause) lockName() string        { return o.Lock }
 func (o Drop) lockName() string         { return o.Lock }
 func (o Yield) lockName() string        { return o.Lock }

@@ -81,6 +81,7 @@ type Result struct {
 	Missed    bool
 	Scheduled Time     // for an Amend with Reschedule: when the holder may start
 	Statuses  []Status // for RenewWaiters
+	Enrolled  []bool   // for Enroll: whether each job has its place
 	// Quiet is for Check. If the lock is held and no job is expected back, it is the next
 	// time at which something in it can expire.
 	Quiet Time

@@ -104,6 +104,9 @@ func IsLastingRefusal(err error) bool {
 }
 
 // Rules that every backend shares.
+// OwnLockPrefix starts the names of the locks that qlock takes for itself, which listings leave out.
+const OwnLockPrefix = "\x00qlock:"
+
 const (
 	// Batch bounds the requests that one step of an operation sweeps, grants or
 	// wakes, so that no operation blocks the backend for long.

@@ -2,8 +2,6 @@ package asynqlock
 
 import (
 	"context"
-	"crypto/sha1"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"slices"
@@ -66,14 +64,13 @@ func (m *Middleware) Enqueue(ctx context.Context, client *asynq.Client, task *as
 func (m *Middleware) place(ctx context.Context, name string, info *asynq.TaskInfo) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), joinTimeout)
 	defer cancel()
-	digest := sha1.Sum(slices.Concat([]byte(info.Type), info.Payload)) // the only hash that Lua has
 	d := m.guard.Delivery(info.Queue, info.ID, info.Type)
 	reply, err := m.sequencer.join(ctx, joining{
 		OrderedJob: jobdriver.OrderedJob{
 			Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, HaltOnFailure: d.HaltOnFailure,
 			Due: info.NextProcessAt, Delay: max(time.Until(info.NextProcessAt), 0),
 		},
-		digest: hex.EncodeToString(digest[:]),
+		digest: digestOf(asynq.NewTask(info.Type, info.Payload)),
 		// Under PolicyLatest it is the task's delivery that has the earlier ones skipped.
 		defers: d.Policy != core.PolicyLatest,
 	})

@@ -3,10 +3,14 @@ package asynqlock
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha1"
+	"encoding/hex"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
+	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -26,21 +30,54 @@ const (
 type joining struct {
 	// OrderedJob has Lock, Queue, ID, Type, HaltOnFailure, Due and Delay.
 	jobdriver.OrderedJob
-	// digest is empty for a worker. A producer gives that of the task's type and payload.
+	// digest is empty for the task's own worker. Others give that of its type and payload.
 	digest string
 	// defers has the task deferred unless it is first.
 	defers bool
-	space  space
+	// nearFront says where in its queue to look for it.
+	nearFront bool
+	space     space
 }
 
 // Join implements [jobdriver.Sequencer].
 func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
+	if err := s.joinPredecessors(ctx, job); err != nil {
+		return false, err
+	}
 	job.Due = time.Now()
 	reply, err := s.join(ctx, joining{OrderedJob: job})
 	if reply == joinMissing { // only another delivery can have removed a task that was active
 		err = s.setup.confirmRedis(ctx, job.Queue)
 	}
 	return err == nil && (reply == joinSucceeded || reply == joinMissing), err
+}
+
+// joinPredecessors has the tasks of the same name that asynq delivered before job join ahead of it.
+// Workers get their tasks in order, but reach the middleware in any.
+func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
+	active, _, err := s.peek(ctx, job.Queue, 0, job.Lock)
+	at := slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID })
+	for _, task := range active[:max(at, 0)] {
+		// In a cluster, a task that has the name may still lack its entry.
+		if err == nil && task.Name == job.Lock && (task.Sequence == "" || s.slotted.Load()) {
+			_, err = s.joinQueued(ctx, task, false)
+		}
+	}
+	return err
+}
+
+// joinQueued is join for a task that is not being delivered to the caller.
+func (s *sequencer) joinQueued(ctx context.Context, task queuedTask, defers bool) (string, error) {
+	job := jobdriver.OrderedJob{
+		Lock: task.Name, Queue: task.Queue, ID: task.ID, Type: task.Type, HaltOnFailure: task.HaltOnFailure, Due: time.Now(),
+	}
+	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, nearFront: true})
+}
+
+// digestOf tells a task from another that has taken its id.
+func digestOf(task *asynq.Task) string {
+	digest := sha1.Sum(slices.Concat([]byte(task.Type()), task.Payload())) // the only hash that Lua has
+	return hex.EncodeToString(digest[:])
 }
 
 // join puts a task at the back of its sequence. That takes one call where Redis allows it, and
@@ -85,5 +122,5 @@ func (s *sequencer) step(ctx context.Context, step string, j joining, keys []str
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
 	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID, j.HaltOnFailure, j.digest,
-		fallback, due, s.spaces.namespace, string(j.space)).Text()
+		fallback, due, s.spaces.namespace, string(j.space), j.nearFront).Text()
 }

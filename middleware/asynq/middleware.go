@@ -66,11 +66,11 @@ func build(locks *core.Client, rdb redis.UniversalClient, key KeyFunc, opts []Op
 	m.setup = &setup{tasks: m.tasks, log: logging.Misconfigured(m.log, logging.Once)}
 	m.firstNamespace = cmp.Or(s.Namespace, provisionalNamespace(rdb))
 	m.identified.Store(s.Namespace != "")
-	plain := &waker{tasks: m.tasks, setup: m.setup}
+	plain := &waker{tasks: m.tasks, setup: m.setup, guard: guard, firstNamespace: m.firstNamespace}
 	var system jobdriver.Waker = plain
 	if s.Policy.IsOrdered() {
-		m.sequencer = &sequencer{waker: plain, guard: guard, spaces: spaces{rdb: rdb, namespace: s.Namespace}}
-		system = m.sequencer
+		m.sequencer = &sequencer{waker: plain, spaces: spaces{rdb: rdb, namespace: s.Namespace}}
+		system, plain.sequencer = m.sequencer, m.sequencer
 	}
 	if m.parker, err = locks.NewParker(m.firstNamespace, system, s.Parking...); err != nil {
 		return nil, err
@@ -108,6 +108,7 @@ func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 		if d.LastAttempt || !isConfigured(ctx) {
 			return m.revoke(ctx, d, err, out.PutBack.Delay)
 		}
+		m.parker.Throttle(ctx, d)
 		return err
 	case out.Skipped():
 		m.writeResult(task, skippedFor(out.Place.Lock))

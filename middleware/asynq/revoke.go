@@ -45,6 +45,7 @@ func (m *Middleware) revoke(ctx context.Context, d jobdriver.Delivery, putBack e
 		return errNotSaved
 	}
 	if saved == 1 { // otherwise another delivery has finished it
+		m.parker.Throttle(ctx, d) // a crash now leaves a copy to restore
 		go m.restore(d.Queue, d.ID)
 	}
 	return fmt.Errorf("%w: %w", putBack, asynq.RevokeTask)

@@ -9,11 +9,9 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 var (
@@ -25,7 +23,6 @@ var (
 // the sequences, and ordered_tasks.go those that work on the tasks.
 type sequencer struct {
 	*waker
-	guard  *joblock.Guard[*asynq.Task]
 	spaces spaces
 	// slotted says that Redis has refused a script with the keys of several slots.
 	slotted atomic.Bool

@@ -7,8 +7,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hibiken/asynq"
+
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 // putBackWait bounds the wait for asynq to store a put-back, which it does as
@@ -21,6 +24,10 @@ var storeBackoff = background.Backoff{Min: time.Millisecond, Max: time.Second, G
 type waker struct {
 	tasks tasks
 	setup *setup
+	guard *joblock.Guard[*asynq.Task]
+	// firstNamespace is that of a task whose put-back names none.
+	firstNamespace string
+	sequencer      *sequencer // nil unless the policy is an ordered one
 }
 
 var _ jobdriver.Checker = (*waker)(nil)

@@ -72,7 +72,7 @@ func (m *Middleware) workInTest(ctx context.Context, job *rivertype.JobRow, doIn
 	if err != nil {
 		return joblock.Outcome{Err: err}
 	}
-	d := joblock.Unordered(m.delivery(job))
+	d := joblock.Unordered(describe(m.guard, job))
 	d.Pinned = true
 	return m.guard.Run(ctx, parker, job, d, joblock.Place{}, doInner)
 }

@@ -115,7 +115,7 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		left := notes.Wait.place()
 		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
 		if out = m.guard.Run(ctx, w.parker, job, d, left, doInner); out.PutBack != nil {
-			return w.snooze(ctx, out)
+			return w.snooze(ctx, d, out)
 		}
 	}
 	switch {
@@ -131,8 +131,9 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 	return out.Err
 }
 
-func (m *Middleware) delivery(job *rivertype.JobRow) jobdriver.Delivery {
-	d := m.guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
+// describe returns the delivery of a job that River has fetched.
+func describe(guard *joblock.Guard[*rivertype.JobRow], job *rivertype.JobRow) jobdriver.Delivery {
+	d := guard.Delivery(job.Queue, strconv.FormatInt(job.ID, 10), job.Kind)
 	d.LastAttempt, d.Failures = job.Attempt >= job.MaxAttempts, len(job.Errors)
 	return d
 }

@@ -165,7 +165,7 @@ func TestRedeliveredJobWaitsForItsOwnLeftoverHold(t *testing.T) {
 			mw := f.middleware(JobKind(), alwaysPark, WithPolicy(policy), WithLock(core.WithLimit(2)), WithNamespace("river"))
 			// The first run is one that River has lost track of, as after a rescue.
 			leftover := make(chan error, 1)
-			parker, d := f.started(mw).parker, mw.delivery(f.job("job"))
+			parker, d := f.started(mw).parker, describe(mw.guard, f.job("job"))
 			go func() {
 				leftover <- parker.Do(t.Context(), "sync", d, func(context.Context) error {
 					close(started)

@@ -108,17 +108,6 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 					jsonb_build_object('` + skippedKey + `', $1::text, '` + changeKey + `', $3::text)
 			WHERE id = ANY (ARRAY(
 				SELECT id FROM ` + table + ` WHERE ` + among("$2") + ` AND ` + hasName + ` AND ` + isWaiting + ` FOR UPDATE SKIP LOCKED))`,
-		deferNext: `
-			WITH next AS MATERIALIZED (
-				SELECT id FROM ` + sequence("$1::text") + ` AND ` + position + ` > (SELECT ` + position + ` FROM ` + table + ` WHERE id = $2)
-				ORDER BY ` + position + ` LIMIT $4
-			), due AS MATERIALIZED (
-				SELECT id FROM ` + table + ` WHERE id = ANY (ARRAY(SELECT id FROM next)) AND ` + isOwn + `
-					AND state::text = 'available' AND scheduled_at <= now() AND metadata -> '` + waitKey + `' IS NULL
-				FOR UPDATE SKIP LOCKED
-			)
-			UPDATE ` + table + ` SET state = 'scheduled', scheduled_at = $3::text::timestamptz, metadata = metadata || ` + deferredAt + `
-			WHERE id = ANY (ARRAY(SELECT id FROM due))`,
 
 		createIndexes: []string{
 			`CREATE INDEX CONCURRENTLY IF NOT EXISTS ` + orderIndex + ` ON ` + table + ` (` + nameOf + `, ` + position + `) WHERE ` + inSequence,

@@ -99,8 +99,6 @@ type orderSQL struct {
 	rescue  string // takes a job's id, its heartbeat, a change's text and the error's
 	promise string // takes a job's id, and a promise as JSON
 	skip    string // takes a name, ids and a change's text
-	// deferNext takes a name, the id of the job to start behind, the fallback delay and a limit.
-	deferNext string
 
 	createIndexes []string
 	countIndexes  string // gives how many of them are usable

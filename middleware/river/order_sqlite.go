@@ -15,7 +15,6 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		owned     = `'$.` + ownerKey + `', CAST(id AS text)`
 		net       = `attempt - coalesce(json_array_length(errors), 0)`
-		now       = `datetime('now', 'subsec')`
 		beganLast = `(attempt >= max_attempts AND coalesce(metadata ->> '` + startedKey + `', '') = ` + fetched + `)`
 		// A unary plus keeps the planner off an index, where the ids are the shorter way.
 		hasName = `+` + nameOf + ` = ?1`
@@ -80,29 +79,23 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 			WHERE ` + among("?2") + ` AND ` + hasName + ` AND (finalized_at IS NOT NULL OR NOT ` + isOwn + ` OR ?3)`,
 		rescue: `
 			UPDATE ` + table + ` SET state = ` + rescuedState(beganLast) + `,
-				finalized_at = CASE WHEN ` + isCancelling + ` OR ` + beganLast + ` THEN ` + now + ` END,
+				finalized_at = CASE WHEN ` + isCancelling + ` OR ` + beganLast + ` THEN ` + sqliteNow + ` END,
 				max_attempts = CASE WHEN ` + beganLast + ` THEN max_attempts ELSE max(max_attempts, attempt + 1) END,
 				errors = json_insert(coalesce(errors, '[]'), '$[#]', json_object('at', ` + rfc3339(`'now'`) + `, 'attempt', attempt, 'error', ?4, 'trace', '')),
 				metadata = json_set(json_remove(metadata, '$.` + markKey + `'), '$.` + changeKey + `', ?3)
 			WHERE id = ?1 AND +state = 'running' AND ` + heartbeat + ` = ?2 AND ` + inSequence,
 		promise: `
 			UPDATE ` + table + ` SET metadata = json_set(
-				CASE WHEN state = 'scheduled' AND scheduled_at <= ` + now + ` AND metadata -> '` + waitKey + `' IS NULL
+				CASE WHEN state = 'scheduled' AND scheduled_at <= ` + sqliteNow + ` AND metadata -> '` + waitKey + `' IS NULL
 				THEN json_set(metadata, ` + deferredAt + `) ELSE json(metadata) END,
 				` + owned + `, '$.` + runByKey + `', json(?2))
 			WHERE id = ?1 AND ` + inSequence,
 		skip: `
-			UPDATE ` + table + ` SET state = 'completed', finalized_at = ` + now + `,
+			UPDATE ` + table + ` SET state = 'completed', finalized_at = ` + sqliteNow + `,
 				scheduled_at = coalesce(datetime(metadata -> '` + waitKey + `' ->> 'scheduled_at', 'subsec'), scheduled_at),
 				metadata = json_set(json_remove(` + unmarked + `, '$.` + markKey + `', '$.` + waitKey + `'),
 					'$.` + skippedKey + `', ?1, '$.` + changeKey + `', ?3)
 			WHERE ` + among("?2") + ` AND ` + hasName + ` AND ` + isWaiting,
-		deferNext: `
-			UPDATE ` + table + ` SET state = 'scheduled', scheduled_at = ?3, metadata = json_set(metadata, ` + deferredAt + `)
-			WHERE id IN (
-				SELECT id FROM ` + sequence("?1") + ` AND ` + position + ` > (SELECT ` + position + ` FROM ` + table + ` WHERE id = ?2)
-				ORDER BY ` + position + ` LIMIT ?4
-			) AND +state = 'available' AND scheduled_at <= ` + now + ` AND metadata -> '` + waitKey + `' IS NULL AND ` + isOwn,
 
 		createIndexes: []string{
 			`CREATE INDEX IF NOT EXISTS ` + prefix + orderIndex + ` ON river_job (` + nameOf + `, ` + position + `) WHERE ` + inSequence,

@@ -40,6 +40,8 @@ const (
 	markKey = "qlock_park"
 	// waitKey holds a waitNote, from a park until the next delivery.
 	waitKey = "qlock_wait"
+	// passedKey says that a woken job has gone ahead of this one.
+	passedKey = "qlock_passed"
 	// skippedKey names the lock for which the job was skipped.
 	skippedKey = "qlock_skipped"
 )
@@ -53,6 +55,7 @@ type notes struct {
 	Order   joblock.Name `json:"qlock_order"`
 	Space   *string      `json:"qlock_space"`
 	Owner   string       `json:"qlock_for"`
+	Passed  bool         `json:"qlock_passed"`
 
 	// These are River's.
 	CancelledAt json.RawMessage            `json:"cancel_attempted_at"`

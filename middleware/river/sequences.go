@@ -11,16 +11,12 @@ import (
 	"slices"
 	"strconv"
 	"sync"
-	"time"
 
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
-
-// deferBatch is how many jobs behind a deferred one are deferred with it.
-const deferBatch = 500
 
 // spaceFor returns the value of spaceKey for the namespace that a user has given, or for none.
 func spaceFor(namespace string) string {
@@ -34,8 +30,7 @@ func spaceFor(namespace string) string {
 // sequencer keeps the order of jobs in their own rows.
 type sequencer struct {
 	*waker
-	guard *joblock.Guard[*rivertype.JobRow]
-	sql   *statements
+	sql *statements
 
 	adopting sync.Mutex
 	adopted  map[[2]string]bool
@@ -89,11 +84,10 @@ func escape(name string) string { return joblock.Name(name).Escaped() }
 
 // Join implements [jobdriver.Sequencer].
 func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
-	halt := ""
-	if job.HaltOnFailure {
-		halt = willHalt
+	if err := s.joinPredecessors(ctx, job); err != nil {
+		return false, err
 	}
-	if err := s.write(ctx, s.sql.get(ctx).join, escape(job.Lock), halt, parseID(job.ID)); err != nil {
+	if err := s.join(ctx, job.Lock, parseID(job.ID), job.HaltOnFailure); err != nil {
 		return false, err
 	}
 	rows, err := s.read(ctx, jobdriver.ParkedJob{Job: jobdriver.Job{ID: job.ID}})
@@ -105,6 +99,26 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 	default:
 		return rows[0].State == rivertype.JobStateCompleted || notesOf(rows[0]).Success != nil, nil
 	}
+}
+
+// joinPredecessors has the jobs of the same name and queue that have lower ids and no place join ahead
+// of job. Workers get their jobs in order, but reach the middleware in any.
+func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
+	earlier, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID))
+	for _, other := range earlier {
+		if err == nil && other.Name == job.Lock {
+			err = s.join(ctx, job.Lock, other.id, job.HaltOnFailure)
+		}
+	}
+	return err
+}
+
+func (s *sequencer) join(ctx context.Context, name string, id int64, haltOnFailure bool) error {
+	halt := ""
+	if haltOnFailure {
+		halt = willHalt
+	}
+	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id)
 }
 
 // List implements [jobdriver.Sequencer].
@@ -258,11 +272,4 @@ func (s *sequencer) adopt(ctx context.Context, job *rivertype.JobRow, force bool
 		return nil
 	}
 	return s.write(ctx, s.sql.get(ctx).adopt, job.Queue, job.Kind)
-}
-
-// deferNext defers the available jobs behind one that is itself being deferred. That
-// spares a burst on one name a delivery for each of its jobs.
-func (s *sequencer) deferNext(ctx context.Context, name string, job *rivertype.JobRow) error {
-	fallback := s.table.format(time.Now().Add(jobdriver.DeferDelay))
-	return s.write(ctx, s.sql.get(ctx).deferNext, escape(name), job.ID, fallback, deferBatch)
 }

@@ -88,11 +88,14 @@ func TestAFirstJobDeletedDuringItsDeliveryStopsNoWake(t *testing.T) {
 		mw := f.ordered()
 		f.insert("first", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
 		f.insert("deferred", nil)
-		expect.OK(f, mw.current.Load().sequencer.deferNext(f.Context(), "sync", f.job("first")))
+		wait := waitNote{Lock: "sync", Marker: jobdriver.OrderMarker, ScheduledAt: time.Now()}
+		jobs := mw.current.Load().table
+		_, err := jobs.snooze(f.Context(), []snoozeRow{{ID: f.ids["deferred"], At: jobs.format(time.Now().Add(time.Hour)), Wait: wait}})
+		expect.OK(f, err)
 		f.insert("deleted", nil)
 		ran, handled := f.serveDeleting(mw)
 		expect.OK(f, testserver.Receive(f, handled))
-		_, err := f.admin.JobDelete(f.Context(), f.ids["first"])
+		_, err = f.admin.JobDelete(f.Context(), f.ids["first"])
 		expect.OK(f, err)
 		f.wantRuns(ran, "deferred")
 	})

@@ -15,7 +15,7 @@ import (
 )
 
 // River has no call that runs a job only if it is still parked, so this file
-// writes to its table. Besides it, only the order_*.go files know the table.
+// writes to its table. Besides it, only dialect.go and the order_*.go files know the table.
 
 const insertTopic = "river_insert"
 
@@ -24,95 +24,6 @@ const (
 	postgres = "postgres"
 	sqlite   = "sqlite"
 )
-
-// dialect is what differs between databases. {table} stands for River's table, and {prefix} for
-// what comes before a name in its schema.
-type dialect struct {
-	read       string   // takes a JSON array of ids; gives one of storedRow
-	wake       string   // takes a JSON array of wakeRow
-	restore    string   // takes a time and a job's id
-	refund     string   // takes a job's id and its attempt
-	identify   string   // takes the schema or ""; gives the database and schema
-	ids        []string // each gives a text that no other job table has; the first that works counts
-	createID   string   // comes before those, unless it is empty
-	schemas    string   // gives the schemas that have River's table, as one text
-	timeLayout string
-	order      func(prefix, space string, indexed bool) orderSQL
-}
-
-var dialects = map[string]dialect{
-	postgres: {
-		read: `
-			SELECT coalesce(json_agg(json_build_object(` + storedFields + `, 'metadata', metadata,
-				'created', (extract(epoch FROM created_at) * 1000000)::bigint,
-				'scheduled', (extract(epoch FROM scheduled_at) * 1000000)::bigint)), '[]')::text
-			FROM {table} WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text($1::text::jsonb)::bigint))`,
-		// The ANY keeps the planner, which cannot count the rows, on the index.
-		wake: `
-			WITH wake AS (
-				SELECT * FROM jsonb_to_recordset($1::text::jsonb) AS w(id bigint, marker text, at timestamptz, wait jsonb)
-			)
-			UPDATE {table} AS job
-			SET state = 'available', scheduled_at = wake.at,
-				metadata = (job.metadata - '` + markKey + `') || jsonb_build_object('` + waitKey + `', wake.wait)
-			FROM wake
-			WHERE job.id = ANY (ARRAY(SELECT id FROM wake)) AND job.id = wake.id
-				AND job.state IN ('scheduled', 'available')
-				AND job.metadata ->> '` + markKey + `' = wake.marker || '@' || job.attempt`,
-		restore: `
-			UPDATE {table} SET scheduled_at = $1::text::timestamptz, metadata = metadata - '` + waitKey + `'
-			WHERE id = $2 AND state = 'running'`,
-		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
-		identify: `SELECT current_database()::text, coalesce(nullif($1::text, ''), current_schema()::text, '')`,
-		schemas: `
-			SELECT coalesce(string_agg(schemaname, ', ' ORDER BY schemaname), '')
-			FROM pg_catalog.pg_tables WHERE tablename = 'river_job'`,
-		// The time of River's first migration serves as a random number, and needs no table of
-		// ours. River's own is missing only where another tool runs the migrations.
-		ids: []string{
-			`SELECT to_hex((extract(epoch FROM min(created_at)) * 1000000)::bigint) FROM {prefix}river_migration`,
-			`SELECT to_hex('{prefix}river_job'::regclass::oid::bigint) || to_hex(system_identifier) FROM pg_control_system()`,
-		},
-		timeLayout: time.RFC3339Nano,
-		order:      postgresOrder,
-	},
-	// These write JSON as text, which every River reads. Older ones cannot read JSONB.
-	sqlite: {
-		read: `
-			SELECT json_group_array(json_object(` + storedFields + `, 'metadata', json(metadata),
-				'created', ` + sqliteMicros("created_at") + `, 'scheduled', ` + sqliteMicros("scheduled_at") + `))
-			FROM {table} WHERE id IN (SELECT value FROM json_each(?))`,
-		wake: `
-			UPDATE {table} AS job
-			SET state = 'available', scheduled_at = wake.value ->> 'at',
-				metadata = json_set(json_remove(job.metadata, '$.` + markKey + `'), '$.` + waitKey + `', wake.value -> 'wait')
-			FROM json_each(?) AS wake
-			WHERE job.id = wake.value ->> 'id'
-				AND job.state IN ('scheduled', 'available')
-				AND job.metadata ->> '` + markKey + `' = (wake.value ->> 'marker') || '@' || job.attempt`,
-		restore: `
-			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
-			WHERE id = ? AND state = 'running'`,
-		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
-		identify: `SELECT file, name FROM pragma_database_list WHERE name = coalesce(nullif(?, ''), 'main') COLLATE NOCASE`,
-		schemas:  `SELECT coalesce(group_concat(schema, ', '), '') FROM pragma_table_list WHERE name = 'river_job'`,
-		// SQLite has that time only in seconds.
-		ids:        []string{`SELECT id FROM {prefix}qlock_installation`},
-		createID:   `CREATE TABLE IF NOT EXISTS {prefix}qlock_installation AS SELECT lower(hex(randomblob(6))) AS id`,
-		timeLayout: "2006-01-02 15:04:05.000", // SQLite compares times as text
-		order:      sqliteOrder,
-	},
-}
-
-// sqliteTime returns a column's time as SQLite's functions can read it. Older Rivers let the
-// driver write some times, which then end in " +0000 UTC", so it cuts at the second space.
-func sqliteTime(column string) string {
-	return `substr(` + column + `, 1, 10 + instr(substr(` + column + `, 12) || ' ', ' '))`
-}
-
-func sqliteMicros(column string) string {
-	return `1000 * CAST(round(1000 * unixepoch(` + sqliteTime(column) + `, 'subsec')) AS integer)`
-}
 
 // schemaName is what River accepts. It also makes a name safe to put in SQL.
 var schemaName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
@@ -142,7 +53,7 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 		}
 		prefix = `"` + schema + `".`
 	}
-	for _, query := range []*string{&d.read, &d.wake, &d.restore, &d.refund} {
+	for _, query := range []*string{&d.read, &d.wake, &d.restore, &d.refund, &d.peek, &d.unplaced, &d.snooze, &d.snoozed, &d.next, &d.pass} {
 		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
 	return &table{
@@ -163,16 +74,21 @@ func queryJSON[T any](ctx context.Context, t *table, sql string, args ...any) (r
 	return result, err
 }
 
-const storedFields = `'id', id, 'queue', queue, 'state', state, 'attempt', attempt`
-
 // storedRow is what this package needs of a job's row.
 type storedRow struct {
 	ID                 int64
 	Queue              string
 	State              rivertype.JobState
-	Attempt            int
+	Attempt, Priority  int
 	Metadata           json.RawMessage
 	Created, Scheduled int64 // in Unix microseconds
+}
+
+func (r storedRow) row() *rivertype.JobRow {
+	return &rivertype.JobRow{
+		ID: r.ID, Queue: r.Queue, State: r.State, Attempt: r.Attempt, Priority: r.Priority, Metadata: r.Metadata,
+		CreatedAt: time.UnixMicro(r.Created).UTC(), ScheduledAt: time.UnixMicro(r.Scheduled).UTC(),
+	}
 }
 
 // read returns the jobs that still exist, by id, with the fields of a storedRow. The driver's
@@ -183,10 +99,7 @@ func (t *table) read(ctx context.Context, ids ...int64) (map[int64]*rivertype.Jo
 	rows, err := queryJSON[[]storedRow](ctx, t, t.dialect.read, string(list))
 	byID := make(map[int64]*rivertype.JobRow, len(rows))
 	for _, row := range rows {
-		byID[row.ID] = &rivertype.JobRow{
-			ID: row.ID, Queue: row.Queue, State: row.State, Attempt: row.Attempt, Metadata: row.Metadata,
-			CreatedAt: time.UnixMicro(row.Created), ScheduledAt: time.UnixMicro(row.Scheduled),
-		}
+		byID[row.ID] = row.row()
 	}
 	return byID, err
 }

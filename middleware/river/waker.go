@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/riverqueue/river/rivertype"
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
@@ -20,9 +21,16 @@ const (
 	bulkHeadStart = turnHeadStart / 2
 )
 
+// turnCutoff is the time before which a job's scheduled_at shows that it was woken for its turn.
+func turnCutoff() time.Time { return time.Now().Add(-(turnHeadStart + bulkHeadStart) / 2) }
+
 type waker struct {
 	table *table
 	setup *setup
+	guard *joblock.Guard[*rivertype.JobRow]
+	// firstNamespace is that of [schemaState].
+	firstNamespace *string
+	sequencer      *sequencer // nil unless the policy is an ordered one
 
 	mu     sync.Mutex
 	lastAt time.Time
@@ -38,25 +46,49 @@ func (w *waker) Wake(ctx context.Context, jobs []jobdriver.ParkedJob) ([]jobdriv
 		return nil, err
 	}
 	results := make([]jobdriver.WakeResult, len(jobs))
-	var batch []wakeRow
-	var queues []string
+	var due []int
 	for i, job := range jobs {
 		row := rows[i]
 		if results[i] = verdict(row); results[i] != jobdriver.WakeDone {
 			continue
 		}
-		if notes := notesOf(row); notes.Mark == mark(job.Marker, row.Attempt) {
-			batch = append(batch, wakeRow{ID: row.ID, Marker: job.Marker, At: w.nextAt(job.Bulk), Wait: complete(notes.Wait, job)})
-			queues = append(queues, row.Queue)
+		switch notes := notesOf(row); {
+		case notes.Mark == mark(job.Marker, row.Attempt):
+			due = append(due, i)
+		case !isParked(row, notes) && notes.Wait.Marker != job.Marker && job.Marker != jobdriver.OrderMarker:
+			results[i] = jobdriver.WakeLater // a look-ahead gives a job its place first, and then snoozes it
 		}
 	}
-	if len(batch) == 0 {
+	if len(due) == 0 {
 		return results, nil
+	}
+	w.interleaveAll(ctx, jobs, rows, due)
+	var batch []wakeRow
+	var queues []string
+	for _, i := range due {
+		job, row := jobs[i], rows[i]
+		batch = append(batch, wakeRow{ID: row.ID, Marker: job.Marker, At: w.nextAt(job.Bulk), Wait: complete(notesOf(row).Wait, job)})
+		queues = append(queues, row.Queue)
 	}
 	if err := w.table.wake(ctx, batch, queues); err != nil {
 		return nil, fmt.Errorf("riverlock: wake jobs: %w", err)
 	}
 	return results, nil
+}
+
+// interleaveAll calls interleave for the jobs with the indexes due. A failure must not stop their wakes.
+func (w *waker) interleaveAll(ctx context.Context, jobs []jobdriver.ParkedJob, rows []*rivertype.JobRow, due []int) {
+	counts := map[class]int{}
+	for _, i := range due {
+		if !jobs[i].Bulk {
+			counts[class{rows[i].Queue, rows[i].Priority}]++
+		}
+	}
+	for c, n := range counts {
+		if err := w.interleave(ctx, c, n); err != nil && ctx.Err() == nil {
+			w.setup.log.Warn("could not let new jobs go between woken ones", zap.Error(err))
+		}
+	}
 }
 
 // WillRun implements [jobdriver.Checker].

@@ -9,7 +9,6 @@ import (
 	"github.com/riverqueue/river/rivertype"
 	"go.uber.org/zap"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
@@ -34,7 +33,7 @@ type working struct {
 
 // prepare describes the job for the parker. An error is the delivery's result.
 func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
-	m, d := w.middleware, w.middleware.delivery(w.job)
+	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
 	select {
 	case <-w.ready:
@@ -94,7 +93,7 @@ func (w working) restoreTime(ctx context.Context, original time.Time) error {
 	return annotate(river.MetadataSet(ctx, waitKey, nil))
 }
 
-func (w working) snooze(ctx context.Context, out joblock.Outcome) error {
+func (w working) snooze(ctx context.Context, d jobdriver.Delivery, out joblock.Outcome) error {
 	place := out.Place
 	wait := waitNote{
 		Namespace: joblock.Name(place.Namespace), Lock: joblock.Name(place.Lock), Marker: place.Marker, Depth: place.Depth,
@@ -106,12 +105,7 @@ func (w working) snooze(ctx context.Context, out joblock.Outcome) error {
 		return annotate(err)
 	}
 	w.write(ctx, "could not refund a parked job's attempt ahead of its snooze", w.table.refund)
-	// Under PolicyLatest it is the later jobs' deliveries that have the earlier ones skipped.
-	if out.Deferred() && w.middleware.settings.Policy != core.PolicyLatest {
-		w.write(ctx, "could not defer the jobs behind a deferred one", func(ctx context.Context, job *rivertype.JobRow) error {
-			return w.sequencer.deferNext(ctx, place.Lock, job)
-		})
-	}
+	w.parker.Throttle(ctx, d)
 	return river.JobSnooze(max(out.PutBack.Delay, 0))
 }
 

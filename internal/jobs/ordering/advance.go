@@ -49,6 +49,14 @@ func (o *Orderer) advance(ctx context.Context, name string) ([]Job, error) {
 	}
 }
 
+// Advance is advance as a step of its own.
+func (o *Orderer) Advance(ctx context.Context, name string) {
+	_ = o.step(ctx, func(ctx context.Context) error {
+		_, err := o.advance(ctx, name)
+		return err
+	})
+}
+
 // handOver starts the job after t's, which is finished. signalled has been told already that it is first.
 func (t *turn) handOver(signalled Job) {
 	o, finished := t.orderer, t.front[0]

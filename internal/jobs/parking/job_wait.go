@@ -40,6 +40,7 @@ type JobWait struct {
 	missed bool // see [store.Result.Missed]
 
 	maxStay time.Duration // for that one
+	line    Line
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
 	// room is the lock's [store.Terms.Room], which a job that may be coalesced checks itself.
@@ -190,16 +191,32 @@ func (l jobLock) pace(hold time.Duration) time.Duration {
 }
 
 func (j *JobWait) expectedWait(status store.Status) time.Duration {
-	byHolds := min(float64(status.Ahead+1)*float64(j.locks[j.next].pace(status.Hold)), float64(store.MaxDuration))
-	return max(time.Duration(byHolds), status.UntilTurn())
+	return max(multiply(j.locks[j.next].pace(status.Hold), status.Ahead+1), status.UntilTurn())
 }
+
+// multiply does not overflow.
+func multiply(d time.Duration, n int) time.Duration {
+	return time.Duration(min(float64(d)*float64(n), float64(store.MaxDuration)))
+}
+
+// fallback returns the fallback delay of a job that has the time left to wait. It grows with the time
+// that the job has already waited, and so rarely ends twice.
+func (p *Parker) fallback(expected, waited, left time.Duration) time.Duration {
+	delay := max(p.settings.Fallback, min(max(2*expected, waited), maxFallback))
+	return max(min(spread(delay, 0.1), left), 0)
+}
+
+// Line returns what the job has learnt of the lock on which it was parked.
+func (j *JobWait) Line() Line { return j.line }
 
 // Leave implements [session.Exit]: it parks the job.
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
-	settings := j.parker.settings
-	// The fallback delay grows with the time already waited, and so rarely fires twice.
-	delay := max(settings.Fallback, min(max(2*j.expectedWait(r.View().Status), p.Waited), maxFallback))
-	delay = max(min(spread(delay, 0.1), p.Left), 0)
+	settings, status, lock := j.parker.settings, r.View().Status, j.locks[j.next]
+	j.line = Line{Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited}
+	if status.Paused {
+		j.line.Barred = status.UntilTurn()
+	}
+	delay := j.parker.fallback(j.expectedWait(status), p.Waited, p.Left)
 	op := store.Park{Lock: r.Lock(), ID: r.ID(), Job: j.key, Keep: delay + placeSlack, Grace: settings.Grace, AtTurn: j.atTurn}
 
 	switch parked, err := r.Leave(ctx, op, store.Parked); {

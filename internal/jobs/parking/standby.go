@@ -45,26 +45,41 @@ func (l jobLock) isRated() bool { return l.terms.Rate.Interval != 0 }
 
 // Begin announces the waits that follow, in their order.
 func (j *JobWait) Begin(waits []session.Wait) {
-	j.locks, j.next, j.missed = j.locks[:0], 0, false
-	for _, wait := range waits {
+	j.locks, j.next, j.missed = locksOf(j.key, waits), 0, false
+}
+
+// locksOf returns the locks of the job with a key.
+func locksOf(key string, waits []session.Wait) []jobLock {
+	locks := make([]jobLock, len(waits))
+	for i, wait := range waits {
 		terms := wait.Terms
-		terms.Job = j.key
+		terms.Job = key
 		for _, other := range waits {
 			if other.Lock != wait.Lock {
 				terms.About += "&" + otherField + "=" + url.QueryEscape(other.Lock)
 			}
 		}
-		j.locks = append(j.locks, jobLock{name: wait.Lock, terms: terms})
+		locks[i] = jobLock{name: wait.Lock, terms: terms}
 	}
+	return locks
+}
+
+// termsOfPlace returns those of a job's place in l, while it waits for the lock awaited.
+func (p *Parker) termsOfPlace(l jobLock, awaited string) store.Terms {
+	terms := l.terms
+	terms.Client = p.session.Client()
+	if l.name != awaited {
+		terms.About += "&" + awaitedField + "=" + url.QueryEscape(awaited)
+	}
+	return terms
 }
 
 // standByOp returns the operation with which the job keeps its rank in l while it waits
 // for the lock awaited.
 func (j *JobWait) standByOp(l jobLock, awaited, marker string, keep time.Duration) store.StandBy {
-	op := store.StandBy{Lock: l.name, Terms: l.terms, Marker: marker, Keep: keep, Grace: j.parker.settings.Grace, Missed: j.missed}
-	op.Client = j.parker.session.Client()
-	if op.Elsewhere = l.name != awaited; op.Elsewhere {
-		op.About += "&" + awaitedField + "=" + url.QueryEscape(awaited)
+	op := store.StandBy{
+		Lock: l.name, Terms: j.parker.termsOfPlace(l, awaited), Marker: marker,
+		Keep: keep, Grace: j.parker.settings.Grace, Elsewhere: l.name != awaited, Missed: j.missed,
 	}
 	if l.request != nil {
 		op.ID = l.request.ID()

@@ -43,6 +43,8 @@ func classify(op store.Op) (class, int) {
 		return holding, 1
 	case store.RenewWaiters:
 		return tidying, len(op.IDs)
+	case store.Enroll:
+		return asking, len(op.Jobs)
 	case store.Check:
 		return tidying, 4
 	case store.Inspect, store.LookUp, store.ListSummaries:

@@ -79,6 +79,7 @@ func (t *txn) grant(r Record) {
 	if r.Rate.Interval != 0 {
 		holder.Grant.Scheduled = t.spend(r.Rate, r.Since)
 	}
+	t.forgetLast(r)
 	t.replace(r, holder)
 	t.Reserved, t.checkMoved = 0, true
 	if r.ID != t.requester {

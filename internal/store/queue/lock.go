@@ -98,6 +98,16 @@ func (l *lock) before(place string, states ...store.State) (n int) {
 	return n
 }
 
+// lastBefore returns the last place of the line that is before place, or "".
+func (l *lock) lastBefore(place string) (last string) {
+	for _, state := range line {
+		if *l.counter(state) > 0 {
+			last = max(last, l.storage.LastBefore(state, place))
+		}
+	}
+	return last
+}
+
 // ahead counts those that r has to wait for. Jobs that were passed over, or wait
 // elsewhere, hold nobody up.
 func (l *lock) ahead(r Record) int {

@@ -80,6 +80,14 @@ func (l *Memory) Rank(state store.State, place string) int {
 	return i
 }
 
+// LastBefore implements [Storage].
+func (l *Memory) LastBefore(state store.State, place string) string {
+	if rank := l.Rank(state, place); rank > 0 {
+		return l.states[state][rank-1].Place
+	}
+	return ""
+}
+
 // At implements [Storage].
 func (l *Memory) At(state store.State, rank int) Record { return *l.states[state][rank] }
 

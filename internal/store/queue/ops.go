@@ -33,7 +33,7 @@ func (t *txn) acquire(op store.Acquire) {
 	place, found := t.find(PlaceID(op.Job))
 	if found {
 		t.takePlace(r, place)
-	} else if place.Place = store.PlaceOf(op.Terms, t.Arrivals+1); !t.join(r, place.Place, op.Terms) {
+	} else if place.Place = t.join(r, op.Terms); place.Place == "" {
 		return
 	}
 	if t.result.Status = t.status(op.ID); op.Job != "" {
@@ -53,16 +53,17 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 func (t *txn) takePlace(r, place Record) {
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
-	t.insert(r)
+	t.enter(r)
 	t.settle(0)
 	if r.capacity() > place.capacity() {
 		t.wakeFollowers(r.Place, r.capacity())
 	}
 }
 
-// join puts r at the back of its priority, and reports false if it is turned away.
-func (t *txn) join(r Record, place string, terms store.Terms) bool {
-	t.Arrivals++
+// join puts r in line. It returns the place that r gets, or "" if it is turned away.
+func (t *txn) join(r Record, terms store.Terms) string {
+	arrivals := t.Arrivals
+	place := t.newPlace(terms)
 	r.Place = place
 	t.insert(r)
 	t.settle(0)
@@ -71,15 +72,17 @@ func (t *txn) join(r Record, place string, terms store.Terms) bool {
 	switch {
 	case r.State != store.Waiting:
 	case terms.Try:
-		t.turnAway(r, store.Busy)
-		return false
+		t.turnAway(r, store.Busy, arrivals)
+		return ""
 	case terms.Room != 0 && t.Waiting+t.jobs() >= terms.Room && !t.followsItself(r):
-		t.turnAway(r, store.Full)
-		return false
+		t.turnAway(r, store.Full, arrivals)
+		return ""
 	case terms.Shuffle != 0:
 		t.shuffle(r, terms.Shuffle)
+	default:
+		t.noteLast(r)
 	}
-	return true
+	return place
 }
 
 // followsItself reports whether the first waiter is another delivery of r's job.
@@ -98,10 +101,10 @@ func (t *txn) explain(r Record, state store.State) {
 }
 
 // turnAway takes back the arrival of r, so that a refusal leaves no trace.
-func (t *txn) turnAway(r Record, state store.State) {
+func (t *txn) turnAway(r Record, state store.State, arrivals int64) {
 	t.explain(r, state)
 	t.remove(r)
-	t.Arrivals--
+	t.Arrivals = arrivals
 	t.settle(0)
 }
 
@@ -231,7 +234,7 @@ func (t *txn) park(op store.Park) {
 		place := Record{Entry: r.Entry, AtTurn: op.AtTurn}
 		place.ID, place.State, place.Renewed, place.Liveness, place.TTL = PlaceID(op.Job), store.Parked, t.Now, op.Keep, 0
 		place.Parking = store.Parking{Marker: op.ID, Grace: op.Grace}
-		t.insert(place)
+		t.enter(place)
 	}
 	if !t.isParkedAs(op.Job, op.ID) {
 		t.renew() // it was granted, or has gone, in the meantime

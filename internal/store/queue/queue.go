@@ -5,7 +5,8 @@
 // the same names. A property test fails if the two differ.
 //
 // [Apply] is the way in. ops.go and evict.go have one function for each
-// operation, grant.go decides who gets the lock, flow.go and rate.go when, and wake.go which
+// operation, rounds.go decides where a request joins the line, grant.go who gets the lock,
+// flow.go and rate.go when, and wake.go which
 // parked jobs are woken.
 package queue
 
@@ -108,6 +109,9 @@ func (t *txn) change(op store.LockOp) {
 	case store.StandBy:
 		t.begin("")
 		t.standBy(op)
+	case store.Enroll:
+		t.begin("")
+		t.enroll(op)
 	case store.Pause:
 		t.begin("")
 		t.pause(op)
@@ -170,6 +174,7 @@ func (t *txn) leave(r Record) {
 		t.stopCatchingUp()
 	}
 	t.remove(r)
+	t.forgetLast(r)
 	t.checkMoved = true
 	if r.Grant.Leads {
 		t.Previous = r.About

@@ -1,7 +1,7 @@
 package queue
 
 import (
-	"cmp"
+	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -17,7 +17,7 @@ func (t *txn) standBy(op store.StandBy) {
 		} else if op.Claim != 0 {
 			place.Parking.ClaimEnd = t.Now.Add(op.Claim)
 		}
-		t.insert(place)
+		t.enter(place)
 	}
 	t.settle(0)
 }
@@ -27,26 +27,65 @@ func (t *txn) standBy(op store.StandBy) {
 func (t *txn) rankFor(op store.StandBy) (Record, bool) {
 	place := t.newRequest(PlaceID(op.Job), op.Terms)
 	old, parked := t.find(place.ID)
-	wasWoken := old.State == store.Woken || old.State == store.Passed
+	wasWoken := old.wasWoken()
 	if wasWoken && old.Parking.Marker == op.Marker {
 		return place, false // a replay, which must not undo the wake
 	}
 	if parked {
-		if wasWoken && t.ahead(old) == 0 {
-			t.Reserved = 0 // the next job gets a grace of its own
-		}
-		t.leave(old)
+		t.vacate(old)
 		place.Place, place.Since, place.Missed = old.Place, old.Since, wasWoken || old.hasMissed()
 	}
 	if holder, _ := t.find(op.ID); holder.State == store.Held {
-		place.Place, place.Since = cmp.Or(op.Place, place.Place), holder.Since
+		place.Since = holder.Since
+		if op.Place != "" && t.isFree(op.Place) {
+			place.Place = op.Place
+		}
 	}
 	if place.Place == "" {
-		if op.Elsewhere && op.Room != 0 && t.Waiting+t.jobs()+1 >= op.Room {
+		if op.Elsewhere && t.isFull(op.Room) {
 			return place, false
 		}
-		t.Arrivals++
-		place.Place = store.PlaceOf(op.Terms, t.Arrivals)
+		place.Place = t.newPlace(op.Terms)
 	}
 	return place, true
+}
+
+// vacate removes a job's place, which another is about to take.
+func (t *txn) vacate(old Record) {
+	if old.wasWoken() && t.ahead(old) == 0 {
+		t.Reserved = 0 // the next job gets a grace of its own
+	}
+	t.leave(old)
+}
+
+// isFull reports whether one more in line would be too many for a [store.Terms.Room].
+func (t *txn) isFull(room int) bool { return room != 0 && t.Waiting+t.jobs()+1 >= room }
+
+func (t *txn) enroll(op store.Enroll) {
+	for _, job := range op.Jobs {
+		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace))
+	}
+	t.settle(0)
+}
+
+func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) bool {
+	place := t.newRequest(PlaceID(job.Job), job.Terms)
+	switch old, found := t.find(place.ID); {
+	case found && old.Parking.Marker != job.Replaces:
+		return old.Parking.Marker == job.Marker // as after a replay
+	case found:
+		t.vacate(old)
+		place.Place, place.Since = old.Place, old.Since
+	case t.isFull(job.Room):
+		return false
+	default:
+		place.Place = t.newPlace(job.Terms)
+	}
+	place.State, place.AtTurn = store.Parked, job.AtTurn
+	if job.Elsewhere {
+		place.State, place.AtTurn = store.Elsewhere, false
+	}
+	place.Liveness, place.TTL, place.Parking = job.Keep, 0, store.Parking{Marker: job.Marker, Grace: grace}
+	t.enter(place)
+	return true
 }

@@ -26,6 +26,8 @@ type Storage interface {
 	// Rank counts the records in a state whose Place is before place. A count above
 	// [store.Batch] may be an estimate.
 	Rank(state store.State, place string) int
+	// LastBefore returns the last Place in a state that is before place, or "".
+	LastBefore(state store.State, place string) string
 	// At returns the record in a state that has the given rank, or the zero Record.
 	At(state store.State, rank int) Record
 	// Due returns the first n records, by Deadline and then by id, whose
@@ -42,7 +44,7 @@ type Storage interface {
 // Header is what a lock has besides its records. An unused lock has the zero Header.
 type Header struct {
 	Token    int64         // of the latest grant
-	Arrivals int64         // the number in the newest place
+	Arrivals int64         // the greatest number that a place has had
 	Weight   int64         // of all holders
 	Reserved store.Time    // until when the free lock is kept for a parked job
 	Hold     time.Duration // a moving average of how long holders stay
@@ -80,6 +82,8 @@ func (r *Record) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
 func (r *Record) capacity() int64 { return r.limit() / int64(r.Weight) }
 
 func (r *Record) isTombstone() bool { return r.State == store.Evicted || r.State == store.Released }
+
+func (r *Record) wasWoken() bool { return r.State == store.Woken || r.State == store.Passed }
 
 func (r *Record) hasMissed() bool { return r.Missed || r.Parking.ClaimEnd != 0 }
 

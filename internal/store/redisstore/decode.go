@@ -109,6 +109,10 @@ func (f *fields) extra(r *store.Result) {
 		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
 	case 'F':
 		r.Census.PauseEnd, r.Census.NextGrant = f.time(), f.time()
+	case 'G':
+		for _, digit := range f.text() {
+			r.Enrolled = append(r.Enrolled, digit == '1')
+		}
 	case 'P':
 		r.Place, r.Missed = f.text(), f.flag()
 	case 'J':

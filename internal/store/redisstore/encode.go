@@ -25,6 +25,13 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.StandBy:
 		w = w.terms(op.Terms).text(store.PlaceOf(op.Terms, 0)[:3]).int(op.Room).rate(op.Rate).micros(op.Keep).micros(op.Grace).micros(op.Claim)
 		return "stand_by", "", w.flag(op.Elsewhere).flag(op.Missed).text(op.Marker).text(op.ID).text(op.Place).end()
+	case store.Enroll:
+		w = w.micros(op.Grace).line()
+		for _, job := range op.Jobs {
+			w = w.terms(job.Terms).text(store.PlaceOf(job.Terms, 0)[:3]).int(job.Room).rate(job.Rate).micros(job.Keep)
+			w = w.flag(job.AtTurn).flag(job.Elsewhere).text(job.Marker).text(job.Replaces).line()
+		}
+		return "enroll", "", string(w)
 	case store.Pause:
 		return "pause", "", w.micros(op.For).flag(op.AtLeast).end()
 	case store.Renew:
@@ -73,8 +80,7 @@ func encode(op store.Op) (verb, id, params string) {
 		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).int64(int64(op.Until)).end()
 	case store.PutSummaries:
 		for _, s := range op.Summaries {
-			w = w.escaped(s.Lock).escaped(s.Namespace).text(s.Text)
-			w[len(w)-1] = '\n'
+			w = w.escaped(s.Lock).escaped(s.Namespace).text(s.Text).line()
 		}
 		return "put_summaries", strconv.FormatInt(store.SummaryLife.Milliseconds(), 10), string(w)
 	case store.ListSummaries:
@@ -103,7 +109,11 @@ func (w words) micros(d time.Duration) words { return w.int64(d.Microseconds()) 
 
 // terms adds those that are stored as they are, and a newline.
 func (w words) terms(t store.Terms) words {
-	w = w.micros(t.Liveness).micros(t.TTL).int(t.Weight).int(t.Limit).text(t.Client).text(t.Job).text(t.About)
+	return w.micros(t.Liveness).micros(t.TTL).int(t.Weight).int(t.Limit).text(t.Client).text(t.Job).text(t.About).line()
+}
+
+// line puts a newline in place of the last space.
+func (w words) line() words {
 	w[len(w)-1] = '\n'
 	return w
 }

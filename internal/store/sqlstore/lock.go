@@ -227,6 +227,18 @@ func (l *lock) Rank(state store.State, place string) int {
 	return max(sure, int(min(int64(sure)+until-from-1, int64(most))))
 }
 
+func (l *lock) LastBefore(state store.State, place string) string {
+	// This transaction may have removed the last rows, so it reads on until one still counts.
+	for below := place; !l.whole && l.err == nil && below > max(l.placesTo[state], l.known.LastBefore(state, place)); {
+		rows := l.read("state = " + number(state) + " AND place < " + l.txn.sql.text(below) + " ORDER BY place DESC LIMIT 1")
+		if len(rows) == 0 {
+			break
+		}
+		below = rows[0].Place
+	}
+	return l.known.LastBefore(state, place)
+}
+
 func (l *lock) At(state store.State, rank int) queue.Record {
 	if !l.whole && rank > l.txn.store.exactRanks { // the rank is an estimate, so this transaction's writes need not count
 		for _, row := range l.read("state = " + number(state) + " ORDER BY place LIMIT 1 OFFSET " + number(rank)) {

@@ -43,6 +43,15 @@ func idsOf(op store.Op) []string {
 		return []string{op.ID, queue.PlaceID(op.Job)}
 	case store.Park:
 		return []string{op.ID, queue.PlaceID(op.Job)}
+	case store.Enroll:
+		var ids []string
+		for _, job := range op.Jobs {
+			ids = append(ids, queue.PlaceID(job.Job))
+			if last := queue.LastID(job.About, store.PlaceOf(job.Terms, 0)); last != "" {
+				ids = append(ids, last)
+			}
+		}
+		return ids
 	case store.Release:
 		return []string{op.ID}
 	case store.Renew:

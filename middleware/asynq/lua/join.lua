@@ -9,11 +9,11 @@
 --        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
 -- ARGV   the step, the name, a ticket, the rest of the entry, the task's id, "1" to halt on
 --        failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
---        when it is due and its delay, the namespace and its key space
+--        when it is due and its delay, the namespace and its key space, "1" if it is near the front
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space = unpack(ARGV)
+local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, near_front = unpack(ARGV)
 local task, pending, scheduled = KEYS[1], KEYS[2], KEYS[3]
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
@@ -80,7 +80,7 @@ local function defer(state)
   local own_time = '0'
   if state == 'scheduled' then
     own_time = redis.call('HGET', task, 'qlock_deferred') or redis.call('ZSCORE', scheduled, id)
-  elseif state ~= 'pending' or redis.call('LREM', pending, '1', id) == 0 then
+  elseif state ~= 'pending' or redis.call('LREM', pending, near_front == '1' and '-1' or '1', id) == 0 then
     return
   end
   redis.call('ZADD', scheduled, own_time == '0' and fallback or math.max(fallback, own_time), id)

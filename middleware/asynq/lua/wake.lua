@@ -9,7 +9,8 @@
 --
 -- asynq dequeues from the right of the pending list, which this file calls the
 -- front. From there the list holds the tasks that were woken for their turn,
--- those that were woken in bulk, and the backlog.
+-- those that were woken in bulk, and the backlog. A task that wakes have passed before
+-- joins the first of those classes, so that busy locks cannot starve the rest.
 
 local retry, scheduled, pending = KEYS[1], KEYS[2], KEYS[3]
 
@@ -48,8 +49,10 @@ local function examine(key, id, tag)
   -- asynq fails a task that is past its deadline before any middleware runs, so
   -- that task will not come for its place.
   local verdict = expired and 'gone' or 'done'
-  if state ~= 'retry' then return verdict end
   local found = put_back_tag(text)
+  -- A look-ahead gives a task its place first, and then takes it out of the queue.
+  if state == 'pending' and found ~= tag and tag ~= ORDER_TAG and not expired then return 'later' end
+  if state ~= 'retry' then return verdict end
   if not found then return 'gone' end
   return verdict, found == tag and retry
 end
@@ -81,6 +84,20 @@ local function locate(class)
   return ahead, last, since
 end
 
+-- Marks the first task behind those woken for their turn as passed. If it already was, that task and
+-- the next, up to n, go ahead of the n that are about to be woken.
+local function interleave(n)
+  local ahead = locate(TURN)
+  for i = 1, n + 1 do
+    local _, since, id = nth(ahead + i)
+    if not since then return end
+    local first_time = i == 1 and redis.call('HGET', key_of(id), 'qlock_passed') ~= since
+    redis.call('HSET', key_of(id), 'qlock_passed', since)
+    if first_time or i > n then return end
+    redis.call('HSET', key_of(id), 'qlock_woken', since, 'qlock_bulk', '')
+  end
+end
+
 local function push_front(ids)
   for from = 1, #ids, MAX_ARGS do
     redis.call('RPUSH', pending, unpack(ids, from, math.min(from + MAX_ARGS - 1, #ids)))
@@ -108,6 +125,7 @@ end
 -- Redis does not undo a script that fails. So each command that a move needs is
 -- used once, to no effect, before the first task is moved.
 local function move(tasks, class)
+  if class == TURN then interleave(#tasks) end
   local ahead, last, since = locate(class)
   -- asynq reads a queue's latency from its front task alone. Taking the time of
   -- the task that they pass keeps the woken ones from lowering it.
@@ -125,7 +143,7 @@ local function move(tasks, class)
   insert(ids, ahead, last)
   for _, task in ipairs(tasks) do
     redis.call('HSET', task.key, 'state', 'pending', 'pending_since', since,
-      'qlock_woken', since, 'qlock_bulk', class == BULK and since or '')
+      'qlock_woken', since, 'qlock_bulk', class == BULK and since or '', 'qlock_passed', '')
   end
   for set in pairs(sets) do redis.call('ZREM', set, unpack(ids)) end
 end

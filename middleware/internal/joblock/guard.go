@@ -72,6 +72,7 @@ type Guard[J any] struct {
 	locks    *core.Client
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
+	routes   routes
 }
 
 // NewGuard checks the arguments that every middleware's constructor takes.
@@ -139,6 +140,10 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 		return Outcome{Err: err}
 	}
 
+	if len(t.names) > 0 {
+		_, nested := core.FromContext(ctx)
+		g.routes.note(d, depth, !nested)
+	}
 	if !moved && left.Depth == depth && left.isInLine() {
 		d.Namespace = left.Namespace
 	}

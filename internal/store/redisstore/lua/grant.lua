@@ -10,6 +10,7 @@ local function grant(r)
     if last and last.about == '' then remove(last) end
   end
   remove(r)
+  forget_last(r)
   L.token = max(L.token + 1, now)
   hold(r, L.token, now)
   insert(r)

@@ -5,7 +5,8 @@
 --
 -- They apply only in format 1, while nothing has expired and no job is passed over, and only if the
 -- lock is held with the weight and limit 1, or reserved for a parked job. Then nothing
--- can be granted except by a release, or to a request at the very front.
+-- can be granted except by a release, or to a request at the very front. A request with a group
+-- is left to rounds.lua.
 --
 -- Reads:   prelude.lua; values and out_of_memory of fastpath.lua; common.lua.
 -- Defines: apply.
@@ -21,6 +22,8 @@ local token, arrivals, load, reserved, hold, horizon, size, w, k, p, previous, t
 -- horizon has moved.
 local added, removed, soonest, extended
 local may_write
+
+local function has_group(text) return find_text(text, '&g=', 1, true) end
 
 local function record_of(id) return call('ZRANGEBYLEX', key, '[r' .. id .. ' ', '(r' .. id .. '!')[1] end
 
@@ -109,13 +112,13 @@ local paths = {}
 
 function paths.acquire(id, params)
   local liveness, ttl, share, limit, client, job_and_about, job, class, try, room, random = match(params, TERMS)
-  if random ~= '0' or out_of_memory or record_of(id) then return end
+  if random ~= '0' or out_of_memory or has_group(params) or record_of(id) then return end
   local parked = job ~= '' and record_of('@' .. job)
   local place, since, mark, state, renewed, keep, secret
   if parked then
     state, place, renewed, keep, since, mark, secret =
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
-    if secret == id or limit ~= '1' then return end
+    if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
   else
     arrivals = format('%d', arrivals + 1)
@@ -163,7 +166,7 @@ function paths.park(id, params)
   local waiter = record_of(id)
   local place, renewed, liveness, since, share, client, rest =
     match(waiter or '', '^%S+ w (%d+) (%d+) (%d+) (%d+) 0 0 %d+ (%d+ %d+) 0 0 . (%S+)  (.*)')
-  if not place or record_of('@' .. job) then return end
+  if not place or has_group(rest) or record_of('@' .. job) then return end
   if load == FREE and (before('w', w, place) > 0 or before('k', k, place) + before('p', p, place) == 0) then return end
 
   swap(waiter, 'r@' .. job .. ' p ' .. place .. ' ' .. now_text .. ' ' .. keep .. ' ' .. since .. ' 0 0 ' .. grace .. ' ' ..
@@ -218,7 +221,7 @@ function paths.release(id, ahead)
     next_id = sub(head, 18)
     local waiter, rest = record_of(next_id), nil
     renewed, liveness, since, ttl, rest, client = match(waiter, '^%S+ w %d+ (%d+) (%d+) (%d+) 0 0 (%d+) 1 1 0 0 (. (%S+).*)')
-    if not rest then return end
+    if not rest or has_group(rest) then return end
     removed[#removed + 1], removed[#removed + 2], w = waiter, head, w - 1
     local at = grant(next_id, renewed, liveness, since, ttl, rest)
     if at ~= renewed + liveness then

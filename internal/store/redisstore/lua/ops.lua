@@ -2,7 +2,7 @@
 -- separated by spaces, times are in microseconds, and a flag is 0 or 1. Each
 -- returns the request to report on, or else the first line of its reply.
 --
--- Reads:   out_of_memory; lock.lua; queue.lua; wake_followers, settle and ahead_of.
+-- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; wake_followers, settle and ahead_of.
 -- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
 -- As in queue/ops.go and store.go.
@@ -44,10 +44,10 @@ local function explain(r, state)
 end
 
 -- turn_away takes back the arrival of r, so that a refusal leaves no trace.
-local function turn_away(r, state)
+local function turn_away(r, state, arrivals)
   local reply = explain(r, state)
   remove(r)
-  L.arrivals = L.arrivals - 1
+  L.arrivals = arrivals
   settle()
   return reply
 end
@@ -85,27 +85,27 @@ function ops.acquire(params)
     settle()
     return 'p'
   end
-  local place = job ~= '' and find(place_id(job))
+  local place, arrivals = job ~= '' and find(place_id(job)), L.arrivals
   if place then
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
+    enter(r)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
-    L.arrivals = L.arrivals + 1
-    r.place = format('%03d%012d', try == '1' and 200 or class + 0, L.arrivals)
+    r.place = new_place(r, format('%03d', try == '1' and 200 or class + 0))
+    insert(r)
   end
   local rank = r.place -- a grant changes it
-  insert(r)
   settle()
   if place and capacity(r) > capacity(place) then wake_followers(rank, capacity(r)) end
 
   if r.state == 'w' and not place then
-    if try == '1' then return turn_away(r, 'b') end
+    if try == '1' then return turn_away(r, 'b', arrivals) end
     if room ~= '0' and L.w + L.k + L.p + L.o + L.e >= room + 0 then
       local first = job ~= '' and earliest('w')
-      if not first or first == r or first.job ~= job then return turn_away(r, 'f') end
+      if not first or first == r or first.job ~= job then return turn_away(r, 'f', arrivals) end
     end
-    if random ~= '0' then shuffle(r, random + 0) end
+    if random ~= '0' then shuffle(r, random + 0) else note_last(r) end
   end
   if job ~= '' then say('P ' .. rank .. (place and has_missed(place) and ' 1' or '')) end
   return r
@@ -153,7 +153,7 @@ function ops.park(params)
     leave(r)
     r.id, r.state, r.renewed, r.liveness, r.ttl = place_id(job), 'p', now, keep + 0, grace + 0
     r.secret, r.mark = op.id, at_turn == '1' and 't' or '-'
-    insert(r)
+    enter(r)
   end
   if not parked_by_op(job) then return renew(r) end -- granted or gone in the meantime
   settle()

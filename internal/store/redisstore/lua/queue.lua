@@ -3,7 +3,7 @@
 -- holds the two together.
 --
 -- Reads:   the clock of prelude.lua; L and the requests of lock.lua; flow.lua.
--- Defines: say, notify, tally, leave, find, sweep, tombstone.
+-- Defines: say, notify, tally, last_id, forget_last, leave, find, sweep, tombstone.
 
 local function say(line) op.lines[#op.lines + 1] = line end
 
@@ -17,10 +17,23 @@ local function tally(n, r)
   end
 end
 
+-- last_id and forget_last belong to the rules of rounds.lua.
+local function last_id(about, place)
+  local group = match(about, '&g=([^&]+)')
+  return group and '!n' .. sub(place, 1, 3) .. group
+end
+
+local function forget_last(r)
+  local id = r.state ~= 'h' and not is_tombstone(r) and last_id(r.about, r.place)
+  local last = id and load(id)
+  if last and last.about == r.place then remove(last) end
+end
+
 -- leave removes r for good.
 local function leave(r)
   if L.flow > 0 and (r.id == PAUSE or was_slow(r)) then stop_catching_up() end
   remove(r)
+  forget_last(r)
   op.check_moved = true
   if r.mark == 'l' then L.previous = r.about end
 end

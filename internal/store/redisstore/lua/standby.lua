@@ -2,26 +2,34 @@
 -- queue/standby.go.
 --
 -- Reads:   all that rare_ops.lua does.
--- Defines: stand_by in ops.
+-- Defines: stand_by and enroll in ops.
+
+local function was_woken(r) return r.state == 'k' or r.state == 'o' end
+
+-- vacate removes a job's place, which another is about to take.
+local function vacate(old)
+  if was_woken(old) and ahead_of(old) == 0 then L.reserved = 0 end
+  leave(old)
+end
+
+local function is_full(room) return room ~= '0' and L.w + L.k + L.p + L.o + L.e + 1 >= room + 0 end
 
 -- rank_for gives place its rank, and reports whether the job is to have it.
 local function rank_for(place, marker, id, rank, class, room)
   local old = find(place.id)
-  local was_woken = old and (old.state == 'k' or old.state == 'o')
-  if was_woken and old.secret == marker then return false end
+  if old and was_woken(old) and old.secret == marker then return false end
   if old then
-    if was_woken and ahead_of(old) == 0 then L.reserved = 0 end
-    leave(old)
-    place.place, place.since, place.mark = old.place, old.since, (was_woken or has_missed(old)) and 'm' or '-'
+    vacate(old)
+    place.place, place.since, place.mark = old.place, old.since, (was_woken(old) or has_missed(old)) and 'm' or '-'
   end
   local holder = id ~= '' and find(id)
   if holder and holder.state == 'h' then
-    place.place, place.since = rank ~= '' and rank or place.place, holder.since
+    place.since = holder.since
+    if rank ~= '' and is_free(rank) then place.place = rank end
   end
   if place.place == '' then
-    if room ~= '0' and L.w + L.k + L.p + L.o + L.e + 1 >= room + 0 then return false end
-    L.arrivals = L.arrivals + 1
-    place.place = format('%s%012d', class, L.arrivals)
+    if is_full(room) then return false end
+    place.place = new_place(place, class)
   end
   return true
 end
@@ -38,8 +46,43 @@ function ops.stand_by(params)
     place.state = elsewhere and 'e' or 'p'
     place.mark = elsewhere and (missed == '1' or place.mark == 'm') and 'm' or '-'
     if not elsewhere and claim ~= '0' then place.time = now + claim end
-    insert(place)
+    enter(place)
   end
   settle()
   return 'p'
+end
+
+local function enroll_one(terms, rest, grace)
+  local place = with_terms('', terms)
+  local class, room, interval, burst, keep, at_turn, elsewhere, marker, replaces =
+    match(rest, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%d) (%S+) (%S*)$')
+  place.id = place_id(place.job)
+  local old = find(place.id)
+  if old and old.secret ~= replaces then return old.secret == marker end
+  if old then
+    vacate(old)
+    place.place, place.since = old.place, old.since
+  elseif is_full(room) then
+    return false
+  else
+    place.place = new_place(place, class)
+  end
+  place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace, marker
+  place.state, place.mark = elsewhere == '1' and 'e' or 'p', elsewhere == '0' and at_turn == '1' and 't' or '-'
+  enter(place)
+  return true
+end
+
+-- enroll has a line with the grace, and then two lines for each job: the terms as for acquire, and
+-- class room interval burst keep at_turn elsewhere marker replaces
+function ops.enroll(params)
+  if out_of_memory then error(out_of_memory, 0) end
+  local grace, jobs = match(params, '^(%d+)\n(.*)')
+  local enrolled = {}
+  for terms, rest in string.gmatch(jobs, '([^\n]+)\n([^\n]+)\n') do
+    enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0) and '1' or '0'
+  end
+  say('G ' .. table.concat(enrolled))
+  settle()
+  return '-'
 end

@@ -7,6 +7,7 @@ import (
 	"math"
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -95,6 +96,9 @@ func (m *model) acquire() store.Acquire {
 	if m.plain && rapid.IntRange(0, 15).Draw(m.t, "plain") != 7 {
 		op.Limit, op.Shuffle = 1, 0
 	}
+	if group := pick(m, "group", "", "", "", "a", "a", "b", "c"); group != "" && op.Shuffle == 0 && (m.flow || !m.plain || group == "b") {
+		op.About = store.WithGroup(op.About, group)
+	}
 	if m.flow {
 		op.Rate = pick(m, "rate", store.Rate{}, store.Rate{Interval: time.Second, Burst: 1}, store.Rate{Interval: time.Second, Burst: 3}, store.Rate{Interval: 20 * time.Millisecond, Burst: 1})
 	}
@@ -109,7 +113,8 @@ func (m *model) acquire() store.Acquire {
 func (m *model) target() store.Acquire {
 	live := m.memory.Do(store.Inspect{Lock: m.name, Line: pick(m, "line", false, true), Count: 9}).Entries
 	if len(live) > 0 && pick(m, "live", true, true, true, false) {
-		n, _ := strconv.Atoi(pick(m, "entry", live...).About[len("about-r"):])
+		about, _, _ := strings.Cut(pick(m, "entry", live...).About, "&")
+		n, _ := strconv.Atoi(about[len("about-r"):])
 		return m.acquires[n]
 	}
 	return pick(m, "request", m.acquires...)
@@ -118,7 +123,7 @@ func (m *model) target() store.Acquire {
 func (m *model) step() {
 	flag := func(label string) bool { return pick(m, label, false, false, true) }
 	action := pick(m, "action", "acquire", "acquire", "acquire", "park a new one", "park a new one", "release", "release", "release",
-		"wait", "wait", "renew", "park", "check", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters")
+		"wait", "wait", "renew", "park", "check", "amend", "resume", "drop", "return", "yield", "evict", "replay", "crowd", "quarantine", "renew waiters", "enroll")
 	if m.plain {
 		action = pick(m, "plain action", action, "park a new one", "hand off", "return", "acquire")
 	}
@@ -134,6 +139,8 @@ func (m *model) step() {
 		}
 	case "renew waiters":
 		m.apply(store.RenewWaiters{Lock: m.name, IDs: []string{of.ID, m.target().ID, "unknown"}})
+	case "enroll":
+		m.apply(m.enroll(of))
 	case "acquire":
 		m.apply(m.acquire())
 	case "crowd":
@@ -210,6 +217,24 @@ func (m *model) flowOp(of store.Acquire) store.Op {
 	if of.Shuffle == 0 && op.ID != "" {
 		op.Place = m.places[of.ID]
 		delete(m.places, of.ID)
+	}
+	return op
+}
+
+// enroll has a job that may have a place, and some new ones.
+func (m *model) enroll(of store.Acquire) store.Enroll {
+	op := store.Enroll{Lock: m.name, Grace: 2 * time.Second}
+	for range rapid.IntRange(1, 4).Draw(m.t, "enrolled") {
+		if of.Try = false; of.Job == "" {
+			of.Job = "job-" + of.ID
+			m.acquires[len(m.acquires)-1].Job = of.Job
+		}
+		op.Jobs = append(op.Jobs, store.Enrollment{
+			Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Replaces: pick(m, "replaces", "", of.ID, "other"),
+			Keep: pick(m, "keep", time.Hour, time.Second), AtTurn: pick(m, "at turn", false, true),
+			Elsewhere: m.flow && pick(m, "elsewhere", false, true),
+		})
+		of = m.acquire()
 	}
 	return op
 }

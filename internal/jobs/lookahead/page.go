@@ -1,0 +1,105 @@
+package lookahead
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
+	"github.com/queuedlock/qlock/internal/session"
+)
+
+// backlogFactor is how many times as many jobs as can hold a lock together must want it before they are
+// put back. Fewer are soon delivered, and may well find the lock free.
+const backlogFactor = 4
+
+// demand is what a page asks of one lock.
+type demand struct {
+	jobs, capacity int
+	isMain         bool
+}
+
+// choose returns the lines of the locks whose jobs are to be put back.
+//
+// Those are the busy ones. On a slow queue they are also the main locks that many jobs want, although none
+// has had to wait: a few tenants can fill all the workers without ever reaching their limits.
+func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
+	demands := demandsOf(page)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := time.Now()
+	maps.DeleteFunc(q.busy, func(_ string, lock busyLock) bool { return now.After(lock.until) })
+	q.frequent = map[string]bool{}
+	chosen := map[string]*parking.Line{}
+	for name, d := range demands {
+		lock, busy := q.busy[name]
+		switch {
+		case lock.Length+d.jobs < backlogFactor*d.capacity:
+		case busy || d.isMain && q.isSlow(len(page.Jobs)):
+			chosen[name] = new(lock.Line)
+			lock.Length, lock.until = lock.Length+d.jobs, now.Add(busyFor)
+			q.busy[name] = lock
+		default:
+			q.frequent[name] = true
+		}
+	}
+	return chosen
+}
+
+func demandsOf(page Page) map[string]demand {
+	demands := map[string]demand{}
+	for _, job := range page.Jobs {
+		if job.Running {
+			continue
+		}
+		for _, wait := range job.Waits {
+			terms := wait.Terms
+			d := demands[wait.Lock]
+			d.jobs++
+			d.capacity = max(terms.Limit/terms.Weight, 1)
+			d.isMain = wait.Lock == job.Name && terms.Limit != 0
+			demands[wait.Lock] = d
+		}
+	}
+	return demands
+}
+
+// putBack parks or defers the jobs that want any of the chosen locks, and returns their number.
+func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*parking.Line) (n int, _ error) {
+	if len(chosen) == 0 {
+		return 0, nil
+	}
+	parked, deferred := s.parker.NewEnrollment(len(page.Jobs)), map[string]bool{}
+	for i, job := range page.Jobs {
+		at := slices.IndexFunc(job.Waits, func(wait session.Wait) bool { return chosen[wait.Lock] != nil })
+		switch {
+		case at < 0:
+		case job.Policy.IsOrdered():
+			deferred[job.Name] = true
+			parked.PutBacks[i] = &jobdriver.PutBack{
+				Lock: job.Name, Marker: jobdriver.OrderMarker, Namespace: job.Namespace, Delay: jobdriver.DeferDelay,
+			}
+		default:
+			line := chosen[job.Waits[at].Lock]
+			parked.Add(i, job, job.Waits[at], *line)
+			line.Length++
+		}
+	}
+	parked.Commit(ctx)
+	done, err := page.PutBack(ctx, parked.PutBacks)
+	for name := range deferred {
+		s.advance(ctx, name)
+	}
+	if err != nil {
+		return 0, err // each job is either put back or still to be delivered, and has its place for both
+	}
+	parked.Correct(ctx, done)
+	for _, isDone := range done {
+		if isDone {
+			n++
+		}
+	}
+	return n, nil
+}

@@ -1,0 +1,155 @@
+package parking
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// Jobs are enrolled in their locks first, and only then taken out of their queue. So a job that is
+// delivered meanwhile finds its place, and none that comes later gets ahead. A crash between the two
+// leaves jobs that are delivered as usual.
+
+// briefKeep is how long a rank is kept for a job that a worker has, and that may be about to ask for its
+// lock. Such a place holds nobody up, since the job is more often running or finished.
+const briefKeep = 2 * time.Second
+
+// Line is what a delivery has learnt of a lock on which it was parked.
+type Line struct {
+	// Length counts the jobs that wait.
+	Length int
+	// Pace is the time between two turns, and Barred how long a pause lets none be taken.
+	Pace, Barred time.Duration
+	// Waited is for how long that delivery's job has been in line.
+	Waited time.Duration
+}
+
+// Queued is a job that is not being delivered to this process.
+type Queued struct {
+	jobdriver.Delivery
+	Running bool
+	Marker  string // of the place that it has, if any
+	// Name is that of its main lock, and Waits are those for all its locks, in name order.
+	Name  string
+	Waits []session.Wait
+}
+
+// Enrollment parks a page of jobs without deliveries.
+type Enrollment struct {
+	parker *Parker
+	marker string
+	byLock map[string][]entry
+	// PutBacks has one for each job that is to be taken out of its queue.
+	PutBacks []*jobdriver.PutBack
+}
+
+// entry is one job's place in one lock.
+type entry struct {
+	store.Enrollment
+	index     int // in the page
+	namespace string
+}
+
+// NewEnrollment returns one for a page of n jobs.
+func (p *Parker) NewEnrollment(n int) *Enrollment {
+	return &Enrollment{parker: p, marker: p.session.NewID(), byLock: map[string][]entry{}, PutBacks: make([]*jobdriver.PutBack, n)}
+}
+
+// Add has the job with an index parked on the lock of one of its waits, at the back of line.
+func (e *Enrollment) Add(index int, job Queued, awaited session.Wait, line Line) {
+	expected := line.Barred + multiply(line.Pace, line.Length+1)
+	delay := e.parker.fallback(expected, line.Waited, awaited.Limit)
+	if !job.Running {
+		e.PutBacks[index] = &jobdriver.PutBack{Lock: awaited.Lock, Marker: e.marker, Namespace: job.Namespace, Delay: delay}
+	}
+	for _, l := range locksOf(Key(job.Job), job.Waits) {
+		place := store.Enrollment{
+			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker,
+			Keep: delay + placeSlack, AtTurn: job.LastAttempt, Elsewhere: l.name != awaited.Lock,
+		}
+		if job.Running {
+			place.Replaces, place.Keep, place.Elsewhere = "", briefKeep, true
+		}
+		// In a line with a limit, a place that may be of no use would turn a real job away.
+		if !job.Running || place.Room == 0 {
+			e.byLock[l.name] = append(e.byLock[l.name], entry{place, index, job.Namespace})
+		}
+	}
+}
+
+// Commit gives the jobs their places. One that gets none loses its put-back.
+func (e *Enrollment) Commit(ctx context.Context) {
+	keep := map[indexed]time.Duration{}
+	e.apply(ctx, e.byLock, func(lock string, job entry, enrolled bool) {
+		switch key := (indexed{job.namespace, lock}); {
+		case job.Elsewhere:
+		case enrolled:
+			keep[key] = max(keep[key], job.Keep)
+		default:
+			e.PutBacks[job.index] = nil
+		}
+	})
+	for lock, longest := range keep {
+		e.parker.enlist(ctx, lock, longest, 0)
+	}
+}
+
+// Correct takes which jobs were put back. The others may be running or finished, so their places
+// become brief ones.
+func (e *Enrollment) Correct(ctx context.Context, putBack []bool) {
+	brief, marker := map[string][]entry{}, e.parker.session.NewID()
+	for lock, jobs := range e.byLock {
+		for _, job := range jobs {
+			if job.Keep != briefKeep && !putBack[job.index] && job.Marker == e.marker {
+				job.Marker, job.Replaces, job.Keep, job.Elsewhere = marker, e.marker, briefKeep, true
+				brief[lock] = append(brief[lock], job)
+			}
+		}
+	}
+	e.apply(ctx, brief, func(string, entry, bool) {})
+}
+
+// apply enrolls the jobs, and reports on each. Operations can pass each other, so a lock gets its next
+// only after the last has been answered. After a failure it gets none.
+func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, report func(lock string, job entry, enrolled bool)) {
+	type call struct {
+		lock   string
+		jobs   []entry
+		answer session.Answer
+	}
+	s := e.parker.session
+	start := func(lock string, jobs []entry) call {
+		op := store.Enroll{Lock: lock, Grace: e.parker.settings.Grace}
+		for _, job := range jobs[:min(len(jobs), store.Batch)] {
+			op.Jobs = append(op.Jobs, job.Enrollment)
+		}
+		return call{lock, jobs, s.Start(ctx, op)}
+	}
+	var calls []call
+	for lock, jobs := range byLock {
+		calls = append(calls, start(lock, jobs))
+	}
+	for len(calls) > 0 {
+		c := calls[0]
+		calls = slices.Delete(calls, 0, 1)
+		result, err := s.Await(ctx, c.answer)
+		answered := len(result.Enrolled)
+		if err != nil {
+			answered = len(c.jobs)
+		}
+		for i := range answered {
+			enrolled := err == nil && result.Enrolled[i]
+			if !enrolled && err == nil {
+				c.jobs[i].Marker = "" // it has nothing to correct
+			}
+			report(c.lock, c.jobs[i], enrolled)
+		}
+		if rest := c.jobs[answered:]; len(rest) > 0 {
+			calls = append(calls, start(c.lock, rest))
+		}
+	}
+}

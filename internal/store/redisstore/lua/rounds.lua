@@ -1,0 +1,82 @@
+-- How jobs take turns in a further lock, as in queue/rounds.go.
+--
+-- Reads:   L, the requests and the lists of lock.lua; queue.lua.
+-- Defines: new_place, is_free, enter and note_last.
+
+local ROUND_SIZE, LAST_ROUND_AT = 1000, 900000000000
+
+local function number_of(place) return sub(place, 4) + 0 end
+
+local function place_of(class, n) return format('%s%012d', class, n) end
+
+-- head_in returns the first place of a class in any of the states, as a number.
+local function head_in(class, states)
+  local head
+  for state in string.gmatch(states, '.') do
+    local r = in_state(state, class, 1)[1]
+    if r and sub(r.place, 1, 3) == class then head = min(head or math.huge, number_of(r.place)) end
+  end
+  return head
+end
+
+-- last_before returns the greatest number of a class below n that the line has, or 0.
+local function last_before(class, n)
+  local last = 0
+  for state in string.gmatch('wkpoe', '.') do
+    if stale[state] then flush() end
+    local from = state .. class
+    local member = L[state] > 0 and call('ZREVRANGEBYLEX', key, '(' .. place_of(from, n), '[' .. from, 'LIMIT', '0', '1')[1]
+    if member then last = max(last, sub(member, 5, 16) + 0) end
+  end
+  return last
+end
+
+-- number_in_round returns nil for a request that goes to the back.
+local function number_in_round(r, class)
+  local id = last_id(r.about, class)
+  if not id or L.arrivals >= LAST_ROUND_AT then
+    if id and L.w + L.k + L.p + L.o + L.e == 0 then L.arrivals = 0 end
+    return
+  end
+  local head = head_in(class, 'wkp') or head_in(class, 'oe')
+  if not head then return end
+  local last = find(id)
+  if last then head = max(head, number_of(last.about)) end
+  local first = (floor(head / ROUND_SIZE) + 1) * ROUND_SIZE
+  for _ = 1, BATCH do
+    if L.arrivals < first + ROUND_SIZE - 1 then return max(first, L.arrivals + 1) end
+    local n = max(first, last_before(class, first + ROUND_SIZE) + 1)
+    if n < first + ROUND_SIZE then return n end
+    first = first + ROUND_SIZE
+  end
+end
+
+-- new_place returns the place of a request that arrives, in a class of three digits.
+local function new_place(r, class)
+  local n = number_in_round(r, class) or L.arrivals + 1
+  L.arrivals = max(L.arrivals, n)
+  return place_of(class, n)
+end
+
+-- is_free reports whether a holder can have the place back that it had before its grant.
+local function is_free(place)
+  local n = number_of(place)
+  return n <= L.arrivals and last_before(sub(place, 1, 3), n + 1) ~= n
+end
+
+-- note_last notes the place of r if it is the last of its group.
+local function note_last(r)
+  local id = last_id(r.about, r.place)
+  if not id then return end
+  local last = find(id)
+  if last and last.about + 0 > r.place + 0 then return end
+  if last then remove(last) end
+  last = tombstone(id, 'z')
+  last.about, last.liveness = r.place, deadline(r) - now
+end
+
+-- enter inserts r into the line.
+local function enter(r)
+  insert(r)
+  note_last(r)
+end
