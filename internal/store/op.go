@@ -251,6 +251,7 @@ func (Amend) isOp()        {}
 func (Resume) isOp()       {}
 func (Park) isOp()         {}
 func (StandBy) isOp()      {}
+func (Enroll) isOp()       {}
 func (Pause) isOp()        {}
 func (Drop) isOp()         {}
 func (Yield) isOp()        {}

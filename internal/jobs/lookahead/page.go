@@ -19,12 +19,17 @@ const backlogFactor = 4
 type demand struct {
 	jobs, capacity int
 	isMain         bool
+	// first and last are the indexes of its jobs.
+	first, last int
 }
+
+// isRun reports whether the jobs are most of those in their part of the page, and so will meet at their lock.
+func (d demand) isRun() bool { return 2*d.jobs > d.last-d.first }
 
 // choose returns the lines of the locks whose jobs are to be put back.
 //
-// Those are the busy ones. On a slow queue they are also the main locks that many jobs want, although none
-// has had to wait: a few tenants can fill all the workers without ever reaching their limits.
+// Those are the busy ones, and the main locks that a run of jobs wants. On a slow queue they are all the main
+// locks that many jobs want: a few tenants can fill all the workers without ever reaching their limits.
 func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
 	demands := demandsOf(page)
 	s.mu.Lock()
@@ -37,7 +42,7 @@ func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
 		lock, busy := q.busy[name]
 		switch {
 		case lock.Length+d.jobs < backlogFactor*d.capacity:
-		case busy || d.isMain && q.isSlow(len(page.Jobs)):
+		case busy || d.isMain && (d.isRun() || q.isSlow(len(page.Jobs))):
 			chosen[name] = new(lock.Line)
 			lock.Length, lock.until = lock.Length+d.jobs, now.Add(busyFor)
 			q.busy[name] = lock
@@ -50,14 +55,17 @@ func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
 
 func demandsOf(page Page) map[string]demand {
 	demands := map[string]demand{}
-	for _, job := range page.Jobs {
+	for i, job := range page.Jobs {
 		if job.Running {
 			continue
 		}
 		for _, wait := range job.Waits {
 			terms := wait.Terms
-			d := demands[wait.Lock]
-			d.jobs++
+			d, known := demands[wait.Lock]
+			if !known {
+				d.first = i
+			}
+			d.jobs, d.last = d.jobs+1, i
 			d.capacity = max(terms.Limit/terms.Weight, 1)
 			d.isMain = wait.Lock == job.Name && terms.Limit != 0
 			demands[wait.Lock] = d

@@ -69,7 +69,7 @@ func (t *turn) handOver(signalled Job) {
 				o.signal(first)
 			}
 			o.paces.Note(name, t.took)
-			o.wakeAhead(front, t.pacer.WakeAhead(o.paces.Get(name)))
+			o.wakeAhead(front, t.pacer.WakeAhead(o.paces.Get(name), 1))
 			o.sweepSleeping(ctx, front)
 		}
 		// The name may have a summary, which is now out of date.
@@ -92,7 +92,7 @@ func (t *turn) work(fn func() error) error {
 	t.pacer.AddHot(1)
 	defer t.pacer.AddHot(-1)
 	if after, ok := t.pacer.EarlyWake(o.paces.Get(name)); ok {
-		defer o.session.Tasks().After(after, func() { o.wakeAhead(front, t.pacer.WakeAhead(t.pacer.Lead)) })()
+		defer o.session.Tasks().After(after, func() { o.wakeAhead(front, t.pacer.WakeAhead(t.pacer.Lead, 1)) })()
 	}
 	return fn()
 }

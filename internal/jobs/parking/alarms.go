@@ -70,7 +70,7 @@ func (r *Router) setAlarm(lock string, next store.Upcoming, in time.Duration) {
 func (r *Router) ring(lock string, next store.Upcoming) {
 	op := store.Check{Lock: lock}
 	if p := r.parkerOf(next.Job); p != nil {
-		op.Lead, op.WakeAhead = p.settings.Lead, p.Pacer(nil).WakeAhead(0)
+		op.Lead, op.WakeAhead = p.settings.Lead, p.Pacer(nil).WakeAhead(0, 1)
 	}
 	r.session.Submit(r.session.Context(), op, func(result store.Result, _ error) {
 		switch in := result.Upcoming.At.Sub(result.Now); {

@@ -43,6 +43,9 @@ type jobLock struct {
 
 func (l jobLock) isRated() bool { return l.terms.Rate.Interval != 0 }
 
+// capacity is how many such jobs can hold the lock together, or 1 if there is no limit.
+func (l jobLock) capacity() int { return max(l.terms.Limit/l.terms.Weight, 1) }
+
 // Begin announces the waits that follow, in their order.
 func (j *JobWait) Begin(waits []session.Wait) {
 	j.locks, j.next, j.missed = locksOf(j.key, waits), 0, false

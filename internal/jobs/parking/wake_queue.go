@@ -33,6 +33,8 @@ type wakeQueue struct {
 	mu       sync.Mutex
 	queue    []pendingWake
 	draining bool
+	// sent is closed when the last wake that was pushed has had its first try.
+	sent chan struct{}
 }
 
 type pendingWake struct {
@@ -44,6 +46,9 @@ type pendingWake struct {
 func (q *wakeQueue) push(wakes ...pendingWake) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if len(q.queue) == 0 {
+		q.sent = make(chan struct{})
+	}
 	q.queue = append(q.queue, wakes...)
 	if !q.draining {
 		q.draining = true
@@ -57,11 +62,27 @@ func (q *wakeQueue) drain() {
 		n := min(len(q.queue), store.Batch)
 		batch := q.queue[:n:n]
 		q.queue, q.draining = q.queue[n:], n > 0
+		sent, isLast := q.sent, len(q.queue) == 0
 		q.mu.Unlock()
 		if n == 0 {
 			return
 		}
-		q.send(batch)
+		if q.send(batch); isLast {
+			close(sent)
+		}
+	}
+}
+
+// flush waits until the wakes so far have been tried, or for at most limit.
+func (q *wakeQueue) flush(limit time.Duration) {
+	q.mu.Lock()
+	sent, draining := q.sent, q.draining
+	q.mu.Unlock()
+	if draining {
+		select {
+		case <-sent:
+		case <-time.After(limit):
+		}
 	}
 }
 
