@@ -13,7 +13,7 @@ import (
 	"github.com/queuedlock/qlock/internal/session"
 )
 
-// Throttle waits for up to a second while the jobs at the front of a queue are being put back without
+// Throttle waits for up to a second while a page of jobs at the front of a queue is being put back without
 // deliveries. A middleware calls it before it returns a worker whose job was put back, and once a crash
 // would no longer end that job for good. The worker would otherwise be given those same jobs, one by one.
 func (p *Parker) Throttle(ctx context.Context, d jobdriver.Delivery) {

@@ -152,6 +152,8 @@ func (p *Parker) prepare(o *options, name string, d *jobdriver.Delivery, opts []
 	switch {
 	case d.ID == "":
 		return invalid("the job's id is empty")
+	case d.Type == "" && (d.Policy == PolicyCoalesce || d.Policy == PolicyLatest):
+		return invalid("PolicyCoalesce and PolicyLatest need the job's type")
 	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
 		return cmp.Or(checkPolicy(d.Policy, o), checkName(name))
 	default:
@@ -266,10 +268,12 @@ func WithLead(d time.Duration) ParkOption { return func(s *parking.Settings) { s
 // that the job is passed over, and keeps its rank. The default is 2 s.
 func WithGrace(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Grace = d } }
 
-// WithBackstop sets the least delay after which the job system delivers a
+// WithBackstop sets the least fallback delay, after which the job system delivers a
 // parked job that nothing woke, as after the store lost its data. The delay grows
 // with the expected wait, up to an hour. The default is one minute.
-func WithBackstop(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Fallback = d } }
+func WithBackstop(d time.Duration) ParkOption {
+	return func(s *parking.Settings) { s.FallbackDelay = d }
+}
 
 // WithWaitSlots lets about n jobs whose turn is near wait in their workers,
 // over all locks together. Half of the workers is a good number: fewer jobs wait while
@@ -280,7 +284,7 @@ func WithWaitSlots(n int) ParkOption {
 }
 
 func newParkSettings(opts []ParkOption) (parking.Settings, error) {
-	s := parking.Settings{Lead: 80 * time.Millisecond, Grace: 2 * time.Second, Fallback: time.Minute, Slots: 5}
+	s := parking.Settings{Lead: 80 * time.Millisecond, Grace: 2 * time.Second, FallbackDelay: time.Minute, Slots: 5}
 	for _, opt := range opts {
 		if opt == nil {
 			return s, invalid("a park option is nil")
@@ -293,8 +297,8 @@ func newParkSettings(opts []ParkOption) (parking.Settings, error) {
 		return s, invalid("WithLead(%v): the lead is from 0 to %v", s.Lead, most)
 	case s.Grace < least || s.Grace > most:
 		return s, invalid("WithGrace(%v): the grace is from %v to %v", s.Grace, least, most)
-	case s.Fallback < least || s.Fallback > most:
-		return s, invalid("WithBackstop(%v): the fallback delay is from %v to %v", s.Fallback, least, most)
+	case s.FallbackDelay < least || s.FallbackDelay > most:
+		return s, invalid("WithBackstop(%v): the fallback delay is from %v to %v", s.FallbackDelay, least, most)
 	case s.Slots < 0:
 		return s, invalid("WithWaitSlots(%d): the number cannot be negative", s.Slots)
 	}

@@ -6,6 +6,8 @@ import "context"
 // delivery. With one, a burst of jobs for one lock does not hold up those behind it. Option is
 // core.Option, which this package cannot name.
 type Backlog[Option any] interface {
+	Waker
+
 	// Peek returns the running jobs of a queue, and then up to n of its ready ones, each in the order of
 	// delivery. It leaves out those that were woken for their turn.
 	Peek(ctx context.Context, queue string, n int) (Page[Option], error)

@@ -73,7 +73,7 @@ type Delivery struct {
 }
 
 // Workers stands for the workers that share a queue in one process. Only some of them may wait for
-// locks, so all the middlewares that serve them must give the same pointer.
+// locks, so make one for them, and give that pointer with every delivery of all their middlewares.
 type Workers struct{ Count int }
 
 // PutBack is the error with which core.Parker.Do asks for a job to be returned to

@@ -77,7 +77,7 @@ var ErrSucceeded = errors.New("qlock: the job has already succeeded")
 // RescueError is the text of the error that [Sequencer.Rescue] stores with a job.
 const RescueError = "qlock: the job's worker is gone"
 
-// State says where a [OrderedJob] stands in its job system.
+// State says where an [OrderedJob] stands in its job system.
 type State string
 
 // The states of an ordered job.

@@ -17,6 +17,8 @@ type Waker interface {
 // A Checker is a [Waker] that can tell whether a job in line is still to run.
 // Without one, [PolicyCoalesce] can leave a job's work to a job that was deleted.
 type Checker interface {
+	Waker
+
 	// WillRun reports whether the job system still means to run job. Its Marker
 	// is empty if it waits in a worker. After an error no job gives way to it.
 	WillRun(ctx context.Context, job ParkedJob) (bool, error)

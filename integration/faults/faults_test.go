@@ -54,14 +54,14 @@ func poison(d time.Duration, toxics ...toxic) func(*run) {
 	}
 }
 
-// losing runs breakAndMend, during which Redis may forget writes to the locks it touches. One
+// losing runs breakAndFix, during which Redis may forget writes to the locks it touches. One
 // worker is cut off from just before, so that its holders are not told, and go on for as
 // long as their leases allow.
-func (r *run) losing(touches func(lock string) bool, breakAndMend func()) {
+func (r *run) losing(touches func(lock string) bool, breakAndFix func()) {
 	heal := r.cutOffAHolder()
 	defer heal()
 	// The released workers do not wait after a loss.
-	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, breakAndMend)
+	r.noteLoss(loss{touches: touches, mayOverlap: r.hasOldWorkers}, breakAndFix)
 }
 
 // lagging is losing for a failover. The replica misses the last writes of its primary.
@@ -96,14 +96,14 @@ func (r *run) cutOffAHolder() (heal func()) {
 }
 
 // overlapping is for a loss of data that no design can keep from causing overlaps.
-func (r *run) overlapping(breakAndMend func()) {
-	r.noteLoss(loss{touches: everyLock, mayOverlap: true}, breakAndMend)
+func (r *run) overlapping(breakAndFix func()) {
+	r.noteLoss(loss{touches: everyLock, mayOverlap: true}, breakAndFix)
 }
 
-func (r *run) noteLoss(l loss, breakAndMend func()) {
+func (r *run) noteLoss(l loss, breakAndFix func()) {
 	l.from = now()
 	r.ledger.update(func() { r.ledger.lostUpTo = math.MaxInt64 })
-	breakAndMend()
+	breakAndFix()
 	r.ledger.update(func() { r.ledger.lostUpTo = now().add(liveness) })
 	l.to = now()
 	r.losses = append(r.losses, l)

@@ -58,7 +58,7 @@ func (r *orderRun) inject(fault happening) {
 	r.history.record(orderEvent{What: fault, At: now()})
 }
 
-// removeJobs removes the oldest job that it can, which others check to wait for, and
+// removeJobs removes the oldest job that it can, which others are likely to wait for, and
 // one more. It spares those that may be over without the test's knowing, or do the work of others.
 func (r *orderRun) removeJobs(how happening) {
 	waiting := slices.DeleteFunc(r.history.lives(), func(l life) bool { return l.id == "" || l.OneTry || l.Latest || !l.isOwed() })

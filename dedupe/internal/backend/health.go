@@ -57,10 +57,16 @@ func (s *server) logRefusal(advice string, err error) {
 func (s *server) keepWatching(w Watcher, advice string, watch func(context.Context, *echo.Monitor, Watcher) error) {
 	ctx, cancel := background.Until(s.Closed)
 	defer cancel()
-	m := &echo.Monitor{Timeout: trustFor, Rest: 5 * time.Second, Changed: func(error) {}}
+	proven := atomic.Pointer[time.Time]{} // when a subscription was last known to work
+	proven.Store(new(time.Now()))
+	m := &echo.Monitor{Timeout: trustFor, Rest: time.Second, Changed: func(error) { proven.Store(new(time.Now())) }}
 	m.Listen = func(ctx context.Context) error {
 		defer w.Reset()
-		return errors.Join(echo.ErrSilent, watch(ctx, m, w)) // whatever the cause, the watcher is out of use
+		err := watch(ctx, m, w)
+		if !m.Hearing() && time.Since(*proven.Load()) > time.Second { // whatever the cause, it is no passing fault
+			return errors.Join(echo.ErrSilent, err)
+		}
+		return err
 	}
 	m.Impossible = func(err error) {
 		s.misconfigured.Warn("the cache's invalidations do not arrive, so WithLocal is off until they do; check "+advice,

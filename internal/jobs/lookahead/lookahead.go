@@ -61,7 +61,7 @@ type Scanner struct {
 // queue is what the scanner knows of one. The scanner's mutex guards it.
 type queue struct {
 	name string
-	// done is closed when the scan that is under way ends. It is nil without one.
+	// done is closed when the page that is under way ends. It is nil without one.
 	done      chan struct{}
 	restUntil time.Time
 	busy      map[string]busyLock
@@ -137,7 +137,7 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	}
 }
 
-// Await waits until no scan of a queue is under way, or for at most limit.
+// Await waits until the page of a queue that is under way is done, or for at most limit.
 func (s *Scanner) Await(ctx context.Context, name string, limit time.Duration) {
 	s.mu.Lock()
 	done := s.queue(name).done
@@ -152,34 +152,27 @@ func (s *Scanner) Await(ctx context.Context, name string, limit time.Duration) {
 	}
 }
 
-// start needs s.mu.
+// start scans a page in the background, and further ones while they are of use. It needs s.mu.
 func (s *Scanner) start(q *queue) {
 	if q.done != nil || s.peek == nil || s.parker.Context().Err() != nil {
 		return
 	}
 	q.done = make(chan struct{})
 	s.session.Tasks().Go(func() {
-		rest := s.scan(q)
+		putBack, more, took, err := s.scanPage(q)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(q.done)
-		q.done, q.restUntil = nil, time.Now().Add(rest)
-	})
-}
-
-// scan goes on while its pages are of use, and returns how long to rest.
-func (s *Scanner) scan(q *queue) (rest time.Duration) {
-	for {
-		putBack, more, took, err := s.scanPage(q)
+		q.done, q.restUntil = nil, time.Now()
 		switch {
 		case err != nil: // deliveries meet the same failure, and report it
-			return time.Second
+			q.restUntil, q.frequent = q.restUntil.Add(time.Second), nil
 		case putBack < pageCost:
-			return min(restFactor*took, time.Minute)
-		case !more:
-			return 0
+			q.restUntil = q.restUntil.Add(min(restFactor*took, time.Minute))
+		case more:
+			s.start(q)
 		}
-	}
+	})
 }
 
 // scanPage returns how many jobs it has put back. Two processes could safely read the same page, but

@@ -62,7 +62,7 @@ func (s sweeper) is(job Job) bool { return isDelivered(s.Job)(job) }
 
 // sweep reports whether the delivered job gives way, and whether others do.
 func (o *Orderer) sweep(ctx context.Context, s sweeper) (superseded, changed bool) {
-	// The deliveries of a burst would otherwise each read and skip the same jobs.
+	// The deliveries of a burst would otherwise each read and skip the same jobs. They enter in no order.
 	leave, left := o.sweeps.Enter(s.Lock)
 	for leave == nil {
 		<-left

@@ -202,7 +202,7 @@ func multiply(d time.Duration, n int) time.Duration {
 // fallback returns the fallback delay of a job that has the time left to wait. It grows with the time
 // that the job has already waited, and so rarely ends twice.
 func (p *Parker) fallback(expected, waited, left time.Duration) time.Duration {
-	delay := max(p.settings.Fallback, min(max(2*expected, waited), maxFallback))
+	delay := max(p.settings.FallbackDelay, min(max(2*expected, waited), maxFallback))
 	return max(min(spread(delay, 0.1), left), 0)
 }
 

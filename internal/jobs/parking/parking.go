@@ -40,7 +40,7 @@ func ParseKey(key string) (j jobdriver.Job) {
 
 // Settings is the timing of parking. The options of package core document it.
 type Settings struct {
-	Lead, Grace, Fallback time.Duration
+	Lead, Grace, FallbackDelay time.Duration
 	// Slots is how many jobs may wait in their workers, if those are not known or FixedSlots is set.
 	Slots      int
 	FixedSlots bool

@@ -169,7 +169,7 @@ func (j *JobWait) Pause(ctx context.Context, lock string, d time.Duration) *jobd
 	s := j.parker.session
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), wakeTimeout) // the lease may have ended
 	defer cancel()
-	back := &jobdriver.PutBack{Lock: lock, Marker: s.NewID(), Delay: spread(d+j.parker.settings.Fallback, 0.1)}
+	back := &jobdriver.PutBack{Lock: lock, Marker: s.NewID(), Delay: spread(d+j.parker.settings.FallbackDelay, 0.1)}
 	_, err := s.Call(ctx, store.Pause{Lock: lock, For: d, AtLeast: true})
 	if err == nil {
 		ops := make([]store.StandBy, len(j.locks))

@@ -19,6 +19,7 @@ const longestStall = 40 * time.Second
 type history struct {
 	enqueuedAt, lastStart    time.Time
 	successes, errors, kills int
+	passedBy                 int
 }
 
 // run is a handler at work.
@@ -42,6 +43,7 @@ func (w *world) noteStart(p *process, j *job) (end func()) {
 		w.checkRate(l)
 	}
 	w.checkOrder(j)
+	w.checkStarvation(j)
 	return func() {
 		w.locked(func() { w.runs = slices.DeleteFunc(w.runs, func(r *run) bool { return r == this }) })
 	}
@@ -82,6 +84,18 @@ func (w *world) checkOrder(j *job) {
 		if earlier.lock == j.lock && !earlier.isFinished() && !earlier.succeeded {
 			w.t.Errorf("order: job %s of %s starts while job %s is %s", j.id, j.lock.name, earlier.id, earlier.state)
 		}
+	}
+}
+
+// checkStarvation counts the jobs of a burst that start while the latecomer waits for its first delivery or
+// its locks. A fault that hits the latecomer itself excuses any number.
+func (w *world) checkStarvation(started *job) {
+	small := w.byID[latecomer]
+	if small == nil || !small.lastStart.IsZero() || small.kills > 0 || w.lostWakes > 0 || !strings.HasPrefix(started.id, "burst") {
+		return
+	}
+	if small.passedBy++; small.passedBy == burstSize/2 {
+		w.t.Errorf("starvation: %d jobs of %s have started before the one of %s", small.passedBy, started.lock.name, small.lock.name)
 	}
 }
 

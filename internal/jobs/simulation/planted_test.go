@@ -24,6 +24,9 @@ func TestSoakFindsPlantedBugs(t *testing.T) {
 		"nobody checks a lock whose whole line is parked": {
 			"../parking/check.go", "for _, lock := range result.Due {", "for _, lock := range result.Due[:0] {", "progress:",
 		},
+		"jobs stand in a further lock by their arrival": {
+			"../../store/queue/rounds.go", "n := t.numberInRound(terms)", "n := int64(0)", "starvation:",
+		},
 		"a job is coalesced into one that already runs": {
 			"../parking/job_wait.go", "p.Status.Ahead > 0 && j.coalesce(ctx, r)", "(p.Status.Ahead == 0 || j.coalesce(ctx, r))", "loss:",
 		},

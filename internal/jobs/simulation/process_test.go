@@ -71,7 +71,10 @@ func (p *process) work() {
 		err := p.parker.Do(p.life, j.lock.name, d, func(ctx context.Context) error {
 			ran = true
 			return p.handle(ctx, j)
-		}, append(j.lock.options(), core.WithPriority(j.priority))...)
+		}, j.options()...)
+		if _, isPutBack := errors.AsType[*jobdriver.PutBack](err); isPutBack && !d.LastAttempt {
+			p.parker.Throttle(p.life, d)
+		}
 		if ran && err == nil && p.dice.percent(p.outerFailures) { // in middleware further out
 			err = errWork
 		}

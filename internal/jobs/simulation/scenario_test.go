@@ -60,6 +60,8 @@ type task struct {
 	attempts  int
 }
 
+func (t task) options() []core.Option { return append(t.lock.options(), core.WithPriority(t.priority)) }
+
 // scenario is all that a seed decides before the run.
 type scenario struct {
 	processes, workers int
@@ -72,6 +74,11 @@ type scenario struct {
 	// kills and pauses are times after the start.
 	kills, pauses []time.Duration
 }
+
+const (
+	burstSize = 120
+	latecomer = "latecomer"
+)
 
 var queues = []string{"default", "other"}
 
@@ -100,6 +107,9 @@ func newScenario(seed uint64) scenario {
 		}
 		s.tasks = append(s.tasks, t)
 	}
+	if d.percent(15) {
+		s.addBurst(d, pick(d, locks...))
+	}
 	for range pick(d, 0, 0, 1, 3) {
 		s.kills = append(s.kills, d.upTo(span+2*time.Second))
 	}
@@ -107,6 +117,21 @@ func newScenario(seed uint64) scenario {
 		s.pauses = append(s.pauses, d.upTo(span+time.Second))
 	}
 	return s
+}
+
+// addBurst adds many jobs for one lock, and soon after them one for a lock of its own. That needs the
+// same further locks.
+func (s *scenario) addBurst(d *dice, big *lock) {
+	if big.policy != core.PolicyWait && big.policy != core.PolicyOrdered {
+		return
+	}
+	t := task{queue: queues[0], lock: big, attempts: pick(d, 1, 3), work: 100 * time.Millisecond}
+	for i := range burstSize {
+		t.id, t.enqueued = fmt.Sprint("burst-", i), time.Duration(i)
+		s.tasks = append(s.tasks, t)
+	}
+	t.id, t.enqueued, t.lock = latecomer, time.Second, &lock{name: "name:small", limit: 1, also: big.also}
+	s.tasks = append(s.tasks, t)
 }
 
 func newLock(d *dice, name string, vendors []*lock) *lock {

@@ -100,5 +100,5 @@ func (w *world) play() {
 		(<-processes).kill()
 	}
 	w.running.Wait()
-	time.Sleep(time.Minute) // for what the clients still retry
+	time.Sleep(30 * time.Second) // for what the clients still retry
 }

@@ -20,11 +20,13 @@ type job struct {
 	task
 	state jobdriver.State
 	// place is that of a job that was put back, until its next outcome. It sleeps unless it is ready.
-	place    *jobdriver.PutBack
-	sleeps   bool
-	at       time.Time // before which it does not run, after its delay or a failure
-	due      time.Time
-	failures int
+	place  *jobdriver.PutBack
+	sleeps bool
+	// These are for a ready job: it was woken for its turn, or another was woken ahead of it.
+	hasTurn, passed bool
+	at              time.Time // before which it does not run, after its delay or a failure
+	due             time.Time
+	failures        int
 	// version changes with each change of state, which voids the timers and outcomes from before.
 	version int
 	owner   *process // while it runs
@@ -73,7 +75,7 @@ func (s *system) set(j *job, state jobdriver.State) {
 			s.woken--
 		}
 	}
-	j.state, j.sleeps, j.owner = state, false, nil
+	j.state, j.sleeps, j.owner, j.hasTurn, j.passed = state, false, nil, false, false
 	j.version++
 }
 
@@ -191,11 +193,15 @@ func (c connection) Wake(ctx context.Context, jobs []jobdriver.ParkedJob) ([]job
 				results[i] = jobdriver.WakeLater
 			case j.isFinished(), j.state == jobdriver.Scheduled:
 				results[i] = jobdriver.WakeGone
+			case !j.sleeps && parked.Marker != jobdriver.OrderMarker && (j.place == nil || j.place.Marker != parked.Marker):
+				results[i] = jobdriver.WakeLater
 			case !j.sleeps, j.place.Marker != parked.Marker, c.dice.percent(c.lostWakes):
 			case parked.Bulk:
 				c.makeReady(j, c.woken)
 			default:
+				c.interleave()
 				c.makeReady(j, c.woken)
+				j.hasTurn = true
 				c.woken++
 			}
 		}

@@ -22,7 +22,7 @@ type class int
 
 const (
 	holding  class = iota // what a holder does, and what moves a parked job
-	tidying               // withdrawals, waiters' renewals, checking and listings
+	tidying               // withdrawals, waiters' renewals, checks of locks, and listings
 	asking                // a request for a lock
 	crowding              // one for a lock that others of this client wait for
 	classes

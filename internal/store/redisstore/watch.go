@@ -15,7 +15,7 @@ const (
 	// deafGap is the time between looks without a working subscription. It leaves room for a
 	// few round trips within the 0.7 s that a server waits if it looks new.
 	deafGap = 200 * time.Millisecond
-	// usualLiveness is the default timeout, and so how long others' quarantines check to last.
+	// usualLiveness is the default timeout, and so how long others' quarantines usually last.
 	usualLiveness = 10 * time.Second
 	// patientGap is the time between looks of a client whose own timeout is longer than that,
 	// and whose renewals may therefore come too late.

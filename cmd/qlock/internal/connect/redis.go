@@ -40,7 +40,7 @@ func (c *Config) dial(ctx context.Context) (_ redis.UniversalClient, address str
 		}
 		return nil, "", fmt.Errorf("%w at %s: %w", kind, address, err)
 	}
-	// As a single server, a cluster node would show only its share of the locks.
+	// Treated as a standalone server, a cluster node would show only its share of the locks.
 	if _, single := rdb.(*redis.Client); single && clustered {
 		_ = rdb.Close()
 		if rdb, err = c.open(u, true); err != nil {
