@@ -23,8 +23,8 @@ func (c *Client) Resolve(name string, opts ...Option) ([]string, error) {
 	return names, err
 }
 
-// CheckPolicy returns [ErrInvalid] if a job with the policy cannot have opts, or if one of them would
-// have no effect on it. It is for a middleware's constructor.
+// CheckPolicy returns [ErrInvalid] if a job with the policy cannot have opts. It logs a warning if the
+// policy overrides one of them. It is for a middleware's constructor.
 func (c *Client) CheckPolicy(policy Policy, opts ...Option) error {
 	var resolved, given options
 	if err := cmp.Or(c.resolve(&resolved, opts), given.apply(opts)); err != nil {
@@ -32,9 +32,9 @@ func (c *Client) CheckPolicy(policy Policy, opts ...Option) error {
 	}
 	switch {
 	case policy.IsOrdered() && (given.limit != 1 || given.weight != 1 || given.shared):
-		return invalid("an ordered job holds its lock alone, so WithLimit, WithWeight and Shared do not apply to it")
+		c.misconfigured.Warn("an ordered job holds its lock alone, so WithLimit, WithWeight and Shared do not apply to it")
 	case policy == PolicySkip && given.random:
-		return invalid("a job under PolicySkip passes no waiter, so WithRandomOrder does not apply to it")
+		c.misconfigured.Warn("a job under PolicySkip is skipped for any waiter, so WithRandomOrder does not apply to it")
 	}
 	return checkPolicy(policy, &resolved)
 }

@@ -18,7 +18,7 @@ import (
 
 func TestMain(m *testing.M) {
 	logging.Disable()
-	testserver.RunRole(testserver.Roles{"worker": work, "order": runOrderProcess, "charges": serveCharges})
+	testserver.RunRole(testserver.Roles{"worker": work, "order": runOrderProcess, "charges": serveCharges, "tenants": serveTenants})
 	// The workers check their own goroutines. Here toxiproxy leaves some behind.
 	goleak.VerifyTestMain(m,
 		goleak.IgnoreAnyFunction("github.com/Shopify/toxiproxy/v2/toxics.(*ToxicStub).Run"),

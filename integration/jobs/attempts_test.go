@@ -45,7 +45,7 @@ func TestJobsWithASingleAttemptAreNotLost(t *testing.T) {
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{})
 		r.serve(fleet.Server{})
-		r.awaitDeliveries(1, jobs[:4]...)
+		r.awaitSeen(jobs[:4]...)
 		release()
 		r.tookTurns(jobs...)
 	})

@@ -87,7 +87,7 @@ func TestGracefulShutdownLosesNoJobAndSpendsNoRetry(t *testing.T) {
 		jobs := fleet.Series("a", 10, work)
 		jobs[9].Retries = 0 // which on asynq is still in its worker at the end
 		r.enqueue(jobs...)
-		r.awaitDeliveries(1, jobs...)
+		r.awaitSeen(jobs...)
 		stop()
 		release()
 		r.serve(fleet.Server{})
@@ -103,10 +103,10 @@ func TestClosingTheLocksBeforeTheServerLosesNoJob(t *testing.T) {
 		jobs := fleet.Series("a", 4, work)
 		jobs[0].Retries, jobs[3].Retries = 0, 0
 		r.enqueue(jobs[:2]...)
-		r.awaitDeliveries(1, jobs[:2]...)
+		r.awaitSeen(jobs[:2]...)
 		expect.OK(r, locks.Close())
 		r.enqueue(jobs[2:]...)
-		r.awaitDeliveries(1, jobs[2:]...)
+		r.awaitSeen(jobs[2:]...)
 		stop()
 		release()
 		r.serve(fleet.Server{})

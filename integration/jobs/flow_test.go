@@ -78,8 +78,8 @@ func TestTransfersNeverOverlapOrDeadlockAndLeaveWorkersFree(t *testing.T) {
 		defer open()
 		jobs, unrelated := transfers(200), fleet.Job{Name: "unrelated", Key: "other", Retries: 2}
 		r.enqueue(append(jobs, unrelated)...)
-		r.awaitDeliveries(1, jobs...) // each with its own patience
-		r.ranOnce(unrelated)          // while no transfer can end
+		r.awaitSeen(jobs...) // each with its own patience
+		r.ranOnce(unrelated) // while no transfer can end
 		open()
 		r.ranOnce(jobs...)
 		r.awaitNoLocks()

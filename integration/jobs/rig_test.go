@@ -221,6 +221,16 @@ func (r *rig) awaitStart(job fleet.Job) {
 	testserver.Eventually(r, job.Name+" to start", func() bool { return r.runs(job) > 0 })
 }
 
+// awaitSeen waits until each job has had a delivery, or was parked without one.
+func (r *rig) awaitSeen(jobs ...fleet.Job) {
+	r.Helper()
+	for _, job := range jobs {
+		testserver.Eventually(r, "a worker to see "+job.Name, func() bool {
+			return r.Deliveries(job.Name) > 0 || r.status(job).State == fleet.Parked
+		})
+	}
+}
+
 func (r *rig) awaitDeliveries(n int, jobs ...fleet.Job) {
 	r.Helper()
 	for _, job := range jobs {

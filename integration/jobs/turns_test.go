@@ -73,7 +73,7 @@ func TestLimitHoldsAcrossServers(t *testing.T) {
 		}
 		jobs := fleet.Series("export", 20, work)
 		r.enqueue(jobs...)
-		r.awaitDeliveries(1, jobs...)
+		r.awaitSeen(jobs...)
 		testserver.Eventually(r, "two jobs at once", func() bool { return r.Peak("export") >= 2 })
 		open()
 		r.ranOnce(jobs...)

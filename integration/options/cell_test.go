@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/testing/expect"
@@ -26,6 +28,7 @@ type cell struct {
 	lock string // the cell's own name
 	// locks is the entry point's client. Others contend and look through rival.
 	locks, rival *core.Client
+	logs         *observer.ObservedLogs // the warnings of locks
 	// outer runs around the entry point.
 	outer    func(ctx context.Context, inner work) error
 	send     sender
@@ -45,7 +48,9 @@ func (s *stage) newCell(t *testing.T, name string, r row) *cell {
 		proxy.Blackhole()
 		rdb = proxy.Client(t)
 	}
-	opts := []core.ClientOption{core.WithLogger(zap.NewNop()), core.WithObserver(c)}
+	var sink zapcore.Core
+	sink, c.logs = observer.New(zap.WarnLevel)
+	opts := []core.ClientOption{core.WithLogger(zap.New(sink)), core.WithObserver(c)}
 	c.locks = locktest.Client(t, rdb, append(opts, r.client...)...)
 	t.Cleanup(c.calls.Wait)
 	t.Cleanup(c.explain)

@@ -41,7 +41,7 @@ var policies = map[column]core.Policy{
 	ordered: core.PolicyOrdered, latest: core.PolicyLatest,
 }
 
-// row is one option. It must work in each column that is not in refused.
+// row is one option. It must work in each column that is not in refused or overridden.
 type row struct {
 	// opts has the option last, after those that it needs.
 	opts   []core.Option
@@ -54,6 +54,8 @@ type row struct {
 	works func(*cell) bool
 	// refused has a part of the message.
 	refused map[column]string
+	// overridden has the same for a warning, where the policy takes the option's place.
+	overridden map[column]string
 }
 
 func with(opts ...core.Option) []core.Option { return opts }
@@ -81,19 +83,19 @@ var table = map[string]row{
 	"WithPriority": {opts: with(core.WithPriority(2)), works: goesFirst},
 	"WithRandomOrder": {
 		opts: with(core.WithRandomOrder()), works: passesEarlierWaiters,
-		refused: map[column]string{skip: "WithRandomOrder does not apply"},
+		overridden: map[column]string{skip: "WithRandomOrder does not apply"},
 	},
 	"WithLimit": {
 		opts: with(core.WithLimit(2)), works: runsBeside(core.WithLimit(2)),
-		refused: exclusive,
+		overridden: exclusive,
 	},
 	"WithWeight": {
 		opts: with(core.WithLimit(3), core.WithWeight(2)), works: leavesOneOfThree,
-		refused: exclusive,
+		overridden: exclusive,
 	},
 	"Shared": {
 		opts: with(core.Shared()), works: runsBeside(core.Shared()),
-		refused: exclusive,
+		overridden: exclusive,
 	},
 	"WithRate":  {opts: with(hourly), works: runsAtOnce(1)},
 	"WithBurst": {opts: with(hourly, core.WithBurst(2)), works: runsAtOnce(2)},
@@ -150,7 +152,9 @@ func (r row) check(c *cell, e entry) {
 		return
 	}
 	expect.OK(c, refusal)
-	if !r.works(c) {
-		c.Error("the option is accepted, but has no effect")
+	warning, overridden := r.overridden[e.column]
+	expect.Equal(c, "the option has its effect", r.works(c), !overridden)
+	if overridden {
+		expect.Equal(c, "warnings", c.logs.FilterMessageSnippet(warning).Len(), 1)
 	}
 }

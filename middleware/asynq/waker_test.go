@@ -66,7 +66,7 @@ func (f *fixture) wake(jobs ...jobdriver.ParkedJob) []jobdriver.WakeResult {
 	return results
 }
 
-func TestWokenTasksPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
+func TestWokenTasksPassTheBacklogOnceInTheOrderOfTheirWakes(t *testing.T) {
 	f := newFixture(t)
 	f.putBack("a", "b", "c", "d")
 	f.enqueue("backlog", "{}")
@@ -80,7 +80,7 @@ func TestWokenTasksPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
 		delivered <- id
 		return nil
 	})
-	for _, want := range []string{"c", "a", "d", "b", "backlog"} {
+	for _, want := range []string{"c", "a", "backlog", "d", "b"} {
 		if got := testserver.Receive(t, delivered); got != want {
 			t.Fatalf("delivered %q, want %q", got, want)
 		}
@@ -138,7 +138,7 @@ func TestWakeMovesOnlyATaskThatItsParkPutBack(t *testing.T) {
 		{"default", "parked", jobdriver.WakeDone, asynq.TaskStatePending},
 		{"other", "elsewhere", jobdriver.WakeDone, asynq.TaskStatePending},
 		{"default", "wrapped", jobdriver.WakeDone, asynq.TaskStatePending},
-		{"default", "pending", jobdriver.WakeDone, asynq.TaskStatePending},
+		{"default", "pending", jobdriver.WakeLater, asynq.TaskStatePending},
 		{"default", "reparked", jobdriver.WakeDone, asynq.TaskStateRetry},
 		{"live", "active", jobdriver.WakeLater, asynq.TaskStateActive},
 		{"default", "failed", jobdriver.WakeGone, asynq.TaskStateRetry},
@@ -218,7 +218,8 @@ func TestBulkWakesKeepTheirOrderBehindThoseWokenForTheirTurn(t *testing.T) {
 				f.wake(parked("default", turn[1]))
 			}
 			f.wake(parked("default", turn[2]), parked("default", turn[2]))
-			if got, want := f.pending(), slices.Concat(turn, bulk, backlog); !slices.Equal(got, want) {
+			// The last wake would have been the second to pass the first bulk task.
+			if got, want := f.pending(), slices.Concat(turn[:2], bulk[:1], turn[2:], bulk[1:], backlog); !slices.Equal(got, want) {
 				t.Errorf("pending = %v, want %v", got, want)
 			}
 		})

@@ -85,7 +85,7 @@ func (f *fixture) deliveries() <-chan string {
 	return delivered
 }
 
-func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
+func TestWokenJobsPassEachOtherJobOnceInTheOrderOfTheirWakes(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
 		f.settle(parkForAnHour, "a", "b", "c", "d", "bulk 2", "bulk 1", "bulk 3")
 		f.insert("backlog", &river.InsertOpts{ScheduledAt: time.Now().Add(-24 * time.Hour)})
@@ -96,7 +96,7 @@ func TestWokenJobsPassTheBacklogInTheOrderOfTheirWakes(t *testing.T) {
 		f.wakeAs(true, "bulk 3")
 		f.wake("c", "b") // c's is a repeat
 		delivered := f.deliveries()
-		for _, want := range []string{"c", "a", "d", "b", "bulk 1", "bulk 2", "bulk 3", "backlog"} {
+		for _, want := range []string{"c", "a", "bulk 1", "d", "bulk 2", "b", "bulk 3", "backlog"} {
 			if got := testserver.Receive(f, delivered); got != want {
 				f.Fatalf("delivered %q, want %q", got, want)
 			}
@@ -151,7 +151,7 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 		expect.OK(f, err)
 
 		for name, want := range map[string]jobdriver.WakeResult{
-			"reparked": jobdriver.WakeDone, "available": jobdriver.WakeDone,
+			"reparked": jobdriver.WakeDone, "available": jobdriver.WakeLater,
 			"snoozed": jobdriver.WakeGone, "failed": jobdriver.WakeGone, "completed": jobdriver.WakeGone,
 			"cancelled": jobdriver.WakeGone, "deleted": jobdriver.WakeGone,
 		} {

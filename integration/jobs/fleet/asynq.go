@@ -16,7 +16,7 @@ import (
 )
 
 type asynqSystem struct {
-	rdb, ours *redis.Client // asynq's, and the middleware's
+	rdb, ours redis.UniversalClient // asynq's, and the middleware's
 	client    *asynq.Client
 	inspector *asynq.Inspector
 	retention time.Duration
@@ -27,14 +27,14 @@ type asynqSystem struct {
 
 // OnRedis returns asynq on the client rdb, with its middlewares on ours, so that a hook can tell
 // their commands apart. It keeps no task that is done, which so counts as [Deleted].
-func OnRedis(rdb, ours *redis.Client) Exposed { return newAsynq(rdb, ours, 0) }
+func OnRedis(rdb, ours redis.UniversalClient) Exposed { return newAsynq(rdb, ours, 0) }
 
 func openAsynq(addr string) *asynqSystem {
 	rdb := redis.NewClient(&redis.Options{Addr: addr})
 	return newAsynq(rdb, rdb, time.Hour)
 }
 
-func newAsynq(rdb, ours *redis.Client, retention time.Duration) *asynqSystem {
+func newAsynq(rdb, ours redis.UniversalClient, retention time.Duration) *asynqSystem {
 	return &asynqSystem{
 		rdb: rdb, ours: ours, retention: retention, queues: map[string]string{},
 		client: asynq.NewClientFromRedisClient(rdb), inspector: asynq.NewInspectorFromRedisClient(rdb),

@@ -126,6 +126,9 @@ func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, repor
 		op := store.Enroll{Lock: lock, Grace: e.parker.settings.Grace}
 		for _, job := range jobs[:min(len(jobs), store.Batch)] {
 			op.Jobs = append(op.Jobs, job.Enrollment)
+			if job.Keep == briefKeep { // only an operation removes a place that has expired
+				e.parker.touched.add(indexed{job.namespace, lock}, maxRest)
+			}
 		}
 		return call{lock, jobs, s.Start(ctx, op)}
 	}

@@ -22,6 +22,7 @@ func Run(t *testing.T, open Opener) {
 	maps.Copy(tests, parkingTests)
 	maps.Copy(tests, absenceTests)
 	maps.Copy(tests, flowTests)
+	maps.Copy(tests, roundTests)
 	for title, test := range tests {
 		t.Run(title, func(t *testing.T) { test(script{NewRig(t, open), t}) })
 	}

@@ -1,0 +1,75 @@
+package jobs
+
+import (
+	"testing"
+	"time"
+
+	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/integration/jobs/fleet"
+	"github.com/queuedlock/qlock/integration/jobs/tenants"
+)
+
+func (r *rig) stage() tenants.Stage {
+	return tenants.Stage{TB: r, System: r.system, Locks: func() *core.Client { return r.locks() }}
+}
+
+func (r *rig) atMost(what string, got, most int) {
+	r.Helper()
+	if got > most {
+		r.Errorf("%s: %d, want at most %d", what, got, most)
+	}
+}
+
+// A burst takes two pages. Each lets every worker have a delivery, so a tenth would be too few here.
+const burstSize, mostDeliveries, mostDisplacement = 2000, 400, 40
+
+func (r *rig) wantFair(burst tenants.Burst) {
+	r.Helper()
+	r.atMost("deliveries before the small tenants", burst.Deliveries, mostDeliveries)
+	r.atMost("places by which a job moved", burst.Displacement, mostDisplacement)
+}
+
+func TestTenantsBehindABurstDoNotWaitForItsDeliveries(t *testing.T) {
+	each(t, allBackends, func(r *rig) { r.wantFair(r.stage().BurstOfOneTenant(burstSize, 100)) })
+}
+
+func TestTenantsBehindABurstAtAVendorDoNotWaitForItsDeliveries(t *testing.T) {
+	each(t, servers, func(r *rig) {
+		stage := r.stage()
+		stage.Job = func(job *fleet.Job) { job.Retries = 0 }
+		stage.Server = func(s *fleet.Server) { s.Lock = []core.Option{core.WithWait(time.Hour), core.WithPriority(5)} }
+		r.wantFair(stage.BurstAtAVendor(burstSize, 100))
+	})
+}
+
+func TestASmallTenantStartsSoonWhileBigOnesFillTheWorkers(t *testing.T) {
+	for name, inTurn := range map[string]bool{"one after another": false, "in turn": true} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, servers, func(r *rig) { r.atMost("starts before it", r.stage().FullWorkers(inTurn, 80), 60) })
+		})
+	}
+}
+
+func TestANewOrderedNameStartsSoonAmongMoreNamesThanWorkers(t *testing.T) {
+	for name, plain := range map[string]bool{"through the middleware": false, "from a plain producer": true} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, servers, func(r *rig) { r.atMost("starts before it", r.stage().FullWorkersInOrder(plain, 80), 60) })
+		})
+	}
+}
+
+func TestTenantsTakeTurnsAtAVendor(t *testing.T) {
+	for _, vendor := range []string{"api", "vendor"} {
+		t.Run(vendor, func(t *testing.T) {
+			each(t, servers, func(r *rig) { r.atMost("starts before the small ones", r.stage().SharedVendor(vendor, 20), 40) })
+		})
+	}
+}
+
+func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) { r.atMost("deliveries that ran nothing", r.stage().GapWithoutWorkers(100), 200) })
+}
+
+func TestOrderedJobsOfAPlainProducerKeepTheirOrder(t *testing.T) {
+	eachOnRedis(t, allBackends, func(r *rig) { r.atMost("inversions", r.stage().PlainProducer(), 0) })
+}
