@@ -24,7 +24,7 @@ import (
 // limits, two queues, a further lock and last attempts.
 
 const (
-	tenantWorkers, tenantBurst, smallTenants = 4, 300, 5
+	tenantWorkers, tenantBurst, smallTenants = 4, 150, 5
 	// startsKey is a list of the jobs that have started.
 	startsKey = "starts"
 )

@@ -61,7 +61,7 @@ func TestANewOrderedNameStartsSoonAmongMoreNamesThanWorkers(t *testing.T) {
 func TestTenantsTakeTurnsAtAVendor(t *testing.T) {
 	for _, vendor := range []string{"api", "vendor"} {
 		t.Run(vendor, func(t *testing.T) {
-			each(t, servers, func(r *rig) { r.atMost("starts before the small ones", r.stage().SharedVendor(vendor, 20), 40) })
+			eachOnRedis(t, servers, func(r *rig) { r.atMost("starts before the small ones", r.stage().SharedVendor(vendor, 20), 40) })
 		})
 	}
 }

@@ -155,7 +155,7 @@ func TestWakeMovesOnlyAJobThatItsParkPutBack(t *testing.T) {
 			"snoozed": jobdriver.WakeGone, "failed": jobdriver.WakeGone, "completed": jobdriver.WakeGone,
 			"cancelled": jobdriver.WakeGone, "deleted": jobdriver.WakeGone,
 		} {
-			f.wantWillRun(name, want == jobdriver.WakeDone)
+			f.wantWillRun(name, want != jobdriver.WakeGone)
 			before := f.job(name)
 			result := f.wake(name)[0]
 			// The write must be safe by itself, as a job may change after the read.

@@ -67,8 +67,7 @@ var roundTests = map[string]func(s script){
 		s.enrollAll("A1 A2")
 		s.run("A1")
 		s.run("A2")
-		s.Advance(store.Linger + second)
-		equal(s, "token of a forgotten lock", s.check().Census.Token, 0)
+		equal(s, "place in an unused lock", s.acquire("next", held, job("next")).Place, "100000000000001")
 	},
 	"more groups than a round holds keep their order": func(s script) {
 		const groups = 1100
