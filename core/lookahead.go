@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -61,12 +62,16 @@ func eventOfPutBack(back *PutBack, t *trace) Event {
 	if back.Marker == jobdriver.OrderMarker {
 		return Event{Kind: EventDeferred, Name: back.Lock}
 	}
-	return Event{Kind: EventParked, Name: back.Lock, RequestID: back.Marker, Reason: t.reason(back.Lock, session.Delay{})}
+	e := Event{Kind: EventParked, Name: back.Lock, RequestID: back.Marker, Reason: t.reason(back.Lock, session.Delay{})}
+	if full, ok := errors.AsType[*session.BusyError](back.Cause); ok {
+		e.Kind, e.Err = EventGaveUp, newBusyError(back.Lock, full)
+	}
+	return e
 }
 
 // resolveQueued gives a job no waits if only its delivery can decide what becomes of it.
 func (p *Parker) resolveQueued(job jobdriver.QueuedJob[Option]) (parking.Queued, trace) {
-	queued := parking.Queued{Delivery: job.Delivery, Running: job.Running, Marker: job.Marker, Name: job.Name}
+	queued := parking.Queued{Delivery: job.Delivery, Running: job.Running, Unsure: job.Unsure, Marker: job.Marker, Name: job.Name}
 	var o options
 	if job.Name == "" && len(job.Options) == 0 || p.prepare(&o, job.Name, &queued.Delivery, job.Options) != nil {
 		return queued, trace{}

@@ -69,7 +69,7 @@ func (c *Client) NewParker(namespace string, waker jobdriver.Waker, opts ...Park
 	if sequencer, ok := waker.(jobdriver.Sequencer); ok {
 		p.orderer = c.orderers.New(p.parker, sequencer)
 	}
-	p.scanner = lookahead.New(c.session, p.parker, p.peekIn(waker), p.orderer.Advance)
+	p.scanner = lookahead.New(c.session, p.parker, p.peekIn(waker), p.orderer.Advance, c.misconfigured)
 	return p, nil
 }
 
@@ -152,8 +152,6 @@ func (p *Parker) prepare(o *options, name string, d *jobdriver.Delivery, opts []
 	switch {
 	case d.ID == "":
 		return invalid("the job's id is empty")
-	case d.Type == "" && (d.Policy == PolicyCoalesce || d.Policy == PolicyLatest):
-		return invalid("PolicyCoalesce and PolicyLatest need the job's type")
 	case name == "" && (len(o.also) == 0 || d.Policy != PolicyWait):
 		return cmp.Or(checkPolicy(d.Policy, o), checkName(name))
 	default:

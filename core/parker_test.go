@@ -177,6 +177,17 @@ func TestWithWaitCountsAJobsParkedTime(t *testing.T) {
 	})
 }
 
+func TestAJobWithNoTypeIsNotCoalescedIntoOneThatOnlyWaits(t *testing.T) {
+	c := core.NewInMemory()
+	defer c.Close()
+	s := newSystem(t, c, nil)
+	hold(t, c, "k")
+	s.putBack("waits", nil)
+	_, err := s.deliver("coalesces", core.PolicyCoalesce)
+	_, isPutBack := errors.AsType[*core.PutBack](err)
+	expect.Equal(t, "it is put back", isPutBack, true)
+}
+
 func TestSkipAndCoalesce(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		var events recorder

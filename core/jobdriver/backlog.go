@@ -34,7 +34,10 @@ type QueuedJob[Option any] struct {
 	// Marker is that of its last put-back, if it has not started since.
 	Marker string
 	// Name and Options are the arguments that its delivery would give core.Parker.Do. A job that has
-	// neither is left alone, as one must be if they are in doubt.
+	// neither is left alone.
 	Name    string
 	Options []Option
+	// Unsure says that those are in doubt, or not known. The job is left alone, and so are the later ones that
+	// could get ahead of it in a line or a sequence.
+	Unsure bool
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -72,4 +73,51 @@ func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {
 
 func TestOrderedJobsOfAPlainProducerKeepTheirOrder(t *testing.T) {
 	eachOnRedis(t, allBackends, func(r *rig) { r.atMost("inversions", r.stage().PlainProducer(), 0) })
+}
+
+func TestAJobOfATypeThatNoWorkerHasSeenKeepsItsPlaceInABurst(t *testing.T) {
+	for name, policy := range map[string]core.Policy{"waiting": core.PolicyWait, "ordered": core.PolicyOrdered} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, servers, func(r *rig) {
+				const own = 40
+				jobs := fleet.Series("a", 100, 0)
+				jobs[own].Other = true
+				r.enqueue(jobs...)
+				r.serve(fleet.Server{Policy: policy})
+				r.awaitStart(jobs[own])
+				r.atMost("its position", slices.Index(r.Started(), jobs[own].Name), own+10)
+			})
+		})
+	}
+}
+
+func TestAWaitLimitDoesNotRunWhileAJobCouldAsWellBeInItsQueue(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs := slices.Concat(fleet.Series("a", 30, 150*time.Millisecond), fleet.Series("b", 30, 150*time.Millisecond))
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(2 * time.Second)}})
+		r.ranOnce(jobs...)
+	})
+}
+
+func TestABurstThatOverflowsItsLineHoldsUpNobody(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		stage := r.stage()
+		stage.Server = func(s *fleet.Server) { s.Lock = append(slices.Clip(s.Lock), core.WithMaxWaiters(50)) }
+		r.atMost("deliveries before the small tenants", stage.BurstOfOneTenant(burstSize/2, 1).Deliveries, mostDeliveries)
+	})
+}
+
+func TestALoneTenantsBacklogDoesNotHoldUpItsUrgentJob(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs, urgent := fleet.Series("a", 100, 100*time.Millisecond), fleet.Job{Name: "urgent", Key: "a", Queue: "urgent"}
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{
+			Workers: 2, Queues: []string{"urgent"}, Weights: map[string]int{"urgent": 1000}, Lock: []core.Option{core.WithLimit(5)},
+		})
+		r.awaitStart(jobs[20])
+		r.enqueue(urgent)
+		r.awaitStart(urgent)
+		r.atMost("its position", slices.Index(r.Started(), urgent.Name), 60)
+	})
 }

@@ -2,7 +2,9 @@ package topologies
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -46,6 +48,24 @@ func expectNoRefusal(t *testing.T, server *testserver.Redis) {
 			t.Errorf("the ACL refused %s", command)
 		}
 	}
+}
+
+// No run reaches every line of the script, so this reads it.
+func TestTheDocumentedACLHasEveryCommandOfTheScript(t *testing.T) {
+	allowed := documentedACL(t, "Cluster")
+	files, err := filepath.Glob("../../internal/store/redisstore/lua/*.lua")
+	expect.OK(t, err)
+	commands := 0
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		expect.OK(t, err)
+		for _, match := range regexp.MustCompile(`(?:call|call_redis|publish)\('([A-Z]+)'`).FindAllSubmatch(source, -1) {
+			if commands++; !slices.Contains(allowed, "+"+strings.ToLower(string(match[1]))) {
+				t.Errorf("%s uses %s", file, match[1])
+			}
+		}
+	}
+	expect.Equal(t, "commands were found", commands > 0, true)
 }
 
 func TestTheDocumentedACLIsEnough(t *testing.T) {

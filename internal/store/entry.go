@@ -92,8 +92,12 @@ func RevokedID(id string) string { return revokedPrefix + id }
 // CutRevoked undoes [RevokedID], and reports whether id was one.
 func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revokedPrefix) }
 
-// groupField is the one field of a request's About, a URL query, that a store reads.
-const groupField = "&g="
+// The fields of a request's About, a URL query, that a store reads.
+const (
+	groupField = "&g="
+	// Unasked ends the About of an enrolled job whose time in line counts only from its next delivery.
+	Unasked = "&u=1"
+)
 
 // WithGroup returns the About of a request that takes turns with those of other groups.
 func WithGroup(about, group string) string {

@@ -27,6 +27,9 @@ type queuedTask struct {
 	note         note
 }
 
+// Foreseen is for [joblock.Predecessors].
+func (t queuedTask) Foreseen() joblock.Queued { return t.Queued }
+
 func (t tasks) backlog(ctx context.Context, queue string, args ...any) ([]string, error) {
 	prefix := queuePrefix(queue)
 	keys := []string{prefix + "pending", prefix + "active", prefix + "retry"}
@@ -43,7 +46,11 @@ func (w *waker) peek(ctx context.Context, queue string, args ...any) (found []qu
 	if err != nil {
 		return nil, false, err
 	}
+	start := time.Now()
 	for fields := range slices.Chunk(reply[1:], 3) {
+		if time.Since(start) > joblock.ForeseeTime {
+			return found, true, nil
+		}
 		msg := parseMessage([]byte(fields[0]))
 		task := queuedTask{task: msg.task, pendingSince: fields[1], length: len(fields[0]), note: parseNote(msg.lastErr)}
 		task.Delivery = w.guard.Delivery(queue, msg.id, msg.task.Type())

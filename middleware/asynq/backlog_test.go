@@ -20,6 +20,7 @@ func TestANewTaskIsPassedOnlyOnce(t *testing.T) {
 	for _, id := range ids("new", 3) {
 		f.enqueue(id, "{}")
 	}
+	f.rdb.HDel(f.Context(), taskKey("default", ids("new", 1)[0]), "pending_since") // as after a shutdown
 	f.wake(parked("default", "a"))
 	f.wake(parked("default", "b"))
 	f.wake(parked("default", "c"), parked("default", "d"))
@@ -40,6 +41,7 @@ func TestAPageIsParkedAsItsDeliveriesWouldHaveIt(t *testing.T) {
 	f.enqueue("expired", "{}", asynq.Deadline(time.Now().Add(-time.Hour)))
 	f.enqueue("beyond", "{}")
 
+	f.rdb.HDel(f.Context(), taskKey("default", "last attempt"), "pending_since") // as after an operator's retry
 	page, err := w.Peek(f.Context(), "default", 3)
 	expect.OK(f, err)
 	expect.Equal(f, "more", page.More, true)

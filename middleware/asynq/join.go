@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 var joinScript = newScript("message", "join")
@@ -55,11 +56,13 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 // joinPredecessors has the tasks of the same name that asynq delivered before job join ahead of it.
 // Workers get their tasks in order, but reach the middleware in any.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
-	active, _, err := s.peek(ctx, job.Queue, 0, job.Lock)
-	at := slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID })
-	for _, task := range active[:max(at, 0)] {
+	earlier, err := joblock.Predecessors(ctx, job.Lock, func() ([]queuedTask, error) {
+		active, _, err := s.peek(ctx, job.Queue, 0, job.Lock)
+		return active[:max(slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID }), 0)], err
+	})
+	for _, task := range earlier {
 		// In a cluster, a task that has the name may still lack its entry.
-		if err == nil && task.Name == job.Lock && (task.Sequence == "" || s.slotted.Load()) {
+		if err == nil && (task.Sequence == "" || s.slotted.Load()) {
 			_, err = s.joinQueued(ctx, task, false)
 		}
 	}

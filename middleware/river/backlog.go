@@ -24,13 +24,14 @@ var _ jobdriver.Backlog[core.Option] = (*waker)(nil)
 // wholeRow is all of a job's row that a key function may read.
 type wholeRow struct {
 	storedRow
-	Kind        string
 	Args        json.RawMessage
 	MaxAttempts int `json:"max_attempts"`
 	Tags        []string
 	Errors      []rivertype.AttemptError
 	AttemptedBy []string `json:"attempted_by"`
 	UniqueKey   string   `json:"unique_key"` // in hexadecimal
+	// More says that a page ends with this row, and not because the queue does.
+	More bool
 }
 
 // queuedJob is a job that is not being delivered to this process.
@@ -41,16 +42,24 @@ type queuedJob struct {
 	wait    waitNote
 }
 
+// Foreseen is for [joblock.Predecessors].
+func (j queuedJob) Foreseen() joblock.Queued { return j.Queued }
+
 // foresee runs a query that gives wholeRows. It leaves out the jobs that were woken for their turn.
-func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []queuedJob, _ error) {
+func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []queuedJob, more bool, _ error) {
 	if wrong, _ := w.setup.doubts(); wrong {
-		return nil, errWrongTable
+		return nil, false, errWrongTable
 	}
 	found, err := queryJSON[[]wholeRow](ctx, w.table, sql, args...)
 	if err != nil {
-		return nil, fmt.Errorf("riverlock: look ahead in a queue: %w", err)
+		return nil, false, fmt.Errorf("riverlock: look ahead in a queue: %w", err)
 	}
+	start := time.Now()
 	for _, whole := range found {
+		if time.Since(start) > joblock.ForeseeTime {
+			return jobs, true, nil
+		}
+		more = more || whole.More
 		row := whole.row()
 		n, running := notesOf(row), row.State == rivertype.JobStateRunning
 		if !running && n.Wait.Marker != "" && row.ScheduledAt.Before(turnCutoff()) || n.Success != nil {
@@ -60,7 +69,7 @@ func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []qu
 		job.wait.ScheduledAt = cmp.Or(n.Wait.ScheduledAt, row.ScheduledAt)
 
 		// The key function gets the row as a worker would.
-		row.Kind, row.EncodedArgs, row.MaxAttempts, row.Tags = whole.Kind, whole.Args, whole.MaxAttempts, whole.Tags
+		row.EncodedArgs, row.MaxAttempts, row.Tags = whole.Args, whole.MaxAttempts, whole.Tags
 		row.Errors, row.AttemptedBy, row.ScheduledAt = whole.Errors, whole.AttemptedBy, job.wait.ScheduledAt
 		row.UniqueKey, _ = hex.DecodeString(whole.UniqueKey) // the database has formed it
 		if !running {
@@ -75,13 +84,13 @@ func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []qu
 		job.Running = running
 		jobs = append(jobs, job)
 	}
-	return jobs, nil
+	return jobs, more, nil
 }
 
 // Peek implements [jobdriver.Backlog].
 func (w *waker) Peek(ctx context.Context, queue string, n int) (jobdriver.Page[core.Option], error) {
-	jobs, err := w.foresee(ctx, w.table.dialect.peek, queue, n)
-	page := jobdriver.Page[core.Option]{More: true} // it may have been cut short, and an empty one costs little
+	jobs, more, err := w.foresee(ctx, w.table.dialect.peek, queue, n)
+	page := jobdriver.Page[core.Option]{More: more}
 	for _, job := range jobs {
 		page.Jobs = append(page.Jobs, job.Queued)
 	}
@@ -101,14 +110,12 @@ type snoozeRow struct {
 }
 
 func (w *waker) putBack(ctx context.Context, jobs []queuedJob, backs []*core.PutBack) ([]bool, error) {
+	if err := w.joinAll(ctx, jobs, backs); err != nil {
+		return nil, err
+	}
 	var rows []snoozeRow
 	for i, back := range backs {
 		job := jobs[i]
-		if back != nil && back.Marker == jobdriver.OrderMarker && job.Sequence == "" {
-			if err := w.sequencer.join(ctx, back.Lock, job.id, job.HaltOnFailure); err != nil {
-				return nil, err
-			}
-		}
 		if back == nil || job.Running {
 			continue
 		}
@@ -128,6 +135,23 @@ func (w *waker) putBack(ctx context.Context, jobs []queuedJob, backs []*core.Put
 		_, done[i] = slices.BinarySearch(snoozed, job.id)
 	}
 	return done, nil
+}
+
+// joinAll has the jobs that are to be deferred, and have no place, join their sequences by their ids.
+func (w *waker) joinAll(ctx context.Context, jobs []queuedJob, backs []*core.PutBack) error {
+	var joining []queuedJob
+	for i, back := range backs {
+		if back != nil && back.Marker == jobdriver.OrderMarker && jobs[i].Sequence == "" {
+			joining = append(joining, jobs[i])
+		}
+	}
+	slices.SortFunc(joining, func(a, b queuedJob) int { return cmp.Compare(a.id, b.id) })
+	for _, job := range joining {
+		if err := w.sequencer.join(ctx, job.Name, job.id, job.HaltOnFailure); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // snooze returns the ids of the jobs that it has snoozed, in order.
@@ -165,6 +189,8 @@ type class struct {
 // earlier wakes have passed the first of the other ready jobs, it moves n of those ahead.
 func (w *waker) interleave(ctx context.Context, c class, n int) error {
 	next, err := queryJSON[[]storedRow](ctx, w.table, w.table.dialect.next, c.queue, c.priority, w.table.format(turnCutoff()), n+1)
+	// Only the middleware gives a job its time back, and without Configure some kinds may never reach it.
+	next = slices.DeleteFunc(next, func(job storedRow) bool { return !w.configured.Load() && !w.guard.HasLocked(job.Queue, job.Kind) })
 	if err != nil || len(next) == 0 {
 		return err
 	}

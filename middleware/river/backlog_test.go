@@ -36,6 +36,7 @@ func TestAPageIsSnoozedAndWokenBetweenNewJobs(t *testing.T) {
 		row, stored := seen.Load(), f.job("a")
 		expect.Equal(f, "the key's row", fmt.Sprint(row.ID, row.Tags, row.Attempt, row.Priority, row.MaxAttempts, row.CreatedAt.UnixMilli()),
 			fmt.Sprint(stored.ID, stored.Tags, 1, stored.Priority, 1, stored.CreatedAt.UnixMilli()))
+		expect.Equal(f, "more", page.More, true)
 		expect.Equal(f, "last attempt", page.Jobs[0].LastAttempt, true)
 
 		wake := func(i int) jobdriver.WakeResult {

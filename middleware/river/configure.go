@@ -38,6 +38,7 @@ func (m *Middleware) Configure(cfg *river.Config) *river.Config {
 	if err := m.learn(&configured); err != nil {
 		panic(fmt.Errorf("riverlock: %w", err))
 	}
+	m.configured.Store(true)
 	m.addTo(&configured, hookOutcomes(&configured))
 	return &configured
 }

@@ -25,15 +25,15 @@ type dialect struct {
 
 // SQL that both databases read alike.
 const (
-	storedFields = `'id', id, 'queue', queue, 'state', state, 'attempt', attempt, 'priority', priority`
-	otherFields  = `'kind', kind, 'max_attempts', max_attempts`
+	storedFields = `'id', id, 'queue', queue, 'kind', kind, 'state', state, 'attempt', attempt, 'priority', priority`
+	otherFields  = `'max_attempts', max_attempts`
 	// markerOf is the marker in a job's waitNote.
 	markerOf = `coalesce(job.metadata -> '` + waitKey + `' ->> 'marker', '')`
 	// A page of large jobs is cut short at this many bytes of arguments.
 	maxPageBytes = "4194304"
 	// A job with a lower id is still available only if a fetch has skipped it, or its priority is lower.
 	// Looking further back for those would cost each delivery a scan.
-	recentIDs = "1000"
+	recentIDs = "200"
 )
 
 // The arguments for a JSON object that decodes as a storedRow, or as a wholeRow.
@@ -71,7 +71,8 @@ var dialects = map[string]dialect{
 			WHERE id = $2 AND state = 'running'`,
 		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
 		peek: `
-			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY place, attempted_at, id), '[]')::text
+			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `,
+				'more', place = $2 OR bytes + pg_column_size(args) >= ` + maxPageBytes + `) ORDER BY place, attempted_at, id), '[]')::text
 			FROM (
 				SELECT *, 0 AS place, 0 AS bytes FROM {table} WHERE state = 'running' AND queue = $1
 				UNION ALL (
@@ -157,7 +158,8 @@ var dialects = map[string]dialect{
 			WHERE id = ? AND state = 'running'`,
 		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
 		peek: `
-			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY place, attempted_at, id)
+			SELECT json_group_array(json_object(` + sqliteWhole + `,
+				'more', json(iif(place = ?2 OR bytes + length(args) >= ` + maxPageBytes + `, 'true', 'false'))) ORDER BY place, attempted_at, id)
 			FROM (
 				SELECT *, 0 AS place, 0 AS bytes FROM {table} WHERE state = 'running' AND queue = ?1
 				UNION ALL

@@ -8,6 +8,7 @@ import (
 	"flag"
 	"log/slog"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -116,7 +117,8 @@ func newFixture[TTx any](t *testing.T, driver riverdriver.Driver[TTx], schema st
 	expect.OK(f, err)
 	jobs, err := newTable(driver, schema)
 	expect.OK(f, err)
-	f.waker = &waker{table: jobs, setup: &setup{}}
+	f.waker = &waker{table: jobs, setup: &setup{}, configured: new(atomic.Bool)}
+	f.waker.configured.Store(true)
 	sink, logs := observer.New(zap.WarnLevel)
 	f.logs = logs
 	f.locks, err = core.New(testserver.StartRedis(t).Client(t), core.WithLogger(zap.New(sink)))

@@ -39,6 +39,7 @@ type Middleware struct {
 	current    atomic.Pointer[schemaState]
 	testParker func() (*core.Parker, error)
 
+	configured atomic.Bool // Configure has given it all the jobs of a client
 	pollsOften atomic.Bool // as Configure has found
 }
 

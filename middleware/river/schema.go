@@ -50,7 +50,7 @@ func (m *Middleware) install(schema string) (*schemaState, error) {
 	in := &schemaState{table: jobs, used: make(chan struct{}), ready: make(chan struct{})}
 	in.setup = &setup{table: jobs, log: m.misconfigured, right: map[string]bool{}}
 	in.statements = newStatements(jobs, spaceFor(m.settings.Namespace), m.misconfigured)
-	plain := &waker{table: jobs, setup: in.setup, guard: m.guard, firstNamespace: &in.firstNamespace}
+	plain := &waker{table: jobs, setup: in.setup, guard: m.guard, firstNamespace: &in.firstNamespace, configured: &m.configured}
 	if in.system = plain; m.settings.Policy.IsOrdered() {
 		in.sequencer = &sequencer{waker: plain, sql: in.statements, adopted: map[[2]string]bool{}}
 		in.system, plain.sequencer = in.sequencer, in.sequencer

@@ -104,9 +104,12 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 // joinPredecessors has the jobs of the same name and queue that have lower ids and no place join ahead
 // of job. Workers get their jobs in order, but reach the middleware in any.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
-	earlier, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID))
+	earlier, err := joblock.Predecessors(ctx, job.Lock, func() ([]queuedJob, error) {
+		jobs, _, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID))
+		return jobs, err
+	})
 	for _, other := range earlier {
-		if err == nil && other.Name == job.Lock {
+		if err == nil {
 			err = s.join(ctx, job.Lock, other.id, job.HaltOnFailure)
 		}
 	}

@@ -77,7 +77,7 @@ func queryJSON[T any](ctx context.Context, t *table, sql string, args ...any) (r
 // storedRow is what this package needs of a job's row.
 type storedRow struct {
 	ID                 int64
-	Queue              string
+	Queue, Kind        string
 	State              rivertype.JobState
 	Attempt, Priority  int
 	Metadata           json.RawMessage
@@ -86,7 +86,7 @@ type storedRow struct {
 
 func (r storedRow) row() *rivertype.JobRow {
 	return &rivertype.JobRow{
-		ID: r.ID, Queue: r.Queue, State: r.State, Attempt: r.Attempt, Priority: r.Priority, Metadata: r.Metadata,
+		ID: r.ID, Queue: r.Queue, Kind: r.Kind, State: r.State, Attempt: r.Attempt, Priority: r.Priority, Metadata: r.Metadata,
 		CreatedAt: time.UnixMicro(r.Created).UTC(), ScheduledAt: time.UnixMicro(r.Scheduled).UTC(),
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/riverqueue/river/rivertype"
@@ -30,7 +31,8 @@ type waker struct {
 	guard *joblock.Guard[*rivertype.JobRow]
 	// firstNamespace is that of [schemaState].
 	firstNamespace *string
-	sequencer      *sequencer // nil unless the policy is an ordered one
+	configured     *atomic.Bool // as in Middleware
+	sequencer      *sequencer   // nil unless the policy is an ordered one
 
 	mu     sync.Mutex
 	lastAt time.Time

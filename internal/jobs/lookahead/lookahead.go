@@ -9,8 +9,11 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"maps"
 	"sync"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
@@ -23,6 +26,8 @@ const (
 	pageSize = 1000
 	// pageTimeout bounds a page, and the wait for another process's.
 	pageTimeout = 5 * time.Second
+	// turnTTL is how long a process that dies during a page keeps the others from theirs.
+	turnTTL = 2 * time.Second
 	// pageCost is about how many deliveries cost as much as a page.
 	pageCost = 16
 	// restFactor is how many times as long as a page that was of no use the scanner then rests. So such
@@ -51,6 +56,7 @@ type Scanner struct {
 	session *session.Session
 	parker  *parking.Parker
 	peek    Peek
+	log     *zap.Logger
 	// advance wakes the first job of a sequence, should that have been deferred.
 	advance func(ctx context.Context, name string)
 
@@ -82,8 +88,8 @@ type busyLock struct {
 }
 
 // New returns a scanner, which works until the parker is closed. With a nil peek it does nothing.
-func New(s *session.Session, parker *parking.Parker, peek Peek, advance func(context.Context, string)) *Scanner {
-	return &Scanner{session: s, parker: parker, peek: peek, advance: advance, queues: map[string]*queue{}}
+func New(s *session.Session, parker *parking.Parker, peek Peek, advance func(context.Context, string), log *zap.Logger) *Scanner {
+	return &Scanner{session: s, parker: parker, peek: peek, advance: advance, log: log, queues: map[string]*queue{}}
 }
 
 // queue needs s.mu.
@@ -121,6 +127,10 @@ func (s *Scanner) EndDelivery(name string) {
 	q.lastEnd = time.Now()
 }
 
+func (q *queue) forgetIdle(now time.Time) {
+	maps.DeleteFunc(q.busy, func(_ string, lock busyLock) bool { return now.After(lock.until) })
+}
+
 func (q *queue) isSlow(jobs int) bool { return q.gap > slowPage/time.Duration(max(jobs, 1)) }
 
 // NotePutBack notes that a job of a queue has to wait for a lock.
@@ -131,6 +141,7 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	if s.peek == nil {
 		return
 	}
+	line.Presumed = q.busy[lock].Presumed
 	q.busy[lock] = busyLock{line, now.Add(busyFor)}
 	if now.After(q.restUntil) || q.frequent[lock] {
 		s.start(q)
@@ -165,7 +176,8 @@ func (s *Scanner) start(q *queue) {
 		close(q.done)
 		q.done, q.restUntil = nil, time.Now()
 		switch {
-		case err != nil: // deliveries meet the same failure, and report it
+		case err != nil:
+			q.forgetIdle(q.restUntil)
 			q.restUntil, q.frequent = q.restUntil.Add(time.Second), nil
 		case putBack < pageCost:
 			q.restUntil = q.restUntil.Add(min(restFactor*took, time.Minute))
@@ -181,20 +193,22 @@ func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration
 	ctx, cancel := context.WithTimeout(s.parker.Context(), pageTimeout)
 	defer cancel()
 	turn, _, err := s.session.Obtain(ctx, session.Wait{
-		Lock: s.lockOf(q), Terms: store.Terms{Weight: 1, Limit: 1, TTL: pageTimeout},
+		Lock: s.lockOf(q), Terms: store.Terms{Weight: 1, Limit: 1, TTL: turnTTL},
 		Start: time.Now(), Limit: session.Forever, Observer: silent{},
 	})
 	if err != nil {
-		return 0, false, 0, err
+		return 0, false, 0, err // deliveries meet the same failure, and report it
 	}
 	defer turn.Withdraw()
 
 	start := time.Now()
 	page, err := s.peek(ctx, q.name, pageSize)
-	if err != nil {
-		return 0, false, 0, err
+	if err == nil {
+		putBack, err = s.putBack(ctx, page, s.choose(q, page))
 	}
-	putBack, err = s.putBack(ctx, page, s.choose(q, page))
+	if err != nil && s.parker.Context().Err() == nil {
+		s.log.Warn("cannot look ahead in a queue, so a burst of jobs may hold it up", zap.String("queue", q.name), zap.Error(err))
+	}
 	return putBack, page.More, time.Since(start), err
 }
 

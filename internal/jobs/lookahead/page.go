@@ -2,7 +2,6 @@ package lookahead
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"time"
 
@@ -32,17 +31,20 @@ func (d demand) isRun() bool { return 2*d.jobs > d.last-d.first }
 // locks that many jobs want: a few tenants can fill all the workers without ever reaching their limits.
 func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
 	demands := demandsOf(page)
+	// A line that nobody else gains from would only hold up the lock's other users.
+	isShared := page.More || slices.ContainsFunc(page.Jobs, func(job parking.Queued) bool { return job.Name != page.Jobs[0].Name })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	maps.DeleteFunc(q.busy, func(_ string, lock busyLock) bool { return now.After(lock.until) })
+	q.forgetIdle(now)
 	q.frequent = map[string]bool{}
 	chosen := map[string]*parking.Line{}
 	for name, d := range demands {
 		lock, busy := q.busy[name]
 		switch {
 		case lock.Length+d.jobs < backlogFactor*d.capacity:
-		case busy || d.isMain && (d.isRun() || q.isSlow(len(page.Jobs))):
+		case busy || isShared && d.isMain && (d.isRun() || q.isSlow(len(page.Jobs))):
+			lock.Presumed = lock.Presumed || !busy
 			chosen[name] = new(lock.Line)
 			lock.Length, lock.until = lock.Length+d.jobs, now.Add(busyFor)
 			q.busy[name] = lock
@@ -74,16 +76,46 @@ func demandsOf(page Page) map[string]demand {
 	return demands
 }
 
+// barriers are the locks that a job further up in the page may want, although it is left to its delivery.
+type barriers struct {
+	locks map[string]bool
+	// unknown says that the locks of such a job are not known.
+	unknown bool
+}
+
+// holdBack reports whether a job must be left alone, and notes it if so. The jobs come in their order.
+func (b *barriers) holdBack(job parking.Queued) bool {
+	if job.Sequence != "" && !job.Unsure { // it has its place in the order
+		return false
+	}
+	isBarred := func(wait session.Wait) bool { return b.locks[wait.Lock] }
+	if !job.Unsure && !slices.ContainsFunc(job.Waits, isBarred) && (!b.unknown || !job.Policy.IsOrdered()) {
+		return false
+	}
+	if job.Sequence != "" || job.Running && !job.Policy.IsOrdered() {
+		return true // it most likely has its place
+	}
+	if b.locks == nil {
+		b.locks = map[string]bool{}
+	}
+	for _, wait := range job.Waits {
+		b.locks[wait.Lock] = true
+	}
+	b.unknown = b.unknown || len(job.Waits) == 0
+	return true
+}
+
 // putBack parks or defers the jobs that want any of the chosen locks, and returns their number.
 func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*parking.Line) (n int, _ error) {
 	if len(chosen) == 0 {
 		return 0, nil
 	}
 	parked, deferred := s.parker.NewEnrollment(len(page.Jobs)), map[string]bool{}
+	var ahead barriers
 	for i, job := range page.Jobs {
 		at := slices.IndexFunc(job.Waits, func(wait session.Wait) bool { return chosen[wait.Lock] != nil })
 		switch {
-		case at < 0:
+		case ahead.holdBack(job), at < 0:
 		case job.Policy.IsOrdered():
 			deferred[job.Name] = true
 			parked.PutBacks[i] = &jobdriver.PutBack{

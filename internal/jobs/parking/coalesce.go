@@ -16,9 +16,6 @@ import (
 const typeField = "t"
 
 func withType(about, jobType string) string {
-	if jobType == "" {
-		return about
-	}
 	return about + "&" + typeField + "=" + url.QueryEscape(jobType)
 }
 
@@ -69,7 +66,8 @@ func (j *JobWait) isPeer(listed session.Listed) bool {
 		return false
 	}
 	about, _ := url.ParseQuery(e.About) // it returns the fields that it can read
-	return ParseKey(e.Job).Namespace == j.delivery.Namespace && about.Get(typeField) == j.delivery.Type
+	// Only a job that may be coalesced has the field.
+	return ParseKey(e.Job).Namespace == j.delivery.Namespace && about.Has(typeField) && about.Get(typeField) == j.delivery.Type
 }
 
 func (j *JobWait) willRun(ctx context.Context, lock string, e *store.Entry) bool {

@@ -26,13 +26,18 @@ type Line struct {
 	Pace, Barred time.Duration
 	// Waited is for how long that delivery's job has been in line.
 	Waited time.Duration
+	// Presumed says that the line was made by a look-ahead, before any job had to wait. Its jobs could
+	// as well be in their queue, so their time there does not count against a limit on their wait.
+	Presumed bool
 }
 
 // Queued is a job that is not being delivered to this process.
 type Queued struct {
 	jobdriver.Delivery
 	Running bool
-	Marker  string // of the place that it has, if any
+	// Unsure is as in [jobdriver.QueuedJob].
+	Unsure bool
+	Marker string // of the place that it has, if any
 	// Name is that of its main lock, and Waits are those for all its locks, in name order.
 	Name  string
 	Waits []session.Wait
@@ -71,6 +76,9 @@ func (e *Enrollment) Add(index int, job Queued, awaited session.Wait, line Line)
 			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker,
 			Keep: delay + placeSlack, AtTurn: job.LastAttempt, Elsewhere: l.name != awaited.Lock,
 		}
+		if line.Presumed && awaited.Limit != session.Forever {
+			place.About += store.Unasked
+		}
 		if job.Running {
 			place.Replaces, place.Keep, place.Elsewhere = "", briefKeep, true
 		}
@@ -81,7 +89,7 @@ func (e *Enrollment) Add(index int, job Queued, awaited session.Wait, line Line)
 	}
 }
 
-// Commit gives the jobs their places. One that gets none loses its put-back.
+// Commit gives the jobs their places. One that gets none loses its put-back, unless the line is full.
 func (e *Enrollment) Commit(ctx context.Context) {
 	keep := map[indexed]time.Duration{}
 	e.apply(ctx, e.byLock, func(lock string, job entry, enrolled bool) {
@@ -89,6 +97,10 @@ func (e *Enrollment) Commit(ctx context.Context) {
 		case job.Elsewhere:
 		case enrolled:
 			keep[key] = max(keep[key], job.Keep)
+		case job.Room != 0 && job.Marker == "": // as its delivery would be told
+			back := putBack(e.marker, &session.BusyError{Full: true})
+			back.Lock, back.Namespace = lock, job.namespace
+			e.PutBacks[job.index] = back
 		default:
 			e.PutBacks[job.index] = nil
 		}
@@ -98,13 +110,14 @@ func (e *Enrollment) Commit(ctx context.Context) {
 	}
 }
 
-// Correct takes which jobs were put back. The others may be running or finished, so their places
+// Correct takes which jobs were put back. Those that are not parked may be running or finished, so their places
 // become brief ones.
 func (e *Enrollment) Correct(ctx context.Context, putBack []bool) {
 	brief, marker := map[string][]entry{}, e.parker.session.NewID()
 	for lock, jobs := range e.byLock {
 		for _, job := range jobs {
-			if job.Keep != briefKeep && !putBack[job.index] && job.Marker == e.marker {
+			parked := putBack[job.index] && e.PutBacks[job.index].Cause == nil
+			if job.Keep != briefKeep && !parked && job.Marker == e.marker {
 				job.Marker, job.Replaces, job.Keep, job.Elsewhere = marker, e.marker, briefKeep, true
 				brief[lock] = append(brief[lock], job)
 			}

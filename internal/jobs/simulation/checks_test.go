@@ -95,7 +95,8 @@ func (w *world) checkStarvation(started *job) {
 		return
 	}
 	if small.passedBy++; small.passedBy == burstSize/2 {
-		w.t.Errorf("starvation: %d jobs of %s have started before the one of %s", small.passedBy, started.lock.name, small.lock.name)
+		w.t.Errorf("starvation: %d jobs of %s have started before the one of %s (%s, %+v)",
+			small.passedBy, started.lock.name, small.lock.name, small.state, small.place)
 	}
 }
 

@@ -2,6 +2,7 @@ package queue
 
 import (
 	"cmp"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -53,6 +54,9 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 func (t *txn) takePlace(r, place Record) {
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
+	if strings.HasSuffix(place.About, store.Unasked) {
+		r.Since = t.Now
+	}
 	t.enter(r)
 	t.settle(0)
 	if r.capacity() > place.capacity() {

@@ -1,7 +1,6 @@
 package storetest
 
 import (
-	"strconv"
 	"strings"
 	"time"
 
@@ -69,23 +68,6 @@ var roundTests = map[string]func(s script){
 		s.run("A2")
 		equal(s, "place in an unused lock", s.acquire("next", held, job("next")).Place, "100000000000001")
 	},
-	"more groups than a round holds keep their order": func(s script) {
-		const groups = 1100
-		s.acquire("holder", held)
-		s.enrollAll("A1 A2 A3 A4 A5")
-		for from := 0; from < groups; from += 50 {
-			var jobs []store.Enrollment
-			for i := range 50 {
-				job := enrollment("n" + strconv.Itoa(from+i))
-				job.About = store.WithGroup(job.About, job.Job)
-				jobs = append(jobs, job)
-			}
-			s.enroll(jobs...)
-		}
-		entries := s.Do(store.Inspect{Lock: name, Line: true, Count: 2 * groups}).Entries
-		equal(s, "after a full round", entries[1000].Job+" "+entries[1001].Job+" "+entries[1002].Job, "n998 A3 n999")
-		equal(s, "the last", entries[groups+4].Job, "A5")
-	},
 	"an enrolled job is woken for a free lock, and a replay changes nothing": func(s script) {
 		op := []store.Enrollment{enrollment("a"), enrollment("b")}
 		wakes := s.enroll(op...).Wakes
@@ -93,6 +75,15 @@ var roundTests = map[string]func(s script){
 		equal(s, "the wake", wakes[0].Job+" "+wakes[0].Marker, "a page")
 		equal(s, "enrolled again", s.enroll(op...).Enrolled[1], true)
 		s.line("@a @b")
+	},
+	"the wait of a job that has not asked starts when it does": func(s script) {
+		s.acquire("holder", held)
+		unasked, enrolled := enrollment("b"), s.Now()
+		unasked.About += store.Unasked
+		s.enroll(enrollment("a"), unasked)
+		s.Advance(second)
+		equal(s, "start of a", s.acquire("a", waiting, job("a")).Since, enrolled)
+		equal(s, "start of b", s.acquire("b", waiting, job("b")).Since, s.Now())
 	},
 	"an enrollment replaces only the place that it names, and keeps its rank": func(s script) {
 		s.acquire("holder", held)

@@ -15,10 +15,11 @@ local MAX_BYTES = 4194304
 -- With a name as well, it gives only the active tasks that have that sequence or may be about to join it.
 function verbs.peek(n, name)
   local reply, bytes = {''}, 0
-  local function add(ids)
+  local function add(ids, is_pending)
     for i = #ids, 1, -1 do
       local msg, since, woken, bulk, passed, sequence, success = unpack(redis.call('HMGET', key_of(ids[i]),
         'msg', 'pending_since', 'qlock_woken', 'qlock_bulk', 'qlock_passed', 'qlock_order', 'qlock_success'))
+      since = msg and is_pending and pending_since(ids[i], since)
       local has_turn = since and woken == since and bulk ~= since and passed ~= since
       if msg and not has_turn and not success and not (name and sequence and sequence ~= name) then
         reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = msg, since or '', sequence or ''
@@ -28,7 +29,7 @@ function verbs.peek(n, name)
     end
   end
   add(redis.call('LRANGE', active, 0, -1))
-  if n ~= '0' and (add(redis.call('LRANGE', pending, -n, -1)) or redis.call('LLEN', pending) > n + 0) then reply[1] = '1' end
+  if n ~= '0' and (add(redis.call('LRANGE', pending, -n, -1), true) or redis.call('LLEN', pending) > n + 0) then reply[1] = '1' end
   return reply
 end
 

@@ -61,3 +61,12 @@ local function resolve_copy(id, token)
   return restore(id, token)
 end
 
+
+-- Returns a pending task's pending_since, and first gives it one if it has none. asynq sets none when
+-- it takes a task back at shutdown, or an operator runs one.
+local function pending_since(id, stored)
+  if stored then return stored end
+  local since = now() .. '000000000'
+  redis.call('HSET', key_of(id), 'pending_since', since)
+  return since
+end

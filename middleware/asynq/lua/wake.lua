@@ -90,7 +90,8 @@ local function interleave(n)
   local ahead = locate(TURN)
   for i = 1, n + 1 do
     local _, since, id = nth(ahead + i)
-    if not since then return end
+    if not id or redis.call('EXISTS', key_of(id)) == 0 then return end
+    since = pending_since(id, since)
     local first_time = i == 1 and redis.call('HGET', key_of(id), 'qlock_passed') ~= since
     redis.call('HSET', key_of(id), 'qlock_passed', since)
     if first_time or i > n then return end

@@ -5,14 +5,26 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
 )
 
 // The locks of a job that is not being delivered are only a guess, and a wrong one makes the job wait
-// for nothing. So there is none unless jobs of its type are known to come to this middleware, ahead of any
+// for nothing. So a guess counts only if jobs of its type are known to come to this middleware, ahead of any
 // other lock, and the user's functions need nothing but the job.
+
+const (
+	// ForeseeTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
+	ForeseeTime = time.Second
+	// joinWait is how long a job waits for an earlier one that it cannot put in the sequence itself. That is
+	// in a worker, and about to join.
+	joinWait = 250 * time.Millisecond
+)
 
 // Queued is a job that is not being delivered.
 type Queued = jobdriver.QueuedJob[core.Option]
@@ -42,23 +54,38 @@ func (r *routes) note(d jobdriver.Delivery, depth int, foreseeable bool) {
 	r.byType[key] = route{depth, foreseeable && (!known || earlier.foreseeable)}
 }
 
-func (r *routes) of(d jobdriver.Delivery) route {
+func (r *routes) of(queue, jobType string) (_ route, known bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.byType[[2]string{d.Queue, d.Type}]
+	route, known := r.byType[[2]string{queue, jobType}]
+	return route, known
+}
+
+// HasLocked reports whether the guard has given locks to a job of a queue and a type.
+func (g *Guard[J]) HasLocked(queue, jobType string) bool {
+	_, known := g.routes.of(queue, jobType)
+	return known
 }
 
 // Foresee returns the job that d describes, with the locks that its delivery would take, and the depth
 // for its [Place]. left is the place that is stored with it, if any.
 func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, left Place) (_ Queued, depth int) {
-	queued, route := Queued{Delivery: d}, g.routes.of(d)
-	if !route.foreseeable {
+	queued := Queued{Delivery: d}
+	route, known := g.routes.of(d.Queue, d.Type)
+	if known && !route.foreseeable {
+		queued.Unsure = true
 		return queued, 0
 	}
 	probe := &probeContext{Context: ctx}
-	t := g.termsOrNone(probe, job)
-	if probe.read.Load() {
+	t, failed := g.termsOrNone(probe, job)
+	if probe.read.Load() && known {
 		g.routes.note(d, route.depth, false)
+		g.misconfigured.Warn("a burst of jobs holds up their queue, since their key function or WithLockFunc reads a value from its context",
+			zap.String("type", d.Type))
+	}
+	// A failure is to be expected for another middleware's jobs.
+	if failed || probe.read.Load() {
+		queued.Unsure = known
 		return queued, 0
 	}
 	if left.Marker != "" && (left.Depth != route.depth || !slices.Contains(t.names, left.Lock)) {
@@ -71,14 +98,28 @@ func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, lef
 		queued.Namespace = left.Namespace
 	}
 	queued.Marker, queued.Name, queued.Options = left.Marker, t.main, t.opts
+	queued.Unsure = !known && len(t.names) > 0
 	return queued, route.depth
 }
 
-// termsOrNone returns no terms if one of the user's functions fails or panics.
-func (g *Guard[J]) termsOrNone(ctx context.Context, job J) terms {
-	defer func() { _ = recover() }()
-	t, _ := g.terms(ctx, job)
-	return t
+// Predecessors returns those of the jobs that read gives which must join the sequence name ahead of the caller's.
+func Predecessors[T interface{ Foreseen() Queued }](ctx context.Context, name string, read func() ([]T, error)) ([]T, error) {
+	for start := time.Now(); ; {
+		jobs, err := read()
+		jobs = slices.DeleteFunc(jobs, func(job T) bool { return job.Foreseen().Name != name })
+		isUnsure := func(job T) bool { return job.Foreseen().Unsure }
+		isJoining := func(job T) bool { return isUnsure(job) && job.Foreseen().Running && job.Foreseen().Sequence == "" }
+		if err != nil || !slices.ContainsFunc(jobs, isJoining) || time.Since(start) > joinWait || !background.Sleep(ctx, joinWait/10) {
+			return slices.DeleteFunc(jobs, isUnsure), err
+		}
+	}
+}
+
+// termsOrNone reports whether one of the user's functions fails or panics.
+func (g *Guard[J]) termsOrNone(ctx context.Context, job J) (_ terms, failed bool) {
+	defer func() { failed = recover() != nil || failed }()
+	t, err := g.terms(ctx, job)
+	return t, err != nil
 }
 
 // probeContext has no values, and notes whether it is asked for one.
@@ -88,7 +129,30 @@ type probeContext struct {
 	read atomic.Bool
 }
 
-func (p *probeContext) Value(any) any {
-	p.read.Store(true)
+func (p *probeContext) Value(key any) any {
+	if key != cancelKey {
+		p.read.Store(true)
+	}
 	return nil
+}
+
+// cancelKey is what package context asks a parent for, whenever a function derives a context with a time-out.
+var cancelKey = func() any {
+	parent, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	recorder := &keyRecorder{Context: parent}
+	_, stop := context.WithCancel(recorder)
+	stop()
+	return recorder.key
+}()
+
+type keyRecorder struct {
+	context.Context //nolint:containedctx // it is a context
+
+	key any
+}
+
+func (r *keyRecorder) Value(key any) any {
+	r.key = key
+	return r.Context.Value(key)
 }

@@ -9,8 +9,11 @@ import (
 	"slices"
 	"time"
 
+	"go.uber.org/zap"
+
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/logging"
 )
 
 // Settings is what a middleware's options set. J is its job type.
@@ -73,6 +76,8 @@ type Guard[J any] struct {
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
 	routes   routes
+	// misconfigured says each thing once.
+	misconfigured *zap.Logger
 }
 
 // NewGuard checks the arguments that every middleware's constructor takes.
@@ -97,7 +102,7 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 	if err := locks.CheckPolicy(s.Policy, opts...); err != nil {
 		return nil, err
 	}
-	return &Guard[J]{name: name, locks: locks, key: key, settings: s}, nil
+	return &Guard[J]{name: name, locks: locks, key: key, settings: s, misconfigured: logging.Misconfigured(locks.Logger(), logging.Once)}, nil
 }
 
 // Outcome is how a delivery ended.

@@ -120,6 +120,7 @@ function paths.acquire(id, params)
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
+    if sub(parked, -4) == '&u=1' then since = now_text end
   else
     arrivals = format('%d', arrivals + 1)
     place, since, mark = format('%03d%012d', try == '1' and 200 or class, arrivals), now_text, '-'

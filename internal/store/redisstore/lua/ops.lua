@@ -89,6 +89,7 @@ function ops.acquire(params)
   if place then
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
+    if sub(place.about, -4) == '&u=1' then r.since = now end
     enter(r)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request

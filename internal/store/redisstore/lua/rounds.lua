@@ -5,7 +5,7 @@
 
 local ROUND_SIZE, LAST_ROUND_AT = 1000, 900000000000
 
-local function number_of(place) return sub(place, 4) + 0 end
+local function number_of(place) return tonumber(sub(place, 4, 15), 10) end
 
 local function place_of(class, n) return format('%s%012d', class, n) end
 
@@ -23,10 +23,12 @@ end
 local function last_before(class, n)
   local last = 0
   for state in string.gmatch('wkpoe', '.') do
-    if stale[state] then flush() end
     local from = state .. class
-    local member = L[state] > 0 and call('ZREVRANGEBYLEX', key, '(' .. place_of(from, n), '[' .. from, 'LIMIT', '0', '1')[1]
-    if member then last = max(last, sub(member, 5, 16) + 0) end
+    local has_any = before(state, place_of(class, n)) > before(state, class)
+    -- ZREVRANGEBYLEX would be one more command for an ACL to allow.
+    local at = has_any and call('ZLEXCOUNT', key, '-', '(' .. place_of(from, n)) - 1
+    local member = at and call('ZRANGE', key, at, at)[1]
+    if member then last = max(last, number_of(sub(member, 2))) end
   end
   return last
 end
@@ -69,7 +71,7 @@ local function note_last(r)
   local id = last_id(r.about, r.place)
   if not id then return end
   local last = find(id)
-  if last and last.about + 0 > r.place + 0 then return end
+  if last and number_of(last.about) > number_of(r.place) then return end
   if last then remove(last) end
   last = tombstone(id, 'z')
   last.about, last.liveness = r.place, deadline(r) - now

@@ -229,6 +229,7 @@ func (m *model) enroll(of store.Acquire) store.Enroll {
 			of.Job = "job-" + of.ID
 			m.acquires[len(m.acquires)-1].Job = of.Job
 		}
+		of.About += pick(m, "unasked", "", store.Unasked)
 		op.Jobs = append(op.Jobs, store.Enrollment{
 			Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Replaces: pick(m, "replaces", "", of.ID, "other"),
 			Keep: pick(m, "keep", time.Hour, time.Second), AtTurn: pick(m, "at turn", false, true),
