@@ -62,8 +62,9 @@ func (t *timeline) finish(ctx context.Context, out io.Writer) error {
 	took := time.Since(start)
 	for _, tenant := range append([]string{big}, small...) {
 		var row strings.Builder
-		for i := range time.Duration(columns) {
-			row.WriteByte(".123"[min(t.runningAt(tenant, start.Add(took*i/columns)), 3)])
+		for i := range columns {
+			at := start.Add(took / columns * time.Duration(i))
+			row.WriteByte(".123"[min(t.runningAt(tenant, at), 3)])
 		}
 		fmt.Fprintf(out, "%s  %s\n", tenant, &row)
 	}

@@ -104,9 +104,6 @@ func IsLastingRefusal(err error) bool {
 }
 
 // Rules that every backend shares.
-// OwnLockPrefix starts the names of the locks that qlock takes for itself, which listings leave out.
-const OwnLockPrefix = "\x00qlock:"
-
 const (
 	// Batch bounds the requests that one step of an operation sweeps, grants or
 	// wakes, so that no operation blocks the backend for long.
@@ -160,3 +157,6 @@ func (e TransientError) Error() string { return ErrRefused.Error() + " for now: 
 func (e TransientError) Is(target error) bool {
 	return target == ErrRefused || target == ErrUnavailable
 }
+
+// OwnLockPrefix starts the names of the locks that qlock takes for itself, which listings leave out.
+const OwnLockPrefix = "\x00qlock:"
