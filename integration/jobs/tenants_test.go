@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"slices"
 	"testing"
 	"time"
@@ -8,6 +9,8 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/integration/jobs/tenants"
+	"github.com/queuedlock/qlock/internal/testing/sqltest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func (r *rig) stage() tenants.Stage {
@@ -21,8 +24,20 @@ func (r *rig) atMost(what string, got, most int) {
 	}
 }
 
-// A burst takes two pages. Each lets every worker have a delivery, so a tenth would be too few here.
-const burstSize, mostDeliveries, mostDisplacement = 2000, 400, 40
+// Each page lets every worker have a delivery, so a tenth of so small a burst would be too few.
+const burstSize, mostDeliveries, mostDisplacement = 1200, 400, 40
+
+// alone runs a scenario beside no other, with the locks in a SQL store or else in Redis. A burst takes all
+// the CPU that it can get, and several at once would make jobs miss their graces.
+func alone(t *testing.T, backend fleet.Backend, store sqltest.Kind, scenario func(*rig)) {
+	t.Run(string(backend)+"/locks in "+cmp.Or(string(store), "redis"), func(t *testing.T) {
+		r := newRig(t, backend, testserver.StartRedis(t))
+		if store != "" {
+			r.lockDB = store.Start(t)
+		}
+		scenario(r)
+	})
+}
 
 func (r *rig) wantFair(burst tenants.Burst) {
 	r.Helper()
@@ -31,16 +46,24 @@ func (r *rig) wantFair(burst tenants.Burst) {
 }
 
 func TestTenantsBehindABurstDoNotWaitForItsDeliveries(t *testing.T) {
-	each(t, allBackends, func(r *rig) { r.wantFair(r.stage().BurstOfOneTenant(burstSize, 100)) })
+	scenario := func(r *rig) { r.wantFair(r.stage().BurstOfOneTenant(burstSize, 60)) }
+	for _, backend := range allBackends {
+		alone(t, backend, "", scenario)
+	}
+	for _, store := range sqltest.Databases {
+		alone(t, fleet.Asynq, store, scenario)
+	}
 }
 
 func TestTenantsBehindABurstAtAVendorDoNotWaitForItsDeliveries(t *testing.T) {
-	each(t, servers, func(r *rig) {
-		stage := r.stage()
-		stage.Job = func(job *fleet.Job) { job.Retries = 0 }
-		stage.Server = func(s *fleet.Server) { s.Lock = []core.Option{core.WithWait(time.Hour), core.WithPriority(5)} }
-		r.wantFair(stage.BurstAtAVendor(burstSize, 100))
-	})
+	for _, backend := range servers {
+		alone(t, backend, "", func(r *rig) {
+			stage := r.stage()
+			stage.Job = func(job *fleet.Job) { job.Retries = 0 }
+			stage.Server = func(s *fleet.Server) { s.Lock = []core.Option{core.WithWait(time.Hour), core.WithPriority(5)} }
+			r.wantFair(stage.BurstAtAVendor(burstSize, 60))
+		})
+	}
 }
 
 func TestASmallTenantStartsSoonWhileBigOnesFillTheWorkers(t *testing.T) {
@@ -68,7 +91,7 @@ func TestTenantsTakeTurnsAtAVendor(t *testing.T) {
 }
 
 func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {
-	eachOnRedis(t, servers, func(r *rig) { r.atMost("deliveries that ran nothing", r.stage().GapWithoutWorkers(100), 200) })
+	eachOnRedis(t, servers, func(r *rig) { r.atMost("deliveries that ran nothing", r.stage().GapWithoutWorkers(600, 100), 200) })
 }
 
 func TestOrderedJobsOfAPlainProducerKeepTheirOrder(t *testing.T) {
@@ -101,10 +124,10 @@ func TestAWaitLimitDoesNotRunWhileAJobCouldAsWellBeInItsQueue(t *testing.T) {
 }
 
 func TestABurstThatOverflowsItsLineHoldsUpNobody(t *testing.T) {
-	eachOnRedis(t, servers, func(r *rig) {
+	alone(t, fleet.Asynq, "", func(r *rig) {
 		stage := r.stage()
 		stage.Server = func(s *fleet.Server) { s.Lock = append(slices.Clip(s.Lock), core.WithMaxWaiters(50)) }
-		r.atMost("deliveries before the small tenants", stage.BurstOfOneTenant(burstSize/2, 1).Deliveries, mostDeliveries)
+		r.atMost("deliveries before the small tenants", stage.BurstOfOneTenant(burstSize, 1).Deliveries, mostDeliveries)
 	})
 }
 

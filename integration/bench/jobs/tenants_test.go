@@ -35,7 +35,7 @@ func figuresOf(burst tenants.Burst) harness.Figures {
 
 // BenchmarkTenants gives the counts of the scenarios in package tenants.
 func BenchmarkTenants(b *testing.B) {
-	const drained = 10_000
+	const drained = 3000
 	count := func(name, unit string, scenario func(tenants.Stage) int) {
 		onEachStage(b, name, func(s tenants.Stage) harness.Figures { return harness.Figures{unit: float64(scenario(s))} })
 	}
@@ -52,7 +52,7 @@ func BenchmarkTenants(b *testing.B) {
 	for _, vendor := range []string{"api", "vendor"} {
 		count("shared-vendor="+vendor, "starts", func(s tenants.Stage) int { return s.SharedVendor(vendor, 100) })
 	}
-	count("gap", "idle-deliveries", func(s tenants.Stage) int { return s.GapWithoutWorkers(3000) })
+	count("gap", "idle-deliveries", func(s tenants.Stage) int { return s.GapWithoutWorkers(3000, 3000) })
 	count("plain-producer", "inversions", tenants.Stage.PlainProducer)
 	onEachStage(b, "semaphore", func(s tenants.Stage) harness.Figures { return harness.Figures{"in-use": s.Semaphore()} })
 }

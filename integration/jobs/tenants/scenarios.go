@@ -93,10 +93,10 @@ func (s Stage) SharedVendor(vendor string, first int) int {
 	return r.startsBeforeLatecomers(needing(vendor, oneEach(smallPrefix, 10, shortWork)))
 }
 
-// GapWithoutWorkers parks 3,000 jobs, and stops the workers for 6 s while a producer lives on. It returns
+// GapWithoutWorkers parks some jobs, and stops the workers for 6 s while a producer lives on. It returns
 // how many deliveries then run nothing, until drained jobs have started.
-func (s Stage) GapWithoutWorkers(drained int) int {
-	const parked, gap = 3000, 6 * time.Second
+func (s Stage) GapWithoutWorkers(parked, drained int) int {
+	const gap = 6 * time.Second
 	r, locks := s.newRun(), s.Locks()
 	lease, err := locks.Acquire(s.Context(), "big")
 	expect.OK(s, err)

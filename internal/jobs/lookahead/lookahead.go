@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
@@ -24,8 +25,8 @@ import (
 const (
 	// pageSize is how many jobs are read at a time. A page takes some tens of milliseconds.
 	pageSize = 1000
-	// pageTimeout bounds a page, and the wait for another process's.
-	pageTimeout = 5 * time.Second
+	// pageTimeout bounds a page. It is long, since one that is cut off is wasted on a server that is already slow.
+	pageTimeout = 30 * time.Second
 	// turnTTL is how long a process that dies during a page keeps the others from theirs.
 	turnTTL = 2 * time.Second
 	// pageCost is about how many deliveries cost as much as a page.
@@ -33,6 +34,8 @@ const (
 	// restFactor is how many times as long as a page that was of no use the scanner then rests. So such
 	// pages take at most a twentieth of the time.
 	restFactor = 20
+	// maxRestingPutBacks is how many deliveries may be put back during a rest before they end it.
+	maxRestingPutBacks = 100
 	// paceWindow is the time over which a queue's pace is measured.
 	paceWindow = 500 * time.Millisecond
 	// slowPage is the time in which this process must get through a page, or the queue is slow.
@@ -70,6 +73,7 @@ type queue struct {
 	// done is closed when the page that is under way ends. It is nil without one.
 	done      chan struct{}
 	restUntil time.Time
+	putBacks  int // of deliveries, since the last page
 	busy      map[string]busyLock
 	// frequent has the locks that the last page would have had jobs put back for, had they been busy.
 	frequent map[string]bool
@@ -143,7 +147,8 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	}
 	line.Presumed = q.busy[lock].Presumed
 	q.busy[lock] = busyLock{line, now.Add(busyFor)}
-	if now.After(q.restUntil) || q.frequent[lock] {
+	q.putBacks++
+	if now.After(q.restUntil) || q.frequent[lock] || q.putBacks >= maxRestingPutBacks {
 		s.start(q)
 	}
 }
@@ -174,7 +179,7 @@ func (s *Scanner) start(q *queue) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(q.done)
-		q.done, q.restUntil = nil, time.Now()
+		q.done, q.restUntil, q.putBacks = nil, time.Now(), 0
 		switch {
 		case err != nil:
 			q.forgetIdle(q.restUntil)
@@ -200,6 +205,11 @@ func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration
 		return 0, false, 0, err // deliveries meet the same failure, and report it
 	}
 	defer turn.Withdraw()
+	s.session.Tasks().Go(func() {
+		for background.Sleep(ctx, turnTTL/2) {
+			_ = turn.Extend(ctx, turnTTL/2) // without the lock, the page is at worst done twice
+		}
+	})
 
 	start := time.Now()
 	page, err := s.peek(ctx, q.name, pageSize)

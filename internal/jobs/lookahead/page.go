@@ -8,6 +8,7 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // backlogFactor is how many times as many jobs as can hold a lock together must want it before they are
@@ -133,9 +134,11 @@ func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*par
 		s.advance(ctx, name)
 	}
 	if err != nil {
-		return 0, err // each job is either put back or still to be delivered, and has its place for both
+		// A job with a put-back may or may not have been taken out of its queue, and needs its place for both.
+		parked.Correct(s.parker.Context(), slicex.Map(parked.PutBacks, func(back *jobdriver.PutBack) bool { return back != nil }))
+		return 0, err
 	}
-	parked.Correct(ctx, done)
+	parked.Correct(s.parker.Context(), done)
 	for _, isDone := range done {
 		if isDone {
 			n++
