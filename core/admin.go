@@ -3,12 +3,12 @@ package core
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"iter"
 	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -268,15 +268,13 @@ func (c *Client) Pause(ctx context.Context, name string, d time.Duration) error 
 // 429. The middleware then pauses the lock name for at least d, and puts the job back at its
 // place in that line, at no cost in attempts. The lock must be one of the job's, and an
 // empty name means its main one. Anywhere else the error is an ordinary failure.
+//
+// The error is a [*PauseError].
 func PauseFor(name string, d time.Duration) error {
-	return &pauseError{name: name, length: min(max(d, time.Millisecond), maxDuration)}
+	return &PauseError{Name: name, For: pauseLength(d)}
 }
 
-type pauseError struct {
-	name   string
-	length time.Duration
-}
+func pauseLength(d time.Duration) time.Duration { return min(max(d, time.Millisecond), maxDuration) }
 
-func (e *pauseError) Error() string {
-	return fmt.Sprintf("qlock: lock %q was not paused for %v: PauseFor works only in a job that runs under that lock", e.name, e.length)
-}
+// PauseError is the error of [PauseFor], which a handler's test can find with [errors.As].
+type PauseError = parking.PauseError

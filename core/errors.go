@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -24,6 +25,9 @@ var (
 	// ErrLost means that a lease could not be renewed in time, or that a lease
 	// or a place in line was taken away.
 	ErrLost = session.ErrLost
+	// ErrSuperseded is the cause of a job's context that [PolicyReplace] has cancelled,
+	// because a later job of its type is due.
+	ErrSuperseded = ordering.ErrSuperseded
 	// ErrUnavailable means that the store failed or did not answer, or that the
 	// circuit breaker is open.
 	ErrUnavailable = store.ErrUnavailable

@@ -35,6 +35,10 @@ const (
 	// skipped for a later one of its own type and name. A maximum delay bounds how long a
 	// run is so put off.
 	PolicyLatest = jobdriver.PolicyLatest
+	// PolicyReplace is PolicyLatest, and also cancels the running job with [ErrSuperseded] once a
+	// later one of its type is due. Unless its handler then returns nil, that job is skipped. A job
+	// that runs because the maximum delay has passed is not cancelled.
+	PolicyReplace = jobdriver.PolicyReplace
 )
 
 // PutBack is the error with which a job is returned to its queue to wait, at no cost in attempts.
@@ -104,7 +108,7 @@ var unattended = lockopt.Unattended[Option]()
 //   - If fn does not start because the job was parked or evicted, the store is
 //     unavailable or refuses it, the line is full or the client is closed, the
 //     error is a [*PutBack].
-//   - If the job is skipped by its policy, Do returns nil.
+//   - If the job is skipped by its policy, Do returns nil. Under [PolicyReplace], fn may have run and failed.
 //   - If an ordered job is not first, the error is a [*PutBack]. If its success is
 //     already on record, the error is [jobdriver.ErrSucceeded]. If its fn returns nil, its locks are
 //     freed only once the job system has the outcome.
@@ -200,19 +204,19 @@ func (p *Parker) hold(
 // else releases the lease itself. If fn has one of the job's locks paused, it returns the put-back
 // for that.
 func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error) (release func(), back *PutBack, err error) {
-	ctx, free := k.trace.ctx, func() (cause error) { return nil }
+	ctx, free := k.trace.ctx, func(context.Context) (cause error) { return nil }
 	if lease != nil {
 		turn := k.job.BeginTurn()
-		ctx, free = lease.work, func() (cause error) {
+		ctx, free = lease.work, func(ctx context.Context) (cause error) {
 			defer turn.End()
 			// A release that the store has not confirmed is no fault of the job's.
-			cause, _ = lease.releaseAndWake(k.trace.ctx, turn.WakeAhead)
+			cause, _ = lease.releaseAndWake(ctx, turn.WakeAhead)
 			return cause
 		}
 	}
 	defer func() {
 		if release == nil {
-			err = withCause(err, free())
+			err = withCause(err, free(k.trace.ctx))
 		}
 	}()
 	if err = fn(ctx); err == nil {
@@ -220,11 +224,13 @@ func (k *call) runJob(name string, lease *Lease, fn func(context.Context) error)
 			lease.noticeEnd()
 			lease.stopWork(context.Canceled)
 		}
-		return func() { _ = free() }, nil, nil
+		// An ordered job is released after its context has ended, which must not make a slow reply look like an outage.
+		return func() { _ = free(context.WithoutCancel(k.trace.ctx)) }, nil, nil
 	}
-	if pause, ok := errors.AsType[*pauseError](err); ok && k.job.Has(cmp.Or(pause.name, name)) {
-		if back = k.job.Pause(ctx, cmp.Or(pause.name, name), pause.length); back.Cause == nil {
-			k.trace.report(Event{Kind: EventPaused, Name: back.Lock, RequestID: back.Marker, Pause: pause.length})
+	if pause, ok := errors.AsType[*PauseError](err); ok && k.job.Has(cmp.Or(pause.Name, name)) {
+		length := pauseLength(pause.For)
+		if back = k.job.Pause(ctx, cmp.Or(pause.Name, name), length); back.Cause == nil {
+			k.trace.report(Event{Kind: EventPaused, Name: back.Lock, RequestID: back.Marker, Pause: length})
 		}
 	}
 	return nil, back, err
@@ -307,7 +313,7 @@ var errNoSequencer = invalid("ordered jobs need a waker that is a jobdriver.Sequ
 
 // ReleaseOrdered ends all the sequences of the parker's namespace, and returns how
 // many deferred jobs it woke. Those then run in no order. It is for after
-// [PolicyOrdered] or [PolicyLatest] has been turned off in every process.
+// the ordered policy has been turned off in every process.
 func (p *Parker) ReleaseOrdered(ctx context.Context) (int, error) {
 	if p.orderer == nil {
 		return 0, errNoSequencer
@@ -341,23 +347,18 @@ func (p *Parker) doInOrder(
 	// lock keeps the two apart.
 	waiting := d
 	waiting.Policy, o.limit, o.weight = PolicyWait, 1, 1
-	var started bool
 	var fromLock error // which has had its event
 	lock := func(work func(ctx, leased context.Context) error) (release func(), _ error) {
 		release, fromLock = p.hold(ctx, name, waiting, func(held context.Context) error {
-			started = false // a pinned job that has paused comes here again
 			return work(held, leaseIn(ctx, held))
 		}, o)
 		return release, fromLock
 	}
-	err := p.orderer.Do(ctx, name, d, lock, func(ctx context.Context) error {
-		started = true
-		return fn(ctx)
-	})
+	ran, err := p.orderer.Do(ctx, name, d, lock, fn)
 
 	e := Event{Name: name, Job: d.Job}
 	switch back, putBack := errors.AsType[*PutBack](err); {
-	case started, putBack && errors.Is(fromLock, back):
+	case ran, putBack && errors.Is(fromLock, back):
 		return err
 	case putBack:
 		back.Lock, back.Namespace = name, d.Namespace
@@ -366,7 +367,7 @@ func (p *Parker) doInOrder(
 		} else if d.Policy == PolicyOrdered {
 			p.scanner.NotePutBack(d.Queue, name, parking.Line{})
 		}
-	case errors.Is(err, ordering.ErrSuperseded):
+	case errors.Is(err, ordering.ErrSkipped):
 		e.Kind, err = EventSkipped, nil
 	case errors.Is(err, jobdriver.ErrSucceeded):
 		e.Kind = EventAcknowledged

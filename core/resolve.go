@@ -42,7 +42,7 @@ func (c *Client) CheckPolicy(policy Policy, opts ...Option) error {
 // checkPolicy returns an error if no job can run with the policy and o.
 func checkPolicy(policy Policy, o *options) error {
 	switch {
-	case policy < PolicyWait || policy > PolicyLatest:
+	case policy < PolicyWait || policy > PolicyReplace:
 		return invalid("unknown policy %d", policy)
 	case len(o.also) > 0 && policy.Skips():
 		return invalid("WithAlso does not go with core.PolicySkip or core.PolicyCoalesce: " +

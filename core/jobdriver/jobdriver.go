@@ -30,10 +30,14 @@ const (
 	PolicyCoalesce
 	PolicyOrdered
 	PolicyLatest
+	PolicyReplace
 )
 
 // IsOrdered reports whether the policy keeps jobs in the order of their enqueuing.
 func (p Policy) IsOrdered() bool { return p >= PolicyOrdered }
+
+// Supersedes reports whether the policy skips a job for a later one of its type.
+func (p Policy) Supersedes() bool { return p >= PolicyLatest }
 
 // Skips reports whether the policy skips a job for others that hold or await its lock.
 func (p Policy) Skips() bool { return p == PolicySkip || p == PolicyCoalesce }
@@ -42,8 +46,7 @@ func (p Policy) Skips() bool { return p == PolicySkip || p == PolicyCoalesce }
 type Delivery struct {
 	// Job has the [PutBack.Namespace] of a job that comes back from a park, and otherwise no namespace.
 	Job
-	// Type is the kind of work. [PolicyCoalesce] and [PolicyLatest] leave a
-	// job's work only to another of the same type.
+	// Type is the kind of work. A job leaves its work only to another of the same type.
 	Type   string
 	Policy Policy
 	// Pinned says that the job cannot be put back. It waits in its worker,
@@ -61,7 +64,7 @@ type Delivery struct {
 	// HaltOnFailure has a job that fails for good hold up the later ones, until it is retried
 	// with success or deleted.
 	HaltOnFailure bool
-	// MaxDelay bounds how long [PolicyLatest] puts off a run. Zero is the default.
+	// MaxDelay bounds how long [PolicyLatest] and [PolicyReplace] put off a run. Zero is the default.
 	MaxDelay time.Duration
 	// Sequence is the lock name that is stored with the job, if any.
 	Sequence string

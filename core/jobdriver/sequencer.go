@@ -19,6 +19,10 @@ type Sequencer interface {
 	// in it, and stores job.HaltOnFailure with it. If the job is completed or its success is on
 	// record, Join only reports that. A record ends when the job system completes the job.
 	Join(ctx context.Context, job OrderedJob) (succeeded bool, _ error)
+	// JoinDue puts the jobs at the front of a queue that are due, are in no sequence and have one of the
+	// names at the back of their sequences, in their order. They stay in the queue. It is for
+	// [PolicyReplace], whose running jobs may occupy all the workers that those would need to join.
+	JoinDue(ctx context.Context, queue string, names []string) error
 	// List returns the first n jobs of a sequence, or those behind after if that is not nil.
 	List(ctx context.Context, name string, after *OrderedJob, n int) ([]OrderedJob, error)
 	// Refresh returns a listed job as it is now. One that has left its sequence is [Gone].

@@ -22,7 +22,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testserver.RunRole(testserver.Roles{"worker": workerProcess})
+	testserver.RunRole(testserver.Roles{"worker": workerProcess, "replacer": replacerProcess})
 	// These tests mostly wait. The command line still overrides this.
 	if err := flag.Set("test.parallel", "12"); err != nil {
 		panic(err)

@@ -32,13 +32,14 @@ const (
 	coalesce column = "PolicyCoalesce"
 	ordered  column = "PolicyOrdered"
 	latest   column = "PolicyLatest"
+	replace  column = "PolicyReplace"
 )
 
 type column string
 
 var policies = map[column]core.Policy{
 	wait: core.PolicyWait, skip: core.PolicySkip, coalesce: core.PolicyCoalesce,
-	ordered: core.PolicyOrdered, latest: core.PolicyLatest,
+	ordered: core.PolicyOrdered, latest: core.PolicyLatest, replace: core.PolicyReplace,
 }
 
 // row is one option. It must work in each column that is not in refused or overridden.
@@ -62,7 +63,9 @@ func with(opts ...core.Option) []core.Option { return opts }
 
 const alsoRefusal = "WithAlso does not go with core.PolicySkip or core.PolicyCoalesce"
 
-var exclusive = map[column]string{ordered: "holds its lock alone", latest: "holds its lock alone"}
+const aloneWarning = "holds its lock alone"
+
+var exclusive = map[column]string{ordered: aloneWarning, latest: aloneWarning, replace: aloneWarning}
 
 func everywhere(refusal string) map[column]string {
 	all := map[column]string{do: refusal, acquire: refusal, overHTTP: refusal}

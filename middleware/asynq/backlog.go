@@ -32,7 +32,7 @@ func (t queuedTask) Foreseen() joblock.Queued { return t.Queued }
 
 func (t tasks) backlog(ctx context.Context, queue string, args ...any) ([]string, error) {
 	prefix := queuePrefix(queue)
-	keys := []string{prefix + "pending", prefix + "active", prefix + "retry"}
+	keys := []string{prefix + "pending", prefix + "active", prefix + "retry", prefix + "scheduled"}
 	reply, err := backlogScript.Run(ctx, t.rdb, keys, append([]any{prefix}, args...)...).StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("asynqlock: look ahead in queue %q: %w", queue, err)
@@ -40,9 +40,9 @@ func (t tasks) backlog(ctx context.Context, queue string, args ...any) ([]string
 	return reply, nil
 }
 
-// peek takes the arguments of that verb of lua/backlog.lua.
+// peek takes a verb of lua/backlog.lua that reads tasks, and its argument.
 func (w *waker) peek(ctx context.Context, queue string, args ...any) (found []queuedTask, more bool, _ error) {
-	reply, err := w.tasks.backlog(ctx, queue, append([]any{"peek"}, args...)...)
+	reply, err := w.tasks.backlog(ctx, queue, args...)
 	if err != nil {
 		return nil, false, err
 	}
@@ -67,7 +67,7 @@ func (w *waker) peek(ctx context.Context, queue string, args ...any) (found []qu
 
 // Peek implements [jobdriver.Backlog].
 func (w *waker) Peek(ctx context.Context, queue string, n int) (jobdriver.Page[core.Option], error) {
-	found, more, err := w.peek(ctx, queue, n)
+	found, more, err := w.peek(ctx, queue, "front", n)
 	page := jobdriver.Page[core.Option]{More: more}
 	for _, task := range found {
 		page.Jobs = append(page.Jobs, task.Queued)

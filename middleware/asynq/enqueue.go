@@ -9,7 +9,6 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
@@ -21,7 +20,7 @@ const joinTimeout = 10 * time.Second
 // asynq merges the tasks of a group into a new one, which has no place in the order.
 var errGroup = fmt.Errorf("asynqlock: %w", joblock.Invalid("an ordered task cannot have a Group"))
 
-// Enqueue is client.EnqueueContext. Under [core.PolicyOrdered] or [core.PolicyLatest]
+// Enqueue is client.EnqueueContext. Under an ordered policy
 // it also gives the task its place behind those of its lock's name, so the key
 // function must need no more than the task's type and payload. The process need not
 // run a server, and the locks' store need not be up.
@@ -71,8 +70,8 @@ func (m *Middleware) place(ctx context.Context, name string, info *asynq.TaskInf
 			Due: info.NextProcessAt, Delay: max(time.Until(info.NextProcessAt), 0),
 		},
 		digest: digestOf(asynq.NewTask(info.Type, info.Payload)),
-		// Under PolicyLatest it is the task's delivery that has the earlier ones skipped.
-		defers: d.Policy != core.PolicyLatest,
+		// It is a task's delivery that has the earlier ones skipped.
+		defers: !d.Policy.Supersedes(),
 	})
 	if err != nil {
 		return err

@@ -54,15 +54,32 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 }
 
 // joinPredecessors has the tasks of the same name that asynq delivered before job join ahead of it.
-// Workers get their tasks in order, but reach the middleware in any.
+// Workers get their tasks in order, but reach the middleware in any. A job with no id comes after them all.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
 	earlier, err := joblock.Predecessors(ctx, job.Lock, func() ([]queuedTask, error) {
-		active, _, err := s.peek(ctx, job.Queue, 0, job.Lock)
-		return active[:max(slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID }), 0)], err
+		active, _, err := s.peek(ctx, job.Queue, "active", job.Lock)
+		if job.ID != "" {
+			active = active[:max(slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID }), 0)]
+		}
+		return active, err
 	})
 	for _, task := range earlier {
 		// In a cluster, a task that has the name may still lack its entry.
 		if err == nil && (task.Sequence == "" || s.slotted.Load()) {
+			_, err = s.joinQueued(ctx, task, false)
+		}
+	}
+	return err
+}
+
+// JoinDue implements [jobdriver.Sequencer].
+func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
+	tasks, _, err := s.peek(ctx, queue, "unplaced", joblock.JoinPage)
+	for _, task := range joblock.Joinable(tasks, names) {
+		if err == nil && s.slotted.Load() {
+			err = s.joinPredecessors(ctx, jobdriver.OrderedJob{Lock: task.Name, Queue: queue})
+		}
+		if err == nil {
 			_, err = s.joinQueued(ctx, task, false)
 		}
 	}

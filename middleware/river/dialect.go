@@ -11,6 +11,7 @@ type dialect struct {
 	refund     string   // takes a job's id and its attempt
 	peek       string   // takes a queue and a limit; gives its running and its next jobs, as wholeRows
 	unplaced   string   // takes a queue and an id; gives the wholeRows with lower ids that are in no sequence
+	due        string   // takes a queue and a limit; gives those of its running and due wholeRows that are in no sequence
 	snooze     string   // takes a JSON array of snoozeRow; gives the ids that it changed, in order
 	snoozed    string   // gives those in its stead, unless it is empty
 	next       string   // takes a queue, a priority, a time and a limit; gives the next storedRows after that time
@@ -48,6 +49,17 @@ var (
 	sqliteWhole = sqliteStored + `, ` + otherFields + `, 'args', json(args), 'tags', json(tags), 'errors', json(errors),
 		'attempted_by', json(attempted_by), 'unique_key', hex(unique_key)`
 )
+
+// runningAndDue selects a queue's running jobs, its next available ones, and the scheduled ones that
+// are due, which River takes up to 5 s to notice. With the priorities listed, its index finds those by their time.
+func runningAndDue(queue, limit, now string) string {
+	next := func(state string) string {
+		return ` UNION ALL SELECT * FROM (
+			SELECT * FROM {table} WHERE state = '` + state + `' AND queue = ` + queue + ` AND priority IN (1, 2, 3, 4)
+				AND scheduled_at <= ` + now + ` ORDER BY priority, scheduled_at, id LIMIT ` + limit + `) AS job`
+	}
+	return `SELECT * FROM {table} WHERE state = 'running' AND queue = ` + queue + next("available") + next("scheduled")
+}
 
 var dialects = map[string]dialect{
 	postgres: {
@@ -91,6 +103,12 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE id < $2 AND id > $2 - ` + recentIDs + `
 					AND state::text = 'available' AND queue = $1 AND scheduled_at <= now()
 			) AS job WHERE ` + nameOf + ` IS NULL`,
+		due: `
+			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY id), '[]')::text
+			FROM (
+				SELECT *, sum(pg_column_size(args)) OVER (ORDER BY id) - pg_column_size(args) AS bytes
+				FROM (` + runningAndDue("$1", "$2", "now()") + `) AS job WHERE ` + nameOf + ` IS NULL
+			) AS job WHERE bytes < ` + maxPageBytes,
 		snooze: `
 			WITH snooze AS (
 				SELECT * FROM jsonb_to_recordset($1::text::jsonb)
@@ -177,6 +195,12 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE id < ?2 AND id > ?2 - ` + recentIDs + `
 					AND +state = 'available' AND +queue = ?1 AND scheduled_at <= ` + sqliteNow + `
 			) WHERE ` + nameOf + ` IS NULL`,
+		due: `
+			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY id)
+			FROM (
+				SELECT *, sum(length(args)) OVER (ORDER BY id) - length(args) AS bytes
+				FROM (` + runningAndDue("?1", "?2", sqliteNow) + `) WHERE ` + nameOf + ` IS NULL
+			) WHERE bytes < ` + maxPageBytes,
 		snooze: `
 			UPDATE {table} AS job
 			SET state = CASE WHEN snooze.value ->> 'soon' THEN job.state ELSE 'scheduled' END, scheduled_at = snooze.value ->> 'at',

@@ -16,8 +16,8 @@ const maxOrderedName = 2560
 
 var _ rivertype.JobInsertMiddleware = (*Middleware)(nil)
 
-// InsertMany implements [rivertype.JobInsertMiddleware]. Under [core.PolicyOrdered] or
-// [core.PolicyLatest] it writes each job's lock name into its metadata, which gives the job a
+// InsertMany implements [rivertype.JobInsertMiddleware]. Under an ordered
+// policy it writes each job's lock name into its metadata, which gives the job a
 // place by its id. The key function then sees only the job's Kind and EncodedArgs, and its error
 // fails the insert. Under any policy it drops the middleware's fields from metadata that was
 // copied from another job.

@@ -104,6 +104,10 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		return err
 	}
 	doInner = hideNotes(job, notes, doInner)
+	supersededInStep := false
+	if m.settings.Policy == core.PolicyReplace {
+		doInner = noticeSupersededStep(&supersededInStep, doInner)
+	}
 	var out joblock.Outcome
 	if client := clientOf(ctx); client == nil {
 		out = m.workInTest(ctx, job, doInner)
@@ -120,6 +124,8 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		}
 	}
 	switch {
+	case supersededInStep:
+		return river.JobSnooze(0)
 	case out.Skipped():
 		// This fails only if Work was called directly, with no row to mark.
 		_ = river.MetadataSet(ctx, skippedKey, joblock.Name(out.Place.Lock))

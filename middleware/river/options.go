@@ -53,14 +53,14 @@ func WithPolicy(policy core.Policy) Option {
 }
 
 // WithHaltOnFailure has a job that is discarded, or that its worker cancels, hold up the
-// later jobs of its name, until it is retried with success or deleted. It needs [core.PolicyOrdered] or
-// [core.PolicyLatest]. By default the next job goes on.
+// later jobs of its name, until it is retried with success or deleted. It needs an ordered policy.
+// By default the next job goes on.
 func WithHaltOnFailure() Option {
 	return func(s *settings) { s.HaltOnFailure = true }
 }
 
-// WithMaxDelay bounds how long [core.PolicyLatest] puts off a run, counted from when the first
-// skipped job was due. The default is ten times that job's own delay, and at least 5 s.
+// WithMaxDelay bounds how long [core.PolicyLatest] and [core.PolicyReplace] put off a run, counted from when
+// the first skipped job was due. The default is ten times that job's own delay, and at least 5 s.
 func WithMaxDelay(d time.Duration) Option {
 	return func(s *settings) { s.SetMaxDelay(d) }
 }

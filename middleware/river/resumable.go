@@ -3,8 +3,11 @@ package riverlock
 import (
 	"context"
 	"encoding/json"
+	"errors"
 
 	"github.com/riverqueue/river"
+
+	"github.com/queuedlock/qlock/core"
 )
 
 // passSteps goes through the resumable steps that a skipped job's earlier attempt
@@ -22,4 +25,25 @@ func passSteps(ctx context.Context, n notes) {
 	for step := range n.Cursors {
 		river.ResumableStepCursor(ctx, step, nil, func(context.Context, json.RawMessage) error { return nil })
 	}
+}
+
+// A step's error is kept from all middleware, and fails the job unless the middleware returns another. So a job
+// that is superseded in a step cannot be skipped at once. It is snoozed, and skipped after that.
+
+// noticeSupersededStep returns doInner, but sets superseded and returns nil if a step has so failed.
+func noticeSupersededStep(superseded *bool, doInner func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := doInner(ctx)
+		if *superseded = errors.Is(context.Cause(ctx), core.ErrSuperseded) && hasFailedStep(ctx); *superseded {
+			return nil
+		}
+		return err
+	}
+}
+
+// hasFailedStep goes by whether River would run a further step. That step panics, so that it is not recorded.
+func hasFailedStep(ctx context.Context) (failed bool) {
+	defer func() { failed = recover() == nil }()
+	river.ResumableStep(ctx, fieldPrefix+"probe", nil, func(context.Context) error { panic("not failed") })
+	return true
 }

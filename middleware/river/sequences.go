@@ -116,6 +116,17 @@ func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJ
 	return err
 }
 
+// JoinDue implements [jobdriver.Sequencer].
+func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
+	jobs, _, err := s.foresee(ctx, s.table.dialect.due, queue, joblock.JoinPage)
+	for _, job := range joblock.Joinable(jobs, names) {
+		if err == nil {
+			err = s.join(ctx, job.Name, job.id, job.HaltOnFailure)
+		}
+	}
+	return err
+}
+
 func (s *sequencer) join(ctx context.Context, name string, id int64, haltOnFailure bool) error {
 	halt := ""
 	if haltOnFailure {

@@ -53,7 +53,9 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 		}
 		prefix = `"` + schema + `".`
 	}
-	for _, query := range []*string{&d.read, &d.wake, &d.restore, &d.refund, &d.peek, &d.unplaced, &d.snooze, &d.snoozed, &d.next, &d.pass} {
+	for _, query := range []*string{
+		&d.read, &d.wake, &d.restore, &d.refund, &d.peek, &d.unplaced, &d.due, &d.snooze, &d.snoozed, &d.next, &d.pass,
+	} {
 		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
 	return &table{

@@ -9,8 +9,8 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
-// Under PolicyLatest, jobs give way to a later one of their type, their successor. Each delivery
-// sweeps its sequence: it picks the successor, and skips all the jobs that give way to it.
+// Under PolicyLatest and PolicyReplace, jobs give way to a later one of their type, their successor. Each
+// delivery sweeps its sequence: it picks the successor, and skips all the jobs that give way to it.
 
 const (
 	// A job's maximum delay is by default delayFactor times its own, and at least minMaxDelay.
@@ -24,14 +24,22 @@ const (
 // start of its sequence. After a failure the job runs, since a run too many does less harm than none.
 func (t *turn) sweep(ctx context.Context, front []Job, holdsLock bool) (superseded, changed bool) {
 	d := &t.delivery
-	if d.Policy != jobdriver.PolicyLatest {
+	if !d.Policy.Supersedes() {
 		return false, false
 	}
 	t.orderer.latest.Store(d.Type, d.MaxDelay)
 	if len(front) == 1 {
 		return false, false
 	}
-	return t.orderer.sweep(ctx, sweeper{t.job, d.MaxDelay, holdsLock})
+	return t.orderer.sweep(ctx, t.sweeper(holdsLock))
+}
+
+func (t *turn) sweeper(holdsLock bool) sweeper {
+	s := sweeper{t.job, t.delivery.MaxDelay, holdsLock}
+	if len(t.front) > 0 {
+		s.RunBy = t.front[0].RunBy // the job system forgets it when the work begins, but a cancelled job passes it on
+	}
+	return s
 }
 
 // sweepSleeping is for a sequence that has come to rest with the given front. If its first job waits
@@ -122,6 +130,9 @@ func (s sweeper) plan(jobs []Job, now time.Time) (successor Job, skipped []Job) 
 		if job.Type != s.Type {
 			blocked = true
 			continue
+		}
+		if s.is(job) {
+			job.RunBy = earlier(job.RunBy, s.RunBy)
 		}
 		due := dueAt(job, now)
 		inTime := !due.After(runBy) || !due.After(now)

@@ -76,7 +76,9 @@ type Orderer struct {
 	watches watches
 	renames renames
 	sweeps  background.Gates
-	latest  sync.Map // the maximum delay of each type that has come with PolicyLatest
+	latest  sync.Map // the maximum delay of each type whose policy supersedes jobs
+	// replaceable are the jobs that are at work under PolicyReplace.
+	replaceable replaceables
 	// outcomes are the deliveries that still hold their locks, until the job system has spoken.
 	outcomes background.Group
 	// checking is held for a page, whose summaries would otherwise outlast a Release.

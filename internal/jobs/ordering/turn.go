@@ -14,8 +14,8 @@ import (
 // minPoll is the least pause between a waiting job's looks at its sequence.
 const minPoll = 10 * time.Millisecond
 
-// ErrSuperseded ends the delivery of a job whose work a later one does.
-var ErrSuperseded = errors.New("qlock: a later job of the same type waits")
+// ErrSkipped ends the delivery of a job whose work a later one does.
+var ErrSkipped = errors.New("qlock: a later job of the same type waits")
 
 // errNotFirst sends a job that has got its lock back to wait for its turn.
 var errNotFirst = errors.New("qlock: the job is not the first of its sequence")
@@ -37,16 +37,18 @@ type turn struct {
 	// front is the sequence's when the job last started, with the job first. took is how long it ran.
 	front []Job
 	took  time.Duration
+	// ran says that the handler has run, and that its result counts.
+	ran bool
 	// release is set if the handler has succeeded, and frees the lock.
 	release func()
 	// stopTouching undoes touchWithout.
 	stopTouching func()
 }
 
-// Do calls fn under lock once the job is first.
+// Do calls fn under lock once the job is first. ran says that the error is about that call.
 func (o *Orderer) Do(
 	ctx context.Context, name string, d jobdriver.Delivery, lock Locker, fn func(context.Context) error,
-) error {
+) (ran bool, _ error) {
 	t := &turn{
 		orderer: o, pacer: o.parker.Pacer(d.Workers), delivery: d, stopTouching: func() {},
 		job: Job{Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Failures: d.Failures, HaltOnFailure: d.HaltOnFailure},
@@ -55,11 +57,11 @@ func (o *Orderer) Do(
 	for {
 		err := t.awaitFirst(ctx)
 		if err != nil {
-			return err
+			return false, err
 		}
 		again := false
 		t.release, err = lock(func(held, leased context.Context) error {
-			err := t.run(ctx, func() error {
+			err := t.run(ctx, held, func(held context.Context) error {
 				t.touchWithout(leased)
 				return fn(held)
 			})
@@ -67,7 +69,7 @@ func (o *Orderer) Do(
 			return err
 		})
 		if !again {
-			return err
+			return t.ran, err
 		}
 	}
 }
@@ -109,7 +111,7 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 			swept = true
 			superseded, changed := t.sweep(ctx, front, false)
 			if superseded {
-				return ErrSuperseded, nil
+				return ErrSkipped, nil
 			} else if changed {
 				continue
 			}
@@ -177,9 +179,10 @@ func (t *turn) isNear(front []Job, at int) bool {
 	return !slices.ContainsFunc(front[:at], sleeps) && (at == 1 || t.pacer.IsNear(time.Duration(at)*pace))
 }
 
-// run is called under the lock. It calls work only if the job is first.
-func (t *turn) run(ctx context.Context, work func() error) error {
+// run is called under the lock, whose context is held. It calls work only if the job is first.
+func (t *turn) run(ctx, held context.Context, work func(context.Context) error) error {
 	o := t.orderer
+	t.ran = false // a pinned job that has paused comes here again
 	listed, err := o.list(ctx, t.job.Lock, nil, frontSize)
 	// The job ahead may be completed, and not yet removed.
 	at := slices.IndexFunc(listed, func(job Job) bool { return job.State != jobdriver.Gone })
@@ -187,7 +190,7 @@ func (t *turn) run(ctx context.Context, work func() error) error {
 		return errNotFirst
 	}
 	if superseded, _ := t.sweep(ctx, listed, true); superseded {
-		return ErrSuperseded
+		return ErrSkipped
 	}
 	t.front = listed[at:]
 	if job := t.front[0]; job.LastAttempt || !job.RunBy.IsZero() {
@@ -195,10 +198,18 @@ func (t *turn) run(ctx context.Context, work func() error) error {
 		_ = o.step(ctx, func(ctx context.Context) error { return o.sequencer.Begin(ctx, job) })
 	}
 
+	held, stop := t.cancelOnceReplaced(held)
+	defer stop()
 	start := time.Now()
-	err = t.work(work)
+	err = t.work(func() error { return work(held) })
 	t.took = time.Since(start)
-	return err
+	if t.ran = !t.gaveWay(held, err); t.ran {
+		return err
+	}
+	if superseded, _ := t.sweep(ctx, nil, true); superseded {
+		return ErrSkipped
+	}
+	return errNotFirst // its successor is gone or out of reach, so it may have to run again
 }
 
 // followUp sees to the next job, in the background.

@@ -100,6 +100,16 @@ func (w *world) checkStarvation(started *job) {
 	}
 }
 
+// checkSuperseded checks that a job was cancelled for a later one of its name that is due.
+func (w *world) checkSuperseded(j *job) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	replaces := func(later *job) bool { return later.lock == j.lock && !later.due.After(time.Now()) }
+	if j.lock.policy != core.PolicyReplace || !slices.ContainsFunc(w.jobs[slices.Index(w.jobs, j)+1:], replaces) {
+		w.t.Errorf("replacement: job %s of %s was cancelled, with no later one due", j.id, j.lock.name)
+	}
+}
+
 // noteEnd notes the end of a delivery. Waiting spends no attempt, so only the work can fail one.
 func (w *world) noteEnd(p *process, j *job, succeeded, failed bool, err error) {
 	w.mu.Lock()
@@ -152,7 +162,7 @@ func (w *world) checkOutcomes() {
 // isCovered reports whether a job could leave its work to another: one that started after it was
 // enqueued, or whose last attempt a kill has taken.
 func (w *world) isCovered(j *job) bool {
-	if j.lock.policy != core.PolicyCoalesce && j.lock.policy != core.PolicyLatest {
+	if j.lock.policy != core.PolicyCoalesce && !j.lock.policy.Supersedes() {
 		return false
 	}
 	return slices.ContainsFunc(w.jobs, func(other *job) bool {

@@ -69,8 +69,11 @@ func (p *process) work() {
 		d.Workers, d.Verdict = p.workers, verdict
 		ran := false
 		err := p.parker.Do(p.life, j.lock.name, d, func(ctx context.Context) error {
-			ran = true
-			return p.handle(ctx, j)
+			err := p.handle(ctx, j)
+			if ran = !errors.Is(err, core.ErrSuperseded); !ran {
+				p.checkSuperseded(j)
+			}
+			return err
 		}, j.options()...)
 		if _, isPutBack := errors.AsType[*jobdriver.PutBack](err); isPutBack && !d.LastAttempt {
 			p.parker.Throttle(p.life, d)

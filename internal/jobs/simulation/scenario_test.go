@@ -137,7 +137,7 @@ func (s *scenario) addBurst(d *dice, big *lock) {
 func newLock(d *dice, name string, vendors []*lock) *lock {
 	l := &lock{name: name, limit: 1, rate: pick(d, 0, 0, 0, 20), policy: pick(d,
 		core.PolicyWait, core.PolicyWait, core.PolicyWait, core.PolicySkip, core.PolicyCoalesce,
-		core.PolicyOrdered, core.PolicyOrdered, core.PolicyLatest)}
+		core.PolicyOrdered, core.PolicyOrdered, core.PolicyLatest, core.PolicyReplace)}
 	if !l.policy.IsOrdered() {
 		l.limit = pick(d, 1, 1, 2, 3)
 	}

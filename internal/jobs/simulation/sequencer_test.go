@@ -55,6 +55,9 @@ func (c connection) Join(ctx context.Context, listed jobdriver.OrderedJob) (succ
 	return succeeded, err
 }
 
+// JoinDue has nothing to do, since every job joins when it is enqueued.
+func (connection) JoinDue(context.Context, string, []string) error { return nil }
+
 func (c connection) List(
 	ctx context.Context, name string, after *jobdriver.OrderedJob, n int,
 ) (jobs []jobdriver.OrderedJob, _ error) {

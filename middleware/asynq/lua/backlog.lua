@@ -1,36 +1,63 @@
 -- Reads the front of one queue, and parks tasks from there without a delivery.
 --
--- KEYS   the pending list, the active list, the retry set
+-- KEYS   the pending list, the active list, the retry set, the scheduled set
 -- ARGV   the queue's key prefix, a verb, and its arguments
 
-local pending, active, retry = KEYS[1], KEYS[2], KEYS[3]
+local pending, active, retry, scheduled = unpack(KEYS)
 local verbs = {}
 
 -- A page of large tasks is cut short at this many bytes.
 local MAX_BYTES = 4194304
 
--- peek takes a number of pending tasks. It gives "1" if more are pending, and then for the active
--- tasks and those: the message, pending_since ("" if it is active), and the name of its sequence.
---
--- With a name as well, it gives only the active tasks that have that sequence or may be about to join it.
-function verbs.peek(n, name)
-  local reply, bytes = {''}, 0
-  local function add(ids, is_pending)
-    for i = #ids, 1, -1 do
-      local msg, since, woken, bulk, passed, sequence, success = unpack(redis.call('HMGET', key_of(ids[i]),
-        'msg', 'pending_since', 'qlock_woken', 'qlock_bulk', 'qlock_passed', 'qlock_order', 'qlock_success'))
-      since = msg and is_pending and pending_since(ids[i], since)
-      local has_turn = since and woken == since and bulk ~= since and passed ~= since
-      if msg and not has_turn and not success and not (name and sequence and sequence ~= name) then
-        reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = msg, since or '', sequence or ''
-        bytes = bytes + (since and #msg or 0)
-        if bytes > MAX_BYTES then return true end
-      end
+-- The verbs that read tasks give "1" if more are pending, and then for each task, in the order of
+-- delivery: its message, its pending_since ("" unless it is pending), and the name of its sequence.
+local page, bytes = {''}, 0
+
+-- Adds the tasks of a list whose sequences are wanted. Returns true if the page is full.
+local function add(ids, state, is_wanted)
+  for i = #ids, 1, -1 do
+    local msg, since, woken, bulk, passed, sequence, success = unpack(redis.call('HMGET', key_of(ids[i]),
+      'msg', 'pending_since', 'qlock_woken', 'qlock_bulk', 'qlock_passed', 'qlock_order', 'qlock_success'))
+    since = msg and state == 'pending' and pending_since(ids[i], since)
+    local has_turn = since and woken == since and bulk ~= since and passed ~= since
+    if msg and not has_turn and not success and is_wanted(sequence) then
+      page[#page + 1], page[#page + 2], page[#page + 3] = msg, since or '', sequence or ''
+      bytes = bytes + (state == 'active' and 0 or #msg)
+      if bytes > MAX_BYTES then return true end
     end
   end
-  add(redis.call('LRANGE', active, 0, -1))
-  if n ~= '0' and (add(redis.call('LRANGE', pending, -n, -1), true) or redis.call('LLEN', pending) > n + 0) then reply[1] = '1' end
-  return reply
+end
+
+local function add_active(is_wanted) add(redis.call('LRANGE', active, 0, -1), 'active', is_wanted) end
+
+local function add_front(n, is_wanted)
+  add_active(is_wanted)
+  local is_full = add(redis.call('LRANGE', pending, -n, -1), 'pending', is_wanted)
+  if is_full or redis.call('LLEN', pending) > n + 0 then page[1] = '1' end
+end
+
+-- front reads the active tasks and the next n.
+function verbs.front(n)
+  add_front(n, function() return true end)
+  return page
+end
+
+-- active reads the active tasks that are in the sequence name, or may be about to join it.
+function verbs.active(name)
+  add_active(function(sequence) return not sequence or sequence == name end)
+  return page
+end
+
+-- unplaced is front for the tasks that are in no sequence. If no others are pending, it goes on with the
+-- scheduled ones that are due, which asynq takes up to 5 s to notice.
+function verbs.unplaced(n)
+  local function is_wanted(sequence) return not sequence end
+  add_front(n, is_wanted)
+  if page[1] == '' then
+    local due = math.min(redis.call('ZCOUNT', scheduled, '-inf', now()), n)
+    add(due > 0 and redis.call('ZREVRANGE', scheduled, -due, -1) or {}, 'scheduled', is_wanted)
+  end
+  return page
 end
 
 -- park takes for each task: its id, the pending_since and the length of the message that were read,

@@ -21,6 +21,8 @@ import (
 const (
 	// ForeseeTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
 	ForeseeTime = time.Second
+	// JoinPage is how many of a queue's next jobs are read for [Joinable].
+	JoinPage = 1000
 	// joinWait is how long a job waits for an earlier one that it cannot put in the sequence itself. That is
 	// in a worker, and about to join.
 	joinWait = 250 * time.Millisecond
@@ -113,6 +115,27 @@ func Predecessors[T interface{ Foreseen() Queued }](ctx context.Context, name st
 			return slices.DeleteFunc(jobs, isUnsure), err
 		}
 	}
+}
+
+// Joinable returns those of jobs that are to join the sequences names. It leaves out any that
+// could get ahead of an earlier job whose name is in doubt.
+func Joinable[T interface{ Foreseen() Queued }](jobs []T, names []string) (joinable []T) {
+	open := map[string]bool{}
+	for _, name := range names {
+		open[name] = true
+	}
+	for _, job := range jobs {
+		switch foreseen := job.Foreseen(); {
+		case foreseen.Sequence != "":
+		case foreseen.Unsure && foreseen.Name == "":
+			return joinable
+		case foreseen.Unsure:
+			delete(open, foreseen.Name)
+		case open[foreseen.Name]:
+			joinable = append(joinable, job)
+		}
+	}
+	return joinable
 }
 
 // termsOrNone reports whether one of the user's functions fails or panics.

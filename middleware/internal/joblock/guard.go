@@ -88,9 +88,9 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 	case key == nil:
 		return nil, Invalid("the key function is nil")
 	case s.HaltOnFailure && !s.Policy.IsOrdered():
-		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered or core.PolicyLatest")
-	case s.MaxDelay != 0 && s.Policy != core.PolicyLatest:
-		return nil, Invalid("WithMaxDelay needs core.PolicyLatest")
+		return nil, Invalid("WithHaltOnFailure needs core.PolicyOrdered, core.PolicyLatest or core.PolicyReplace")
+	case s.MaxDelay != 0 && !s.Policy.Supersedes():
+		return nil, Invalid("WithMaxDelay needs core.PolicyLatest or core.PolicyReplace")
 	}
 	if s.err != nil {
 		return nil, s.err
@@ -107,7 +107,7 @@ func NewGuard[J any](name string, locks *core.Client, key func(context.Context, 
 
 // Outcome is how a delivery ended.
 type Outcome struct {
-	// Started tells whether the handler ran.
+	// Started tells whether the handler ran, other than to be cancelled and skipped for a later job.
 	Started bool
 	// Acknowledged says that it did not, because an earlier delivery has succeeded.
 	Acknowledged bool
@@ -118,7 +118,7 @@ type Outcome struct {
 	Err   error
 }
 
-// Skipped reports whether the job's policy ended it unrun.
+// Skipped reports whether the job's policy ended it without its work.
 func (o Outcome) Skipped() bool { return !o.Started && !o.Acknowledged && o.Err == nil }
 
 // Deferred reports whether the job is put back to wait for earlier jobs.
@@ -164,6 +164,9 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 		out.Err = start(ctx)
 	} else {
 		out.Err = parker.Do(ctx, t.main, d, start, t.opts...)
+	}
+	if handlerErr != nil && out.Err == nil {
+		out.Started = false
 	}
 	if !out.Started && errors.Is(out.Err, jobdriver.ErrSucceeded) {
 		out.Acknowledged, out.Err = true, nil
