@@ -13,6 +13,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/jobs/lookup"
 	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/logging"
@@ -33,6 +35,7 @@ type Client struct {
 	session  *session.Session
 	router   *parking.Router
 	orderers *ordering.Orderers
+	finders  lookup.Finders
 	// misconfigured takes the warnings that every request could cause.
 	misconfigured *zap.Logger
 }
@@ -41,6 +44,7 @@ type Client struct {
 // Sentinel group or a cluster. It does no I/O.
 func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	return newClient(opts, func(cfg *config, id string, listener store.Listener) (store.Store, error) {
+		cfg.AddFinder(lookup.Optional(lookup.Asynq{Redis: rdb}))
 		return redisstore.New(rdb, redisstore.Config{
 			Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Replicas: cfg.replicas, Quarantine: cfg.quarantine,
 			Dispatch: cfg.dispatch(listener),
@@ -76,6 +80,9 @@ func newClient(opts []ClientOption, open func(*config, string, store.Listener) (
 		return nil, invalid("%v", err)
 	}
 	c.router, c.orderers = parking.NewRouter(c.session, h, cfg.logger), ordering.NewOrderers(c.session, h)
+	for _, finder := range c.config.finders {
+		c.finders.Add(finder)
+	}
 	return c, nil
 }
 
@@ -127,7 +134,11 @@ func Open(backend Backend, opts ...ClientOption) (*Client, error) {
 		case cfg.quarantine == store.StrictQuarantine:
 			return nil, errors.New("WithQuarantine does not apply to a SQL store, which keeps its locks through a restart")
 		}
-		return d.Open(driver.Config{Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Dispatch: cfg.dispatch(listener)})
+		s, err := d.Open(driver.Config{Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Dispatch: cfg.dispatch(listener)})
+		if finder, ok := s.(jobdriver.Finder); ok && err == nil {
+			cfg.AddFinder(lookup.Optional(finder))
+		}
+		return s, err
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -28,7 +29,11 @@ type config struct {
 	waiterLimit    int
 	waiterLimitSet bool
 	quarantine     store.Quarantine
+	finders        []jobdriver.Finder
 }
+
+// AddFinder is for the option of package lookup.
+func (c *config) AddFinder(finder jobdriver.Finder) { c.finders = append(c.finders, finder) }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,
 // outages and forced unlocks as warnings. Without a logger, misconfigurations and

@@ -47,8 +47,8 @@
 // worker. The asynq and River middlewares are built on it.
 //
 // Jobs do not reach their lock in the order in which they were enqueued.
-// [PolicyOrdered] and [PolicyLatest] keep that order, through retries and
-// crashes. It is stored in the job system, behind a [Sequencer], and
+// [PolicyOrdered], [PolicyLatest] and [PolicyReplace] keep that order, through retries
+// and crashes. It is stored in the job system, behind a [jobdriver.Sequencer], and
 // [Client.Sequences] shows which job each name waits for.
 //
 // # Testing

@@ -11,8 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
@@ -259,48 +257,3 @@ type unobserved struct{}
 func (unobserved) Queued(*session.Request) {}
 
 func (unobserved) Lost(*session.Request, error) {}
-
-// Sequence sums up the ordered jobs that one namespace has for one lock name.
-type Sequence struct {
-	// Namespace is that of the jobs.
-	Namespace string
-	// First is the job that the others wait for. Its Lock is the name.
-	First jobdriver.OrderedJob
-	// Behind counts the others, up to [jobdriver.MaxBehind]. One that was deleted may count
-	// until its turn.
-	Behind int
-	// Time is when a worker saw this, by the store's clock.
-	Time time.Time
-}
-
-// Sequences yields the sequences that have jobs waiting or are halted, for the lock
-// names that start with prefix. Those of the name that equals it come first.
-//
-// The order of jobs is kept by their job system. This reads the summaries that the
-// middlewares copy to the locks' store, each of which renews about 64 a second. Of
-// First, a summary has Lock, Queue, ID, Type, State, At, HasFailed and Halted.
-func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequence, error] {
-	const pageSize = 100
-	return func(yield func(Sequence, error) bool) {
-		for op := (store.ListSummaries{Prefix: prefix, Count: pageSize}); ; {
-			result, err := c.session.Call(ctx, op)
-			if err != nil {
-				yield(Sequence{}, err)
-				return
-			}
-			op.After = result.Cursor
-			for _, s := range result.Summaries {
-				if s.Lock == "" { // it only says how far the workers' checks have got
-					continue
-				}
-				head := ordering.DecodeSummary(s)
-				if !yield(Sequence{Namespace: s.Namespace, First: head.First, Behind: head.Behind, Time: s.At.Wall()}, nil) {
-					return
-				}
-			}
-			if len(result.Summaries) < pageSize {
-				return
-			}
-		}
-	}
-}

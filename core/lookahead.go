@@ -94,9 +94,9 @@ func (p *Parker) resolveQueued(job jobdriver.QueuedJob[Option]) (parking.Queued,
 func (p *Parker) canPutBack(job jobdriver.QueuedJob[Option], locks []wanted) bool {
 	switch job.Policy {
 	case PolicyWait:
-		// The wait of a job that is back in its queue may have run out, and a random place is drawn at delivery.
+		// A random place is drawn at delivery.
 		return !slices.ContainsFunc(locks, func(lock wanted) bool {
-			return lock.options.random || lock.options.waitBounded && (lock.options.wait == 0 || job.Marker != "")
+			return lock.options.random || lock.options.waitBounded && lock.options.wait == 0
 		})
 	case PolicyOrdered:
 		waitsForLock := job.Marker != "" && job.Marker != jobdriver.OrderMarker

@@ -53,6 +53,8 @@ type Parker struct {
 	parker  *parking.Parker
 	orderer *ordering.Orderer // nil unless the waker is a jobdriver.Sequencer
 	scanner *lookahead.Scanner
+	// removeFinder is nil unless the waker is a jobdriver.Finder.
+	removeFinder func()
 }
 
 // NewParker returns a parker for the jobs of a namespace. Until it or the client is
@@ -72,6 +74,9 @@ func (c *Client) NewParker(namespace string, waker jobdriver.Waker, opts ...Park
 	p := &Parker{client: c, parker: c.router.NewParker(namespace, waker, settings)}
 	if sequencer, ok := waker.(jobdriver.Sequencer); ok {
 		p.orderer = c.orderers.New(p.parker, sequencer)
+	}
+	if finder, ok := waker.(jobdriver.Finder); ok {
+		p.removeFinder = c.finders.Add(finder)
 	}
 	p.scanner = lookahead.New(c.session, p.parker, p.peekIn(waker), p.orderer.Advance, c.misconfigured)
 	return p, nil
@@ -93,6 +98,9 @@ func (p *Parker) SetNamespace(namespace string) error {
 
 // Close ends the parker's background work, as closing its client does.
 func (p *Parker) Close() {
+	if p.removeFinder != nil {
+		p.removeFinder()
+	}
 	if p.orderer != nil {
 		p.orderer.Close()
 	}

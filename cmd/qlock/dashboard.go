@@ -34,13 +34,15 @@ tunnel, or mount the handler behind your application's own login.`,
 	}
 	listen := cmd.Flags().String("listen", "127.0.0.1:7117", "the loopback `address` to listen on")
 	unlock := cmd.Flags().Bool("allow-unlock", false, "let the page evict a lock's holders")
+	var jobs jobFlags
+	jobs.addTo(cmd)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if !isLoopback(*listen) {
 			return errors.New("--listen must be a loopback address, such as 127.0.0.1:7117")
 		}
-		return nil
+		return jobs.check()
 	}
-	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, _ []string) error {
+	cmd.RunE = a.connectedWith(&jobs, func(ctx context.Context, locks *core.Client, _ []string) error {
 		var options []dashboard.Option
 		if *unlock {
 			options = append(options, dashboard.WithUnlock())

@@ -61,7 +61,7 @@ func (a *app) evicting(e *eviction, verb, short string) *cobra.Command {
 			}
 			plan := found.List()
 			if plan.Total > 0 {
-				e.announce(plan)
+				e.announce(ctx, locks, plan)
 				if err := a.askToGoAhead(ctx); err != nil {
 					return err
 				}
@@ -157,7 +157,7 @@ func (e *eviction) planHolder(ctx context.Context, locks *core.Client, name stri
 }
 
 // announce says what the plan would do.
-func (e *eviction) announce(plan report.List) {
+func (e *eviction) announce(ctx context.Context, locks *core.Client, plan report.List) {
 	plan.Locks = plan.Locks[:min(len(plan.Locks), planRows)]
 	printList(os.Stderr, plan)
 	victims, effect := report.Count(plan.Holding, "holder"), report.EvictionEffect
@@ -170,6 +170,12 @@ func (e *eviction) announce(plan report.List) {
 	} else {
 		fmt.Fprintf(os.Stderr, "\nThis evicts %s from %s. %s\n", victims, report.Count(plan.Total, "lock"), effect)
 	}
+	for _, planned := range plan.Locks {
+		lock, _ := report.Read(ctx, locks, planned.Name) // after a failure there is only less to say
+		for _, sentence := range lock.ExplainOrderedEviction() {
+			fmt.Fprintln(os.Stderr, sentence)
+		}
+	}
 }
 
 func apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total removed, _ error) {
@@ -180,6 +186,9 @@ func apply(ctx context.Context, locks *core.Client, plan []report.Lock) (total r
 		switch {
 		case report.IsUnreadable(err):
 			unreadable = append(unreadable, fmt.Errorf("lock %q: %w", lock.Name, err))
+		case report.IsUnanswered(err):
+			exit.Say("%s: %s", report.Text(lock.Name), report.UnknownOutcome)
+			return total, err
 		case err != nil:
 			return total, err
 		case n.Holders < lock.Holding:

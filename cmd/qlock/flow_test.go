@@ -44,4 +44,18 @@ func TestShowNamesTheOtherLockThatAJobWaitsFor(t *testing.T) {
 	s.hold("z")
 	locktest.ParkWith(t, s.locks, "k", []core.Option{core.WithAlso("z")}, "7")
 	s.run(0, "show", "k", "--job", "7").says("another of its locks, z. It keeps its rank", "Job 7", "another of its locks, z", "standing by", "waits for z")
+	s.run(0, "show", "k").says("k is blocked", "Look at that lock")
+	s.run(0, "ls").says("blocked", "the line waits for z").omits("unclaimed")
+}
+
+func TestASemaphoreWithRoomIsShownAsRateLimited(t *testing.T) {
+	s := newShell(t)
+	for name, limit := range map[string]int{"room": 2, "full": 1} {
+		terms := []core.Option{core.WithLimit(limit), core.WithRate(1, time.Hour)}
+		s.hold(name, terms...)
+		locktest.Wait(t, s.locks, name, terms...)
+	}
+	s.run(0, "show", "room").says("room is rate-limited", "an eviction would not help", "raise the rate")
+	s.run(0, "show", "full").says("full is held")
+	s.run(0, "ls", "room").says("rate-limited")
 }

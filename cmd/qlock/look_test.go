@@ -69,7 +69,7 @@ func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 		"Job 43 is number 3 in line (parked)", strconv.FormatInt(lease.Token(), 10), "invoice=19", "default/42", "and 1 more")
 	s.run(0, "show", "account:7", "--job", "9").says("Job 9 neither holds")
 	got := decode[shown](s.run(0, "show", "account:7", "--job", "42", "--json"))
-	if got.Holders[0].Token != lease.Token() || len(got.Line) != 3 || got.Job.Position != 2 {
+	if got.Holders[0].Token != lease.Token() || len(got.Line) != 3 || got.Request.Position != 2 {
 		t.Fatalf("%+v", got)
 	}
 	expect.OK(t, lease.Release(t.Context()))
@@ -77,7 +77,7 @@ func TestShowSaysWhyAJobIsNotRunning(t *testing.T) {
 	testserver.Eventually(t, "the first job is passed over", func() bool {
 		return strings.Contains(s.run(0, "show", "account:7").output(), "did not come back")
 	})
-	s.run(0, "show", "account:7").says("queue is paused", "workers are stopped", "waking it failed")
+	s.run(0, "show", "account:7").says("queue is not paused", "workers run", "could not wake")
 }
 
 func TestControlCharactersNeverReachTheTerminal(t *testing.T) {

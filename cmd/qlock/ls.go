@@ -73,6 +73,9 @@ func printList(w io.Writer, list report.List) {
 		if h := l.Holder; h != nil {
 			who, age, left = h.Who(), h.Age(), h.Left()
 		}
+		if l.WaitsFor != "" {
+			who = "none: the line waits for " + report.Text(l.WaitsFor)
+		}
 		if l.Holding > 1 {
 			who += " and " + report.Number(l.Holding-1) + " more"
 		}

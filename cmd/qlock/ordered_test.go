@@ -8,8 +8,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/hibiken/asynq"
+
+	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
+	"github.com/queuedlock/qlock/internal/testing/expect"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestShowAndLsSayWhichOrderedJobANameWaitsFor(t *testing.T) {
@@ -20,10 +25,11 @@ func TestShowAndLsSayWhichOrderedJobANameWaitsFor(t *testing.T) {
 	s.hold("plain")
 
 	s.run(0, "show", "a", "--job", "fail-a").says(
-		"a is waiting", "wait for job default/fail-a (sync), which retries at", "2 jobs behind", "Job fail-a is the first").omits("has not reached")
-	s.run(0, "show", "z", "--job", "z-0").says("z is halted", "halted by job default/fail-z", "The halt ends when", "may be among")
+		"a is waiting", "wait for job default/fail-a (sync), which retries at", "2 jobs behind", "Job fail-a is the first",
+		"run or delete the job there").omits("has not reached")
+	s.run(0, "show", "z", "--job", "z-0").says("z is halted", "halted by job default/fail-z", "The halt ends when", "Job z-0 waits for job default/fail-z")
 	got := decode[shown](s.run(0, "show", "a", "--job", "fail-a", "--json"))
-	if q := got.Sequences[0]; !got.JobIsFirst || q.Behind != 2 || !q.HasFailed || time.Until(q.At) < 50*time.Minute {
+	if q := got.Sequences[0]; !got.IsFirst || q.Behind != 2 || !q.HasFailed || time.Until(q.At) < 50*time.Minute {
 		t.Fatalf("%+v", got)
 	}
 	s.run(0, "ls").says("ORDERED JOBS", "\nz ", "halted", "\na ", "waiting", "retries in", "2 behind", "\nplain", "Halted: 1 name")
@@ -51,5 +57,55 @@ func TestWatchFollowsOrderedJobsAndKeepsTheirTextPlain(t *testing.T) {
 	all.await("2 behind").signal(syscall.SIGTERM).exits(0).omits("\x1b", "\u202e")
 	if n := strings.Count(one.output(), "1 job behind"); n != 1 {
 		t.Fatalf("an unchanged sequence was printed %d times", n)
+	}
+}
+
+func TestShowFindsAnOrderedJobBehindTheFirstOnTheStoresOwnServer(t *testing.T) {
+	s := newShell(t)
+	jobs := reporttest.Start(t, s.server, s.server)
+	jobs.Retry("a", 2)
+	for _, id := range []string{"a-1", "default/a-1", "job default/a-1"} {
+		s.run(0, "show", "--job", id).says("\na ", "job default/a-1 waits for job default/fail-a", "retries in")
+	}
+	if got := decode[report.List](s.run(0, "show", "--job", "a-1", "--json")); got.Locks[0].Jobs[0].Behind.ID != "fail-a" {
+		t.Errorf("%+v", got)
+	}
+	s.run(0, "show", "other", "--job", "a-1").says("neither holds this lock", "ordered job of a.")
+	s.run(0, "show", "--job", "a-2").says("neither holds a lock").omits("--asynq")
+
+	_, err := asynq.NewClientFromRedisClient(s.server.Client(t)).Enqueue(asynq.NewTask("sync", nil), asynq.TaskID("late"), asynq.ProcessIn(time.Hour))
+	expect.OK(t, err)
+	s.run(0, "show", "--job", "late").says("job default/late in the state scheduled")
+}
+
+func TestShowSaysWhichFlagFindsAnOrderedJobOnAnotherServer(t *testing.T) {
+	s, tasks := newShell(t), testserver.StartRedis(t)
+	reporttest.Start(t, s.server, tasks).Retry("a", 2)
+	for _, args := range [][]string{{"show", "--job", "a-1"}, {"show", "a", "--job", "a-1"}} {
+		s.run(0, args...).says("Give --asynq URL").omits("--river")
+		s.run(0, append(args, "--asynq", tasks.URL())...).says("waits for job default/fail-a").omits("--asynq")
+	}
+	s.run(exit.Failure, "show", "--job", "a-1", "--asynq", s.url).says("--asynq", "no asynq queues")
+	s.run(exit.Usage, "show", "--job", "a-1", "--schema", "jobs").says("--schema needs --river")
+}
+
+func TestShowSaysThatAFirstJobsQueueHasNoWorker(t *testing.T) {
+	s := newShell(t)
+	jobs := reporttest.Start(t, s.server, s.server)
+	jobs.Add("a", "first", asynq.Queue("unserved"))
+	jobs.Add("a", "second")
+	s.start("watch", "a", "--interval", "50ms").await("no worker has taken it").says("workers serve the queue unserved")
+	s.run(0, "ls").says("job unserved/first has no worker")
+}
+
+func TestUnlockSaysWhatFollowsAnOrderedJobsEviction(t *testing.T) {
+	s := newShell(t)
+	jobs := reporttest.Start(t, s.server, s.server)
+	for name, c := range map[string]struct {
+		retries int
+		want    string
+	}{"a": {1, "its retry comes before the later ones"}, "b": {0, "halts the later ones"}} {
+		jobs.Run(name, c.retries)
+		s.run(exit.Failure, "unlock", name).says("Job default/hang-"+name+" is the first", c.want)
 	}
 }

@@ -89,6 +89,9 @@ func releaseRiver[TTx any](s *shell, driver riverdriver.Driver[TTx], schema stri
 	expect.OK(t, client.Stop(ctx))
 	expect.OK(t, locks.Close())
 	watch.says("2 jobs behind")
+	s.run(0, "show", "--job", "3").says("Give ", "--river URL")
+	withoutNamespace := flags[:min(len(flags), 4)]
+	s.run(0, append([]string{"show", "--job", "3"}, withoutNamespace...)...).says("job default/3 waits for job default/1")
 
 	s.run(0, append([]string{"release-ordered", "--yes"}, flags...)...).says("Woke 2 jobs.")
 	if n := count(rivertype.JobStateAvailable); n != 2 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -21,9 +20,7 @@ const maxNotes = 100
 // shown is a lock, and the job that was asked about if it is there.
 type shown struct {
 	report.Detail
-	Job *report.Request `json:"job,omitempty"`
-	// JobIsFirst says that it is the first job of one of the sequences.
-	JobIsFirst bool `json:"job_is_first,omitempty"`
+	report.Standing
 }
 
 func (a *app) show() *cobra.Command {
@@ -35,13 +32,16 @@ func (a *app) show() *cobra.Command {
 	}
 	limit := a.maxFlag(cmd, 20)
 	job := cmd.Flags().String("job", "", "say where the job with this `id` stands; without a name, look in every lock")
+	var jobs jobFlags
+	jobs.addTo(cmd)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return jobs.check() }
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 && *job != "" {
 			return nil
 		}
 		return cobra.ExactArgs(1)(cmd, args)
 	}
-	cmd.RunE = a.connected(func(ctx context.Context, locks *core.Client, args []string) (err error) {
+	cmd.RunE = a.connectedWith(&jobs, func(ctx context.Context, locks *core.Client, args []string) (err error) {
 		if len(args) == 0 {
 			return a.findJob(ctx, locks, *job)
 		}
@@ -50,11 +50,10 @@ func (a *app) show() *cobra.Command {
 			return err
 		}
 		if *job != "" {
-			if s.Job, err = report.FindJob(ctx, locks, args[0], *job); err != nil {
+			if s.Standing, err = s.StandingOf(ctx, locks, *job); err != nil {
 				return err
 			}
-			s.JobIsFirst = slices.ContainsFunc(s.Sequences, func(q report.Sequence) bool { return q.First.Is(*job) })
-			s.Summary = append(s.Summary, "Job "+report.Text(*job)+" "+s.standing())
+			s.Summary = append(s.Summary, s.Said...)
 		}
 		return output(a, s, func(w io.Writer, s shown) { printDetail(w, s.Detail) })
 	})
@@ -75,47 +74,38 @@ func (a *app) findJob(ctx context.Context, locks *core.Client, id string) error 
 			found.Add(lock)
 		}
 	}
-	return output(a, found.List(), func(w io.Writer, list report.List) {
-		if list.Total == 0 {
-			fmt.Fprintf(w, "Job %s neither holds a lock nor is in a line. Look in its job system: it may not have started, or may be behind an ordered job.\n", report.Text(id))
-			return
+	where, err := report.Locate(ctx, locks, id)
+	if err != nil {
+		return err
+	}
+	list := found.List()
+	list.Add(where)
+	return output(a, list, func(w io.Writer, list report.List) { printPlaces(w, id, list) })
+}
+
+func printPlaces(w io.Writer, id string, list report.List) {
+	if list.Total == 0 {
+		fmt.Fprintf(w, "Job %s neither holds a lock nor is in a line.\n", report.Text(report.JobID(id)))
+		if len(list.Remarks) == 0 {
+			fmt.Fprintln(w, "Look in its job system: it may not have started.")
 		}
-		var rows [][]string
-		for _, lock := range list.Locks {
-			for _, place := range lock.Jobs {
-				rows = append(rows, []string{report.Text(lock.Name), status(lock), report.Text(place.Job.Namespace), place.Brief()})
+		for _, remark := range list.Remarks {
+			fmt.Fprintln(w, remark)
+		}
+		return
+	}
+	var rows [][]string
+	for _, lock := range list.Locks {
+		for _, place := range lock.Jobs {
+			namespace := place.Job.Namespace
+			if namespace != "" {
+				namespace = report.Text(namespace)
 			}
+			rows = append(rows, []string{report.Text(lock.Name), status(lock), namespace, place.Brief(), ordered(lock)})
 		}
-		table(w, []string{"LOCK", "STATUS", "NAMESPACE", "JOB"}, rows)
-	})
-}
-
-// standing continues a sentence about the job that was asked about.
-func (s *shown) standing() string {
-	const first = "is the first of the ordered jobs, and "
-	switch {
-	case s.JobIsFirst && s.Job == nil:
-		return first + "any others wait for it."
-	case s.JobIsFirst:
-		return first + standingInLock(s.Job)
-	case s.Job == nil && s.Behind() > 0:
-		return standingInLock(nil) + " It may be among the ordered jobs behind the first, which only their job system lists."
-	default:
-		return standingInLock(s.Job)
 	}
-}
-
-func standingInLock(job *report.Request) string {
-	switch {
-	case job == nil:
-		return "neither holds this lock nor is in its line."
-	case job.State == core.StateHeld:
-		return fmt.Sprintf("has held the lock for %s.", job.Age())
-	case job.WaitsFor != "":
-		return fmt.Sprintf("is number %s in line, and waits for another of its locks, %s.", report.Number(job.Position), report.Text(job.WaitsFor))
-	default:
-		return fmt.Sprintf("is number %s in line (%s), there for %s.", report.Number(job.Position), job.State, job.Age())
-	}
+	table(w, []string{"LOCK", "STATUS", "NAMESPACE", "JOB", "ORDERED JOBS"}, rows)
+	fmt.Fprintln(w, "qlock show NAME says what a lock waits for, and what to do.")
 }
 
 func printDetail(w io.Writer, d report.Detail) {

@@ -69,7 +69,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		http.Error(w, "The dashboard does not allow this method.", http.StatusMethodNotAllowed)
 	case query.Has("lock"):
-		h.lockPage(ctx, query).write(w, query)
+		h.lockPage(ctx, query).withOutcome(w, r).write(w, query)
 	default:
 		h.listPage(ctx, strings.TrimSpace(query.Get("q"))).write(w, query)
 	}
@@ -90,8 +90,16 @@ func (h *handler) listPage(ctx context.Context, search string) *page {
 		return p.failed(err)
 	}
 	if found {
-		list.lead(exact)
+		list.Lead(exact)
 	}
+	if search != "" {
+		where, err := report.Locate(ctx, h.locks, search)
+		if err != nil {
+			return p.failed(err)
+		}
+		list.Add(where)
+	}
+	list.Locks = list.Locks[:min(len(list.Locks), maxRows)]
 	list.NoteQuarantine(exact)
 	p.List = &list
 	return p
@@ -110,17 +118,17 @@ func (h *handler) lockPage(ctx context.Context, query url.Values) *page {
 	if err == nil && p.IsPartial() {
 		err = detail.Select(ctx, h.locks, window)
 	}
+	if err == nil && p.Filter != "" && !detail.Cut && len(detail.Holders)+len(detail.Line) == 0 {
+		var standing report.Standing
+		if standing, err = detail.StandingOutside(ctx, h.locks, p.Filter); standing.IsKnown() {
+			p.Standing = standing.Said
+		}
+	}
 	if err != nil {
 		return p.failed(err)
 	}
 	p.Lock = &detail
-	if !h.unlockable {
-		return p
-	}
-	if n, _ := strconv.Atoi(query.Get("evicted")); n > 0 {
-		p.Notice = "Evicted " + report.Count(n, "holder") + "."
-	}
-	if query.Has("confirm") {
+	if h.unlockable && query.Has("confirm") {
 		return h.askToEvict(ctx, p, query)
 	}
 	return p

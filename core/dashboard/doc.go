@@ -1,5 +1,5 @@
 // Package dashboard serves a live web page of the locks in use. It lists them with the
-// longest lines first, and finds them by words of their names or by a job's id. A lock's
+// longest lines first, and finds them by words of their names or holders, or by a job's id. A lock's
 // own page shows its holders, its line and what that line is waiting for. A name whose
 // ordered jobs wait for an earlier one is listed even while nobody holds its lock, and
 // halted names come first.
@@ -25,7 +25,7 @@
 // "complete" once a whole scan is behind it; until then, ask again.
 //
 // With "&lock=NAME" it gives one lock, with up to a hundred holders and as many waiters.
-// There "&q=TEXT" selects them by job, client or token, and "&page=2" gives the next
+// There "&q=TEXT" selects them by job, client, note or token, and "&page=2" gives the next
 // hundred if the reply says "more". A reply says "cut_short" if the line was too long to
 // read that far in two seconds.
 //

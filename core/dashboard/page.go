@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -28,6 +29,9 @@ var (
 	script string
 )
 
+// numbers matches what changes in a sentence that otherwise stays, as timers do.
+var numbers = regexp.MustCompile(`\S*\d\S*`)
+
 var templates = sync.OnceValue(func() *template.Template {
 	return template.Must(template.New("page").Funcs(template.FuncMap{
 		"style":  func() template.CSS { return template.CSS(style) },
@@ -36,6 +40,7 @@ var templates = sync.OnceValue(func() *template.Template {
 		"number": report.Number,
 		"count":  report.Count,
 		"age":    func(t time.Time) string { return report.Duration(time.Since(t)) },
+		"shape":  func(sentence string) string { return numbers.ReplaceAllString(sentence, "") },
 		"plus":   func(a, b int) int { return a + b },
 	}).Parse(markup))
 })
@@ -71,8 +76,10 @@ type page struct {
 	List    *listing
 	Lock    *report.Detail
 	Problem *problem
+	// Standing is about the job that Filter names, if that is in none of the lock's rows.
+	Standing []string
 
-	// Confirming asks whether to evict its holders, and Final says why that failed.
+	// Confirming asks whether to evict its holders, and Final has a problem that will not pass.
 	// Neither page refreshes itself.
 	Confirming *report.Lock
 	Final      bool
@@ -90,6 +97,7 @@ type problem struct {
 
 func (p *page) failed(err error) *page {
 	p.status, p.Lock = statusOf(err), nil
+	p.Final = p.Final || p.status == http.StatusBadRequest
 	p.Problem = &problem{Title: "That did not work", Error: report.Message(strings.TrimPrefix(err.Error(), "qlock: "))}
 	if p.status == http.StatusServiceUnavailable {
 		p.Problem.Title = "The store is unavailable"

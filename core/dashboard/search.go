@@ -17,17 +17,6 @@ type listing struct {
 	AsOf     time.Time `json:"as_of"`
 }
 
-// lead puts lock first.
-func (l *listing) lead(lock report.Lock) {
-	others := slices.DeleteFunc(slices.Clone(l.Locks), func(other report.Lock) bool { return other.Name == lock.Name })
-	l.Locks = append([]report.Lock{lock}, others[:min(len(others), maxRows-1)]...)
-	l.Total = max(l.Total, len(l.Locks))
-	l.Holding, l.Waiting, l.Parked = max(l.Holding, lock.Holding), max(l.Waiting, lock.Waiting), max(l.Parked, lock.Parked)
-	if l.Behind = max(l.Behind, lock.Behind()); lock.IsHalted() {
-		l.Halted = max(l.Halted, 1)
-	}
-}
-
 // HasOrdered reports whether the list has ordered jobs to show.
 func (l *listing) HasOrdered() bool { return l.Halted > 0 || l.Behind > 0 }
 
@@ -40,8 +29,8 @@ func (l *listing) Longest() int {
 	return longest
 }
 
-// search gathers, from the shared scan, the locks whose names have the words of a text,
-// and those that the job with that id is in. The scanner's mutex guards it.
+// search gathers, from the shared scan, the locks whose names and holders have the words of a
+// text, and those that the job with that id is in. The scanner's mutex guards it.
 type search struct {
 	text     string
 	words    report.Words
@@ -61,7 +50,7 @@ func (s *search) begin() { s.found, s.whole = report.Ranking{Max: maxRows}, true
 
 func (s *search) offer(lock report.Lock) {
 	lock.Jobs = slices.DeleteFunc(slices.Clone(lock.Jobs), func(p report.Place) bool { return !p.Job.Is(s.text) })
-	if len(lock.Jobs) > 0 || s.words.Match(lock.Name) {
+	if len(lock.Jobs) > 0 || s.words.MatchLock(lock) {
 		s.found.Add(lock)
 	}
 }

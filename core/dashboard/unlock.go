@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
@@ -35,11 +36,16 @@ func (h *handler) askToEvict(ctx context.Context, p *page, query url.Values) *pa
 		return p.failed(err)
 	case one.Holder == nil || p.Lock.Holder == nil:
 		return p.changedHands(query)
-	case query.Has("holder"):
-		p.Confirming = &one
-	default:
-		p.Confirming = &p.Lock.Lock
+	case !query.Has("holder"):
+		one = p.Lock.Lock
 	}
+	if err := p.Lock.SelectHolders(ctx, h.locks, &one, time.Now().Add(readTimeout)); err != nil {
+		return p.failed(err)
+	}
+	if one.Holding == 0 {
+		return h.lockPage(ctx, url.Values{"lock": {p.Name}}).changedHands(query)
+	}
+	p.Confirming = &one
 	return p
 }
 
@@ -63,22 +69,63 @@ func (h *handler) unlock(ctx context.Context, w http.ResponseWriter, r *http.Req
 	query := r.URL.Query()
 	name := query.Get("lock")
 	evicted, err := h.evict(ctx, name, query)
+	fromPage := query.Has("last") && !wantsJSON(query) // so a person reads the reply
 	switch {
 	case errors.Is(err, errChangedHands):
 		h.lockPage(ctx, url.Values{"lock": {name}}).changedHands(query).write(w, query)
+	case fromPage && report.IsUnanswered(err):
+		redirect(w, name, unknown)
 	case err != nil:
 		p := h.newPage()
 		p.Name, p.Final = name, true
-		p.failed(err).write(w, query)
-	default:
-		// http.Redirect would resolve this against a path that may have been stripped.
-		location := "?lock=" + url.QueryEscape(name)
-		if query.Has("last") { // the page's own form, so a person reads the reply
-			location += "&evicted=" + strconv.Itoa(evicted)
+		if p.failed(err); report.IsUnanswered(err) {
+			p.Problem.Error += " " + report.UnknownOutcome
 		}
-		w.Header().Set("Location", location)
-		w.WriteHeader(http.StatusSeeOther)
+		p.write(w, query)
+	case fromPage:
+		redirect(w, name, strconv.Itoa(evicted))
+	default:
+		redirect(w, name, "")
 	}
+}
+
+const (
+	// outcomeKey names the outcome of an eviction, which is a number of holders or unknown. Anyone can
+	// make a link, so it counts only if both the query and a cookie have it.
+	outcomeKey = "evicted"
+	unknown    = "unknown"
+)
+
+func outcomeCookie(outcome string, maxAge int) *http.Cookie {
+	return &http.Cookie{Name: "qlock_" + outcomeKey, Value: outcome, MaxAge: maxAge, HttpOnly: true, SameSite: http.SameSiteStrictMode}
+}
+
+// redirect leads to a lock's page, which tells of the outcome unless that is empty.
+func redirect(w http.ResponseWriter, name, outcome string) {
+	const secondsToArrive = 30
+	location := "?lock=" + url.QueryEscape(name) // http.Redirect would resolve this against a path that may have been stripped
+	if outcome != "" {
+		location += "&" + outcomeKey + "=" + outcome
+		http.SetCookie(w, outcomeCookie(outcome, secondsToArrive))
+	}
+	w.Header().Set("Location", location)
+	w.WriteHeader(http.StatusSeeOther)
+}
+
+// withOutcome tells once of the eviction that has led to the page, if one has.
+func (p *page) withOutcome(w http.ResponseWriter, r *http.Request) *page {
+	gone := outcomeCookie("", -1)
+	cookie, err := r.Cookie(gone.Name)
+	if err != nil || cookie.Value != r.URL.Query().Get(outcomeKey) {
+		return p
+	}
+	http.SetCookie(w, gone)
+	if n, err := strconv.Atoi(cookie.Value); err == nil {
+		p.Notice = "Evicted " + report.Count(n, "holder") + "."
+	} else {
+		p.Notice = report.UnknownOutcome + " This page shows the lock as it is, once the store answers."
+	}
+	return p
 }
 
 func (h *handler) evict(ctx context.Context, name string, query url.Values) (holders int, _ error) {

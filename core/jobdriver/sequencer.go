@@ -144,6 +144,8 @@ type Head struct {
 	First OrderedJob
 	// Behind stops counting at [MaxBehind].
 	Behind int
+	// Since is when the oldest of those was enqueued. It is zero if there is none.
+	Since time.Time
 }
 
 // MaxBehind bounds [Head.Behind], since counting takes linear time in SQL.

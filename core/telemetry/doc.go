@@ -19,6 +19,9 @@
 //	qlock.halts                halts of ordered jobs that began, by queue
 //	qlock.halted               names that are halted; see [Observer.ObserveOrdered]
 //	qlock.deferred             ordered jobs behind an earlier one; the same
+//	qlock.rescues              ordered jobs that were retried for a dead worker, by queue
+//	qlock.wait.oldest          the longest wait in a line or a sequence; from either of those calls
+//	qlock.wait.stalled         the longest time since one of those last moved; the same
 //	qlock.cache.gets           by cache and result
 //	qlock.cache.load.duration  by cache and outcome
 //
@@ -27,7 +30,9 @@
 //
 // Under [core.WithSampling] the metrics cover the sampled requests alone, except
 // that qlock.events also counts every expiry, loss, outage, refusal and forced
-// unlock, and that no failed wake or halt is left out.
+// unlock, and that no failed wake, halt or rescue is left out.
+//
+// The file alerts.yml beside this package has alert rules for Prometheus.
 //
 // # Spans
 //

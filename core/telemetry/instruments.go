@@ -13,6 +13,8 @@ var buckets = []float64{0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.
 type instruments struct {
 	requests, events, cacheGets  metric.Int64Counter
 	wakeFailures, halts, waits   metric.Int64Counter
+	rescues                      metric.Int64Counter
+	oldest, stalled              metric.Float64ObservableGauge
 	waiters, holders             metric.Int64UpDownCounter
 	waitTime, holdTime, loadTime metric.Float64Histogram
 	breakerOpen                  metric.Int64ObservableGauge
@@ -24,7 +26,7 @@ func (i *instruments) create(meter metric.Meter) error {
 	seconds := func(name, description string) (metric.Float64Histogram, error) {
 		return meter.Float64Histogram(name, about(description), unit("s"), metric.WithExplicitBucketBoundaries(buckets...))
 	}
-	var errs [15]error
+	var errs [18]error
 	i.requests, errs[0] = meter.Int64Counter("qlock.requests", about("Requests for a lock that have ended."), unit("{request}"))
 	i.events, errs[1] = meter.Int64Counter("qlock.events", about("Events of every kind."), unit("{event}"))
 	i.cacheGets, errs[2] = meter.Int64Counter("qlock.cache.gets", about("Reads of a cache."), unit("{get}"))
@@ -40,5 +42,8 @@ func (i *instruments) create(meter metric.Meter) error {
 	i.halted, errs[12] = meter.Int64ObservableGauge("qlock.halted", about("Names whose ordered jobs are halted, of all processes."), unit("{name}"))
 	i.deferred, errs[13] = meter.Int64ObservableGauge("qlock.deferred", about("Ordered jobs behind an earlier one, of all processes."), unit("{job}"))
 	i.waits, errs[14] = meter.Int64Counter("qlock.waits", about("Requests that were not granted at once, by the reason."), unit("{request}"))
+	i.rescues, errs[15] = meter.Int64Counter("qlock.rescues", about("Ordered jobs that were retried because their worker was gone."), unit("{job}"))
+	i.oldest, errs[16] = meter.Float64ObservableGauge("qlock.wait.oldest", about("How long the oldest waiter has waited."), unit("s"))
+	i.stalled, errs[17] = meter.Float64ObservableGauge("qlock.wait.stalled", about("The longest time since a name with waiters last moved."), unit("s"))
 	return errors.Join(errs[:]...)
 }

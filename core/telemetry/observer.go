@@ -25,6 +25,7 @@ const (
 	eventKey   = attribute.Key("qlock.event")
 	nodeKey    = attribute.Key("qlock.node")
 	queueKey   = attribute.Key("qlock.job.queue")
+	placeKey   = attribute.Key("qlock.place")
 	cacheKey   = attribute.Key("qlock.cache")
 	resultKey  = attribute.Key("qlock.result")
 )
@@ -76,18 +77,21 @@ func New(opts ...Option) (*Observer, error) {
 func (o *Observer) Observe(ctx context.Context, e core.Event) {
 	group := o.groupOf(e.Name)
 	o.events.Add(ctx, 1, labels(group, eventKey.String(e.Kind.String())))
-	if e.Kind == core.EventBreaker {
+	switch byQueue := queueKey.String(valid(e.Job.Queue)); e.Kind {
+	case core.EventBreaker:
 		o.breakers.note(&e)
-		return
+	case core.EventWakeFailed:
+		o.wakeFailures.Add(ctx, 1, labels(group, byQueue))
+	case core.EventHalted:
+		o.halts.Add(ctx, 1, labels(group, byQueue))
+	case core.EventRescued:
+		o.rescues.Add(ctx, 1, labels(group, byQueue))
+	default:
+		o.observeRequest(ctx, &e, group)
 	}
-	if e.Kind == core.EventWakeFailed {
-		o.wakeFailures.Add(ctx, 1, labels(group, queueKey.String(valid(e.Job.Queue))))
-		return
-	}
-	if e.Kind == core.EventHalted {
-		o.halts.Add(ctx, 1, labels(group, queueKey.String(valid(e.Job.Queue))))
-		return
-	}
+}
+
+func (o *Observer) observeRequest(ctx context.Context, e *core.Event, group string) {
 	// Such an event ends what was never seen to begin. It would drive the gauges
 	// below zero, and skew the rest towards failure.
 	if !e.Sampled {
@@ -97,12 +101,12 @@ func (o *Observer) Observe(ctx context.Context, e core.Event) {
 	case core.EventQueued:
 		o.waiters.Add(ctx, 1, labels(group))
 	case core.EventAcquired, core.EventGaveUp, core.EventParked, core.EventSkipped:
-		o.observeWait(ctx, &e, group)
+		o.observeWait(ctx, e, group)
 	case core.EventReleased, core.EventExpired, core.EventLost, core.EventDetached:
 		outcome := outcomeKey.String(e.Kind.String())
 		o.holders.Add(ctx, -1, labels(group))
 		o.holdTime.Record(ctx, e.Held.Seconds(), labels(group, outcome))
-		o.span(ctx, "qlock.hold", e.Held, &e, outcome, e.Kind == core.EventExpired || e.Kind == core.EventLost)
+		o.span(ctx, "qlock.hold", e.Held, e, outcome, e.Kind == core.EventExpired || e.Kind == core.EventLost)
 	default: // EventDeferred and EventAcknowledged, too, end no wait and no hold
 	}
 }

@@ -16,39 +16,58 @@ import (
 // scanPatience keeps a collection within Prometheus's default time-out of 10 s.
 const scanPatience = 5 * time.Second
 
-// ObserveParked reports qlock.parked, the number of parked jobs in the locks whose
-// names start with prefix, until the registration is undone or locks is closed.
+// ObserveParked reports on the lines of the locks whose names start with prefix, until the registration
+// is undone or locks is closed: qlock.parked, the number of parked jobs, and qlock.wait.oldest and
+// qlock.wait.stalled for the place "line".
 //
-// No process knows that number, since one parks a job and another wakes it. So
-// every collection scans the store for it, as [core.Client.Locks] does. Call this in
+// No process knows those, since one parks a job and another wakes it. So
+// every collection scans the store, as [core.Client.Locks] does. Call this in
 // one process, or take the maximum over processes, never the sum.
 //
-// If the scan fails or takes over five seconds, the gauge is left out and a
+// If the scan fails or takes over five seconds, the gauges are left out and a
 // warning goes to the client's logger. A group is left out while none of its
 // locks is in use.
 func (o *Observer) ObserveParked(locks *core.Client, prefix string) (metric.Registration, error) {
-	count := func(ctx context.Context, groups map[string]int) error {
-		for lock, err := range report.Scan(ctx, locks, prefix) {
+	count := func(ctx context.Context, groups map[string]backlog) error {
+		for line, err := range report.Lines(ctx, locks, prefix) {
 			if err != nil {
 				return err
 			}
-			groups[o.groupOf(lock.Name)] += lock.Parked
+			group := o.groupOf(line.Name)
+			b := groups[group]
+			b.jobs += int64(line.Parked)
+			b.noteWait(line.Oldest, line.Stalled)
+			groups[group] = b
 		}
 		return nil
 	}
-	observe := func(gauges metric.Observer, group string, parked int) {
-		gauges.ObserveInt64(o.parked, int64(parked), labels(group))
+	observe := func(gauges metric.Observer, group string, b backlog) {
+		gauges.ObserveInt64(o.parked, b.jobs, labels(group))
+		o.observeWaits(gauges, "line", group, b)
 	}
-	return registerScan(o.meter, locks, "the parked jobs", count, observe, o.parked)
+	return registerScan(o.meter, locks, "the parked jobs", count, observe, o.parked, o.oldest, o.stalled)
 }
 
-// backlog is the ordered jobs of one group.
-type backlog struct{ halted, deferred int64 }
+// backlog is the parked or the ordered jobs of one group.
+type backlog struct {
+	jobs, halted    int64
+	oldest, stalled time.Duration
+}
 
-// ObserveOrdered reports two gauges for the lock names that start with prefix, until
-// the registration is undone or locks is closed: qlock.halted, the names that a
-// failed job has halted, and qlock.deferred, the ordered jobs that are behind an
-// earlier one, up to [jobdriver.MaxBehind] for each sequence.
+func (b *backlog) noteWait(oldest, stalled time.Duration) {
+	b.oldest, b.stalled = max(b.oldest, oldest), max(b.stalled, stalled)
+}
+
+func (o *Observer) observeWaits(gauges metric.Observer, place, group string, b backlog) {
+	attributes := labels(group, placeKey.String(place))
+	gauges.ObserveFloat64(o.oldest, b.oldest.Seconds(), attributes)
+	gauges.ObserveFloat64(o.stalled, b.stalled.Seconds(), attributes)
+}
+
+// ObserveOrdered reports on the ordered jobs of the lock names that start with prefix, until
+// the registration is undone or locks is closed: qlock.halted, the names that a failed job has
+// halted; qlock.deferred, the jobs behind an earlier one, up to [jobdriver.MaxBehind] for each
+// sequence; and qlock.wait.oldest and qlock.wait.stalled for the place "sequence".
 //
 // Every collection reads [core.Client.Sequences]. Call this in one process, or take
 // the maximum over processes, never the sum.
@@ -56,15 +75,17 @@ type backlog struct{ halted, deferred int64 }
 // If that fails or takes over five seconds, the gauges are left out and a warning
 // goes to the client's logger. A group is left out while none of its names waits.
 func (o *Observer) ObserveOrdered(locks *core.Client, prefix string) (metric.Registration, error) {
+	var fronts fronts
 	count := func(ctx context.Context, groups map[string]backlog) error {
 		lastHalted := "" // a name's sequences, one for each namespace, come together
-		for s, err := range locks.Sequences(ctx, prefix) {
+		for s, err := range fronts.track(locks.Sequences(ctx, prefix)) {
 			if err != nil {
 				return err
 			}
 			group := o.groupOf(s.First.Lock)
 			b := groups[group]
-			b.deferred += int64(s.Behind)
+			b.jobs += int64(s.Behind)
+			b.noteWait(s.oldest, s.stalled)
 			if s.First.Halted && s.First.Lock != lastHalted {
 				b.halted, lastHalted = b.halted+1, s.First.Lock
 			}
@@ -74,14 +95,16 @@ func (o *Observer) ObserveOrdered(locks *core.Client, prefix string) (metric.Reg
 	}
 	observe := func(gauges metric.Observer, group string, b backlog) {
 		gauges.ObserveInt64(o.halted, b.halted, labels(group))
-		gauges.ObserveInt64(o.deferred, b.deferred, labels(group))
+		gauges.ObserveInt64(o.deferred, b.jobs, labels(group))
+		o.observeWaits(gauges, "sequence", group, b)
 	}
-	return registerScan(o.meter, locks, "the ordered jobs", count, observe, o.halted, o.deferred)
+	return registerScan(o.meter, locks, "the ordered jobs", count, observe, o.halted, o.deferred, o.oldest, o.stalled)
 }
 
 // registerScan has each collection count what is in the store by group, and observe each group.
-func registerScan[T any](meter metric.Meter, locks *core.Client, what string,
-	count func(context.Context, map[string]T) error, observe func(metric.Observer, string, T), set ...metric.Observable,
+func registerScan(meter metric.Meter, locks *core.Client, what string,
+	count func(context.Context, map[string]backlog) error, observe func(metric.Observer, string, backlog),
+	set ...metric.Observable,
 ) (metric.Registration, error) {
 	if locks == nil {
 		return nil, fmt.Errorf("%w: the client is nil", core.ErrInvalid)
@@ -89,13 +112,13 @@ func registerScan[T any](meter metric.Meter, locks *core.Client, what string,
 	return meter.RegisterCallback(func(ctx context.Context, gauges metric.Observer) error {
 		ctx, cancel := context.WithTimeout(ctx, scanPatience)
 		defer cancel()
-		groups := map[string]T{}
+		groups := map[string]backlog{}
 		switch err := count(ctx, groups); {
 		case errors.Is(err, core.ErrClosed):
 		case err != nil: // returning it would have some readers drop every other metric too
 			locks.Logger().Warn("could not count "+what, zap.Error(err))
 		case len(groups) == 0:
-			observe(gauges, "", *new(T)) // tells "none" from "unknown"
+			observe(gauges, "", backlog{}) // tells "none" from "unknown"
 		default:
 			for group, total := range groups {
 				observe(gauges, group, total)

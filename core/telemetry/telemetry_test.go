@@ -53,6 +53,9 @@ func (r *rig) client(opts ...core.ClientOption) *core.Client {
 	return locktest.Client(r, r.server.Client(r), append(opts, core.WithObserver(r.observer))...)
 }
 
+// longWait is in seconds. A gauge of a time shows as no more, so that a test need not catch it at one value.
+const longWait = 2
+
 // series returns lines such as "requests[busy] 1". A histogram gives its count.
 func (r *rig) series() (lines []string) {
 	var all metricdata.ResourceMetrics
@@ -72,6 +75,10 @@ func (r *rig) series() (lines []string) {
 				points = data.DataPoints
 			case metricdata.Gauge[int64]:
 				points = data.DataPoints
+			case metricdata.Gauge[float64]:
+				for _, p := range data.DataPoints {
+					add(m.Name, p.Attributes, int64(min(p.Value, longWait)))
+				}
 			case metricdata.Histogram[float64]:
 				for _, p := range data.DataPoints {
 					add(m.Name, p.Attributes, int64(p.Count))

@@ -32,7 +32,7 @@ func TestAJobFarDownALineIsFoundByPagingOrByEitherSearch(t *testing.T) {
 	b.sees("#line tbody tr", "default/job-250")
 	b.picture("filtered")
 
-	b.do(chromedp.Navigate(b.web.URL + "/ops/locks/?lock=account:7"))
+	b.openLock("account:7")
 	b.follow("#next")
 	b.follow("#next")
 	b.sees("#line tbody tr", "default/job-201")
@@ -48,10 +48,7 @@ func TestRowsStayWhileTheyAreInUse(t *testing.T) {
 	for name, use := range map[string]func(*tab){
 		"focus":     func(b *tab) { eval[bool](b, row+".focus(), true") },
 		"selection": func(b *tab) { eval[bool](b, "getSelection().selectAllChildren("+row+"), true") },
-		"pointer": func(b *tab) {
-			at := eval[[]float64](b, "(r => [r.x + 2, r.y + 2])("+row+".getBoundingClientRect())")
-			b.do(chromedp.MouseEvent("mouseMoved", at[0], at[1]))
-		},
+		"pointer":   func(b *tab) { b.pointAt(`#locks a[href="?lock=b"]`) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newTab(t)
@@ -92,7 +89,7 @@ func TestADoubleClickOnEvictAndThenBackEvictOnce(t *testing.T) {
 		lease, _ := b.locks.Acquire(t.Context(), "deploy")
 		successors <- lease
 	}()
-	b.do(chromedp.Navigate(b.web.URL + "/ops/locks/?lock=deploy"))
+	b.openLock("deploy")
 	b.sees("#summary", "1 in line")
 	b.follow("#unlock")
 
@@ -168,8 +165,7 @@ func TestAHungStoreKeepsTheScrollPositionAndIsPlainlyReported(t *testing.T) {
 	b.redis.Freeze()
 	b.sees("#problem", "did not answer")
 	b.picture("hung")
-	const inView = "(r => r.top >= 0 && r.bottom <= innerHeight)(document.getElementById('problem').getBoundingClientRect())"
-	if !eval[bool](b, inView) || eval[bool](b, "document.body.innerText.includes('context')") {
+	if !b.isInView("#problem") || eval[bool](b, "document.body.innerText.includes('context')") {
 		t.Error("the message is out of view, or not plain")
 	}
 	b.redis.Thaw()

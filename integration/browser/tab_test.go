@@ -34,8 +34,14 @@ type tab struct {
 }
 
 func newTab(t *testing.T, opts ...dashboard.Option) *tab {
-	b := &tab{T: t, redis: testserver.StartRedis(t)}
-	b.locks = locktest.Client(t, b.redis.Client(t), core.WithLabel("billing"))
+	server := testserver.StartRedis(t)
+	b := newTabOn(t, locktest.Client(t, server.Client(t), core.WithLabel("billing")), opts...)
+	b.redis = server
+	return b
+}
+
+func newTabOn(t *testing.T, locks *core.Client, opts ...dashboard.Option) *tab {
+	b := &tab{T: t, locks: locks}
 	mux := http.NewServeMux()
 	mux.Handle("/ops/locks/", http.StripPrefix("/ops/locks", dashboard.New(b.locks, opts...)))
 	b.web = httptest.NewServer(mux)
@@ -74,6 +80,27 @@ func (b *tab) do(steps ...chromedp.Action[chromedp.Void]) {
 }
 
 func (b *tab) open() { b.do(chromedp.Navigate(b.web.URL + "/ops/locks/")) }
+
+func (b *tab) openLock(query string) {
+	b.do(chromedp.Navigate(b.web.URL + "/ops/locks/?lock=" + query))
+}
+
+// pointAt moves the pointer to the corner of the first element that matches selector.
+func (b *tab) pointAt(selector string) {
+	at := eval[[]float64](b, fmt.Sprintf("(r => [r.x + 2, r.y + 2])(document.querySelector(%q).getBoundingClientRect())", selector))
+	b.do(chromedp.MouseEvent("mouseMoved", at[0], at[1]))
+}
+
+// texts returns the text of each element that matches selector.
+func (b *tab) texts(selector string) string {
+	return eval[string](b, fmt.Sprintf("[...document.querySelectorAll(%q)].map(e => e.innerText).join(' ')", selector))
+}
+
+// isInView reports whether the first element that matches selector is whole in the window.
+func (b *tab) isInView(selector string) bool {
+	const within = "(r => r.top >= 0 && r.bottom <= innerHeight)(document.querySelector(%q).getBoundingClientRect())"
+	return eval[bool](b, fmt.Sprintf(within, selector))
+}
 
 // follow clicks an element, and waits for the page that it leads to.
 func (b *tab) follow(selector string) {

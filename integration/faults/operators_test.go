@@ -3,7 +3,6 @@ package faults
 import (
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
@@ -109,29 +108,28 @@ func pauseQueue(r *run) {
 	if lease == nil {
 		return
 	}
-	awaitLine := func(n int) {
-		var info core.LockInfo
-		var err error
-		defer func() {
-			if info.Parked+info.Waiting < n {
-				t.Logf("the lock is %+v, %v; the operator's lease: %v", info, err, context.Cause(lease.Context()))
-			}
-		}()
-		testserver.Eventually(t, strconv.Itoa(n)+" jobs are in line", func() bool {
-			info, err = r.locks.Inspect(ctx, pausedLock)
+	awaitLine := func(what string, isComplete func([]core.Request) bool) {
+		testserver.Eventually(t, what, func() bool {
 			time.Sleep(glance / 2)
-			return info.Parked+info.Waiting >= n // at any moment, a few are back by their fallback delay
+			var line []core.Request
+			for request := range r.locks.Line(ctx, pausedLock) { // a failure only cuts it short
+				line = append(line, request)
+			}
+			return isComplete(line)
 		})
 	}
 	jobs := make([]job, absent)
 	for i := range jobs {
 		jobs[i] = r.enqueue(job{system: system, queue: pausedQueue, kind: "a", lock: pausedLock})
 	}
-	awaitLine(absent)
+	awaitLine("the jobs are in line", func(line []core.Request) bool { return len(line) >= absent })
 	r.ledger.update(func() { r.ledger.paused = system })
 	expect.OK(t, system.Pause(ctx, pausedQueue))
 	present := r.enqueue(job{system: r.systems()[r.IntN(2)], queue: plainQueue, kind: "a", lock: pausedLock})
-	awaitLine(absent + 1)
+	// A job that was in a worker at the pause can lose its place on a slow machine, and cannot come for another.
+	awaitLine("the job of another queue is in line", func(line []core.Request) bool {
+		return slices.ContainsFunc(line, func(request core.Request) bool { return request.Job.Queue == plainQueue })
+	})
 	_ = lease.Release(ctx) // it goes on in the background if it must
 	r.within("paused queue: a job of another queue runs", func() bool { return r.steady.HExists(ctx, finished, present.key()).Val() })
 

@@ -94,6 +94,14 @@ func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) { r.atMost("deliveries that ran nothing", r.stage().GapWithoutWorkers(600, 100), 200) })
 }
 
+func TestAGapWithoutWorkersCostsFewDeliveriesOfJobsWithAWaitLimit(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		stage := r.stage()
+		stage.Server = func(s *fleet.Server) { s.Lock = []core.Option{core.WithWait(time.Hour)} }
+		r.atMost("deliveries that ran nothing", stage.GapWithoutWorkers(600, 100), 200)
+	})
+}
+
 func TestOrderedJobsOfAPlainProducerKeepTheirOrder(t *testing.T) {
 	eachOnRedis(t, allBackends, func(r *rig) { r.atMost("inversions", r.stage().PlainProducer(), 0) })
 }

@@ -57,3 +57,8 @@ func edited(ctx context.Context, mw *asynqlock.Middleware, client *asynq.Client,
 	_, err := mw.Enqueue(ctx, client, asynq.NewTask("reindex", payload), asynq.ProcessIn(quiet))
 	return err
 }
+
+func previews(locks *core.Client, rdb *redis.Client) *asynqlock.Middleware {
+	return asynqlock.New(locks, rdb, asynqlock.PayloadField("preview:", "branch"),
+		asynqlock.WithPolicy(core.PolicyReplace), asynqlock.WithMaxDelay(time.Hour))
+}

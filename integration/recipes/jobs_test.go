@@ -2,8 +2,10 @@ package recipes
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -112,5 +114,33 @@ func TestOnlyTheLastEditIsIndexed(t *testing.T) {
 	r.serve(mw, func(_ context.Context, task *asynq.Task) error { ran <- string(task.Payload()); return nil })
 	if got := testserver.Receive(t, ran); got != last {
 		t.Errorf("%s was indexed first", got)
+	}
+}
+
+func TestAPushCancelsThePreviewOfTheLast(t *testing.T) {
+	r, started, causes := newRig(t), make(chan struct{}), make(chan error, 2)
+	r.serve(previews(r.locks, r.rdb), func(ctx context.Context, task *asynq.Task) error {
+		if strings.Contains(string(task.Payload()), "old") {
+			close(started)
+			<-ctx.Done()
+		}
+		causes <- context.Cause(ctx)
+		return ctx.Err()
+	})
+	r.enqueue("preview", `{"branch": "main", "commit": "old"}`)
+	testserver.Receive(t, started)
+	r.enqueue("preview", `{"branch": "main", "commit": "new"}`)
+	for _, want := range []error{core.ErrSuperseded, nil} {
+		if got := testserver.Receive(t, causes); !errors.Is(got, want) {
+			t.Errorf("a build ended with %v, want %v", got, want)
+		}
+	}
+}
+
+func TestAVendorsRetryAfterBecomesAPause(t *testing.T) {
+	err := vendorOutcome(&http.Response{StatusCode: http.StatusTooManyRequests, Header: http.Header{"Retry-After": {"30"}}})
+	var pause *core.PauseError
+	if !errors.As(err, &pause) || pause.Name != "vendor:acme" || pause.For != 30*time.Second {
+		t.Errorf("got %v", err)
 	}
 }

@@ -13,15 +13,21 @@ type Place struct {
 	Job Job `json:"job"`
 	// Request is nil for an ordered job that has not asked for the lock yet.
 	Request *Request `json:"request,omitempty"`
+	// Behind is the first of the ordered jobs, if that is another.
+	Behind *Job `json:"behind,omitempty"`
 }
 
 // Brief says it in a few words.
 func (p Place) Brief() string {
 	switch job := "job " + p.Job.String(); {
+	case p.Behind != nil:
+		return job + " waits for job " + p.Behind.String() + ", the first of the ordered jobs"
 	case p.Request == nil:
 		return job + " is the first of the ordered jobs"
 	case p.Request.State == core.StateHeld:
 		return job + " holds the lock"
+	case p.Request.WaitsFor != "":
+		return job + " is number " + Number(p.Request.Position) + " in line, and waits for " + Text(p.Request.WaitsFor)
 	default:
 		return job + " is number " + Number(p.Request.Position) + " in line"
 	}
@@ -55,8 +61,8 @@ func WithJobs(ctx context.Context, locks *core.Client, all iter.Seq2[Lock, error
 	})
 }
 
-// FindJob returns the request of the job id in the lock name, or nil.
-func FindJob(ctx context.Context, locks *core.Client, name, id string) (*Request, error) {
+// findRequest returns the request of the job id in the lock name, or nil.
+func findRequest(ctx context.Context, locks *core.Client, name, id string) (*Request, error) {
 	for r, err := range requests(ctx, locks, name) {
 		if err != nil {
 			return nil, err
@@ -71,7 +77,7 @@ func FindJob(ctx context.Context, locks *core.Client, name, id string) (*Request
 // FindHolder returns the lock name as if it had only one holder, whose token is from
 // first to last. If there is none, Holder is nil.
 func FindHolder(ctx context.Context, locks *core.Client, name string, first, last int64) (Lock, error) {
-	info, err := locks.Inspect(ctx, name)
+	lock, err := Read(ctx, locks, name)
 	if err != nil {
 		return Lock{}, err
 	}
@@ -80,8 +86,7 @@ func FindHolder(ctx context.Context, locks *core.Client, name string, first, las
 			return Lock{}, err
 		}
 		if first <= r.Token && r.Token <= last {
-			info.Holders, info.Holder = 1, &r
-			lock := NewLock(info)
+			lock.Holding, lock.Holder = 1, new(newRequest(r))
 			lock.Counted = core.Selection{FirstToken: r.Token, LastToken: r.Token}
 			return lock, nil
 		}

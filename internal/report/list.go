@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"slices"
-	"time"
 )
 
 // List is the halted names and the locks with the longest lines, and the totals of
@@ -17,6 +16,8 @@ type List struct {
 	// Halted counts names, and Behind the ordered jobs that wait for earlier ones.
 	Halted int `json:"halted"`
 	Behind int `json:"behind"`
+	// Remarks are about a job that was searched for, and is under no lock.
+	Remarks []string `json:"remarks,omitempty"`
 	// Quarantine is the longest that was seen. In a cluster each primary has its own.
 	Quarantine int64 `json:"quarantine_ms,omitempty"`
 }
@@ -33,9 +34,33 @@ func (l *List) Warning() string {
 	return explainQuarantine(l.Quarantine)
 }
 
-func explainQuarantine(millis int64) string {
-	return "Redis may have lost data in a restart, a failover or an eviction, so it grants no lock for " +
-		Duration(time.Duration(millis)*time.Millisecond) + " more, until any holder that it forgot has stopped."
+// hasJob reports whether a job that was searched for is under one of the locks.
+func (l *List) hasJob() bool {
+	return slices.ContainsFunc(l.Locks, func(lock Lock) bool { return len(lock.Jobs) > 0 })
+}
+
+// Lead puts lock first. The totals may or may not have counted it.
+func (l *List) Lead(lock Lock) {
+	others := slices.DeleteFunc(slices.Clone(l.Locks), func(other Lock) bool { return other.Name == lock.Name })
+	l.Locks = append([]Lock{lock}, others...)
+	l.Total = max(l.Total, len(l.Locks))
+	l.Holding, l.Waiting, l.Parked = max(l.Holding, lock.Holding), max(l.Waiting, lock.Waiting), max(l.Parked, lock.Parked)
+	l.Behind, l.Halted = max(l.Behind, lock.Behind()), max(l.Halted, halts(lock))
+}
+
+// Add adds what the job systems say of the job that was searched for, where the locks have not said more.
+func (l *List) Add(where Location) {
+	for _, lock := range where.Locks {
+		if !slices.ContainsFunc(l.Locks, func(other Lock) bool { return other.Name == lock.Name && len(other.Jobs) > 0 }) {
+			l.Lead(lock)
+		}
+	}
+	switch {
+	case l.Total == 0:
+		l.Remarks = slices.Concat(where.Stored, where.Unreached)
+	case !l.hasJob(): // the search may not be for a job at all
+		l.Remarks = where.Stored
+	}
 }
 
 // count adds lock to the totals n times.

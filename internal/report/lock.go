@@ -23,8 +23,9 @@ const (
 	Quarantined Status = "quarantined"  // it has no holder, and Redis may have lost data
 	Reserved    Status = "reserved"     // it is kept for a woken job
 	Unclaimed   Status = "unclaimed"    // it has a line, but no holder
+	Blocked     Status = "blocked"      // it has no holder, and the first in line waits for another lock
 	Paused      Status = "paused"       // it has no holder, and is paused
-	RateLimited Status = "rate-limited" // it has no holder, and its rate holds the line back
+	RateLimited Status = "rate-limited" // it has room, and only its rate holds the line back
 	Unreadable  Status = "unreadable"   // see Lock.Error
 	Waiting     Status = "waiting"      // it has no holder or line, but ordered jobs wait for an earlier one
 	Halted      Status = "halted"       // the same, and that one has failed for good
@@ -44,6 +45,7 @@ type Lock struct {
 	Paused     int64    `json:"paused_ms,omitempty"`
 	Quarantine int64    `json:"quarantine_ms,omitempty"`
 	NextGrant  int64    `json:"next_grant_ms,omitempty"`
+	WaitsFor   string   `json:"waits_for,omitempty"` // if it is Blocked
 	Error      string   `json:"error,omitempty"`
 	// Sequences has one for each namespace whose ordered jobs wait or are halted.
 	Sequences []Sequence `json:"sequences,omitempty"`
@@ -183,4 +185,9 @@ func IsUnreadable(err error) bool { return errors.Is(err, core.ErrUnreadable) }
 // IsUnusable reports whether err shows that the store is down, or refuses this client.
 func IsUnusable(err error) bool {
 	return errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrRefused) && !IsUnreadable(err)
+}
+
+// IsUnanswered reports whether err leaves open what the store has made of a call, or will.
+func IsUnanswered(err error) bool {
+	return !errors.Is(err, core.ErrRefused) && (errors.Is(err, core.ErrUnavailable) || errors.Is(err, context.DeadlineExceeded))
 }

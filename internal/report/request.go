@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -45,8 +46,26 @@ func (j *Job) String() string {
 	return Text(j.Queue + "/" + j.ID)
 }
 
-// Is reports whether id is the job's id, alone or after its queue and a slash.
-func (j *Job) Is(id string) bool { return id == j.ID || id == j.Queue+"/"+j.ID }
+// Is reports whether text names the job, as [JobID] takes it.
+func (j *Job) Is(text string) bool {
+	id := JobID(text)
+	return id == j.ID || id == j.Queue+"/"+j.ID
+}
+
+// JobID returns a job's id, alone or after its queue and a slash, from text that may have been copied from
+// a report. There it can be quoted, and come after the word "job".
+func JobID(text string) string {
+	if word, rest, found := strings.Cut(text, " "); found && strings.EqualFold(word, "job") {
+		text = strings.TrimSpace(rest)
+	}
+	if unquoted, err := strconv.Unquote(text); err == nil && text[0] == '"' {
+		return unquoted
+	}
+	return text
+}
+
+// isSame leaves out the namespace, which a job system does not know, and processes may differ in.
+func (j *Job) isSame(other Job) bool { return j != nil && j.Queue == other.Queue && j.ID == other.ID }
 
 // Request is a [core.Request].
 type Request struct {
@@ -92,7 +111,7 @@ func (r Request) Left() string {
 	if r.TTL == 0 {
 		return "no TTL"
 	}
-	return Duration(time.Duration(r.TimeLeft) * time.Millisecond)
+	return millis(r.TimeLeft)
 }
 
 // Notes lists what sets the request apart from a plain one, and then its metadata.

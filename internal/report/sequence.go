@@ -13,14 +13,17 @@ const freshFor = 5 * time.Second
 
 // Sequence is a [core.Sequence].
 type Sequence struct {
-	// First is the job that the others wait for. The next six fields are its own.
+	// First is the job that the others wait for. The fields up to Worker are its own.
 	First     Job             `json:"first"`
 	Type      string          `json:"type"`
 	State     jobdriver.State `json:"state"`
 	At        time.Time       `json:"at,omitzero"`
 	HasFailed bool            `json:"has_failed,omitempty"`
 	Halted    bool            `json:"halted,omitempty"`
-	// Worker is set if the job counts as running, and the lock shows no live worker for it.
+	// LastAttempt and HaltOnFailure say what follows if it fails.
+	LastAttempt   bool `json:"last_attempt,omitempty"`
+	HaltOnFailure bool `json:"halt_on_failure,omitempty"`
+	// Worker is set if the job should have a worker, and the lock shows no live one for it.
 	Worker Worker `json:"worker,omitempty"`
 	Behind int    `json:"behind"`
 	// Capped says that there may be more than Behind.
@@ -29,7 +32,7 @@ type Sequence struct {
 	Age int64 `json:"age_ms"`
 }
 
-// Worker says what has become of a running job's worker.
+// Worker says what has become of a job's worker.
 type Worker string
 
 // What a lock can show of a worker that is not at work.
@@ -38,14 +41,21 @@ const (
 	WorkerGone Worker = "gone"
 	// WorkerUnseen has no request in the lock. It is gone, or the job has just begun or ended.
 	WorkerUnseen Worker = "unseen"
+	// WorkerNone has taken a job that is ready, or long due.
+	WorkerNone Worker = "none"
 )
+
+// overdueAfter is how long a job system may take to see that a job is due, with room to spare.
+const overdueAfter = 15 * time.Second
 
 // workerOf returns what the lock shows of the worker of a sequence's first job.
 func (l *Lock) workerOf(s Sequence) Worker {
 	switch h := l.Holder; {
+	case s.State == jobdriver.Ready && l.IsIdle(), s.isOverdue():
+		return WorkerNone
 	case s.State != jobdriver.Running:
 		return ""
-	case l.Status == Stalled && h.Zombie && h.Job != nil && h.Job.Queue == s.First.Queue && h.Job.ID == s.First.ID:
+	case l.Status == Stalled && h.Zombie && h.Job.isSame(s.First):
 		return WorkerGone
 	case l.Status == Free:
 		return WorkerUnseen
@@ -54,13 +64,19 @@ func (l *Lock) workerOf(s Sequence) Worker {
 	}
 }
 
+// isOverdue goes by the time at which a worker saw the job.
+func (s Sequence) isOverdue() bool {
+	seen := time.Now().Add(-time.Duration(s.Age) * time.Millisecond)
+	return s.State == jobdriver.Scheduled && !s.At.IsZero() && seen.Sub(s.At) > overdueAfter
+}
+
 // newSequence describes s at the time now of the store's clock.
 func newSequence(s core.Sequence, now time.Time) Sequence {
 	j := s.First
 	return Sequence{
 		First: Job{Namespace: s.Namespace, Queue: j.Queue, ID: j.ID}, Type: j.Type, State: j.State, At: j.At.UTC(),
-		HasFailed: j.HasFailed, Halted: j.Halted, Behind: s.Behind, Capped: s.Behind >= jobdriver.MaxBehind,
-		Age: max(now.Sub(s.Time), 0).Milliseconds(),
+		HasFailed: j.HasFailed, Halted: j.Halted, LastAttempt: j.LastAttempt, HaltOnFailure: j.HaltOnFailure,
+		Behind: s.Behind, Capped: s.Behind >= jobdriver.MaxBehind, Age: max(now.Sub(s.Time), 0).Milliseconds(),
 	}
 }
 
@@ -79,7 +95,7 @@ func (s Sequence) briefState() string {
 		return "halted it"
 	case s.Worker == WorkerGone:
 		return "has lost its worker"
-	case s.Worker == WorkerUnseen:
+	case s.Worker != "":
 		return "has no worker"
 	case s.State != jobdriver.Scheduled || s.At.IsZero():
 		return "is " + Text(string(s.State))
@@ -103,22 +119,58 @@ func (s Sequence) explain(named bool) []string {
 		verb = "are halted by"
 	}
 	said := []string{fmt.Sprintf("%s %s %s, which %s.", subject, verb, job, s.standing()), s.explainBehind()}
-	if s.Halted && s.State != jobdriver.Gone {
-		said = append(said, "The halt ends when that job is retried and succeeds, or is deleted. Do either in its job system.")
-	}
-	if s.Worker != "" {
-		said = append(said, "Any process with the ordered middleware retries such a job after one liveness timeout. If none runs, start one.")
+	if remedy := s.remedy(); remedy != "" {
+		said = append(said, remedy)
 	}
 	if age, old := s.age(); old {
-		said = append(said, "That is what a worker saw "+age+" ago.")
+		said = append(said, "That is what a worker saw "+age+" ago. If no process with the ordered middleware runs, start one.")
 	}
 	return said
+}
+
+// remedy says what to do about the first job, unless it will go on by itself.
+func (s Sequence) remedy() string {
+	checkQueue := "Check that workers serve the queue " + Text(s.First.Queue) + " and are not all busy, and that it is not paused."
+	switch {
+	case s.Halted && s.State != jobdriver.Gone:
+		return "The halt ends when that job is retried and succeeds, or is deleted. Do either in its job system."
+	case s.Worker == WorkerNone:
+		return checkQueue
+	case s.Worker != "":
+		return "Any process with the ordered middleware retries such a job after one liveness timeout. If none runs, start one."
+	case s.State == jobdriver.Ready:
+		return "If it is not in this lock's line, no worker has taken it. " + checkQueue
+	case s.State == jobdriver.Scheduled && s.HasFailed:
+		return "Its job system shows why it failed. Fix that and wait, or run or delete the job there."
+	case s.State == jobdriver.Scheduled:
+		return "Wait, or run or delete that job in its job system."
+	case s.State == jobdriver.Deferred:
+		return `If that lasts, look for "could not wake" in the workers' logs.`
+	default:
+		return ""
+	}
+}
+
+// explainFailure says what becomes of the later jobs if the first one's attempt fails.
+func (s Sequence) explainFailure() string {
+	start := "Job " + s.First.String() + " is the first of the ordered jobs. If it fails for the eviction, "
+	switch {
+	case s.LastAttempt && s.HaltOnFailure:
+		return start + "it has no attempt left, and halts the later ones."
+	case s.LastAttempt:
+		return start + "it has no attempt left, and the next one starts."
+	default:
+		return start + "its retry comes before the later ones, unless its policy skips it for one of them."
+	}
 }
 
 // standing continues a sentence about the first job.
 func (s Sequence) standing() string {
 	switch s.State {
 	case jobdriver.Ready:
+		if s.Worker == WorkerNone {
+			return "is ready, but no worker has taken it"
+		}
 		return "is ready, and so waits for a worker or for the lock"
 	case jobdriver.Running:
 		return map[Worker]string{

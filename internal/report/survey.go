@@ -37,7 +37,7 @@ func Survey(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lo
 				seen[lock.Name] = true
 			}
 		}
-		rest := Scan(ctx, locks, prefix)
+		rest := inBatches(Scan(ctx, locks, prefix), func(lock Lock) (Lock, error) { return refine(ctx, locks, lock) })
 		if forgot {
 			rest = withoutSequences(ctx, locks, rest)
 		}
@@ -61,6 +61,9 @@ func Read(ctx context.Context, locks *core.Client, name string) (Lock, error) {
 func readLock(ctx context.Context, locks *core.Client, name string, sequences []core.Sequence) (Lock, error) {
 	info, err := locks.Inspect(ctx, name)
 	lock, err := lockOf(name, info, err)
+	if err == nil {
+		lock, err = refine(ctx, locks, lock)
+	}
 	if err != nil {
 		return Lock{}, err
 	}
@@ -126,10 +129,10 @@ func byName(all iter.Seq2[core.Sequence, error]) iter.Seq2[[]core.Sequence, erro
 
 // inBatches yields read of each item, in order, and runs a batch of reads at once.
 // An error ends it.
-func inBatches[T any](items iter.Seq2[T, error], read func(T) (Lock, error)) iter.Seq2[Lock, error] {
-	return func(yield func(Lock, error) bool) {
+func inBatches[T, R any](items iter.Seq2[T, error], read func(T) (R, error)) iter.Seq2[R, error] {
+	return func(yield func(R, error) bool) {
 		var (
-			locks   [batchSize]Lock
+			results [batchSize]R
 			errs    [batchSize]error
 			reading sync.WaitGroup
 			n       int
@@ -137,7 +140,7 @@ func inBatches[T any](items iter.Seq2[T, error], read func(T) (Lock, error)) ite
 		flush := func() bool {
 			reading.Wait()
 			for i := range n {
-				if !yield(locks[i], errs[i]) || errs[i] != nil {
+				if !yield(results[i], errs[i]) || errs[i] != nil {
 					return false
 				}
 			}
@@ -147,12 +150,12 @@ func inBatches[T any](items iter.Seq2[T, error], read func(T) (Lock, error)) ite
 		for item, err := range items {
 			if err != nil {
 				if flush() {
-					yield(Lock{}, err)
+					yield(*new(R), err)
 				}
 				return
 			}
 			i := n
-			reading.Go(func() { locks[i], errs[i] = read(item) })
+			reading.Go(func() { results[i], errs[i] = read(item) })
 			if n++; n == batchSize && !flush() {
 				return
 			}

@@ -3,6 +3,8 @@ package report
 import (
 	"context"
 	"iter"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -49,4 +51,17 @@ func (d *Detail) read(all iter.Seq2[core.Request, error], w Window) ([]Request, 
 		}
 	}
 	return rows, nil
+}
+
+// SelectHolders replaces the holders with those that an eviction of chosen is about, and leaves out the line.
+func (d *Detail) SelectHolders(ctx context.Context, locks *core.Client, chosen *Lock, until time.Time) error {
+	d.More, d.Line = false, nil
+	all, err := d.read(locks.Holders(ctx, d.Name), Window{Limit: math.MaxInt, Until: until})
+	d.Holders = slices.DeleteFunc(all, func(r Request) bool {
+		return r.Token < chosen.Counted.FirstToken || r.Token > chosen.Counted.LastToken
+	})
+	if !d.Cut {
+		chosen.Holding = len(d.Holders)
+	}
+	return err
 }

@@ -26,7 +26,8 @@
 // name have succeeded, or are archived or deleted. Producers then call
 // [Middleware.Enqueue], on a middleware with the same key and options as the
 // workers'. [core.PolicyLatest] also skips a task if a later one of its type
-// waits, and [WithHaltOnFailure] has an archived task hold up the later ones.
+// waits, and [core.PolicyReplace] cancels it for that even if it is running.
+// [WithHaltOnFailure] has an archived task hold up the later ones.
 //
 // The next task starts only when asynq has stored the outcome of the one before. If a
 // worker dies, its ordered tasks are retried after one liveness timeout.

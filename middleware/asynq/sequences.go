@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -94,12 +95,18 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 	var heads []jobdriver.Head
 	var firsts []jobdriver.OrderedJob
 	for i, name := range names {
-		position, _ := strconv.ParseFloat(reply[3*i+1], 64)
-		length, _ := strconv.Atoi(reply[3*i+2])
-		// A name that is empty or unreadable must not keep the others from being checked.
-		if first, err := parseEntry(name, reply[3*i], position); err == nil {
-			heads, firsts = append(heads, jobdriver.Head{Behind: min(length-1, jobdriver.MaxBehind)}), append(firsts, first)
+		fields := reply[4*i:]
+		position, _ := strconv.ParseFloat(fields[1], 64)
+		first, err := parseEntry(name, fields[0], position)
+		if err != nil {
+			continue // a name that is empty or unreadable must not keep the others from being checked
 		}
+		length, _ := strconv.Atoi(fields[3])
+		head := jobdriver.Head{Behind: min(length-1, jobdriver.MaxBehind)}
+		if joined, err := strconv.ParseFloat(fields[2], 64); err == nil {
+			head.Since = time.UnixMicro(int64(joined))
+		}
+		heads, firsts = append(heads, head), append(firsts, first)
 	}
 	err = s.examine(ctx, "list", in, firsts)
 	for i := range heads {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/jobs/lookup"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -98,4 +99,9 @@ func (w *waker) WillRun(ctx context.Context, job jobdriver.ParkedJob) (bool, err
 		// It is either another task, or one whose put-back is about to be stored.
 	}
 	return false, ctx.Err()
+}
+
+// Find implements [jobdriver.Finder].
+func (w *waker) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, error) {
+	return lookup.Asynq{Redis: w.tasks.rdb}.Find(ctx, id)
 }

@@ -29,18 +29,41 @@ const (
 //
 // It also takes cfg.Schema for the middleware's, and lets half of each queue's MaxWorkers
 // wait for locks in their workers, unless [core.WithWaitSlots] gave a number. Set your own fields
-// before you call it. It panics if cfg.Schema contradicts [WithSchema] or an earlier call.
+// before you call it. One call serves every other Middleware that cfg lists. It panics if cfg.Schema
+// contradicts [WithSchema] or an earlier call.
 func (m *Middleware) Configure(cfg *river.Config) *river.Config {
 	var configured river.Config
 	if cfg != nil {
 		configured = *cfg
 	}
-	if err := m.learn(&configured); err != nil {
-		panic(fmt.Errorf("riverlock: %w", err))
+	hooks := hookOutcomes(&configured)
+	for _, each := range append(listedIn(&configured), m) {
+		if err := each.learn(&configured); err != nil {
+			panic(fmt.Errorf("riverlock: %w", err))
+		}
+		each.configured.Store(true)
+		each.noteUse()
+		each.addTo(&configured, hooks)
 	}
-	m.configured.Store(true)
-	m.addTo(&configured, hookOutcomes(&configured))
 	return &configured
+}
+
+// listedIn returns the lock middlewares that work cfg's jobs.
+//
+//nolint:staticcheck // a Config may still have the deprecated list
+func listedIn(cfg *river.Config) (found []*Middleware) {
+	add := func(listed rivertype.Middleware) {
+		if m, ok := listed.(*Middleware); ok {
+			found = append(found, m)
+		}
+	}
+	for _, listed := range cfg.Middleware {
+		add(listed)
+	}
+	for _, listed := range cfg.WorkerMiddleware {
+		add(listed)
+	}
+	return found
 }
 
 // learn takes what the middleware needs to know from cfg, and sets its timing.

@@ -15,6 +15,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -130,4 +131,39 @@ func TestConfigureTakesTheSchemaEvenAfterAStartOnAnotherApplication(t *testing.T
 		}
 	}()
 	mw.Configure(&river.Config{Schema: "other"})
+}
+
+func TestOneCallToConfigureServesEveryListedMiddleware(t *testing.T) {
+	driver := connect(t, testserver.PostgresDatabase(t), "jobs")
+	f := newFixture(t, driver, "jobs")
+	told, listed := New(f.locks, driver, Fixed("a")), New(f.locks, driver, JobKind(), WithPolicy(core.PolicyOrdered))
+	cfg := told.Configure(&river.Config{Schema: "jobs", Logger: silent, Middleware: []rivertype.Middleware{listed}})
+	expect.OK(t, listed.CreateOrderIndexes(t.Context()))
+	var locked atomic.Int32
+	f.admin = f.serve(cfg, 2, func(ctx context.Context, _ *river.Job[syncArgs]) error {
+		if lease, _ := core.FromContext(ctx); lease.Name() == "sync" && lease.TokenFor("a") != 0 {
+			locked.Add(1)
+		}
+		return nil
+	})
+	f.insert("first", nil)
+	f.insert("second", nil)
+	f.await("second", rivertype.JobStateCompleted)
+	expect.Equal(t, "jobs under both locks", locked.Load(), 2)
+	if f.logs.Len() != 0 {
+		t.Errorf("logged %v", f.logs.All())
+	}
+}
+
+func TestAMiddlewareThatIsInNoConfigIsReported(t *testing.T) {
+	f := onSQLite(t)
+	mw := f.middleware(Fixed("a"))
+	f.middleware(Fixed("forgotten"))
+	f.serveConfigured(mw, &river.Config{}, 1, func(context.Context, *river.Job[syncArgs]) error { return nil })
+	f.insert("job", nil)
+	f.await("job", rivertype.JobStateCompleted)
+	warnings := f.logs.FilterMessageSnippet("in no River Config").All()
+	if len(warnings) != 1 || !strings.Contains(warnings[0].ContextMap()["made_at"].(string), "fixture_test.go:") {
+		t.Errorf("logged %v", f.logs.All())
+	}
 }

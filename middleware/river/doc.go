@@ -24,7 +24,8 @@
 // inserts the jobs then needs [Middleware.Configure] too, with the same key and
 // options as the workers'. Call [Middleware.CreateOrderIndexes] after River's
 // migrations. [core.PolicyLatest] also skips a job if a later one of its kind
-// waits, and [WithHaltOnFailure] has a discarded job hold up the later ones.
+// waits, and [core.PolicyReplace] cancels it for that even if it is running.
+// [WithHaltOnFailure] has a discarded job hold up the later ones.
 //
 // The next job starts only when River has accepted the outcome of the one before. If a
 // worker dies, its ordered jobs are retried after one liveness timeout.

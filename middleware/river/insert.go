@@ -24,6 +24,7 @@ var _ rivertype.JobInsertMiddleware = (*Middleware)(nil)
 func (m *Middleware) InsertMany(
 	ctx context.Context, jobs []*rivertype.JobInsertParams, doInner func(context.Context) ([]*rivertype.JobInsertResult, error),
 ) ([]*rivertype.JobInsertResult, error) {
+	m.noteUse()
 	// The fields that a middleware further out has written must stay.
 	cleaned, _ := ctx.Value(cleanedKey{}).(*rivertype.JobInsertParams)
 	if len(jobs) > 0 && cleaned != jobs[0] {

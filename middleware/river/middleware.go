@@ -41,6 +41,8 @@ type Middleware struct {
 
 	configured atomic.Bool // Configure has given it all the jobs of a client
 	pollsOften atomic.Bool // as Configure has found
+
+	firstUse, firstRun sync.Once
 }
 
 var _ rivertype.WorkerMiddleware = (*Middleware)(nil)
@@ -55,6 +57,7 @@ func New[TTx any](locks *core.Client, driver riverdriver.Driver[TTx], key KeyFun
 	if err != nil {
 		panic(fmt.Errorf("riverlock: %w", err))
 	}
+	m.noteMade()
 	return m
 }
 
@@ -99,6 +102,7 @@ func (*Middleware) IsMiddleware() bool { return true }
 // Work implements [rivertype.WorkerMiddleware]: it runs doInner under the job's
 // lock, or snoozes the job until its turn.
 func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner func(context.Context) error) error {
+	m.noteUse()
 	notes := deliveredNotes(ctx, job)
 	if err := clearNotes(ctx, notes); err != nil {
 		return err
@@ -121,6 +125,9 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
 		if out = m.guard.Run(ctx, w.parker, job, d, left, doInner); out.PutBack != nil {
 			return w.snooze(ctx, d, out)
+		}
+		if out.Started && out.Err == nil && m.configured.Load() {
+			m.warnOfUnused()
 		}
 	}
 	switch {

@@ -54,10 +54,12 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		byID:    rows + table + ` WHERE id = $1 AND ` + hasPlace,
 		running: rows + table + ` WHERE state = 'running' AND ` + hasPlace + ` AND ` + inSpace(space),
 		heads: `
-			SELECT coalesce(json_agg(json_build_object('first', first.job, 'length', counted.length)), '[]')::text
+			SELECT coalesce(json_agg(json_build_object('first', first.job, 'length', counted.length, 'since', counted.since)), '[]')::text
 			FROM jsonb_array_elements_text($1::text::jsonb) AS wanted(name),
 				LATERAL (SELECT ` + row + ` AS job FROM (SELECT * FROM ` + sequence("wanted.name") + ` ORDER BY ` + position + ` LIMIT 1) AS job) AS first,
-				LATERAL (SELECT count(*) AS length FROM (SELECT FROM ` + sequence("wanted.name") + ` ORDER BY ` + position + ` LIMIT $2) AS job) AS counted`,
+				LATERAL (
+					SELECT count(*) + 1 AS length, min(created_at) AS since
+					FROM (SELECT created_at FROM ` + sequence("wanted.name") + ` ORDER BY ` + position + ` LIMIT $2 - 1 OFFSET 1) AS job) AS counted`,
 		args:     `SELECT coalesce(json_object_agg(id, args), '{}')::text FROM ` + table + ` WHERE ` + among("$1"),
 		changed:  `SELECT coalesce(json_agg(id), '[]')::text FROM ` + table + ` WHERE ` + among("$1") + ` AND metadata ->> '` + changeKey + `' = $2`,
 		allNames: names(inSequence), waitingNames: names(isDeferred),

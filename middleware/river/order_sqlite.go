@@ -42,9 +42,10 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		byID:    rows + table + ` WHERE id = ?1 AND ` + inSequence,
 		running: rows + table + ` WHERE state = 'running' AND +` + inSequence + ` AND ` + inSpace(space),
 		heads: `
-			SELECT json_group_array(json_object('first', json(first), 'length', length)) FROM (
+			SELECT json_group_array(json_object('first', json(first), 'length', length, 'since', since)) FROM (
 				SELECT (SELECT ` + row + ` FROM ` + sequence("+wanted.value") + ` ORDER BY ` + position + ` LIMIT 1) AS first,
-					(SELECT count(*) FROM (SELECT 1 FROM ` + sequence("+wanted.value") + ` LIMIT ?2)) AS length
+					(SELECT count(*) FROM (SELECT 1 FROM ` + sequence("+wanted.value") + ` LIMIT ?2)) AS length,
+					(SELECT ` + rfc3339(sqliteTime("created_at")) + ` FROM ` + sequence("+wanted.value") + ` ORDER BY ` + position + ` LIMIT 1 OFFSET 1) AS since
 				FROM json_each(?1) AS wanted
 			) WHERE length > 0`,
 		args:     `SELECT json_group_object(CAST(id AS text), json(args)) FROM ` + table + ` WHERE ` + among("?1"),

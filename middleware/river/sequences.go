@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/riverqueue/river/rivertype"
 
@@ -168,6 +169,7 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 	type head struct {
 		First  orderedRow
 		Length int
+		Since  time.Time
 	}
 	escaped := make([]joblock.Name, len(names))
 	for i, name := range names {
@@ -177,7 +179,7 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 	rows, err := query[[]head](ctx, s.table, s.sql.get(ctx).heads, string(wanted), jobdriver.MaxBehind+1)
 	heads := make([]jobdriver.Head, len(rows))
 	for i, row := range rows {
-		heads[i] = jobdriver.Head{First: row.First.job(), Behind: row.Length - 1}
+		heads[i] = jobdriver.Head{First: row.First.job(), Behind: row.Length - 1, Since: row.Since}
 	}
 	return heads, err
 }

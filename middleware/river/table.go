@@ -31,6 +31,7 @@ var schemaName = regexp.MustCompile(`^[a-zA-Z_][a-zA-Z0-9_]*$`)
 // table is River's table of jobs.
 type table struct {
 	exec     riverdriver.Executor
+	database string // postgres or sqlite
 	dialect  dialect
 	schema   string
 	prefix   string        // for a name in the schema
@@ -59,7 +60,7 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
 	return &table{
-		exec: driver.GetExecutor(), dialect: d, schema: schema, prefix: prefix,
+		exec: driver.GetExecutor(), database: driver.DatabaseName(), dialect: d, schema: schema, prefix: prefix,
 		tick: driver.TimePrecision(), notifies: driver.SupportsListenNotify,
 	}, nil
 }

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/jobs/lookup"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -174,4 +175,9 @@ func (w *waker) nextAt(bulk bool) string {
 		return w.table.format(w.lastAt.Add(-bulkHeadStart))
 	}
 	return w.table.format(w.lastAt.Add(-turnHeadStart))
+}
+
+// Find implements [jobdriver.Finder].
+func (w *waker) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, error) {
+	return lookup.River{Query: lookup.QueryOn(w.table.exec.QueryRow), SQLite: w.table.database == sqlite}.Find(ctx, id)
 }

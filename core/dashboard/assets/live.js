@@ -5,9 +5,8 @@
 const INTERVAL = 1000;
 const TYPING_PAUSE = 200;
 const FETCH_TIMEOUT = 8000;
-const GONE_FOR = 10; // how many refreshes a row may stay after it has gone
 
-const main = document.querySelector("main");
+const main = document.getElementById("qlock");
 const offline = document.getElementById("offline");
 
 let timer;
@@ -26,6 +25,8 @@ async function refresh() {
   const fresh = await load();
   if (mine !== turn) return;
   offline.hidden = fresh !== null;
+  // A page that failed to ask a question can become that question, which must not change while it is read.
+  if (fresh && !("live" in fresh.dataset)) return location.reload();
   if (fresh) show(fresh);
   schedule(INTERVAL);
 }
@@ -37,28 +38,34 @@ async function load() {
     const reply = await fetch(url, { signal: AbortSignal.timeout(FETCH_TIMEOUT) });
     const parsed = document.createElement("template");
     parsed.innerHTML = await reply.text();
-    return parsed.content.querySelector("main[data-live]");
+    return parsed.content.getElementById(main.id);
   } catch {
     return null;
   }
 }
 
-// show patches the page. The row that is in use stays where it is on the screen.
+// show makes the page the same as fresh, in order and in content. Only the scroll position heeds the viewer.
 function show(fresh) {
   const row = searched ? undefined : rowInUse();
   const top = row?.getBoundingClientRect().top;
   searched = false;
   allowScroll(scrollY);
-  patchChildren(main, fresh, row);
-  if (!row?.isConnected) {
-    main.style.marginTop = "";
-    return;
-  }
-  const moved = () => row.getBoundingClientRect().top - top;
-  allowScroll(scrollY + moved());
-  scrollBy(0, moved());
+  patchChildren(main, fresh, nodeInUse());
+  if (row?.isConnected) return keepInPlace(row, top);
+  main.style.marginTop = "";
+  // The rows will be back after an outage. Otherwise the browser brings what remains into view.
+  if (!document.getElementById("problem")) allowScroll(0);
+}
+
+// keepInPlace brings a row back to where it was, unless that would push the first rows out of view.
+function keepInPlace(row, top) {
+  const room = main.querySelector("table").getBoundingClientRect().top;
+  const moved = row.getBoundingClientRect().top - top;
+  const y = scrollY + (room > -1 ? Math.min(moved, room) : moved);
+  allowScroll(y);
+  scrollTo(scrollX, y);
   // At the top of the page there is nothing left to scroll.
-  main.style.marginTop = (parseFloat(main.style.marginTop) || 0) - moved() + "px";
+  main.style.marginTop = (parseFloat(main.style.marginTop) || 0) + scrollY - y + "px";
 }
 
 // allowScroll keeps the page tall enough to be scrolled to y, even if its rows go.
@@ -66,11 +73,15 @@ function allowScroll(y) {
   main.style.minHeight = y > 0 ? Math.ceil(y + innerHeight - main.offsetTop) + "px" : "";
 }
 
-function rowInUse() {
+// nodeInUse has the selection or the focus.
+function nodeInUse() {
   const selection = getSelection();
-  const isSelected = (row) => !selection.isCollapsed && selection.containsNode(row, true);
-  return main.querySelector("tbody tr:hover") ??
-    [...main.querySelectorAll("tbody tr")].find((row) => row.matches(":focus-within") || isSelected(row));
+  return selection.isCollapsed ? document.activeElement : selection.anchorNode;
+}
+
+function rowInUse() {
+  const node = nodeInUse();
+  return main.querySelector("tbody tr:hover") ?? [...main.querySelectorAll("tbody tr")].find((row) => row.contains(node));
 }
 
 // byKey names each child by its tag, its id or data-key, and how many such came before.
@@ -84,55 +95,50 @@ function byKey(parent) {
   return children;
 }
 
-// patch changes only what differs, which keeps the focus and the selection.
+// The patch functions change only what differs, which keeps the focus and the selection.
+
 function patch(node, fresh, used) {
-  if (node.nodeType !== Node.ELEMENT_NODE) {
-    if (node.data !== fresh.data) node.data = fresh.data;
-    return;
-  }
+  if (node.nodeType !== Node.ELEMENT_NODE) return patchWords(node, fresh.data);
   for (const name of node.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  if (node === used?.parentNode) patchRowsInPlace(node, fresh, used);
-  else patchChildren(node, fresh, used);
+  patchChildren(node, fresh, used);
+}
+
+function patchWords(node, text) {
+  const old = node.data.split(/(\s+)/);
+  let at = 0;
+  for (const [i, word] of text.split(/(\s+)/).entries()) {
+    if (word !== old[i]) node.replaceData(at, old[i]?.length ?? 0, word);
+    at += word.length;
+  }
+  node.deleteData(at, node.length - at);
 }
 
 function patchChildren(node, fresh, used) {
   const old = byKey(node);
-  let last = null;
-  const next = () => (last ? last.nextSibling : node.firstChild);
-  for (const [key, child] of byKey(fresh)) {
-    const kept = old.get(key);
-    // Moving a node would take its focus, so those before it make way instead.
-    if (kept?.parentNode === node) while (next() !== kept) next().remove();
-    else node.insertBefore(kept ?? child, next());
-    if (kept) patch(kept, child, used);
-    last = kept ?? child;
+  const wanted = byKey(fresh);
+  for (const [key, child] of old) {
+    if (!wanted.has(key)) child.remove();
   }
-  while (next()) next().remove();
+  let next = node.firstChild;
+  for (const [key, child] of wanted) {
+    const kept = old.get(key);
+    // Moving a node would take its focus and its selection, so the others move around the one in use.
+    if (kept === next || kept?.contains(used)) next = kept.nextSibling;
+    else node.insertBefore(kept ?? child, next);
+    if (kept) patch(kept, child, used);
+  }
 }
 
-// patchRowsInPlace keeps the rows' order: new ones go last, and gone ones fade first.
-function patchRowsInPlace(body, fresh, used) {
-  const rows = byKey(fresh);
-  for (const [key, row] of byKey(body)) {
-    if (rows.has(key)) {
-      patch(row, rows.get(key));
-      rows.delete(key);
-      continue;
-    }
-    row.dataset.gone = Number(row.dataset.gone ?? 0) + 1;
-    if (row.dataset.gone > GONE_FOR && row !== used) row.remove();
-  }
-  body.append(...rows.values());
-}
+const isLive = (form) => "live" in main.dataset && "live" in form.dataset;
 
 // A form with data-live searches as one types. Its action has the rest of the query.
 document.addEventListener("input", ({ target }) => {
-  if (!("live" in main.dataset && "live" in target.form.dataset)) return;
+  if (!isLive(target.form)) return;
   history.replaceState(null, "", target.form.getAttribute("action") + new URLSearchParams({ q: target.value }));
   searched = true;
   schedule(TYPING_PAUSE);
@@ -141,7 +147,7 @@ document.addEventListener("input", ({ target }) => {
 // A second click would find the holder gone, and hide the first one's success.
 document.addEventListener("submit", (event) => {
   if (event.target.method === "post") event.submitter.disabled = true;
-  else if ("live" in event.target.dataset) event.preventDefault();
+  else if (isLive(event.target)) event.preventDefault();
 });
 
 // Leaving the page aborts its fetch, which is no outage. Coming back needs a true page.
@@ -149,7 +155,7 @@ addEventListener("pagehide", () => turn++);
 addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 // The notice of an eviction is shown once.
-history.replaceState(null, "", location.search.replace(/&evicted=\d+$/, "") || undefined);
+history.replaceState(null, "", location.search.replace(/&evicted=\w+$/, "") || undefined);
 
 if ("live" in main.dataset) {
   schedule(INTERVAL);

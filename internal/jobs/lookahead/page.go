@@ -124,7 +124,7 @@ func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*par
 			}
 		default:
 			line := chosen[job.Waits[at].Lock]
-			parked.Add(i, job, job.Waits[at], *line)
+			parked.Add(ctx, i, job, job.Waits[at], *line)
 			line.Length++
 		}
 	}

@@ -81,14 +81,15 @@ func (o *Orderer) reportHalts(current map[string]jobdriver.Head, result store.Re
 func encodeSummary(head jobdriver.Head) string {
 	first := head.First
 	fields := url.Values{"q": {first.Queue}, "i": {first.ID}, "t": {first.Type}, "s": {string(first.State)}, "b": {strconv.Itoa(head.Behind)}}
-	if !first.At.IsZero() {
-		fields.Set("a", strconv.FormatInt(first.At.UnixMilli(), 10))
+	for name, at := range map[string]time.Time{"a": first.At, "w": head.Since} {
+		if !at.IsZero() {
+			fields.Set(name, strconv.FormatInt(at.UnixMilli(), 10))
+		}
 	}
-	if first.HasFailed {
-		fields.Set("f", "1")
-	}
-	if first.Halted {
-		fields.Set("h", "1")
+	for name, isSet := range map[string]bool{"f": first.HasFailed, "l": first.LastAttempt, "o": first.HaltOnFailure, "h": first.Halted} {
+		if isSet {
+			fields.Set(name, "1")
+		}
 	}
 	return fields.Encode()
 }
@@ -96,13 +97,18 @@ func encodeSummary(head jobdriver.Head) string {
 // DecodeSummary returns what a summary says. A field that it cannot read is zero.
 func DecodeSummary(summary store.Summary) (head jobdriver.Head) {
 	fields, _ := url.ParseQuery(summary.Text)
+	instant := func(name string) time.Time {
+		if millis, err := strconv.ParseInt(fields.Get(name), 10, 64); err == nil {
+			return time.UnixMilli(millis)
+		}
+		return time.Time{}
+	}
 	head.First = Job{
-		Lock: summary.Lock, Queue: fields.Get("q"), ID: fields.Get("i"), Type: fields.Get("t"), State: jobdriver.State(fields.Get("s")),
-		HasFailed: fields.Has("f"), Halted: fields.Has("h"),
+		Lock: summary.Lock, Queue: fields.Get("q"), ID: fields.Get("i"), Type: fields.Get("t"),
+		State: jobdriver.State(fields.Get("s")), At: instant("a"),
+		HasFailed: fields.Has("f"), LastAttempt: fields.Has("l"), HaltOnFailure: fields.Has("o"), Halted: fields.Has("h"),
 	}
-	if at, err := strconv.ParseInt(fields.Get("a"), 10, 64); err == nil {
-		head.First.At = time.UnixMilli(at)
-	}
+	head.Since = instant("w")
 	head.Behind, _ = strconv.Atoi(fields.Get("b"))
 	return head
 }

@@ -3,11 +3,13 @@ package parking
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/queue"
 )
 
 // Jobs are enrolled in their locks first, and only then taken out of their queue. So a job that is
@@ -48,6 +50,7 @@ type Enrollment struct {
 	parker *Parker
 	marker string
 	byLock map[string][]entry
+	timed  []timedJob
 	// PutBacks has one for each job that is to be taken out of its queue.
 	PutBacks []*jobdriver.PutBack
 }
@@ -59,13 +62,49 @@ type entry struct {
 	namespace string
 }
 
+// timedJob has a limit on its wait, and a place that says how much of that is used up.
+type timedJob struct {
+	Queued
+	index   int
+	awaited session.Wait
+	line    Line
+	place   session.Answer
+}
+
 // NewEnrollment returns one for a page of n jobs.
 func (p *Parker) NewEnrollment(n int) *Enrollment {
 	return &Enrollment{parker: p, marker: p.session.NewID(), byLock: map[string][]entry{}, PutBacks: make([]*jobdriver.PutBack, n)}
 }
 
 // Add has the job with an index parked on the lock of one of its waits, at the back of line.
-func (e *Enrollment) Add(index int, job Queued, awaited session.Wait, line Line) {
+func (e *Enrollment) Add(ctx context.Context, index int, job Queued, awaited session.Wait, line Line) {
+	if job.Running || job.Marker == "" || awaited.Limit == session.Forever {
+		e.add(index, job, awaited, line)
+		return
+	}
+	place := e.parker.session.Start(ctx, store.LookUp{Lock: awaited.Lock, ID: queue.PlaceID(Key(job.Job))})
+	e.timed = append(e.timed, timedJob{job, index, awaited, line, place})
+}
+
+// addTimed leaves a job to its delivery if its wait has run out, or its place is gone. The others keep
+// their ranks, so it does not matter that they are added last.
+func (e *Enrollment) addTimed(ctx context.Context) {
+	for _, job := range e.timed {
+		result, err := e.parker.session.Await(ctx, job.place)
+		if err != nil || len(result.Entries) == 0 {
+			continue
+		}
+		place := result.Entries[0]
+		if job.line.Presumed = strings.HasSuffix(place.About, store.Unasked); !job.line.Presumed {
+			job.awaited.Limit -= result.Now.Sub(place.Since)
+		}
+		if job.awaited.Limit > 0 {
+			e.add(job.index, job.Queued, job.awaited, job.line)
+		}
+	}
+}
+
+func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line) {
 	expected := line.Barred + multiply(line.Pace, line.Length+1)
 	delay := e.parker.fallback(expected, line.Waited, awaited.Limit)
 	if !job.Running {
@@ -91,6 +130,7 @@ func (e *Enrollment) Add(index int, job Queued, awaited session.Wait, line Line)
 
 // Commit gives the jobs their places. One that gets none loses its put-back, unless the line is full.
 func (e *Enrollment) Commit(ctx context.Context) {
+	e.addTimed(ctx)
 	keep := map[indexed]time.Duration{}
 	e.apply(ctx, e.byLock, func(lock string, job entry, enrolled bool) {
 		switch key := (indexed{job.namespace, lock}); {

@@ -36,18 +36,24 @@ type Jobs struct {
 }
 
 // Start runs a server with its locks in one Redis and its tasks in another, or the
-// same. A task whose id starts with "fail" fails, and is retried after an hour.
+// same. A task whose id starts with "fail" fails, and is retried after an hour. One with "hang" runs until
+// it is cancelled.
 func Start(tb testing.TB, locks, tasks *testserver.Redis, opts ...core.ClientOption) *Jobs {
 	tb.Helper()
-	rdb := tasks.Client(tb)
+	return StartOn(tb, locktest.Client(tb, locks.Client(tb), opts...), tasks.Client(tb))
+}
+
+// StartOn is Start with clients. It closes locks in the end.
+func StartOn(tb testing.TB, locks *core.Client, rdb redis.UniversalClient) *Jobs {
+	tb.Helper()
 	j := &Jobs{
 		Tasks: asynq.NewInspectorFromRedisClient(rdb), tb: tb,
-		locks: locktest.Client(tb, locks.Client(tb), opts...), client: asynq.NewClientFromRedisClient(rdb),
+		locks: locks, client: asynq.NewClientFromRedisClient(rdb),
 	}
 	key := func(_ context.Context, task *asynq.Task) (string, error) { return string(task.Payload()), nil }
 	j.middleware = asynqlock.New(j.locks, rdb, key, asynqlock.WithPolicy(core.PolicyOrdered), asynqlock.WithHaltOnFailure())
 	server := asynq.NewServerFromRedisClient(rdb, j.middleware.Configure(asynq.Config{
-		Concurrency: 2, LogLevel: asynq.FatalLevel,
+		Concurrency: 4, LogLevel: asynq.FatalLevel, ShutdownTimeout: time.Millisecond,
 		RetryDelayFunc: func(int, error, *asynq.Task) time.Duration { return time.Hour },
 	}))
 	if err := server.Start(j.middleware.Wrap(asynq.HandlerFunc(work))); err != nil {
@@ -59,10 +65,13 @@ func Start(tb testing.TB, locks, tasks *testserver.Redis, opts ...core.ClientOpt
 }
 
 func work(ctx context.Context, _ *asynq.Task) error {
-	if id, _ := asynq.GetTaskID(ctx); strings.HasPrefix(id, "fail") {
+	switch id, _ := asynq.GetTaskID(ctx); {
+	case strings.HasPrefix(id, "fail"):
 		return errors.New("failed on purpose")
+	case strings.HasPrefix(id, "hang"):
+		<-ctx.Done()
 	}
-	return nil
+	return ctx.Err()
 }
 
 // Add enqueues a task of the type "sync" under the lock name.
@@ -74,14 +83,17 @@ func (j *Jobs) Add(name, id string, opts ...asynq.Option) {
 }
 
 // Retry has the task "fail-NAME" wait for a retry, with so many deferred behind it.
-func (j *Jobs) Retry(name string, behind int) { j.tb.Helper(); j.block(name, behind, 1) }
+func (j *Jobs) Retry(name string, behind int) { j.tb.Helper(); j.block("fail-", name, behind, 1) }
 
 // Halt has the task "fail-NAME" halt its name, with so many deferred behind it.
-func (j *Jobs) Halt(name string, behind int) { j.tb.Helper(); j.block(name, behind, 0) }
+func (j *Jobs) Halt(name string, behind int) { j.tb.Helper(); j.block("fail-", name, behind, 0) }
 
-func (j *Jobs) block(name string, behind, retries int) {
+// Run has the task "hang-NAME" hold its lock, with one deferred behind it.
+func (j *Jobs) Run(name string, retries int) { j.tb.Helper(); j.block("hang-", name, 1, retries) }
+
+func (j *Jobs) block(kind, name string, behind, retries int) {
 	j.tb.Helper()
-	j.Add(name, "fail-"+name, asynq.MaxRetry(retries))
+	j.Add(name, kind+name, asynq.MaxRetry(retries))
 	for i := range behind {
 		id := fmt.Sprint(name, "-", i)
 		j.Add(name, id)
@@ -90,10 +102,12 @@ func (j *Jobs) block(name string, behind, retries int) {
 			return err == nil && (info.State == asynq.TaskStateRetry || info.State == asynq.TaskStateScheduled)
 		})
 	}
-	testserver.Eventually(j.tb, "the summary, and a free lock", func() bool {
+	hangs := kind == "hang-"
+	testserver.Eventually(j.tb, "the summary, and the lock", func() bool {
 		for s, err := range j.locks.Sequences(j.tb.Context(), name) {
-			if first := s.First; err == nil && first.Lock == name && s.Behind == behind && (first.Halted || first.State == jobdriver.Scheduled) {
-				return !locktest.Inspect(j.tb, j.locks, name).Locked
+			settled := hangs || s.First.Halted || s.First.State == jobdriver.Scheduled
+			if err == nil && s.First.Lock == name && s.Behind == behind && settled {
+				return locktest.Inspect(j.tb, j.locks, name).Locked == hangs
 			}
 		}
 		return false

@@ -2,7 +2,7 @@
 -- the task joined. Two more sets list the names that have one, and those whose sequence has had
 -- more than one entry. "A sequence's keys" are those three. ARGV[1] is the verb.
 --
--- heads   KEYS: sequences. Reply: the first entry, its score and the length of each.
+-- heads   KEYS: sequences. Reply: for each, the first entry, its score, the second's score and the length.
 -- remove  KEYS: a sequence's. ARGV: its name, then entries.
 -- move    KEYS: a sequence's, and another's. ARGV: their names, then entries of the first.
 -- adopt   As move, for all the entries.
@@ -14,9 +14,9 @@ local verb = ARGV[1]
 if verb == 'heads' then
   local reply = {}
   for i, sequence in ipairs(KEYS) do
-    local first = redis.call('ZRANGE', sequence, '0', '0', 'WITHSCORES')
-    reply[3 * i - 2], reply[3 * i - 1] = first[1] or '', first[2] or ''
-    reply[3 * i] = tostring(first[1] and redis.call('ZCARD', sequence) or 0)
+    local front = redis.call('ZRANGE', sequence, '0', '1', 'WITHSCORES')
+    reply[4 * i - 3], reply[4 * i - 2], reply[4 * i - 1] = front[1] or '', front[2] or '', front[4] or ''
+    reply[4 * i] = tostring(front[1] and redis.call('ZCARD', sequence) or 0)
   end
   return reply
 end

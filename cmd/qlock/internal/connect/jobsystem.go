@@ -12,6 +12,8 @@ import (
 
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/jobs/lookup"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
@@ -23,6 +25,7 @@ type JobSystem struct {
 	// ReleaseOrdered builds an ordered middleware, which works in the background
 	// until locks is closed. The empty namespace is the middleware's default.
 	ReleaseOrdered func(ctx context.Context, locks *core.Client, namespace string) (int, error)
+	Finder         jobdriver.Finder
 	Close          func()
 }
 
@@ -58,7 +61,9 @@ func (c *Config) OpenAsynq(ctx context.Context, raw string) (JobSystem, error) {
 		}
 		return asynqlock.New(locks, rdb, asynqlock.TaskType(), opts...).ReleaseOrdered(ctx)
 	}
-	return JobSystem{Name: "asynq at " + address, ReleaseOrdered: release, Close: func() { _ = rdb.Close() }}, nil
+	return JobSystem{
+		Name: "asynq at " + address, ReleaseOrdered: release, Finder: lookup.Asynq{Redis: rdb}, Close: func() { _ = rdb.Close() },
+	}, nil
 }
 
 // OpenRiver reaches the jobs in the database at the URL raw.
@@ -96,5 +101,6 @@ func riverOn[TTx any](ctx context.Context, db *database, driver riverdriver.Driv
 	if schema != "" {
 		name += ", schema " + schema
 	}
-	return JobSystem{Name: name, ReleaseOrdered: release, Close: db.close}, nil
+	finder := lookup.River{Query: lookup.QueryOn(driver.GetExecutor().QueryRow), SQLite: db.sqlite != nil}
+	return JobSystem{Name: name, ReleaseOrdered: release, Finder: finder, Close: db.close}, nil
 }

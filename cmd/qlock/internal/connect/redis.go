@@ -73,7 +73,7 @@ func (c *Config) parseURL() (*url.URL, error) {
 		return nil, exit.Usagef("the Redis URL has no host")
 	}
 	password, _ := u.User.Password()
-	c.passwords = append([]string{password}, u.Query()["password"]...)
+	c.passwords = append(append(c.passwords, password), u.Query()["password"]...)
 	return u, nil
 }
 
