@@ -25,8 +25,8 @@ func TestShowAndLsSayWhichOrderedJobANameWaitsFor(t *testing.T) {
 	s.hold("plain")
 
 	s.run(0, "show", "a", "--job", "fail-a").says(
-		"a is waiting", "wait for job default/fail-a (sync), which retries at", "2 jobs behind", "Job fail-a is the first",
-		"run or delete the job there").omits("has not reached")
+		"a is waiting", "wait for job default/fail-a (sync), which retries at", "2 jobs behind",
+		"run or delete the job there", "Job fail-a is the first").omits("has not reached")
 	s.run(0, "show", "z", "--job", "z-0").says("z is halted", "halted by job default/fail-z", "The halt ends when", "Job z-0 waits for job default/fail-z")
 	got := decode[shown](s.run(0, "show", "a", "--job", "fail-a", "--json"))
 	if q := got.Sequences[0]; !got.IsFirst || q.Behind != 2 || !q.HasFailed || time.Until(q.At) < 50*time.Minute {

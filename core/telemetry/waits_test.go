@@ -1,6 +1,7 @@
 package telemetry_test
 
 import (
+	"context"
 	"slices"
 	"testing"
 	"time"
@@ -42,8 +43,7 @@ func TestAFrozenLineIsToldFromABusyOneAndFromOneWithARate(t *testing.T) {
 	locktest.Wait(t, locks, "a") // it needs the whole lock
 
 	r.expectMoved("[a line]", func() {
-		lease := locktest.Hold(t, locks, "a", core.WithLimit(2), core.WithPriority(1))
-		expect.OK(r, lease.Release(t.Context()))
+		expect.OK(r, locks.Do(t.Context(), "a", func(context.Context) error { return nil }, core.WithLimit(2), core.WithPriority(1)))
 	})
 	r.expect("wait.oldest[rated line] 2", "wait.stalled[rated line] 0")
 }
@@ -55,7 +55,7 @@ func TestAFrozenSequenceIsToldFromABusyOneAndFromOneThatIsNotDue(t *testing.T) {
 	jobs := reporttest.Start(t, r.server, r.server)
 	jobs.Add("early", "early-0", asynq.ProcessIn(time.Hour))
 	jobs.Add("early", "early-1")
-	jobs.Retry("a", 0)
+	jobs.Add("a", "fail-a")
 	jobs.Add("a", "fail-next")
 	jobs.Add("a", "last")
 

@@ -141,7 +141,8 @@ func TestOneCallToConfigureServesEveryListedMiddleware(t *testing.T) {
 	expect.OK(t, listed.CreateOrderIndexes(t.Context()))
 	var locked atomic.Int32
 	f.admin = f.serve(cfg, 2, func(ctx context.Context, _ *river.Job[syncArgs]) error {
-		if lease, _ := core.FromContext(ctx); lease.Name() == "sync" && lease.TokenFor("a") != 0 {
+		outer, _ := f.locks.Inspect(ctx, "a") // a failure leaves it unlocked
+		if lease, _ := core.FromContext(ctx); lease.Name() == "sync" && outer.Locked {
 			locked.Add(1)
 		}
 		return nil
