@@ -1,4 +1,4 @@
-.PHONY: test lint vet cross compat versions baseline bench soak servers
+.PHONY: test test-library test-integration lint vet cross compat versions baseline bench soak servers
 
 # With one build mode, these share their compiled packages. SQLite's engine keeps its
 # data outside Go's heap, so instrumenting it would find nothing, and starve the tests.
@@ -6,11 +6,17 @@ test lint vet compat versions baseline: export GOFLAGS := $(shell go env GOFLAGS
 # Otherwise every test process sleeps for a second before it exits.
 test compat versions: export GORACE := atexit_sleep_ms=0
 
-# The tests start servers of their own, so few packages run at a time. Most
-# of them wait more than they work.
+# The tests start servers of their own, so few packages run at a time. Most of them wait more than
+# they work, so they run in two halves of about the same length, which each end with a long suite.
 test: servers
+	$(MAKE) --no-print-directory -k -j 2 test-library test-integration
+
+test-library:
 	go test -p 2 -parallel 4 ./...
-	cd integration && go test -p 1 ./...
+	cd integration && go test ./jobs/...
+
+test-integration:
+	cd integration && go test -p 1 $$(go list ./... | grep -v -e /integration/jobs -e /faults) ./faults
 
 lint:
 	scripts/lint . integration
@@ -19,10 +25,10 @@ vet:
 	go vet ./...
 	cd integration && go vet ./...
 
-# The tests need Linux, but users do not.
+# The tests need Linux, but users do not. Nothing runs these builds, so they are not optimised.
 cross:
-	GOOS=windows go build ./...
-	GOOS=darwin go build ./...
+	GOOS=windows go build -gcflags 'all=-N -l -dwarf=false' ./...
+	GOOS=darwin go build -gcflags 'all=-N -l -dwarf=false' ./...
 
 # The checks against the last release, commit 975bf69. The API's check reads the packages
 # through "go list", which the test cache does not see, so it must not be cached.

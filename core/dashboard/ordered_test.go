@@ -1,12 +1,14 @@
 package dashboard
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 
 	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
 	"github.com/queuedlock/qlock/internal/testing/locktest"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 func TestNamesWithOrderedJobsAreListedAndFound(t *testing.T) {
@@ -27,5 +29,16 @@ func TestNamesWithOrderedJobsAreListedAndFound(t *testing.T) {
 	}
 	if body := ask(h, "GET", "lock=z&confirm").Body.String(); !strings.Contains(body, "halted by job default/fail-z") || strings.Contains(body, "Evict") {
 		t.Error(body)
+	}
+}
+
+func TestAJobSystemThatHangsIsNotTakenForTheStore(t *testing.T) {
+	_, locks := onRedis(t)
+	tasks := testserver.StartRedis(t)
+	reporttest.StartOn(t, locks, tasks.Client(t)).Retry("a", 1)
+	tasks.Freeze()
+	defer tasks.Thaw()
+	if reply := ask(New(locks), "GET", "q=a-0"); reply.Code != http.StatusOK || !strings.Contains(reply.Body.String(), "could not be asked") {
+		t.Errorf("%d %s", reply.Code, reply.Body)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -12,8 +13,12 @@ import (
 
 // No lock knows of an ordered job behind the first, so only its job system can say where it stands.
 
-// maxProbed bounds the sequences that are read to learn which job systems have ordered jobs.
-const maxProbed = 100
+const (
+	// maxProbed bounds the sequences that are read to learn which job systems have ordered jobs.
+	maxProbed = 100
+	// findTimeout bounds the wait for the job systems, for a caller who has no deadline.
+	findTimeout = 10 * time.Second
+)
 
 // Location is what the job systems say of the jobs with one id.
 type Location struct {
@@ -25,7 +30,7 @@ type Location struct {
 
 // Locate looks for a job, which text names as for [JobID], in the job systems that the client can reach.
 func Locate(ctx context.Context, locks *core.Client, text string) (where Location, _ error) {
-	jobs, err := locks.FindJob(ctx, JobID(text))
+	jobs, err := findStored(ctx, locks, JobID(text))
 	if err != nil {
 		where.Unreached = []string{"A job system could not be asked: " + Message(err.Error())}
 	}
@@ -46,6 +51,17 @@ func Locate(ctx context.Context, locks *core.Client, text string) (where Locatio
 		where.Unreached = explainUnreached(ctx, locks)
 	}
 	return where, nil
+}
+
+// findStored leaves half of the time that ctx has, so that a job system which hangs is not taken for the store.
+func findStored(ctx context.Context, locks *core.Client, id string) ([]jobdriver.StoredJob, error) {
+	limit := findTimeout
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = time.Until(deadline) / 2
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return locks.FindJob(ctx, id)
 }
 
 // place notes that an ordered job has the lock's name.
@@ -75,7 +91,7 @@ func explainUnreached(ctx context.Context, locks *core.Client) (said []string) {
 			continue
 		}
 		probed[s.Namespace] = true
-		if jobs, _ := locks.FindJob(ctx, s.First.Queue+"/"+s.First.ID); len(jobs) == 0 {
+		if jobs, _ := findStored(ctx, locks, s.First.Queue+"/"+s.First.ID); len(jobs) == 0 {
 			said = append(said, fmt.Sprintf("It may be behind an ordered job of %s, which only that job system knows. "+
 				"Give %s to qlock show or qlock dashboard, or mount the dashboard on a client that has the middleware.",
 				Text(s.Namespace), flagFor(s.Namespace)))

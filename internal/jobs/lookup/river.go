@@ -50,19 +50,19 @@ var (
 )
 
 // row gives a riverRow, or an empty object. Metadata can be copied, so it counts only for the job
-// that it was written for.
+// that it was written for. A table without ordered jobs lacks their index, and must not be searched for one.
 func (d riverDialect) row(table string, id int64) string {
 	const isOwn = `coalesce(metadata ->> 'qlock_for', kind) IN (kind, CAST(id AS text))`
 	return `
 		SELECT coalesce((
 			SELECT CAST(` + d.object + `('queue', queue, 'state', state,
 				'order', CASE WHEN ` + isOwn + ` AND CAST(state AS text) <> 'completed' THEN metadata ->> 'qlock_order' END,
-				'first', (
+				'first', CASE WHEN metadata ->> 'qlock_order' IS NOT NULL THEN (
 					SELECT CAST(id AS text) || '/' || queue FROM ` + table + `
 					WHERE metadata ->> 'qlock_order' = job.metadata ->> 'qlock_order' AND ` + isOwn + `
 						AND coalesce(metadata ->> 'qlock_space' = job.metadata ->> 'qlock_space', true)
 						AND CAST(state AS text) <> 'completed'
-					ORDER BY ` + d.position + ` LIMIT 1)) AS text)
+					ORDER BY ` + d.position + ` LIMIT 1) END) AS text)
 			FROM ` + table + ` AS job WHERE id = ` + strconv.FormatInt(id, 10) + `), '{}')`
 }
 
