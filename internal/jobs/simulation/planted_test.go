@@ -19,7 +19,7 @@ func TestSoakFindsPlantedBugs(t *testing.T) {
 		},
 		"a job frees its locks before its work": {
 			"../../../core/parker.go", "if err = fn(ctx); err == nil {",
-			"ctx = context.WithoutCancel(ctx)\nif _, err = free(), fn(ctx); err == nil {", "exclusion:",
+			"ctx = context.WithoutCancel(ctx)\nif _, err = free(ctx), fn(ctx); err == nil {", "exclusion:",
 		},
 		"nobody checks a lock whose whole line is parked": {
 			"../parking/check.go", "for _, lock := range result.Due {", "for _, lock := range result.Due[:0] {", "progress:",
@@ -28,7 +28,8 @@ func TestSoakFindsPlantedBugs(t *testing.T) {
 			"../../store/queue/rounds.go", "n := t.numberInRound(terms)", "n := int64(0)", "starvation:",
 		},
 		"a job is coalesced into one that already runs": {
-			"../parking/job_wait.go", "p.Status.Ahead > 0 && j.coalesce(ctx, r)", "(p.Status.Ahead == 0 || j.coalesce(ctx, r))", "loss:",
+			"../parking/job_wait.go", "p.Status.Ahead > 0 && j.coalesce(ctx, r) {",
+			"(p.Status.Ahead == 0 || j.coalesce(ctx, r)) {\nr.Withdraw()", "loss:",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
