@@ -34,7 +34,11 @@ func TestJobsKeepTheGuarantees(t *testing.T) {
 		simulate(t, seed, 1)
 		return
 	}
-	simulate(t, 0, 300)
+	seeds := 300
+	if os.Getenv("QLOCK_SOAK") != "" { // some planted bugs show only in one seed of hundreds
+		seeds *= 10
+	}
+	simulate(t, 0, seeds)
 }
 
 func TestSoakOfManySeeds(t *testing.T) {
