@@ -11,6 +11,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/internal/report"
 	"github.com/queuedlock/qlock/internal/report/reporttest"
 	"github.com/queuedlock/qlock/internal/testing/expect"
@@ -76,6 +77,17 @@ func TestShowFindsAnOrderedJobBehindTheFirstOnTheStoresOwnServer(t *testing.T) {
 	_, err := asynq.NewClientFromRedisClient(s.server.Client(t)).Enqueue(asynq.NewTask("sync", nil), asynq.TaskID("late"), asynq.ProcessIn(time.Hour))
 	expect.OK(t, err)
 	s.run(0, "show", "--job", "late").says("job default/late in the state scheduled")
+
+	expect.OK(t, jobs.Tasks.ArchiveTask("default", "a-0"))
+	s.run(0, "show", "--job", "a-0").says("in the state archived").omits("waits for")
+	jobs.Add("alone", "job 7", asynq.ProcessIn(time.Hour))
+	s.run(0, "show", "alone", "--job", "job 7").says("job default/job 7 in the state scheduled").omits("is the first")
+}
+
+func TestShowNamesNoLockOfAnotherApplicationOnTheSameServer(t *testing.T) {
+	s := newShell(t)
+	reporttest.Start(t, s.server, s.server, core.WithPrefix("clinic")).Retry("patient:alice", 1)
+	s.run(0, "show", "--job", "patient:alice-0").says("neither holds a lock", "--prefix").omits("LOCK")
 }
 
 func TestShowSaysWhichFlagFindsAnOrderedJobOnAnotherServer(t *testing.T) {

@@ -12,7 +12,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A {{ $labels.qlock_place }} has not moved for {{ $value | humanizeDuration }}.
+          summary: A name{{ with $labels.qlock_group }} of the group {{ . }}{{ end }} with waiters has not moved for {{ $value | humanizeDuration }}.
           runbook_url: https://github.com/queuedlock/qlock/blob/main/docs/operations.md#a-frozen-name
 
       - alert: QlockNameHalted
@@ -26,7 +26,10 @@ groups:
       - alert: QlockLeasesLost
         expr: |
           sum by (job, qlock_group) (increase(qlock_events_total{qlock_event="lost"}[10m])) > 0
-          or sum by (job, qlock_group) (qlock_events_total{qlock_event="lost"} unless qlock_events_total{qlock_event="lost"} offset 10m) > 0
+          or sum by (job, qlock_group) (
+            qlock_events_total{qlock_event="lost"}
+            unless last_over_time(qlock_events_total{qlock_event="lost"}[1d] offset 10m)
+          ) > 0
         labels:
           severity: warning
         annotations:
@@ -36,7 +39,10 @@ groups:
       - alert: QlockWakesFailing
         expr: |
           sum by (job, qlock_group) (increase(qlock_wake_failures_total[10m])) > 0
-          or sum by (job, qlock_group) (qlock_wake_failures_total unless qlock_wake_failures_total offset 10m) > 0
+          or sum by (job, qlock_group) (
+            qlock_wake_failures_total
+            unless last_over_time(qlock_wake_failures_total[1d] offset 10m)
+          ) > 0
         labels:
           severity: warning
         annotations:

@@ -7,6 +7,7 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/report"
 )
 
 // fronts remembers since when each sequence has had its first job. Nothing stored says that, because a
@@ -29,19 +30,20 @@ type timedSequence struct {
 }
 
 // track times the sequences, and forgets the jobs that are no longer first.
-func (f *fronts) track(all iter.Seq2[core.Sequence, error]) iter.Seq2[timedSequence, error] {
+func (f *fronts) track(all iter.Seq2[report.Front, error]) iter.Seq2[timedSequence, error] {
 	return func(yield func(timedSequence, error) bool) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		seen := map[front]time.Time{}
 		for s, err := range all {
-			timed := timedSequence{Sequence: s}
+			timed := timedSequence{Sequence: s.Sequence}
 			if !s.Since.IsZero() {
 				timed.oldest = max(time.Since(s.Since), 0)
 			}
-			// A job that waits for the time that its producer gave it is no fault.
+			// A job that waits for the time that its producer gave it is no fault. One that is in line stalls
+			// only if the line does, which is measured too.
 			isEarly := s.First.State == jobdriver.Scheduled && !s.First.HasFailed && s.First.At.After(time.Now())
-			if s.Behind > 0 && !isEarly {
+			if s.Behind > 0 && !isEarly && !s.InLine {
 				key := front{s.First.Lock, jobdriver.Job{Namespace: s.Namespace, Queue: s.First.Queue, ID: s.First.ID}}
 				since, known := f.since[key]
 				if !known {

@@ -78,7 +78,7 @@ func (o *Observer) ObserveOrdered(locks *core.Client, prefix string) (metric.Reg
 	var fronts fronts
 	count := func(ctx context.Context, groups map[string]backlog) error {
 		lastHalted := "" // a name's sequences, one for each namespace, come together
-		for s, err := range fronts.track(locks.Sequences(ctx, prefix)) {
+		for s, err := range fronts.track(report.Fronts(ctx, locks, prefix)) {
 			if err != nil {
 				return err
 			}

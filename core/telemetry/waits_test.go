@@ -55,12 +55,16 @@ func TestAFrozenSequenceIsToldFromABusyOneAndFromOneThatIsNotDue(t *testing.T) {
 	jobs := reporttest.Start(t, r.server, r.server)
 	jobs.Add("early", "early-0", asynq.ProcessIn(time.Hour))
 	jobs.Add("early", "early-1")
+	locktest.Hold(t, r.client(), "in line")
+	jobs.Add("in line", "parked")
+	jobs.Add("in line", "behind it")
 	jobs.Add("a", "fail-a")
 	jobs.Add("a", "fail-next")
 	jobs.Add("a", "last")
 
 	r.expectMoved("[a sequence]", func() { _ = jobs.Tasks.DeleteTask("default", "fail-a") }) // it is gone the second time
 	r.expect("wait.oldest[early sequence] 2", "wait.stalled[early sequence] 0")
+	r.expect("wait.oldest[in line sequence] 2", "wait.stalled[in line sequence] 0")
 }
 
 func TestARescueIsCountedEvenIfItIsNotSampled(t *testing.T) {

@@ -117,3 +117,21 @@ func TestALinkCannotClaimAnEvictionAndABadOneIsNotRetried(t *testing.T) {
 		t.Error("the page keeps trying")
 	}
 }
+
+func TestARowInUseThatIsOutOfViewMovesNothing(t *testing.T) {
+	b := newTab(t)
+	var leases []*core.Lease
+	for i := range 60 {
+		leases = append(leases, locktest.Hold(t, b.locks, fmt.Sprintf("account:%02d", i)))
+	}
+	b.open()
+	b.sees("#total", "60")
+	eval[bool](b, `document.querySelector('tr[data-key="account:50"] a').focus(), scrollTo(0, 0), true`)
+	for _, lease := range leases[:30] {
+		expect.OK(b, lease.Release(t.Context()))
+	}
+	b.sees("#total", "30")
+	if !b.isInView("#total") || !b.isInView(firstRow) {
+		t.Error("the page is blank")
+	}
+}

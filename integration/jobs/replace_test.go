@@ -118,6 +118,51 @@ func TestReplaceKeepsTheOrderOfAPlainProducersBacklog(t *testing.T) {
 	})
 }
 
+func TestOnRiverAPlainProducersJobNeverReplacesANewerOne(t *testing.T) {
+	rivers := []fleet.Backend{fleet.River, fleet.RiverSQLite}
+	t.Run("it is delayed", func(t *testing.T) {
+		eachOrdered(t, rivers, replace, func(o *orderedRig) {
+			jobs := named("old", "new")
+			jobs[0].Delay = time.Minute
+			o.enqueue(jobs...)
+			o.start()
+			o.ranOnce(jobs[1])
+			o.wereSkipped(jobs[0])
+		})
+	})
+	t.Run("the newer one came through the middleware", func(t *testing.T) {
+		eachOrdered(t, rivers, replace, func(o *orderedRig) {
+			o.server.Workers = 1
+			jobs := named("old", "new")
+			o.enqueue(jobs[0])
+			o.add(jobs[1])
+			o.start()
+			o.ranOnce(jobs[1])
+			o.wereSkipped(jobs[0])
+		})
+	})
+}
+
+func TestAPlainProducersJobReplacesFromBehindOneWhoseKeyFails(t *testing.T) {
+	eachOrdered(t, servers, replace, func(o *orderedRig) {
+		o.server.Workers = 1
+		o.server.Key = func(job fleet.Job) (string, error) {
+			if job.Name == "bad" {
+				return "", errFailed
+			}
+			return job.Key, nil
+		}
+		jobs := named("a", "bad", "b")
+		jobs[0].Work = untilCancelled
+		o.start()
+		o.enqueue(jobs[0])
+		o.awaitStart(jobs[0])
+		o.enqueue(jobs[1:]...)
+		o.ranOnce(jobs[2])
+		o.wereReplaced(jobs[0])
+	})
+}
+
 func TestReplaceStartsTheNextJobOnlyWhenTheHandlerHasReturned(t *testing.T) {
 	for name, result := range map[string]error{"it fails": errFailed, "it succeeds after all": nil} {
 		t.Run(name, func(t *testing.T) {

@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -102,6 +103,7 @@ func explainQuarantine(left int64) string {
 
 func (d *Detail) explainSequences() (said []string) {
 	for _, s := range d.Sequences {
+		s.inLine = slices.ContainsFunc(d.Line, func(r Request) bool { return r.Job.isSame(s.First) })
 		said = append(said, s.explain(len(d.Sequences) > 1)...)
 	}
 	if d.SequencesError != "" {
@@ -122,7 +124,7 @@ func (d *Detail) explainLine() []string {
 	if head.WaitsFor != "" {
 		effect := "It has missed a turn before, so this lock is kept for it."
 		if head.State == core.StateStandingBy {
-			effect = "It keeps its rank here, and holds nobody up."
+			effect = "It keeps its rank here, and others in this line may pass it."
 		}
 		return append(said, "That job waits for another of its locks, "+Text(head.WaitsFor)+". "+effect, "Look at that lock for the reason.")
 	}

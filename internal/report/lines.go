@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
 // maxTimed bounds the waiters of a line among which the oldest is looked for. It is the first of
@@ -40,5 +41,22 @@ func Lines(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Lin
 			line.Stalled = max(min(line.Oldest, now.Sub(lastGrant)), 0)
 		}
 		return line, nil
+	})
+}
+
+// Front is a sequence, and whether its first job waits in the lock's line.
+type Front struct {
+	core.Sequence
+	InLine bool
+}
+
+// Fronts is [core.Client.Sequences] with that.
+func Fronts(ctx context.Context, locks *core.Client, prefix string) iter.Seq2[Front, error] {
+	return inBatches(locks.Sequences(ctx, prefix), func(s core.Sequence) (Front, error) {
+		if s.First.State != jobdriver.Ready {
+			return Front{Sequence: s}, nil
+		}
+		info, _ := locks.Inspect(ctx, s.First.Lock) // one lock that cannot be read must not hide the rest
+		return Front{s, info.Parked > 0}, nil
 	})
 }

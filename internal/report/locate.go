@@ -30,19 +30,25 @@ type Location struct {
 
 // Locate looks for a job, which text names as for [JobID], in the job systems that the client can reach.
 func Locate(ctx context.Context, locks *core.Client, text string) (where Location, _ error) {
-	jobs, err := findStored(ctx, locks, JobID(text))
+	jobs, err := findStored(ctx, locks, text)
+	if id := JobID(text); id != text && len(jobs) == 0 && err == nil {
+		jobs, err = findStored(ctx, locks, id)
+	}
 	if err != nil {
 		where.Unreached = []string{"A job system could not be asked: " + Message(err.Error())}
 	}
 	for _, stored := range jobs {
-		if stored.Sequence == "" || len(stored.Sequence) > core.MaxNameLen {
-			job := Job{Queue: stored.Queue, ID: stored.ID}
-			where.Stored = append(where.Stored, fmt.Sprintf("Its job system has job %s in the state %s.", job.String(), Text(stored.State)))
-			continue
+		lock := NewLock(core.LockInfo{})
+		if stored.Sequence != "" && len(stored.Sequence) <= core.MaxNameLen {
+			var err error
+			if lock, err = Read(ctx, locks, stored.Sequence); err != nil {
+				return Location{}, err
+			}
 		}
-		lock, err := Read(ctx, locks, stored.Sequence)
-		if err != nil {
-			return Location{}, err
+		// A name that is not in use here may be that of another application, which shares the job system's server.
+		if lock.IsIdle() {
+			where.Stored = append(where.Stored, explainStored(stored))
+			continue
 		}
 		lock.place(stored)
 		where.Locks = append(where.Locks, lock)
@@ -51,6 +57,17 @@ func Locate(ctx context.Context, locks *core.Client, text string) (where Locatio
 		where.Unreached = explainUnreached(ctx, locks)
 	}
 	return where, nil
+}
+
+// explainStored is for a job that no lock is known to hold up.
+func explainStored(stored jobdriver.StoredJob) string {
+	job, first := Job{Queue: stored.Queue, ID: stored.ID}, Job{Queue: stored.FirstQueue, ID: stored.FirstID}
+	said := fmt.Sprintf("Its job system has job %s in the state %s.", job.String(), Text(stored.State))
+	if first.ID == "" || first.isSame(job) {
+		return said
+	}
+	return said + " It is behind the ordered job " + first.String() + ", but no worker has reported their lock here. " +
+		"Check --prefix, and that a process with the middleware runs."
 }
 
 // findStored leaves half of the time that ctx has, so that a job system which hangs is not taken for the store.
@@ -74,9 +91,7 @@ func (l *Lock) place(stored jobdriver.StoredJob) {
 	if first.ID != "" && !first.isSame(place.Job) {
 		place.Behind = &first
 	}
-	if l.Jobs = []Place{place}; l.Status == Free { // no worker has summed the sequence up
-		l.Status = Waiting
-	}
+	l.Jobs = []Place{place}
 }
 
 // explainUnreached says how to reach each job system that has ordered jobs waiting, and that the client

@@ -46,10 +46,10 @@ func (j *Job) String() string {
 	return Text(j.Queue + "/" + j.ID)
 }
 
-// Is reports whether text names the job, as [JobID] takes it.
+// Is reports whether text names the job, as it is or as [JobID] takes it.
 func (j *Job) Is(text string) bool {
-	id := JobID(text)
-	return id == j.ID || id == j.Queue+"/"+j.ID
+	is := func(id string) bool { return id == j.ID || id == j.Queue+"/"+j.ID }
+	return is(text) || is(JobID(text))
 }
 
 // JobID returns a job's id, alone or after its queue and a slash, from text that may have been copied from

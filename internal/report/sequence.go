@@ -30,6 +30,8 @@ type Sequence struct {
 	Capped bool `json:"behind_capped,omitempty"`
 	// Age is how long ago a worker saw this.
 	Age int64 `json:"age_ms"`
+
+	inLine bool // First is known to be in the lock's line
 }
 
 // Worker says what has become of a job's worker.
@@ -138,7 +140,7 @@ func (s Sequence) remedy() string {
 		return checkQueue
 	case s.Worker != "":
 		return "Any process with the ordered middleware retries such a job after one liveness timeout. If none runs, start one."
-	case s.State == jobdriver.Ready:
+	case s.State == jobdriver.Ready && !s.inLine:
 		return "If it is not in this lock's line, no worker has taken it. " + checkQueue
 	case s.State == jobdriver.Scheduled && s.HasFailed:
 		return "Its job system shows why it failed. Fix that and wait, or run or delete the job there."
@@ -168,10 +170,7 @@ func (s Sequence) explainFailure() string {
 func (s Sequence) standing() string {
 	switch s.State {
 	case jobdriver.Ready:
-		if s.Worker == WorkerNone {
-			return "is ready, but no worker has taken it"
-		}
-		return "is ready, and so waits for a worker or for the lock"
+		return s.readiness()
 	case jobdriver.Running:
 		return map[Worker]string{
 			"":           "is running",
@@ -188,6 +187,17 @@ func (s Sequence) standing() string {
 		return "is finished or deleted, so the next is about to be woken"
 	default:
 		return "is in the unknown state " + Text(string(s.State))
+	}
+}
+
+func (s Sequence) readiness() string {
+	switch {
+	case s.inLine:
+		return "is in this lock's line"
+	case s.Worker == WorkerNone:
+		return "is ready, but no worker has taken it"
+	default:
+		return "is ready, and so waits for a worker or for the lock"
 	}
 }
 

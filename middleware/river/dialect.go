@@ -10,7 +10,7 @@ type dialect struct {
 	restore    string   // takes a time and a job's id
 	refund     string   // takes a job's id and its attempt
 	peek       string   // takes a queue and a limit; gives its running and its next jobs, as wholeRows
-	unplaced   string   // takes a queue and an id; gives the wholeRows with lower ids that are in no sequence
+	unplaced   string   // takes a queue, an id, and whether jobs that are not due count; gives the wholeRows with lower ids in no sequence
 	due        string   // takes a queue and a limit; gives those of its running and due wholeRows that are in no sequence
 	snooze     string   // takes a JSON array of snoozeRow; gives the ids that it changed, in order
 	snoozed    string   // gives those in its stead, unless it is empty
@@ -28,6 +28,7 @@ type dialect struct {
 const (
 	storedFields = `'id', id, 'queue', queue, 'kind', kind, 'state', state, 'attempt', attempt, 'priority', priority`
 	otherFields  = `'max_attempts', max_attempts`
+	isUnrun      = `(CAST(state AS text) IN ('available', 'scheduled') AND attempt = 0)`
 	// markerOf is the marker in a job's waitNote.
 	markerOf = `coalesce(job.metadata -> '` + waitKey + `' ->> 'marker', '')`
 	// A page of large jobs is cut short at this many bytes of arguments.
@@ -101,7 +102,7 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE state = 'running' AND queue = $1 AND id + 0 < $2::bigint
 				UNION ALL
 				SELECT * FROM {table} WHERE id < $2 AND id > $2 - ` + recentIDs + `
-					AND state::text = 'available' AND queue = $1 AND scheduled_at <= now()
+					AND queue = $1 AND (state::text = 'available' AND scheduled_at <= now() OR $3 AND ` + isUnrun + `)
 			) AS job WHERE ` + nameOf + ` IS NULL`,
 		due: `
 			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY id), '[]')::text
@@ -193,7 +194,7 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE state = 'running' AND queue = ?1 AND +id < ?2
 				UNION ALL
 				SELECT * FROM {table} WHERE id < ?2 AND id > ?2 - ` + recentIDs + `
-					AND +state = 'available' AND +queue = ?1 AND scheduled_at <= ` + sqliteNow + `
+					AND +queue = ?1 AND (+state = 'available' AND scheduled_at <= ` + sqliteNow + ` OR ?3 AND ` + isUnrun + `)
 			) WHERE ` + nameOf + ` IS NULL`,
 		due: `
 			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY id)

@@ -68,7 +68,8 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		join: `
 			UPDATE ` + table + ` SET metadata = (CASE WHEN ` + isOwn + ` THEN metadata ELSE ` + unmarked + ` END - '` + successKey + `') ||
 				` + owned + ` || jsonb_build_object('` + orderKey + `', $1::text, '` + spaceKey + `', '` + space + `', '` + haltKey + `', $2::text) ||
-				CASE WHEN ` + hasPlace + ` THEN '{}' ELSE jsonb_build_object('` + positionKey + `', nextval('` + table + `_id_seq')) END
+				CASE WHEN ` + hasPlace + ` OR $4 AND ` + isNew + ` THEN '{}'
+				ELSE jsonb_build_object('` + positionKey + `', nextval('` + table + `_id_seq')) END
 			WHERE id = $3 AND state::text <> 'completed' AND (NOT ` + isOwn + ` OR coalesce((metadata ->> '` + successKey + `')::int < ` + net + `, true)
 				AND (` + nameOf + ` IS DISTINCT FROM $1::text OR (` + haltOf + ` = '') <> ($2::text = '') OR NOT ` + inSpace(space) + `))`,
 		adopt: `

@@ -49,6 +49,8 @@ const (
 	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + jobdriver.OrderMarker + `@%'`
 	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
 	isOwn      = `coalesce(metadata ->> '` + ownerKey + `', kind) IN (kind, CAST(id AS text))`
+	// isNew says that the job has never been in a sequence, nor failed.
+	isNew = `(metadata ->> '` + ownerKey + `' IS NULL AND attempt <= 1)`
 	// isCancelling says that an operator has cancelled the job, or asked for that.
 	isCancelling = `metadata -> 'cancel_attempted_at' IS NOT NULL`
 	// A cast of the state keeps the planner off River's index of all the jobs in that state.
@@ -88,7 +90,7 @@ type orderSQL struct {
 	// These take a name to go on after, and a limit.
 	allNames, waitingNames string
 
-	join    string // takes a name, willHalt or "", and a job's id
+	join    string // takes a name, willHalt or "", a job's id, and whether a job that is new to qlock goes by that
 	adopt   string // takes a queue and a kind; takes over the sequences that have such a job
 	move    string // takes a name, ids, and their new name
 	begin   string // takes a job's id

@@ -103,10 +103,11 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 }
 
 // joinPredecessors has the jobs of the same name and queue that have lower ids and no place join ahead
-// of job. Workers get their jobs in order, but reach the middleware in any.
+// of job. Workers get their jobs in order, but reach the middleware in any. Under a policy that supersedes
+// jobs, those that are not due join too, or they would later pass for newer ones.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
 	earlier, err := joblock.Predecessors(ctx, job.Lock, func() ([]queuedJob, error) {
-		jobs, _, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID))
+		jobs, _, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
 		return jobs, err
 	})
 	for _, other := range earlier {
@@ -133,7 +134,7 @@ func (s *sequencer) join(ctx context.Context, name string, id int64, haltOnFailu
 	if haltOnFailure {
 		halt = willHalt
 	}
-	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id)
+	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id, s.guard.Supersedes())
 }
 
 // List implements [jobdriver.Sequencer].

@@ -179,5 +179,5 @@ func (w *waker) nextAt(bulk bool) string {
 
 // Find implements [jobdriver.Finder].
 func (w *waker) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, error) {
-	return lookup.River{Query: lookup.QueryOn(w.table.exec.QueryRow), SQLite: w.table.database == sqlite}.Find(ctx, id)
+	return lookup.River{Schema: w.table.schema, Query: lookup.QueryOn(w.table.exec.QueryRow), SQLite: w.table.database == sqlite}.Find(ctx, id)
 }

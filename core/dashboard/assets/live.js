@@ -5,6 +5,7 @@
 const INTERVAL = 1000;
 const TYPING_PAUSE = 200;
 const FETCH_TIMEOUT = 8000;
+const MAX_MARGIN = 130; // in pixels
 
 const main = document.getElementById("qlock");
 const offline = document.getElementById("offline");
@@ -64,8 +65,8 @@ function keepInPlace(row, top) {
   const y = scrollY + (room > -1 ? Math.min(moved, room) : moved);
   allowScroll(y);
   scrollTo(scrollX, y);
-  // At the top of the page there is nothing left to scroll.
-  main.style.marginTop = (parseFloat(main.style.marginTop) || 0) + scrollY - y + "px";
+  // At the top of the page there is nothing left to scroll, so a margin makes up for a few rows.
+  main.style.marginTop = Math.min((parseFloat(main.style.marginTop) || 0) + scrollY - y, MAX_MARGIN) + "px";
 }
 
 // allowScroll keeps the page tall enough to be scrolled to y, even if its rows go.
@@ -79,9 +80,12 @@ function nodeInUse() {
   return selection.isCollapsed ? document.activeElement : selection.anchorNode;
 }
 
+// rowInUse is under the pointer or has the node in use, and is in view.
 function rowInUse() {
   const node = nodeInUse();
-  return main.querySelector("tbody tr:hover") ?? [...main.querySelectorAll("tbody tr")].find((row) => row.contains(node));
+  const row = main.querySelector("tbody tr:hover") ?? [...main.querySelectorAll("tbody tr")].find((tr) => tr.contains(node));
+  const box = row?.getBoundingClientRect();
+  return box?.bottom > 0 && box.top < innerHeight ? row : undefined;
 }
 
 // byKey names each child by its tag, its id or data-key, and how many such came before.

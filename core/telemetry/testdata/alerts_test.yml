@@ -16,7 +16,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: app, qlock_place: sequence, severity: warning}
             exp_annotations:
-              summary: A sequence has not moved for 20m 0s.
+              summary: A name with waiters has not moved for 20m 0s.
               runbook_url: https://github.com/queuedlock/qlock/blob/main/docs/operations.md#a-frozen-name
 
   - name: a halt that two processes report fires once
@@ -97,3 +97,14 @@ tests:
             exp_annotations:
               summary: The locks' store redis:6379 does not answer.
               runbook_url: https://github.com/queuedlock/qlock/blob/main/docs/operations.md#an-unavailable-store
+
+  - name: a failed scrape is no new series
+    interval: 1m
+    input_series:
+      - series: 'qlock_events_total{job="app", qlock_event="lost"}'
+        values: 1x59 stale 1x20
+      - series: 'qlock_wake_failures_total{job="app"}'
+        values: 1x59 stale 1x20
+    alert_rule_test:
+      - {eval_time: 70m, alertname: QlockLeasesLost, exp_alerts: []}
+      - {eval_time: 70m, alertname: QlockWakesFailing, exp_alerts: []}

@@ -52,14 +52,14 @@ func (a Asynq) find(ctx context.Context, text string) (found []jobdriver.StoredJ
 		if err := reads[i].Scan(&task); err != nil {
 			return nil, err
 		}
-		if job.State = task.State; task.Order != "" && task.State != "completed" {
+		if job.State = task.State; task.Order != "" {
 			job.Sequence = task.Order
 			if job.FirstQueue, job.FirstID, err = a.first(ctx, task.Space, task.Order); err != nil {
 				return nil, err
 			}
 		}
 		if job.State != "" {
-			found = append(found, job)
+			found = append(found, unlessFinished(job))
 		}
 	}
 	return found, nil

@@ -70,6 +70,16 @@ func (o optional) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, e
 	return jobs, nil
 }
 
+// unlessFinished takes a job out of its sequence if it will not run. It keeps its place until its turn, and
+// holds the others up only if it has failed as the first.
+func unlessFinished(job jobdriver.StoredJob) jobdriver.StoredJob {
+	isFirst := job.Queue == job.FirstQueue && job.ID == job.FirstID
+	if job.State == "completed" || !isFirst && slices.Contains([]string{"archived", "cancelled", "discarded"}, job.State) {
+		job.Sequence, job.FirstQueue, job.FirstID = "", "", ""
+	}
+	return job
+}
+
 // idsIn returns the ids that text may stand for in a queue.
 func idsIn(queue, text string) []string {
 	if id, found := strings.CutPrefix(text, queue+"/"); found {

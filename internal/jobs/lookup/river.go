@@ -11,8 +11,10 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
-// River finds the jobs in a database, in each schema that it may read.
+// River finds the jobs in a database, in one schema or else in each that it may read.
 type River struct {
+	// Schema is a plain identifier, or empty.
+	Schema string
 	// Query runs a query that gives one text.
 	Query  func(ctx context.Context, sql string) (string, error)
 	SQLite bool // or else PostgreSQL
@@ -56,7 +58,7 @@ func (d riverDialect) row(table string, id int64) string {
 	return `
 		SELECT coalesce((
 			SELECT CAST(` + d.object + `('queue', queue, 'state', state,
-				'order', CASE WHEN ` + isOwn + ` AND CAST(state AS text) <> 'completed' THEN metadata ->> 'qlock_order' END,
+				'order', CASE WHEN ` + isOwn + ` THEN metadata ->> 'qlock_order' END,
 				'first', CASE WHEN metadata ->> 'qlock_order' IS NOT NULL THEN (
 					SELECT CAST(id AS text) || '/' || queue FROM ` + table + `
 					WHERE metadata ->> 'qlock_order' = job.metadata ->> 'qlock_order' AND ` + isOwn + `
@@ -82,7 +84,10 @@ func (r River) Find(ctx context.Context, text string) (found []jobdriver.StoredJ
 	if r.SQLite {
 		dialect = riverOnSQLite
 	}
-	tables, err := queryJSON[[]string](ctx, r, dialect.tables)
+	tables := []string{`"` + r.Schema + `".river_job`}
+	if r.Schema == "" {
+		tables, err = queryJSON[[]string](ctx, r, dialect.tables)
+	}
 	for _, table := range tables {
 		row, err := queryJSON[riverRow](ctx, r, dialect.row(table, id))
 		if err != nil {
@@ -93,7 +98,7 @@ func (r River) Find(ctx context.Context, text string) (found []jobdriver.StoredJ
 			job.FirstID, job.FirstQueue, _ = strings.Cut(row.First, "/")
 		}
 		if row.State != "" && slices.Contains(idsIn(job.Queue, text), job.ID) {
-			found = append(found, job)
+			found = append(found, unlessFinished(job))
 		}
 	}
 	return found, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
+	"github.com/queuedlock/qlock/internal/slicex"
 )
 
 // Under PolicyReplace, the process that runs a job looks for a later one that is due, and then cancels
@@ -20,6 +21,8 @@ const (
 	replaceEvery = 200 * time.Millisecond
 	// replaceRest is how many times as long as a slow look the next one waits, to spare the job system.
 	replaceRest = 3
+	// joinRest is the same for a read of the queues, which calls the key function for up to a thousand jobs.
+	joinRest = 10
 )
 
 // ErrSuperseded is the cause of a job's context that is cancelled for a later job.
@@ -34,6 +37,8 @@ type replaceable struct {
 type replaceables struct {
 	mu  sync.Mutex
 	all map[*replaceable]struct{} // nil unless a look is under way or planned
+	// joining is held for a read of the queues, and for the rest after it.
+	joining sync.Mutex
 }
 
 // add reports whether the caller must plan a look.
@@ -93,21 +98,16 @@ func (o *Orderer) lookForReplacements() {
 	if len(jobs) == 0 || o.life().Err() != nil {
 		return
 	}
+	if o.replaceable.joining.TryLock() {
+		o.session.Tasks().Go(func() { o.joinDue(jobs) })
+	}
 	start := time.Now()
-	byQueue := map[string][]string{}
-	for _, job := range jobs {
-		byQueue[job.Queue] = append(byQueue[job.Queue], job.Lock)
-	}
-	// After a failure, which step logs, the jobs run on until the next look.
 	var heads []jobdriver.Head
-	for queue, names := range byQueue {
-		_ = o.step(o.life(), func(ctx context.Context) error {
-			joinErr := o.sequencer.JoinDue(ctx, queue, names)
-			more, err := o.sequencer.Heads(ctx, names)
-			heads = append(heads, more...)
-			return errors.Join(joinErr, err)
-		})
-	}
+	// After a failure, which step logs, the jobs run on until the next look.
+	_ = o.step(o.life(), func(ctx context.Context) (err error) {
+		heads, err = o.sequencer.Heads(ctx, slicex.Map(jobs, func(job *replaceable) string { return job.Lock }))
+		return err
+	})
 	for _, job := range jobs {
 		hasLater := func(head jobdriver.Head) bool { return head.First.Lock == job.Lock && head.Behind > 0 }
 		if slices.ContainsFunc(heads, hasLater) && o.isReplaced(job.sweeper) {
@@ -116,6 +116,19 @@ func (o *Orderer) lookForReplacements() {
 		}
 	}
 	o.session.Tasks().After(max(replaceEvery, replaceRest*time.Since(start)), o.lookForReplacements)
+}
+
+// joinDue has the jobs of plain producers join the sequences of the running ones. It runs beside the looks, which a
+// long queue must not hold up.
+func (o *Orderer) joinDue(running []*replaceable) {
+	start, byQueue := time.Now(), map[string][]string{}
+	for _, job := range running {
+		byQueue[job.Queue] = append(byQueue[job.Queue], job.Lock)
+	}
+	for queue, names := range byQueue {
+		_ = o.step(o.life(), func(ctx context.Context) error { return o.sequencer.JoinDue(ctx, queue, names) })
+	}
+	o.session.Tasks().After(joinRest*time.Since(start), o.replaceable.joining.Unlock)
 }
 
 // isReplaced reports whether a running job gives way to one that is due. It then leaves that one the end of

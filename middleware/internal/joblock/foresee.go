@@ -63,6 +63,9 @@ func (r *routes) of(queue, jobType string) (_ route, known bool) {
 	return route, known
 }
 
+// Supersedes reports whether the guard's policy skips a job for a later one.
+func (g *Guard[J]) Supersedes() bool { return g.settings.Policy.Supersedes() }
+
 // HasLocked reports whether the guard has given locks to a job of a queue and a type.
 func (g *Guard[J]) HasLocked(queue, jobType string) bool {
 	_, known := g.routes.of(queue, jobType)
@@ -74,6 +77,12 @@ func (g *Guard[J]) HasLocked(queue, jobType string) bool {
 func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, left Place) (_ Queued, depth int) {
 	queued := Queued{Delivery: d}
 	route, known := g.routes.of(d.Queue, d.Type)
+	if g.Supersedes() {
+		// Such a job is never put back early, so only its name matters, and that depends on the job alone.
+		queued.Name = g.StoredName(ctx, job)
+		queued.Unsure = !known && queued.Name != ""
+		return queued, 0
+	}
 	if known && !route.foreseeable {
 		queued.Unsure = true
 		return queued, 0
@@ -118,7 +127,7 @@ func Predecessors[T interface{ Foreseen() Queued }](ctx context.Context, name st
 }
 
 // Joinable returns those of jobs that are to join the sequences names. It leaves out any that
-// could get ahead of an earlier job whose name is in doubt.
+// could get ahead of an earlier job of its name, whose type may not come to this middleware.
 func Joinable[T interface{ Foreseen() Queued }](jobs []T, names []string) (joinable []T) {
 	open := map[string]bool{}
 	for _, name := range names {
@@ -127,8 +136,6 @@ func Joinable[T interface{ Foreseen() Queued }](jobs []T, names []string) (joina
 	for _, job := range jobs {
 		switch foreseen := job.Foreseen(); {
 		case foreseen.Sequence != "":
-		case foreseen.Unsure && foreseen.Name == "":
-			return joinable
 		case foreseen.Unsure:
 			delete(open, foreseen.Name)
 		case open[foreseen.Name]:

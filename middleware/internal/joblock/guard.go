@@ -148,6 +148,10 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 	if len(t.names) > 0 {
 		_, nested := core.FromContext(ctx)
 		g.routes.note(d, depth, !nested)
+		if nested && d.Policy == core.PolicyReplace && d.Sequence == "" {
+			g.misconfigured.Warn("a job that waits for a lock further out replaces no other: " +
+				"enqueue it through the middleware with PolicyReplace, or take that lock by WithAlso")
+		}
 	}
 	if !moved && left.Depth == depth && left.isInLine() {
 		d.Namespace = left.Namespace

@@ -101,6 +101,6 @@ func riverOn[TTx any](ctx context.Context, db *database, driver riverdriver.Driv
 	if schema != "" {
 		name += ", schema " + schema
 	}
-	finder := lookup.River{Query: lookup.QueryOn(driver.GetExecutor().QueryRow), SQLite: db.sqlite != nil}
+	finder := lookup.River{Schema: schema, Query: lookup.QueryOn(driver.GetExecutor().QueryRow), SQLite: db.sqlite != nil}
 	return JobSystem{Name: name, ReleaseOrdered: release, Finder: finder, Close: db.close}, nil
 }
