@@ -14,7 +14,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 	"github.com/queuedlock/qlock/internal/jobs/ordering"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/logging"
@@ -35,7 +35,7 @@ type Client struct {
 	session  *session.Session
 	router   *parking.Router
 	orderers *ordering.Orderers
-	finders  lookup.Finders
+	finders  joblookup.Finders
 	// misconfigured takes the warnings that every request could cause.
 	misconfigured *zap.Logger
 }
@@ -44,7 +44,7 @@ type Client struct {
 // Sentinel group or a cluster. It does no I/O.
 func New(rdb redis.UniversalClient, opts ...ClientOption) (*Client, error) {
 	return newClient(opts, func(cfg *config, id string, listener store.Listener) (store.Store, error) {
-		cfg.AddFinder(lookup.Optional(lookup.Asynq{Redis: rdb}))
+		cfg.AddFinder(joblookup.Optional(joblookup.Asynq{Redis: rdb}))
 		return redisstore.New(rdb, redisstore.Config{
 			Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Replicas: cfg.replicas, Quarantine: cfg.quarantine,
 			Dispatch: cfg.dispatch(listener),
@@ -136,7 +136,7 @@ func Open(backend Backend, opts ...ClientOption) (*Client, error) {
 		}
 		s, err := d.Open(driver.Config{Prefix: cfg.prefix, Client: id, Logger: cfg.logger, Dispatch: cfg.dispatch(listener)})
 		if finder, ok := s.(jobdriver.Finder); ok && err == nil {
-			cfg.AddFinder(lookup.Optional(finder))
+			cfg.AddFinder(joblookup.Optional(finder))
 		}
 		return s, err
 	})

@@ -32,7 +32,7 @@ type config struct {
 	finders        []jobdriver.Finder
 }
 
-// AddFinder is for the option of package lookup.
+// AddFinder is for the option of package joblookup.
 func (c *config) AddFinder(finder jobdriver.Finder) { c.finders = append(c.finders, finder) }
 
 // WithLogger logs to logger: the steps of a request at debug level; losses,

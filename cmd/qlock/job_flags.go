@@ -11,7 +11,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/connect"
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // schemaName is what River accepts.
@@ -70,7 +70,7 @@ func (a *app) connectedWith(
 				return exit.OrInterruption(cmd.Context(), err)
 			}
 			defer jobs.Close()
-			a.Options = append(a.Options, lookup.With[core.ClientOption](jobs.Finder))
+			a.Options = append(a.Options, joblookup.With[core.ClientOption](jobs.Finder))
 		}
 		return a.connected(body)(cmd, args)
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -103,5 +103,5 @@ func (w *waker) WillRun(ctx context.Context, job jobdriver.ParkedJob) (bool, err
 
 // Find implements [jobdriver.Finder].
 func (w *waker) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, error) {
-	return lookup.Asynq{Redis: w.tasks.rdb}.Find(ctx, id)
+	return joblookup.Asynq{Redis: w.tasks.rdb}.Find(ctx, id)
 }

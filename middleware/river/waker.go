@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -179,5 +179,5 @@ func (w *waker) nextAt(bulk bool) string {
 
 // Find implements [jobdriver.Finder].
 func (w *waker) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, error) {
-	return lookup.River{Schema: w.table.schema, Query: lookup.QueryOn(w.table.exec.QueryRow), SQLite: w.table.database == sqlite}.Find(ctx, id)
+	return joblookup.River{Schema: w.table.schema, Query: joblookup.QueryOn(w.table.exec.QueryRow), SQLite: w.table.database == sqlite}.Find(ctx, id)
 }

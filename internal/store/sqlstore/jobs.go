@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // Find implements [jobdriver.Finder], for a River that shares the database.
@@ -20,5 +20,5 @@ func (s *Store) Find(ctx context.Context, id string) ([]jobdriver.StoredJob, err
 		}
 		return rows[0][0], nil
 	}
-	return lookup.River{Query: query, SQLite: isSQLite}.Find(ctx, id)
+	return joblookup.River{Query: query, SQLite: isSQLite}.Find(ctx, id)
 }

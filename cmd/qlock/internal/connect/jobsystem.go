@@ -13,7 +13,7 @@ import (
 	"github.com/queuedlock/qlock/cmd/qlock/internal/exit"
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/jobs/lookup"
+	"github.com/queuedlock/qlock/internal/joblookup"
 	asynqlock "github.com/queuedlock/qlock/middleware/asynq"
 	riverlock "github.com/queuedlock/qlock/middleware/river"
 )
@@ -62,7 +62,7 @@ func (c *Config) OpenAsynq(ctx context.Context, raw string) (JobSystem, error) {
 		return asynqlock.New(locks, rdb, asynqlock.TaskType(), opts...).ReleaseOrdered(ctx)
 	}
 	return JobSystem{
-		Name: "asynq at " + address, ReleaseOrdered: release, Finder: lookup.Asynq{Redis: rdb}, Close: func() { _ = rdb.Close() },
+		Name: "asynq at " + address, ReleaseOrdered: release, Finder: joblookup.Asynq{Redis: rdb}, Close: func() { _ = rdb.Close() },
 	}, nil
 }
 
@@ -101,6 +101,6 @@ func riverOn[TTx any](ctx context.Context, db *database, driver riverdriver.Driv
 	if schema != "" {
 		name += ", schema " + schema
 	}
-	finder := lookup.River{Schema: schema, Query: lookup.QueryOn(driver.GetExecutor().QueryRow), SQLite: db.sqlite != nil}
+	finder := joblookup.River{Schema: schema, Query: joblookup.QueryOn(driver.GetExecutor().QueryRow), SQLite: db.sqlite != nil}
 	return JobSystem{Name: name, ReleaseOrdered: release, Finder: finder, Close: db.close}, nil
 }

@@ -1,4 +1,4 @@
-package lookup
+package joblookup
 
 import (
 	"context"

@@ -1,6 +1,6 @@
-// Package lookup reads what asynq and River have on one job. It imports neither, so that any client can
+// Package joblookup reads what asynq and River have on one job. It imports neither, so that any client can
 // look on its store's own server, where the jobs often are. docs/format.md lists the fields that it reads.
-package lookup
+package joblookup
 
 import (
 	"context"
