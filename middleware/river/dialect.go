@@ -159,7 +159,8 @@ var dialects = map[string]dialect{
 		timeLayout: time.RFC3339Nano,
 		order:      postgresOrder,
 	},
-	// These write JSON as text, which every River reads. Older ones cannot read JSONB.
+	// These write JSON as text, which every River reads. Older ones cannot read JSONB. A unary plus keeps
+	// the planner off an index, where the ids are the shorter way.
 	sqlite: {
 		read: `
 			SELECT json_group_array(json_object(` + sqliteStored + `))
@@ -170,7 +171,7 @@ var dialects = map[string]dialect{
 				metadata = json_set(json_remove(job.metadata, '$.` + markKey + `'), '$.` + waitKey + `', wake.value -> 'wait')
 			FROM json_each(?) AS wake
 			WHERE job.id = wake.value ->> 'id'
-				AND job.state IN ('scheduled', 'available')
+				AND +job.state IN ('scheduled', 'available')
 				AND job.metadata ->> '` + markKey + `' = (wake.value ->> 'marker') || '@' || job.attempt`,
 		restore: `
 			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
