@@ -14,7 +14,11 @@ import (
 )
 
 func (r *rig) stage() tenants.Stage {
-	return tenants.Stage{TB: r, System: r.system, Locks: func() *core.Client { return r.locks() }}
+	return tenants.Stage{
+		TB: r, System: r.system, Locks: func() *core.Client { return r.locks() },
+		// How many jobs start during a look-ahead depends on the machine, and so is left to the benchmarks.
+		BeforeLatecomers: func(last fleet.Job) { r.await(fleet.Parked, last) },
+	}
 }
 
 func (r *rig) atMost(what string, got, most int) {

@@ -37,6 +37,8 @@ type Stage struct {
 	// Job and Server, if set, change each job and each server.
 	Job    func(*fleet.Job)
 	Server func(*fleet.Server)
+	// BeforeLatecomers, if set, is called with the last job of the backlog before the small tenants come.
+	BeforeLatecomers func(last fleet.Job)
 }
 
 // start is the beginning of a job's work.
@@ -50,6 +52,7 @@ type start struct {
 // run is one scenario under way.
 type run struct {
 	Stage
+	last fleet.Job // that was enqueued
 
 	mu         sync.Mutex
 	deliveries int
@@ -69,6 +72,7 @@ func (r *run) enqueueBy(producer fleet.Producer, jobs []fleet.Job) {
 			r.Job(&jobs[i])
 		}
 	}
+	r.last = jobs[len(jobs)-1]
 	for some := range slices.Chunk(jobs, 5000) {
 		expect.OK(r, producer(r.Context(), some...))
 	}
@@ -167,6 +171,9 @@ func (r *run) hurryUp() {
 // startsBeforeLatecomers enqueues one job each for some small tenants, and returns how many other jobs
 // start from then until the last of them.
 func (r *run) startsBeforeLatecomers(jobs []fleet.Job) int {
+	if r.BeforeLatecomers != nil {
+		r.BeforeLatecomers(r.last)
+	}
 	r.enqueue(jobs...)
 	_, before := r.counts()
 	others := 0
