@@ -68,7 +68,7 @@ func BenchmarkJobsBesideTheRelease(b *testing.B) {
 	}{
 		{"burst", 1, 3, workload{hotAccounts(1, 20_000, work), spread(50, 50, work)}},
 		{"one-hot-account", 3, 1, workload{others: fleet.Series("other", 200, work)}},
-		{"no-contention", 5, 1, workload{others: spread(5000, 5000, 0)}},
+		{"no-contention", 15, 1, workload{others: spread(5000, 5000, 0)}},
 		{"no-contention-at-50ms", 3, 1, workload{others: spread(2000, 2000, 5*work/2)}},
 	} {
 		for _, backend := range backends {
