@@ -51,7 +51,8 @@ func (c jsonCodec[T]) Encode(value T) ([]byte, error) {
 
 // Decode accepts a value with no mark, whose shape is not known.
 func (c jsonCodec[T]) Decode(data []byte) (value T, _ error) {
-	if n := len(data); n > markLen && strings.IndexByte(markDigits, data[n-1]) >= 0 && !bytes.HasSuffix(data, c.mark) {
+	data, isMarked := bytes.CutSuffix(data, c.mark)
+	if n := len(data); !isMarked && n > markLen && strings.IndexByte(markDigits, data[n-1]) >= 0 {
 		return value, errOtherShape
 	}
 	if !c.hasAny {

@@ -31,7 +31,7 @@ func main() {
 	defer locks.Close()
 	cache := dedupe.New[report](locks, redis.NewClient(&redis.Options{Addr: *addr}), strconv.FormatInt(time.Now().UnixNano(), 36))
 	hits(cache, *callers, 100*time.Millisecond) // which fills the cache, and makes the connections
-	const length = 400 * time.Millisecond
+	const length = time.Second
 	fmt.Print(float64(hits(cache, *callers, length)) / length.Seconds())
 }
 
