@@ -6,17 +6,18 @@ test lint vet compat versions baseline: export GOFLAGS := $(shell go env GOFLAGS
 # Otherwise every test process sleeps for a second before it exits.
 test compat versions: export GORACE := atexit_sleep_ms=0
 
-# The tests start servers of their own, so few packages run at a time. Most of them wait more than
-# they work, so they run in two halves of about the same length, which each end with a long suite.
+# The tests start servers of their own, so few packages run at a time. Most of them wait more than they
+# work, and so run in two halves side by side. The job scenarios fill two cores by themselves.
 test: servers
 	$(MAKE) --no-print-directory -k -j 2 test-library test-integration
+	cd integration && go test -timeout 15m ./jobs/...
 
 test-library:
 	go test -p 2 -parallel 4 ./...
-	cd integration && go test ./jobs/...
+	cd integration && go test ./faults
 
 test-integration:
-	cd integration && go test -p 1 $$(go list ./... | grep -v -e /integration/jobs -e /faults) ./faults
+	cd integration && go test -p 1 $$(go list ./... | grep -v -e /integration/jobs -e /faults)
 
 lint:
 	scripts/lint . integration
@@ -25,10 +26,12 @@ vet:
 	go vet ./...
 	cd integration && go vet ./...
 
-# The tests need Linux, but users do not. Nothing runs these builds, so they are not optimised.
+# The tests and their helpers need Linux, but users do not. Nothing runs these builds, so they are not optimised.
 cross:
-	GOOS=windows go build -gcflags 'all=-N -l -dwarf=false' ./...
-	GOOS=darwin go build -gcflags 'all=-N -l -dwarf=false' ./...
+	for system in windows darwin; do \
+		GOOS=$$system go build -gcflags 'all=-N -l -dwarf=false' \
+			$$(go list ./... | grep -v -e /internal/testing/ -e 'test$$' -e /storetest/ -e '/docs$$' -e /simulation) || exit; \
+	done
 
 # The checks against the last release, commit 975bf69. The API's check reads the packages
 # through "go list", which the test cache does not see, so it must not be cached.
