@@ -7,7 +7,8 @@ test lint vet compat versions baseline: export GOFLAGS := $(shell go env GOFLAGS
 test compat versions: export GORACE := atexit_sleep_ms=0
 
 # The tests start servers of their own, so few packages run at a time. Most of them wait more than they
-# work, and so run in two halves side by side. The job scenarios fill two cores by themselves.
+# work, and so run in two halves side by side. The job scenarios fill two cores by themselves, and
+# the benchmarks have no tests.
 test: servers
 	$(MAKE) --no-print-directory -k -j 2 test-library test-integration
 	cd integration && go test -timeout 15m ./jobs/...
@@ -17,7 +18,7 @@ test-library:
 	cd integration && go test ./faults
 
 test-integration:
-	cd integration && go test -p 1 $$(go list ./... | grep -v -e /integration/jobs -e /faults)
+	cd integration && go test -p 1 $$(go list ./... | grep -v -e /integration/jobs -e /faults -e /bench/)
 
 lint:
 	scripts/lint . integration
