@@ -35,6 +35,7 @@ type statements struct {
 
 	hasIndexes atomic.Bool
 	nextCheck  atomic.Pointer[time.Time]
+	warned     atomic.Bool
 }
 
 func newStatements(t *table, space string, log *zap.Logger) *statements {
@@ -45,7 +46,7 @@ func newStatements(t *table, space string, log *zap.Logger) *statements {
 // only costs time.
 func (s *statements) get(ctx context.Context) *orderSQL {
 	if next := s.nextCheck.Load(); next == nil || time.Now().After(*next) {
-		_ = s.check(ctx) // the statement itself will fail too, and say why
+		_, _ = s.check(ctx) // the statement itself will fail too, and say why
 	}
 	if s.hasIndexes.Load() {
 		return &s.indexed
@@ -53,20 +54,26 @@ func (s *statements) get(ctx context.Context) *orderSQL {
 	return &s.plain
 }
 
-func (s *statements) check(ctx context.Context) error {
+// check reports whether the table has the indexes.
+func (s *statements) check(ctx context.Context) (found bool, _ error) {
 	var n int
 	if err := s.table.exec.QueryRow(ctx, s.plain.countIndexes).Scan(&n); err != nil {
-		return err
+		return false, err
 	}
-	s.hasIndexes.Store(n == len(s.plain.createIndexes))
+	found = n == len(s.plain.createIndexes)
+	s.hasIndexes.Store(found)
 	s.nextCheck.Store(new(time.Now().Add(indexCheckEvery)))
-	return nil
+	return found, nil
 }
 
-// warnIfUnindexed is called for a job, and not at start-up, when the application may
-// still be about to make the indexes.
+// warnIfUnindexed is called for a job, and not at start-up, when the application may still be
+// about to make the indexes. It looks again first, since another middleware may just have made them.
 func (s *statements) warnIfUnindexed(ctx context.Context) {
-	if s.get(ctx) == &s.plain && s.nextCheck.Load() != nil {
+	if s.hasIndexes.Load() || s.warned.Load() {
+		return
+	}
+	if found, err := s.check(ctx); err == nil && !found {
+		s.warned.Store(true)
 		s.log.Warn("River's table lacks the indexes for ordered jobs, so a turn costs more as the table grows: "+
 			"call Middleware.CreateOrderIndexes, or run this SQL", zap.String("sql", strings.Join(s.plain.createIndexes, "; ")))
 	}
@@ -85,8 +92,8 @@ func (m *Middleware) CreateOrderIndexes(ctx context.Context) error {
 		build = s.buildConcurrently
 	}
 	for {
-		err := s.check(ctx)
-		if err == nil && s.hasIndexes.Load() {
+		found, err := s.check(ctx)
+		if found {
 			return nil
 		}
 		if err == nil {
@@ -123,7 +130,7 @@ func (s *statements) buildAtOnce(ctx context.Context) error {
 
 // confirm fails if the statements have made nothing, because something else has an index's name.
 func (s *statements) confirm(ctx context.Context) error {
-	if err := s.check(ctx); err != nil || s.hasIndexes.Load() {
+	if found, err := s.check(ctx); err != nil || found {
 		return err
 	}
 	return fmt.Errorf("the name %s or %s is taken", orderIndex, deferredIndex)

@@ -87,3 +87,14 @@ func TestAnIndexWhoseBuildWasCutOffIsBuiltAgain(t *testing.T) {
 		expect.OK(f, mw.CreateOrderIndexes(f.Context()))
 	})
 }
+
+func TestNoMiddlewareWarnsOfIndexesThatAnotherHasMade(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		mw := f.ordered()
+		mw.current.Load().statements.get(f.Context()) // as its background checks do
+		expect.OK(f, f.middleware(JobKind()).CreateOrderIndexes(f.Context()))
+		f.insert("a", nil)
+		f.wantRuns(f.record(mw), "a")
+		expect.Equal(f, "warnings", f.logs.FilterMessageSnippet("lacks the indexes").Len(), 0)
+	})
+}
