@@ -21,7 +21,7 @@ type Sequence struct {
 	Behind int
 	// Since is when the first of those was enqueued, if that is known.
 	Since time.Time
-	// Time is when a worker saw this, by the store's clock.
+	// Time is when a worker last saw this, or a little earlier, by the store's clock.
 	Time time.Time
 }
 
@@ -29,12 +29,17 @@ type Sequence struct {
 // names that start with prefix. Those of the name that equals it come first.
 //
 // The order of jobs is kept by their job system. This reads the summaries that the
-// middlewares copy to the locks' store, each of which renews about 64 a second. Of
+// middlewares copy to the locks' store, each of which checks about 64 a second. Of
 // First, a summary has Lock, Queue, ID, Type, State, At, HasFailed, LastAttempt,
 // HaltOnFailure and Halted.
 func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequence, error] {
 	const pageSize = 100
 	return func(yield func(Sequence, error) bool) {
+		rounds, err := ordering.ReadRounds(ctx, c.session.Call)
+		if err != nil {
+			yield(Sequence{}, err)
+			return
+		}
 		for op := (store.ListSummaries{Prefix: prefix, Count: pageSize}); ; {
 			result, err := c.session.Call(ctx, op)
 			if err != nil {
@@ -43,11 +48,8 @@ func (c *Client) Sequences(ctx context.Context, prefix string) iter.Seq2[Sequenc
 			}
 			op.After = result.Cursor
 			for _, s := range result.Summaries {
-				if s.Lock == "" { // it only says how far the workers' checks have got
-					continue
-				}
 				head := ordering.DecodeSummary(s)
-				sequence := Sequence{Namespace: s.Namespace, First: head.First, Behind: head.Behind, Since: head.Since, Time: s.At.Wall()}
+				sequence := Sequence{Namespace: s.Namespace, First: head.First, Behind: head.Behind, Since: head.Since, Time: rounds.Seen(s).Wall()}
 				if !yield(sequence, nil) {
 					return
 				}

@@ -18,7 +18,8 @@ import (
 // deliveries. A middleware calls it before it returns a worker whose job was put back, and once a crash
 // would no longer end that job for good. The worker would otherwise be given those same jobs, one by one.
 func (p *Parker) Throttle(ctx context.Context, d jobdriver.Delivery) {
-	p.scanner.Await(ctx, d.Queue, p.parker.Pacer(d.Workers).Stay(ctx))
+	// All the workers may be here, and a woken job must find one within its grace.
+	p.scanner.Await(ctx, d.Queue, min(p.parker.Pacer(d.Workers).Stay(ctx), p.parker.Grace()/2))
 }
 
 // peekIn returns what reads the pages of a job system, which may be no [jobdriver.Backlog].

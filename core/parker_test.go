@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -299,4 +300,29 @@ func TestAWakeThatNobodyHearsIsAnEvent(t *testing.T) {
 	testserver.Eventually(t, "the worker has unsubscribed", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
 	expect.OK(t, lease.Release(t.Context()))
 	mentions(t, events.await(t, core.EventWakeFailed).Err, "no process")
+}
+
+// stuckBacklog is a job system whose pages never come.
+type stuckBacklog struct{ *system }
+
+func (stuckBacklog) Peek(ctx context.Context, _ string, _ int) (jobdriver.Page[core.Option], error) {
+	<-ctx.Done()
+	return jobdriver.Page[core.Option]{}, ctx.Err()
+}
+
+func TestALookAheadKeepsNoWorkerFromAWokenJobForItsGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const grace = 400 * time.Millisecond
+		c := core.NewInMemory()
+		defer c.Close()
+		s := &system{t: t}
+		var err error
+		s.Parker, err = c.NewParker("jobs", stuckBacklog{s}, core.WithWaitSlots(0), core.WithGrace(grace))
+		expect.OK(t, err)
+		locktest.Hold(t, c, "k")
+		s.putBack("1", nil)
+		start := time.Now()
+		s.Throttle(t.Context(), jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ "}})
+		expect.Equal(t, "the worker's wait", time.Since(start), grace/2)
+	})
 }

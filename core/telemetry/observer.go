@@ -77,15 +77,16 @@ func New(opts ...Option) (*Observer, error) {
 func (o *Observer) Observe(ctx context.Context, e core.Event) {
 	group := o.groupOf(e.Name)
 	o.events.Add(ctx, 1, labels(group, eventKey.String(e.Kind.String())))
-	switch byQueue := queueKey.String(valid(e.Job.Queue)); e.Kind {
+	byQueue := func() metric.MeasurementOption { return labels(group, queueKey.String(valid(e.Job.Queue))) }
+	switch e.Kind {
 	case core.EventBreaker:
 		o.breakers.note(&e)
 	case core.EventWakeFailed:
-		o.wakeFailures.Add(ctx, 1, labels(group, byQueue))
+		o.wakeFailures.Add(ctx, 1, byQueue())
 	case core.EventHalted:
-		o.halts.Add(ctx, 1, labels(group, byQueue))
+		o.halts.Add(ctx, 1, byQueue())
 	case core.EventRescued:
-		o.rescues.Add(ctx, 1, labels(group, byQueue))
+		o.rescues.Add(ctx, 1, byQueue())
 	default:
 		o.observeRequest(ctx, &e, group)
 	}

@@ -34,14 +34,19 @@ func TestASelectionBetweenTimersStays(t *testing.T) {
 	}
 }
 
-func TestWhatRemainsOfALongListComesIntoView(t *testing.T) {
-	b := newTab(t)
-	var leases []*core.Lease
+// openLongList shows more locks than fit in the window, and returns their leases.
+func (b *tab) openLongList() (leases []*core.Lease) {
 	for i := range 60 {
-		leases = append(leases, locktest.Hold(t, b.locks, fmt.Sprint("account:", i)))
+		leases = append(leases, locktest.Hold(b, b.locks, fmt.Sprintf("account:%02d", i)))
 	}
 	b.open()
 	b.sees("#total", "60")
+	return leases
+}
+
+func TestWhatRemainsOfALongListComesIntoView(t *testing.T) {
+	b := newTab(t)
+	leases := b.openLongList()
 	eval[bool](b, "scrollTo(0, 1500), true")
 	b.pointAt("#locks tbody tr:nth-child(40)")
 	for _, lease := range leases[1:] {
@@ -120,12 +125,7 @@ func TestALinkCannotClaimAnEvictionAndABadOneIsNotRetried(t *testing.T) {
 
 func TestARowInUseThatIsOutOfViewMovesNothing(t *testing.T) {
 	b := newTab(t)
-	var leases []*core.Lease
-	for i := range 60 {
-		leases = append(leases, locktest.Hold(t, b.locks, fmt.Sprintf("account:%02d", i)))
-	}
-	b.open()
-	b.sees("#total", "60")
+	leases := b.openLongList()
 	eval[bool](b, `document.querySelector('tr[data-key="account:50"] a').focus(), scrollTo(0, 0), true`)
 	for _, lease := range leases[:30] {
 		expect.OK(b, lease.Release(t.Context()))

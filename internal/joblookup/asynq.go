@@ -13,6 +13,18 @@ import (
 	"github.com/queuedlock/qlock/internal/bounded"
 )
 
+// AsynqQueue returns the start of the keys of one of asynq's queues.
+func AsynqQueue(queue string) string { return "asynq:{" + queue + "}:" }
+
+// AsynqOrder returns a key of the sequences in a key space. All share a slot, so that one script can
+// keep the lists of names true.
+func AsynqOrder(space, rest string) string {
+	if space != "" {
+		space += ":"
+	}
+	return "asynq:{qlock:order}:" + space + rest
+}
+
 // Asynq finds the tasks in a Redis.
 type Asynq struct{ Redis redis.UniversalClient }
 
@@ -37,7 +49,7 @@ func (a Asynq) find(ctx context.Context, text string) (found []jobdriver.StoredJ
 	for _, queue := range queues {
 		for _, id := range idsIn(queue, text) {
 			candidates = append(candidates, jobdriver.StoredJob{Queue: queue, ID: id})
-			reads = append(reads, pipe.HMGet(ctx, "asynq:{"+queue+"}:t:"+id, "state", "qlock_order", "qlock_space"))
+			reads = append(reads, pipe.HMGet(ctx, AsynqQueue(queue)+"t:"+id, "state", "qlock_order", "qlock_space"))
 		}
 	}
 	if _, err := pipe.Exec(ctx); err != nil {
@@ -67,10 +79,7 @@ func (a Asynq) find(ctx context.Context, text string) (found []jobdriver.StoredJ
 
 // first returns the first task of a sequence, if it has any.
 func (a Asynq) first(ctx context.Context, space, name string) (queue, id string, _ error) {
-	if space != "" {
-		space += ":"
-	}
-	entries, err := a.Redis.ZRange(ctx, "asynq:{qlock:order}:"+space+"s:"+name, 0, 0).Result()
+	entries, err := a.Redis.ZRange(ctx, AsynqOrder(space, "s:"+name), 0, 0).Result()
 	if parts := strings.Split(strings.Join(entries, ""), " "); len(parts) == 4 {
 		queue, _ = url.QueryUnescape(parts[2]) // a damaged entry names no task
 		id, _ = url.QueryUnescape(parts[3])

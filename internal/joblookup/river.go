@@ -11,6 +11,15 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 )
 
+// Expressions on a row of River's table.
+const (
+	// RiverIsOwn says that the metadata, which can be copied, was written for this job.
+	RiverIsOwn = `coalesce(metadata ->> 'qlock_for', kind) IN (kind, CAST(id AS text))`
+	// RiverPostgresPosition and RiverSQLitePosition order a sequence.
+	RiverPostgresPosition = `(coalesce((metadata ->> 'qlock_position')::bigint, id))`
+	RiverSQLitePosition   = `(coalesce(metadata ->> 'qlock_position', id << 20))`
+)
+
 // River finds the jobs in a database, in one schema or else in each that it may read.
 type River struct {
 	// Schema is a plain identifier, or empty.
@@ -43,25 +52,24 @@ var (
 				SELECT oid FROM pg_catalog.pg_class WHERE relname = 'river_job' AND relkind IN ('r', 'p')
 					AND has_table_privilege(oid, 'SELECT') AND has_schema_privilege(relnamespace, 'USAGE')
 				ORDER BY pg_table_is_visible(oid) DESC, oid LIMIT 100) AS tables`,
-		object: "json_build_object", position: `coalesce((metadata ->> 'qlock_position')::bigint, id)`,
+		object: "json_build_object", position: RiverPostgresPosition,
 	}
 	riverOnSQLite = riverDialect{
 		tables: `SELECT json_group_array(name) FROM sqlite_master WHERE name = 'river_job'`,
-		object: "json_object", position: `coalesce(metadata ->> 'qlock_position', id << 20)`,
+		object: "json_object", position: RiverSQLitePosition,
 	}
 )
 
-// row gives a riverRow, or an empty object. Metadata can be copied, so it counts only for the job
-// that it was written for. A table without ordered jobs lacks their index, and must not be searched for one.
+// row gives a riverRow, or an empty object. A table without ordered jobs lacks their index, and must
+// not be searched for one.
 func (d riverDialect) row(table string, id int64) string {
-	const isOwn = `coalesce(metadata ->> 'qlock_for', kind) IN (kind, CAST(id AS text))`
 	return `
 		SELECT coalesce((
 			SELECT CAST(` + d.object + `('queue', queue, 'state', state,
-				'order', CASE WHEN ` + isOwn + ` THEN metadata ->> 'qlock_order' END,
+				'order', CASE WHEN ` + RiverIsOwn + ` THEN metadata ->> 'qlock_order' END,
 				'first', CASE WHEN metadata ->> 'qlock_order' IS NOT NULL THEN (
 					SELECT CAST(id AS text) || '/' || queue FROM ` + table + `
-					WHERE metadata ->> 'qlock_order' = job.metadata ->> 'qlock_order' AND ` + isOwn + `
+					WHERE metadata ->> 'qlock_order' = job.metadata ->> 'qlock_order' AND ` + RiverIsOwn + `
 						AND coalesce(metadata ->> 'qlock_space' = job.metadata ->> 'qlock_space', true)
 						AND CAST(state AS text) <> 'completed'
 					ORDER BY ` + d.position + ` LIMIT 1) END) AS text)

@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -101,13 +102,16 @@ func (a *admission) enter(ctx context.Context, key lineKey, start, deadline time
 	return a.await(ctx, l, held)
 }
 
+// room is the [store.Terms.Room] by which the line is refusing callers. A store can have a limit of its own.
+func (l *line) room() int { return cmp.Or(l.key.room, l.refusal.Ahead+1) }
+
 func (a *admission) refuse(l *line, now time.Time) *BusyError {
 	switch {
 	case a.callers >= a.limit:
 		return &BusyError{Ahead: max(l.ahead, l.admitted), Full: true, Limit: a.limit}
 	case l.refusal == nil:
 		return nil
-	case l.admitted > l.key.room+leastOwn, l.refusals >= floodRefusals && now.Sub(l.lastAsked) < probeGap:
+	case l.admitted > l.room()+leastOwn, l.refusals >= floodRefusals && now.Sub(l.lastAsked) < probeGap:
 		return l.refusal // in the first case, its own requests would overfill the line
 	default:
 		return nil
@@ -218,7 +222,7 @@ func (a *admission) queued(l *line, key lineKey, ahead int) (*line, error) {
 		l = a.join(key)
 	}
 	// In a flood each turn frees one place, and that must not let every caller through.
-	if l.ahead = ahead; ahead < key.room/2 {
+	if l.ahead = ahead; l.refusal != nil && ahead < l.room()/2 {
 		l.refusal = nil
 	}
 	if isNew && a.callers > a.limit {

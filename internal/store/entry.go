@@ -3,7 +3,7 @@ package store
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -117,5 +117,16 @@ func PlaceOf(terms Terms, n int64) string {
 	if terms.Try { // behind everyone, it can be granted only if it passes nobody
 		terms.Priority = -MaxPriority
 	}
-	return fmt.Sprintf("%03d%012d", MaxPriority-terms.Priority, n)
+	return string(AppendPadded(AppendPadded(make([]byte, 0, 15), int64(MaxPriority-terms.Priority), 3), n, 12))
+}
+
+// AppendPadded appends n with leading zeros, so that numbers of one width sort as text. Package fmt
+// would take several times as long, on every grant.
+func AppendPadded(b []byte, n int64, width int) []byte {
+	var buf [20]byte
+	digits := strconv.AppendInt(buf[:0], n, 10)
+	for range width - len(digits) {
+		b = append(b, '0')
+	}
+	return append(b, digits...)
 }

@@ -134,9 +134,11 @@ type Enroll struct {
 type Enrollment struct {
 	Terms
 	Marker string
-	// Replaces is the marker of a place whose rank it keeps. If the job has any other place, that stays.
-	Replaces string
-	Keep     time.Duration
+	// It replaces a place of its job, and keeps that rank, if the place has the marker Replaces
+	// or was made before ReplacesBefore. Any other place stays.
+	Replaces       string
+	ReplacesBefore Time
+	Keep           time.Duration
 	// These are as in Park and StandBy.
 	AtTurn, Elsewhere bool
 }
@@ -209,6 +211,9 @@ type Echo struct{ Client string }
 type Enlist struct {
 	Namespace, Lock string
 	Every, Keep     time.Duration
+	// Standing says that nobody delists it. A store may then leave it as it is, if it is due in time and
+	// has half of Keep left.
+	Standing bool
 }
 
 // TakeDue returns up to [Batch] due locks, and makes them due again after Every.

@@ -9,27 +9,20 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // Applications with namespaces of their own may share a Redis, so each namespace keeps its
 // sequences in a key space. The first to need one gets the space "", which is where a release
 // without key spaces has them all.
 
-// All these keys share a slot, so that one script can keep the lists of names true.
-const (
-	orderPrefix = "asynq:{qlock:order}:"
-	spacesKey   = orderPrefix + "spaces"
-)
+var spacesKey = space("").key("spaces")
 
 // space is the part of the sequences' keys that tells namespaces apart.
 type space string
 
-func (s space) key(rest string) string {
-	if s == "" {
-		return orderPrefix + rest
-	}
-	return orderPrefix + string(s) + ":" + rest
-}
+func (s space) key(rest string) string { return joblookup.AsynqOrder(string(s), rest) }
 
 func (s space) sequence(name string) string { return s.key("s:" + name) }
 

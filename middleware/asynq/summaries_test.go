@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -134,4 +135,27 @@ func TestOneUnreadableNameDoesNotStopTheCheckingOfOthers(t *testing.T) {
 	_, err = locks.NewParker("jobs", failingName{p.mw.sequencer})
 	expect.OK(p, err)
 	testserver.Eventually(t, "the second task to be woken", func() bool { return p.rdb.LLen(t.Context(), queuePrefix("default")+"pending").Val() == 1 })
+}
+
+func TestAnUnchangedSummaryIsConfirmedButNotWritten(t *testing.T) {
+	p := newProducer(t)
+	p.add("first", asynq.ProcessIn(time.Hour))
+	p.add("second")
+	seen := func() (at time.Time) {
+		for s, err := range p.locks.Sequences(t.Context(), "") {
+			expect.OK(p, err)
+			at = s.Time
+		}
+		return at
+	}
+	stored := func() string {
+		return fmt.Sprint(p.rdb.ZRangeByLex(t.Context(), summariesKey, &redis.ZRangeBy{Min: "[1 sync", Max: "+"}).Val())
+	}
+	testserver.Eventually(t, "the summary", func() bool { return strings.Contains(stored(), "b=1") })
+	before := stored()
+	for range 2 {
+		last := seen()
+		testserver.Eventually(t, "a confirmation", func() bool { return seen().After(last) })
+	}
+	expect.Equal(t, "the stored summary", stored(), before)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // asynq has no call that runs a task only if it is still parked, and none that
@@ -41,7 +42,7 @@ func source(names ...string) string {
 // tasks is asynq's data in Redis.
 type tasks struct{ rdb redis.UniversalClient }
 
-func queuePrefix(queue string) string { return "asynq:{" + queue + "}:" }
+func queuePrefix(queue string) string { return joblookup.AsynqQueue(queue) }
 
 func taskKey(queue, id string) string { return queuePrefix(queue) + "t:" + id }
 

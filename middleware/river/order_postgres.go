@@ -4,13 +4,14 @@ import (
 	"strings"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // postgresOrder returns the statements for a space, and the tables with the given prefix. That
 // is empty, or a quoted schema and a dot.
 func postgresOrder(prefix, space string, indexed bool) orderSQL {
 	const (
-		position  = `(coalesce((metadata ->> '` + positionKey + `')::bigint, id))`
+		position  = joblookup.RiverPostgresPosition
 		fetched   = `coalesce(extract(epoch FROM attempted_at)::text, '')`
 		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		row       = `json_build_object(` + rowFields + `, 'position', ` + position + `, 'at', scheduled_at, 'created', created_at,

@@ -1,6 +1,9 @@
 package riverlock
 
-import "github.com/queuedlock/qlock/core/jobdriver"
+import (
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/joblookup"
+)
 
 // A sequence is the rows whose metadata has one name under orderKey, by id. A job's
 // place is so inserted, and rolled back, with the job. The key is removed when the job
@@ -48,7 +51,7 @@ const (
 	inSequence = nameOf + ` IS NOT NULL`
 	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + jobdriver.OrderMarker + `@%'`
 	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
-	isOwn      = `coalesce(metadata ->> '` + ownerKey + `', kind) IN (kind, CAST(id AS text))`
+	isOwn      = joblookup.RiverIsOwn
 	// isNew says that the job has never been in a sequence, nor failed.
 	isNew = `(metadata ->> '` + ownerKey + `' IS NULL AND attempt <= 1)`
 	// isCancelling says that an operator has cancelled the job, or asked for that.

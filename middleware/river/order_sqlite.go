@@ -4,13 +4,14 @@ import (
 	"strings"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
 // sqliteOrder is [postgresOrder] for SQLite.
 func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 	const (
 		// SQLite has no sequence for a late job to draw from, so this leaves room between ids.
-		position  = `(coalesce(metadata ->> '` + positionKey + `', id << 20))`
+		position  = joblookup.RiverSQLitePosition
 		fetched   = `coalesce(CAST(attempted_at AS text), '')`
 		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		owned     = `'$.` + ownerKey + `', CAST(id AS text)`

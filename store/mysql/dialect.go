@@ -85,6 +85,8 @@ func (c conn) Run(ctx context.Context, statements []sqlstore.Statement) error {
 
 func (dialect) Table(name string) string { return name }
 
+func (dialect) Indexed(table, index string) string { return table + " FORCE INDEX (" + index + ")" }
+
 func (dialect) Bytes(hex string) string { return "X'" + hex + "'" }
 
 func (dialect) Hex(column string) string { return "HEX(" + column + ")" }

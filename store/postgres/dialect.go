@@ -33,6 +33,22 @@ func (d dialect) Table(name string) string {
 	return pgx.Identifier{d.schema}.Sanitize() + "." + name
 }
 
+func (d dialect) Indexed(table, _ string) string { return d.Table(table) }
+
+// SelectLocks implements [sqlstore.Versioned]. It goes backwards through the index, where the newest
+// version is last. With an equality, the planner would drop the order.
+func (d dialect) SelectLocks(names []string) string {
+	return "SELECT encode(wanted, 'hex'), encode(data, 'hex'), newest.ctid::text FROM unnest(ARRAY[" + strings.Join(names, ", ") + "]::bytea[]) AS wanted, " +
+		"LATERAL (SELECT data, ctid FROM " + d.Table("qlock_locks") + " WHERE name BETWEEN wanted AND wanted ORDER BY name DESC LIMIT 1) AS newest"
+}
+
+// UpdateLocks implements [sqlstore.Versioned]. No row can move meanwhile, since the transaction has locked
+// its name, and by its read the table.
+func (d dialect) UpdateLocks(rows []string) string {
+	return "UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea FROM (VALUES " +
+		strings.Join(rows, ", ") + ") AS v(address, expires, records, data) WHERE stored.ctid = v.address::tid"
+}
+
 // Bytes uses an E string, which means the same whatever standard_conforming_strings says.
 func (dialect) Bytes(hex string) string { return `E'\\x` + hex + `'` }
 

@@ -75,6 +75,8 @@ func (dialect) Name() string { return "SQLite" }
 
 func (dialect) Table(name string) string { return name }
 
+func (dialect) Indexed(table, _ string) string { return table }
+
 func (dialect) Bytes(hex string) string { return "X'" + hex + "'" }
 
 func (dialect) Hex(column string) string { return "hex(" + column + ")" }

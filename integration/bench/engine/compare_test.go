@@ -40,14 +40,15 @@ func (srv server) cpu(s *session) float64 {
 	return harness.RedisCPU(s, srv.rdb)
 }
 
-func startServer(b *testing.B) server {
-	redis := testserver.StartRedis(b)
+func startServer(b *testing.B, args ...string) server {
+	redis := testserver.StartRedis(b, args...)
 	return server{redis.Addr, redis.Client(b)}
 }
 
-// onBothNetworks runs a workload on loopback, and with 1 ms added to every round trip.
-func onBothNetworks(b *testing.B, run func(b *testing.B, srv server)) {
+// onEachServer runs a workload on loopback, without the module and with it, and with 1 ms added to every round trip.
+func onEachServer(b *testing.B, run func(b *testing.B, srv server)) {
 	b.Run("loopback", func(b *testing.B) { run(b, startServer(b)) })
+	b.Run("module", func(b *testing.B) { run(b, startServer(b, testserver.WithModule(b)...)) })
 	b.Run("delay=1ms", func(b *testing.B) {
 		srv := startServer(b)
 		api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())

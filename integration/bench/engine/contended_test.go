@@ -13,7 +13,7 @@ import (
 
 // 32 goroutines on 4 clients take turns on one name, and hold it for 1 ms.
 func BenchmarkContended(b *testing.B) {
-	onBothNetworks(b, func(b *testing.B, srv server) {
+	onEachServer(b, func(b *testing.B, srv server) {
 		r := compare(b, srv, libraries, 3, func(s *session, lib library) harness.Figures {
 			return contended(s, s.clients(lib, srv, 4), 32, time.Millisecond, 4*time.Second)
 		})
@@ -90,7 +90,7 @@ func contended(s *session, locks []lockFunc, goroutines int, hold, length time.D
 func BenchmarkDrain(b *testing.B) {
 	for _, clients := range []int{1, 100} {
 		b.Run(fmt.Sprint("clients=", clients), func(b *testing.B) {
-			onBothNetworks(b, func(b *testing.B, srv server) {
+			onEachServer(b, func(b *testing.B, srv server) {
 				r := compare(b, srv, libraries, 3, func(s *session, lib library) harness.Figures {
 					return drain(s, srv, s.clients(lib, srv, clients), 1000)
 				})

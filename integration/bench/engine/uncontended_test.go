@@ -21,7 +21,7 @@ func BenchmarkUncontended(b *testing.B) {
 	var panels []panel
 	for _, goroutines := range []int{64, 1} {
 		b.Run(fmt.Sprint("goroutines=", goroutines), func(b *testing.B) {
-			onBothNetworks(b, func(b *testing.B, srv server) {
+			onEachServer(b, func(b *testing.B, srv server) {
 				r := compare(b, srv, append(slices.Clone(libraries), floor), 11, func(s *session, lib library) harness.Figures {
 					return uncontended(s, srv, s.clients(lib, srv, 1)[0], goroutines, time.Second/4)
 				})

@@ -20,19 +20,26 @@ type CountedRedis struct {
 	dumps   int
 }
 
-// StartCountedRedis skips the benchmark if valgrind is not installed.
-func StartCountedRedis(b *testing.B) *CountedRedis {
+// StartCountedRedis skips the benchmark if valgrind is not installed. Its profiles are kept if
+// $QLOCK_PROFILES names a directory.
+func StartCountedRedis(b *testing.B, args ...string) *CountedRedis {
 	if _, err := exec.LookPath("valgrind"); err != nil {
 		b.Skip("counting instructions needs valgrind")
 	}
 	dir := b.TempDir()
+	if kept := os.Getenv("QLOCK_PROFILES"); kept != "" {
+		dir = kept
+	}
 	r, wrapper := &CountedRedis{profile: filepath.Join(dir, "callgrind.out")}, filepath.Join(dir, "redis")
 	// Two commands that nothing else sends start and end a count.
 	script := fmt.Sprintf("#!/bin/sh\nexec valgrind --tool=callgrind --zero-before=lolwutCommand --dump-before=lastsaveCommand "+
 		"--callgrind-out-file='%s' '%s' \"$@\"\n", r.profile, cmp.Or(os.Getenv("QLOCK_REDIS_SERVER"), "redis-server"))
 	Check(b, os.WriteFile(wrapper, []byte(script), 0o700))
 	b.Setenv("QLOCK_REDIS_SERVER", wrapper)
-	r.Redis = testserver.StartRedis(b, "--hz", "1")
+	// callgrind cannot follow the signals with which the module's runtime preempts goroutines. That
+	// runtime sees its environment only if Redis leaves the process's title alone.
+	b.Setenv("GODEBUG", "asyncpreemptoff=1")
+	r.Redis = testserver.StartRedis(b, append(args, "--hz", "1", "--set-proc-title", "no")...)
 	return r
 }
 

@@ -192,14 +192,14 @@ func (s *Scanner) start(q *queue) {
 	})
 }
 
-// scanPage returns how many jobs it has put back. Two processes could safely read the same page, but
-// would do its work twice. So they take turns by a lock.
+// scanPage returns how many jobs it has put back. Processes take turns by a lock, since two that
+// worked on the same page would take over each other's places.
 func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration, _ error) {
 	ctx, cancel := context.WithTimeout(s.parker.Context(), pageTimeout)
 	defer cancel()
-	turn, _, err := s.session.Obtain(ctx, session.Wait{
+	turn, granted, err := s.session.Obtain(ctx, session.Wait{
 		Lock: s.lockOf(q), Terms: store.Terms{Weight: 1, Limit: 1, TTL: turnTTL},
-		Start: time.Now(), Limit: session.Forever, Observer: silent{},
+		Start: time.Now(), Limit: session.Forever, Observer: onLoss(cancel),
 	})
 	if err != nil {
 		return 0, false, 0, err // deliveries meet the same failure, and report it
@@ -207,14 +207,14 @@ func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration
 	defer turn.Withdraw()
 	s.session.Tasks().Go(func() {
 		for background.Sleep(ctx, turnTTL/2) {
-			_ = turn.Extend(ctx, turnTTL/2) // without the lock, the page is at worst done twice
+			_ = turn.Extend(ctx, turnTTL/2) // the loss of the lock ends ctx
 		}
 	})
 
 	start := time.Now()
 	page, err := s.peek(ctx, q.name, pageSize)
 	if err == nil {
-		putBack, err = s.putBack(ctx, page, s.choose(q, page))
+		putBack, err = s.putBack(ctx, page, s.choose(q, page), granted.Status.Granted)
 	}
 	if err != nil && s.parker.Context().Err() == nil {
 		s.log.Warn("cannot look ahead in a queue, so a burst of jobs may hold it up", zap.String("queue", q.name), zap.Error(err))
@@ -227,8 +227,8 @@ func (s *Scanner) lockOf(q *queue) string {
 	return store.OwnLockPrefix + hex.EncodeToString(digest[:8])
 }
 
-// silent observes a request that is no user's.
-type silent struct{}
+// onLoss observes a request that is no user's.
+type onLoss func()
 
-func (silent) Queued(*session.Request)      {}
-func (silent) Lost(*session.Request, error) {}
+func (onLoss) Queued(*session.Request)        {}
+func (f onLoss) Lost(*session.Request, error) { f() }

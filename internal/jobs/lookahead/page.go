@@ -9,6 +9,7 @@ import (
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
 	"github.com/queuedlock/qlock/internal/slicex"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 // backlogFactor is how many times as many jobs as can hold a lock together must want it before they are
@@ -107,11 +108,11 @@ func (b *barriers) holdBack(job parking.Queued) bool {
 }
 
 // putBack parks or defers the jobs that want any of the chosen locks, and returns their number.
-func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*parking.Line) (n int, _ error) {
+func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*parking.Line, readAfter store.Time) (n int, _ error) {
 	if len(chosen) == 0 {
 		return 0, nil
 	}
-	parked, deferred := s.parker.NewEnrollment(len(page.Jobs)), map[string]bool{}
+	parked, deferred := s.parker.NewEnrollment(len(page.Jobs), readAfter), map[string]bool{}
 	var ahead barriers
 	for i, job := range page.Jobs {
 		at := slices.IndexFunc(job.Waits, func(wait session.Wait) bool { return chosen[wait.Lock] != nil })

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math/rand/v2"
-	"net/url"
 	"slices"
 	"time"
 
@@ -13,80 +12,101 @@ import (
 )
 
 // Nothing announces that an operator has deleted a first job. So the processes walk over the
-// names, each taking a page a second. That costs the same however many names there are, and a
+// names, each at a steady pace. That costs the same however many names there are, and a
 // round takes longer instead.
 const (
 	checkEvery = time.Second
-	// Names with jobs waiting matter most. The others can only have a job to clear
-	// away, or a summary that is out of date.
-	waitingPage, otherPage = 64, 16
-	// formerSummaryLife is how long a summary under an earlier namespace may go unrenewed. Until
+	// A process takes a page of the names with jobs waiting, and one of the summaries. It then pauses
+	// for long enough to keep to namesPerSecond.
+	waitingPage, namesPerSecond = 256, 64
+	// The other names can only have a job to clear away. They get a quarter as much, and at least otherPage.
+	otherPage = 16
+	// pageGap is the least time between the pages of all the processes, each of which is a write.
+	pageGap = checkEvery / 4
+	// formerSummaryLife is how long a summary under an earlier namespace may go unconfirmed. Until
 	// then a process that still has that namespace may be checking it.
 	formerSummaryLife = 30 * time.Second
 )
 
-// cursors say how far the three walks have got.
-type cursors struct {
-	waiting, all, summary string
+// checker belongs to the goroutine of [Orderer.checkNames].
+type checker struct {
+	*Orderer
+	// round is a copy of the stored one, by which the walks go on while the store fails.
+	round  round
+	others string // the cursor of the walk over all names
+	// size is that of the last page, and stalled says that one of its sequences was.
+	size    int
+	stalled bool
 }
 
 // checkNames runs until the parker is closed.
 func (o *Orderer) checkNames() {
-	var at cursors
+	c := checker{Orderer: o}
 	for pause := checkEvery / 10; background.Sleep(o.life(), pause); {
-		start, stalled := time.Now(), false
-		_ = o.step(o.life(), func(ctx context.Context) (err error) {
-			stalled, err = o.checkPage(ctx, &at)
-			return err
-		})
+		start := time.Now()
+		_ = o.step(o.life(), c.checkPage)
 		// A slow page must not keep the job system busy. But where one sequence had
 		// stalled, as after a bulk deletion, the next may have too.
-		pause = min(max(checkEvery, 10*time.Since(start)), 5*checkEvery)
-		if stalled && at.waiting != "" {
+		pause = min(max(checkEvery, checkEvery*time.Duration(c.size)/namesPerSecond, 10*time.Since(start)), 5*checkEvery)
+		if c.stalled && c.round.waiting != "" {
 			pause = 0
 		}
 	}
 }
 
-// nextWaiting is nextNames for the names with jobs waiting. While those fill more than a page,
-// the cursor is kept in the store, as a summary with no name, so that the processes share a round.
-func (o *Orderer) nextWaiting(ctx context.Context, cursor *string) ([]string, error) {
-	const mostNamespaces = 16 // summaries with no name come first, one for each namespace
-	from := *cursor
-	result, err := o.call(ctx, store.ListSummaries{Count: mostNamespaces})
-	isCursor := func(s store.Summary) bool { return s.Lock == "" && s.Namespace == o.index() }
-	if i := slices.IndexFunc(result.Summaries, isCursor); i >= 0 && err == nil {
-		from, _ = url.QueryUnescape(result.Summaries[i].Text) // a damaged one starts the round again
+// checkPage takes the next page of the round, advances its sequences and publishes their summaries.
+func (c *checker) checkPage(ctx context.Context) error {
+	c.checking.Lock()
+	defer c.checking.Unlock()
+	hurried := c.stalled
+	c.size, c.stalled = 0, false
+	rounds, _ := ReadRounds(ctx, c.call)
+	if stored, found := rounds.byNamespace[c.namespace()]; found {
+		if c.round = stored; !hurried && rounds.now.Sub(stored.written).Abs() < pageGap {
+			return nil
+		}
 	}
-	*cursor = from
-	names, err := o.nextNames(ctx, cursor, waitingPage, true)
-	if *cursor != from {
-		shared := store.Summary{Namespace: o.index(), Text: url.QueryEscape(*cursor)}
-		_, _ = o.call(ctx, store.PutSummaries{Summaries: []store.Summary{shared}})
+	for namespace, other := range rounds.byNamespace {
+		if rounds.now.Sub(other.written) > store.SummaryLife {
+			c.session.Send(removeRound(namespace))
+		}
 	}
-	return names, err
+	before := c.round
+	waiting, err := c.nextNames(ctx, &c.round.waiting, waitingPage, true)
+	if err != nil {
+		return err
+	}
+	others, err := c.nextNames(ctx, &c.others, max(len(waiting)/4, otherPage), false)
+	if err != nil {
+		return err
+	}
+	summarized := c.nextSummarized(ctx, rounds)
+	c.size = max(len(waiting), len(summarized))
+	// The page is taken before it is checked, so that the next process goes on with another.
+	isShared := len(summarized) > 0 || c.round.waiting != before.waiting || c.round.summary != before.summary
+	if isShared {
+		c.saveRound(ctx)
+	}
+	published, err := c.checkAll(ctx, slices.Compact(slices.Sorted(slices.Values(slices.Concat(waiting, others, summarized)))))
+	if isShared && !published {
+		c.round.began, c.round.confirmed = 0, before.confirmed
+		c.saveRound(ctx)
+	}
+	return err
 }
 
-// checkPage advances the next sequences and publishes their summaries. It reports
-// whether any had stalled.
-func (o *Orderer) checkPage(ctx context.Context, at *cursors) (stalled bool, _ error) {
-	o.checking.Lock()
-	defer o.checking.Unlock()
-	waiting, err := o.nextWaiting(ctx, &at.waiting)
-	if err != nil {
-		return false, err
-	}
-	others, err := o.nextNames(ctx, &at.all, otherPage, false)
-	if err != nil {
-		return false, err
-	}
-	names := slices.Compact(slices.Sorted(slices.Values(slices.Concat(waiting, others, o.nextSummarized(ctx, &at.summary)))))
+func (c *checker) saveRound(ctx context.Context) {
+	_, _ = c.call(ctx, c.round.put(c.namespace()))
+}
+
+// checkAll advances those of the names that have stalled, and reports whether it has published the summaries of all.
+func (c *checker) checkAll(ctx context.Context, names []string) (published bool, _ error) {
 	if len(names) == 0 {
-		return false, nil
+		return true, nil
 	}
-	heads, err := o.sequencer.Heads(ctx, names)
+	heads, err := c.sequencer.Heads(ctx, names)
 	if err != nil { // one name may be at fault, and must not keep the rest from moving
-		return false, cmp.Or(o.advanceEach(ctx, names), err)
+		return false, cmp.Or(c.advanceEach(ctx, names), err)
 	}
 	var due []string
 	for _, head := range heads {
@@ -94,15 +114,16 @@ func (o *Orderer) checkPage(ctx context.Context, at *cursors) (stalled bool, _ e
 			due = append(due, head.First.Lock)
 		}
 	}
-	if stalled, err = len(due) > 0, o.advanceEach(ctx, due); stalled && err == nil {
-		heads, err = o.sequencer.Heads(ctx, names)
+	if err = c.advanceEach(ctx, due); len(due) > 0 && err == nil {
+		heads, err = c.sequencer.Heads(ctx, names)
 	}
-	if err == nil {
-		storeCtx, cancel := context.WithTimeout(ctx, storeTimeout)
-		defer cancel()
-		_ = o.publish(storeCtx, names, heads) // the order does not depend on the store
+	if err != nil {
+		return false, err
 	}
-	return stalled && err == nil, err
+	c.stalled = len(due) > 0
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	return c.publish(ctx, names, heads) == nil, nil // the order does not depend on the store
 }
 
 // advanceEach gives up after a few failures, as in an outage. It goes in a random order,
@@ -134,18 +155,25 @@ func (o *Orderer) nextNames(ctx context.Context, cursor *string, n int, waiting 
 
 // nextSummarized is nextNames for the names that have summaries, which the job system
 // may have forgotten. It removes those that other namespaces have abandoned.
-func (o *Orderer) nextSummarized(ctx context.Context, cursor *string) (names []string) {
-	result, _ := o.call(ctx, store.ListSummaries{After: *cursor, Count: otherPage})
-	*cursor = ""
-	if len(result.Summaries) == otherPage {
-		*cursor = result.Cursor
+func (c *checker) nextSummarized(ctx context.Context, rounds Rounds) (names []string) {
+	r := &c.round
+	result, err := c.call(ctx, store.ListSummaries{After: r.summary, Count: waitingPage})
+	if err != nil {
+		return nil
+	}
+	if r.summary == "" {
+		r.began = result.Now
+	}
+	if r.summary = result.Cursor; len(result.Summaries) < waitingPage {
+		r.summary, r.confirmed = "", max(r.confirmed, r.began)
 	}
 	for _, s := range result.Summaries {
-		switch age := result.Now.Sub(s.At); {
-		case s.Namespace == o.namespace():
+		switch age := result.Now.Sub(rounds.Seen(s)); {
+		case s.Namespace == c.namespace():
 			names = append(names, s.Lock)
-		case age > store.SummaryLife, age > formerSummaryLife && o.parker.Serves(s.Namespace):
-			o.removeSummary(s)
+		case rounds.now == 0: // they could not be read
+		case age > store.SummaryLife, age > formerSummaryLife && c.parker.Serves(s.Namespace):
+			c.removeSummary(s)
 		}
 	}
 	return names

@@ -38,7 +38,7 @@ func (o *Orderer) index() string { return o.namespace() + "#ordered" }
 func (o *Orderer) checkSoon(name string) { o.enlist(name, o.checkEvery()) }
 
 func (o *Orderer) enlist(entry string, within time.Duration) {
-	o.session.Send(store.Enlist{Namespace: o.index(), Lock: entry, Every: max(within, time.Millisecond), Keep: indexKeep})
+	o.session.Send(store.Enlist{Namespace: o.index(), Lock: entry, Every: max(within, time.Millisecond), Keep: indexKeep, Standing: entry == searchEntry})
 }
 
 // recoverCrashes runs until the parker is closed.

@@ -24,6 +24,7 @@ func (o *Orderer) Release(ctx context.Context) (woken int, _ error) {
 			}
 		}
 	}
+	o.session.Send(removeRound(o.namespace()))
 	return woken, o.removeSummaries(ctx)
 }
 
@@ -39,7 +40,7 @@ func (o *Orderer) removeSummaries(ctx context.Context) error {
 		for _, s := range page.Summaries {
 			if s.Namespace == o.namespace() {
 				names = append(names, s.Lock)
-			} else if o.parker.Serves(s.Namespace) || s.Namespace == o.index() {
+			} else if o.parker.Serves(s.Namespace) {
 				o.removeSummary(s)
 			}
 		}

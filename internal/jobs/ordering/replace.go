@@ -108,9 +108,12 @@ func (o *Orderer) lookForReplacements() {
 		heads, err = o.sequencer.Heads(ctx, slicex.Map(jobs, func(job *replaceable) string { return job.Lock }))
 		return err
 	})
+	behind := make(map[string]int, len(heads))
+	for _, head := range heads {
+		behind[head.First.Lock] = head.Behind
+	}
 	for _, job := range jobs {
-		hasLater := func(head jobdriver.Head) bool { return head.First.Lock == job.Lock && head.Behind > 0 }
-		if slices.ContainsFunc(heads, hasLater) && o.isReplaced(job.sweeper) {
+		if behind[job.Lock] > 0 && o.isReplaced(job.sweeper) {
 			o.replaceable.remove(job)
 			job.cancel(ErrSuperseded)
 		}

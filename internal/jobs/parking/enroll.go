@@ -14,7 +14,7 @@ import (
 
 // Jobs are enrolled in their locks first, and only then taken out of their queue. So a job that is
 // delivered meanwhile finds its place, and none that comes later gets ahead. A crash between the two
-// leaves jobs that are delivered as usual.
+// leaves jobs that are delivered as usual, unless a later page takes their places over.
 
 // briefKeep is how long a rank is kept for a job that a worker has, and that may be about to ask for its
 // lock. Such a place holds nobody up, since the job is more often running or finished.
@@ -49,8 +49,11 @@ type Queued struct {
 type Enrollment struct {
 	parker *Parker
 	marker string
-	byLock map[string][]entry
-	timed  []timedJob
+	// abandonedBefore: a place that is older, and whose job was in the queue without its marker, is
+	// from a process that has stopped between the two writes.
+	abandonedBefore store.Time
+	byLock          map[string][]entry
+	timed           []timedJob
 	// PutBacks has one for each job that is to be taken out of its queue.
 	PutBacks []*jobdriver.PutBack
 }
@@ -71,9 +74,13 @@ type timedJob struct {
 	place   session.Answer
 }
 
-// NewEnrollment returns one for a page of n jobs.
-func (p *Parker) NewEnrollment(n int) *Enrollment {
-	return &Enrollment{parker: p, marker: p.session.NewID(), byLock: map[string][]entry{}, PutBacks: make([]*jobdriver.PutBack, n)}
+// NewEnrollment returns one for a page of n jobs, which was read after the store's time readAfter.
+func (p *Parker) NewEnrollment(n int, readAfter store.Time) *Enrollment {
+	const skew = 500 * time.Millisecond // between the nodes of a cluster
+	return &Enrollment{
+		parker: p, marker: p.session.NewID(), abandonedBefore: readAfter.Add(-skew),
+		byLock: map[string][]entry{}, PutBacks: make([]*jobdriver.PutBack, n),
+	}
 }
 
 // Add has the job with an index parked on the lock of one of its waits, at the back of line.
@@ -112,14 +119,14 @@ func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line)
 	}
 	for _, l := range locksOf(Key(job.Job), job.Waits) {
 		place := store.Enrollment{
-			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker,
+			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker, ReplacesBefore: e.abandonedBefore,
 			Keep: delay + placeSlack, AtTurn: job.LastAttempt, Elsewhere: l.name != awaited.Lock,
 		}
 		if line.Presumed && awaited.Limit != session.Forever {
 			place.About += store.Unasked
 		}
 		if job.Running {
-			place.Replaces, place.Keep, place.Elsewhere = "", briefKeep, true
+			place.Replaces, place.ReplacesBefore, place.Keep, place.Elsewhere = "", 0, briefKeep, true
 		}
 		// In a line with a limit, a place that may be of no use would turn a real job away.
 		if !job.Running || place.Room == 0 {

@@ -167,3 +167,6 @@ func (p *Parker) Forget(place jobdriver.ParkedJob) {
 		}
 	})
 }
+
+// Grace returns how long a free lock waits for a parked job.
+func (p *Parker) Grace() time.Duration { return p.settings.Grace }

@@ -23,7 +23,7 @@ type Backend struct {
 	indexes map[string]index
 	clients map[string]*Store
 
-	summaries summaries
+	summaries map[store.SummarySet]summaries
 }
 
 // lock is one lock's records, and when it is forgotten.
@@ -38,7 +38,7 @@ func New(clock store.Clock) *Backend {
 	if clock == nil {
 		clock = processClock(time.Now())
 	}
-	return &Backend{clock: clock, locks: map[string]*lock{}, indexes: map[string]index{}, clients: map[string]*Store{}}
+	return &Backend{summaries: map[store.SummarySet]summaries{}, clock: clock, locks: map[string]*lock{}, indexes: map[string]index{}, clients: map[string]*Store{}}
 }
 
 // processClock counts from one reading of the wall clock, and so never steps back.
@@ -104,9 +104,11 @@ func (b *Backend) apply(op store.Op) (result store.Result, deliveries []func()) 
 		ix := b.index(op.Namespace)
 		result.Due, result.Crowded = ix.takeDue(op, now), len(ix) > store.IndexCrowd
 	case store.PutSummaries:
-		result.Summaries = b.summaries.put(op, now)
+		set := b.summaries[op.Set]
+		result.Summaries = set.put(op, now)
+		b.summaries[op.Set] = set
 	case store.ListSummaries:
-		result.Summaries, result.Cursor = b.summaries.list(op)
+		result.Summaries, result.Cursor = b.summaries[op.Set].list(op)
 	}
 	return result, deliveries
 }

@@ -21,6 +21,9 @@ func (all *summaries) put(op store.PutSummaries, now store.Time) (replaced []sto
 		i, found := slices.BinarySearchFunc(*all, s, bySubject)
 		if found {
 			replaced = append(replaced, (*all)[i])
+			if (*all)[i].StandsFor(s, now) {
+				continue
+			}
 			*all = slices.Delete(*all, i, i+1)
 		}
 		if s.At = now; s.Text != "" {

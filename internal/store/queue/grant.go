@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"fmt"
-
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -75,7 +73,7 @@ func (t *txn) grant(r Record) {
 	t.Token = max(t.Token+1, int64(t.Now))
 	holder := r
 	holder.State, holder.Grant = store.Held, store.Grant{At: t.Now, Token: t.Token}
-	holder.Place = fmt.Sprintf("%013d%016d", r.limit(), t.Token)
+	holder.Place = HolderPlace(r.Limit, t.Token)
 	if r.Rate.Interval != 0 {
 		holder.Grant.Scheduled = t.spend(r.Rate, r.Since)
 	}

@@ -46,21 +46,24 @@ func (l *lock) account(r *Record, step int) {
 	}
 }
 
-// counter returns the header's count of a state, or nil for a tombstone's.
-func (l *lock) counter(state store.State) *int {
+// Count returns how many records are in a state, which is not that of a tombstone.
+func (h *Header) Count(state store.State) int { return *h.counter(state) }
+
+// counter returns the count of a state, or nil for a tombstone's.
+func (h *Header) counter(state store.State) *int {
 	switch state {
 	case store.Held:
-		return &l.Held
+		return &h.Held
 	case store.Waiting:
-		return &l.Waiting
+		return &h.Waiting
 	case store.Parked:
-		return &l.Parked
+		return &h.Parked
 	case store.Woken:
-		return &l.Woken
+		return &h.Woken
 	case store.Passed:
-		return &l.Passed
+		return &h.Passed
 	case store.Elsewhere:
-		return &l.Elsewhere
+		return &h.Elsewhere
 	default:
 		return nil
 	}
@@ -72,7 +75,7 @@ func (l *lock) jobs() int { return l.Parked + l.Woken + l.Passed + l.Elsewhere }
 // list returns the first n records in any of the states past the place after.
 func (l *lock) list(after string, n int, states ...store.State) (list []Record) {
 	for _, state := range states {
-		if n > 0 && *l.counter(state) > 0 {
+		if n > 0 && l.Count(state) > 0 {
 			list = append(list, l.storage.List(state, after, n)...)
 		}
 	}
@@ -82,16 +85,25 @@ func (l *lock) list(after string, n int, states ...store.State) (list []Record) 
 
 // earliest returns the record with the first place in any of the states.
 func (l *lock) earliest(states ...store.State) (Record, bool) {
-	if list := l.list("", 1, states...); len(list) > 0 {
-		return list[0], true
+	var first []Record
+	for _, state := range states {
+		if l.Count(state) == 0 {
+			continue
+		}
+		if list := l.storage.List(state, "", 1); len(list) > 0 && (first == nil || list[0].Place < first[0].Place) {
+			first = list
+		}
 	}
-	return Record{}, false
+	if first == nil {
+		return Record{}, false
+	}
+	return first[0], true
 }
 
 // before counts the records in any of the states that come before place.
 func (l *lock) before(place string, states ...store.State) (n int) {
 	for _, state := range states {
-		if *l.counter(state) > 0 {
+		if l.Count(state) > 0 {
 			n += l.storage.Rank(state, place)
 		}
 	}
@@ -101,7 +113,7 @@ func (l *lock) before(place string, states ...store.State) (n int) {
 // lastBefore returns the last place of the line that is before place, or "".
 func (l *lock) lastBefore(place string) (last string) {
 	for _, state := range line {
-		if *l.counter(state) > 0 {
+		if l.Count(state) > 0 {
 			last = max(last, l.storage.LastBefore(state, place))
 		}
 	}

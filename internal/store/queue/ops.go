@@ -14,9 +14,17 @@ func (t *txn) answer() {
 	t.result.Status = t.status(t.requester)
 }
 
+// findPlace returns the place of a job. Most requests are no job's, and need no read.
+func (t *txn) findPlace(job string) (Record, bool) {
+	if job == "" {
+		return Record{}, false
+	}
+	return t.find(PlaceID(job))
+}
+
 // isParkedAs reports whether a job has a place with the given marker.
 func (t *txn) isParkedAs(job, marker string) bool {
-	r, found := t.find(PlaceID(job))
+	r, found := t.findPlace(job)
 	return found && r.Parking.Marker == marker
 }
 
@@ -31,7 +39,7 @@ func (t *txn) acquire(op store.Acquire) {
 		return
 	}
 	r := t.newRequest(op.ID, op.Terms)
-	place, found := t.find(PlaceID(op.Job))
+	place, found := t.findPlace(op.Job)
 	if found {
 		t.takePlace(r, place)
 	} else if place.Place = t.join(r, op.Terms); place.Place == "" {
@@ -231,7 +239,7 @@ func (t *txn) resume(op store.Resume) {
 
 func (t *txn) park(op store.Park) {
 	if r, _ := t.find(op.ID); r.State == store.Waiting {
-		if old, found := t.find(PlaceID(op.Job)); found {
+		if old, found := t.findPlace(op.Job); found {
 			t.leave(old)
 		}
 		t.leave(r)
@@ -249,7 +257,7 @@ func (t *txn) park(op store.Park) {
 }
 
 func (t *txn) drop(op store.Drop) {
-	r, found := t.find(PlaceID(op.Job))
+	r, found := t.findPlace(op.Job)
 	if !found || op.Marker != "" && r.Parking.Marker != op.Marker {
 		t.settle(0)
 		return

@@ -71,7 +71,7 @@ func (t *txn) enroll(op store.Enroll) {
 func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) bool {
 	place := t.newRequest(PlaceID(job.Job), job.Terms)
 	switch old, found := t.find(place.ID); {
-	case found && old.Parking.Marker != job.Replaces:
+	case found && old.Parking.Marker != job.Replaces && old.Renewed >= job.ReplacesBefore:
 		return old.Parking.Marker == job.Marker // as after a replay
 	case found:
 		t.vacate(old)

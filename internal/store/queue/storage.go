@@ -73,10 +73,15 @@ type Record struct {
 	Cursor   string
 }
 
-// noLimit stands for a limit of zero, and sorts after every real one.
-const noLimit = 9_999_999_999_999
+// NoLimit stands for a limit of zero, and sorts after every real one.
+const NoLimit = 9_999_999_999_999
 
-func (r *Record) limit() int64 { return cmp.Or(int64(r.Limit), noLimit) }
+func (r *Record) limit() int64 { return cmp.Or(int64(r.Limit), NoLimit) }
+
+// HolderPlace returns the place of a holder: its limit, and then its token.
+func HolderPlace(limit int, token int64) string {
+	return string(store.AppendPadded(store.AppendPadded(make([]byte, 0, holderPlaceLen), cmp.Or(int64(limit), NoLimit), 13), token, 16))
+}
 
 // capacity is how many requests like r can hold the lock together.
 func (r *Record) capacity() int64 { return r.limit() / int64(r.Weight) }

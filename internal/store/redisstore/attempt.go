@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -13,15 +14,13 @@ import (
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/redisstore/wire"
 )
 
-// separator is between the texts of a reply.
-const separator = "\x00"
-
-// retryDelays are the pauses before a batch is sent again. The first three are for what
+// retryDelays are the pauses before a batch is sent again. The first four are for what
 // one more try cures, all of which a restart brings: a stale connection, a missing
-// script, and a server that the client has not seen.
-var retryDelays = [...]time.Duration{0, 0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
+// module or script, and a server that the client has not seen.
+var retryDelays = [...]time.Duration{0, 0, 0, 0, 10 * time.Millisecond, 40 * time.Millisecond, 150 * time.Millisecond}
 
 // batchAttempt takes a batch of calls to one node, through all its tries.
 //
@@ -32,6 +31,7 @@ type batchAttempt struct {
 	calls []call // those without an outcome
 
 	replayed bool // an earlier try may have been applied
+	byModule bool // the calls that suit it go to the module
 	withBody bool // the server does not know the script
 	recheck  bool // the server has refused the client's pass
 	split    bool // each call goes alone
@@ -68,7 +68,9 @@ func (a *batchAttempt) complete() {
 // prepareRetry adapts the next try to err, and reports whether one may help.
 func (a *batchAttempt) prepareRetry(err error) bool {
 	network, _ := errors.AsType[*net.OpError](err)
+	a.byModule = false
 	switch {
+	case errors.Is(err, errDeclined):
 	case redis.HasErrorPrefix(err, "NOSCRIPT"):
 		a.withBody, a.recheck = true, true // the server is probably new
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
@@ -98,7 +100,7 @@ func (a *batchAttempt) try() (err error) {
 		a.calls, err = a.node.forward(a.calls)
 		return err
 	}
-	groups := a.node.store.groups(a.calls)
+	groups := a.groups(a.calls)
 	if a.split {
 		groups = singly(a.calls)
 	}
@@ -114,11 +116,13 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 	var redirected map[redirect][]call
 	for i, group := range groups {
 		replies, failure := cmds[i].Result()
-		if failure == nil && strings.Count(replies, separator) != len(group) {
+		if failure == nil && strings.Count(replies, wire.Separator) != len(group) {
 			failure = errors.New("the connection ended without a reply")
 		}
 		if failure == nil {
-			a.deliver(group, replies, unconfirmed)
+			if declined := a.deliver(group, replies, unconfirmed); len(declined) > 0 {
+				a.calls, err = append(a.calls, declined...), cmp.Or(err, errDeclined)
+			}
 			continue
 		}
 		switch to, ok := a.redirectOf(failure); {
@@ -127,6 +131,9 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 				redirected = map[redirect][]call{}
 			}
 			redirected[to] = append(redirected[to], group...)
+		case cmds[i].Name() == wire.Command && redisx.IsReply(failure): // nothing ran, and the script says why
+			a.node.noteModuleFailure(failure)
+			a.calls, err = append(a.calls, group...), cmp.Or(err, errDeclined)
 		case redisx.IsDenied(failure) && sameKey(group):
 			a.fail(group, failure)
 		default:
@@ -143,13 +150,17 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 	return err
 }
 
-// deliver finishes calls with their replies, after which comes the server's time.
-func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) {
+// deliver finishes calls with their replies, after which comes the server's time. It returns those
+// that the module has declined.
+func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) (declined []call) {
 	mustPoll := a.node.subscriber.noteReply()
-	now, quarantineEnd := a.readTrailer(replies)
+	now, quarantineEnd := a.readTrailer(replies, calls[0].key)
 	for _, c := range calls {
 		var reply string
-		reply, replies, _ = strings.Cut(replies, separator)
+		if reply, replies, _ = strings.Cut(replies, wire.Separator); reply == wire.Declined {
+			declined = append(declined, c)
+			continue
+		}
 		result, err := decodeReply(c.Op, now, reply)
 		if _, isAcquire := c.Op.(store.Acquire); isAcquire && quarantineEnd != 0 {
 			a.node.warnOfQuarantine(quarantineEnd.Sub(now))
@@ -168,14 +179,27 @@ func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) 
 		result.Replayed, result.MustPoll, result.QuarantineEnd = replayed, mustPoll, quarantineEnd
 		c.Finish(result, err)
 	}
+	return declined
 }
 
-// readTrailer reads the last text of a script's reply: the server's time, if it has read
-// that, and the outcome of a check, if it has made one.
-func (a *batchAttempt) readTrailer(replies string) (now, quarantineEnd store.Time) {
-	first, check, checked := strings.Cut(replies[strings.LastIndex(replies, separator)+1:], "\n")
-	if f := (fields{rest: first}); first != "" {
-		now = f.time()
+func decodeReply(op store.Op, now store.Time, text string) (store.Result, error) {
+	if message, failed := strings.CutPrefix(text, "!"); failed {
+		return store.Result{}, scriptError(message)
+	}
+	return wire.DecodeResult(op, now, text)
+}
+
+// readTrailer reads the last text of the reply to a call with a key: the server's time, if it has read
+// that; whether it has the module, if it has read INFO; and the outcome of a check, if it has made one.
+func (a *batchAttempt) readTrailer(replies, key string) (now, quarantineEnd store.Time) {
+	first, check, checked := strings.Cut(replies[strings.LastIndex(replies, wire.Separator)+1:], "\n")
+	first, module, knowsModule := strings.Cut(first, " ")
+	if knowsModule {
+		a.node.noteModule(module == "1", key)
+	}
+	if first != "" {
+		micros, _ := strconv.ParseInt(first, 10, 64) // the server has formed it
+		now = store.Time(micros)
 	} else if clock := a.node.store.config.Clock; clock != nil {
 		now = clock.Now()
 	}

@@ -68,6 +68,7 @@ func (s *Store) examine(ctx context.Context, primary server) ([]store.Finding, e
 	} else {
 		r.add("acl", false, "the commands that locks need are allowed")
 	}
+	s.examineModule(ctx, &r, primary)
 	if err := s.tryPubSub(ctx, primary.rdb); err != nil {
 		r.add("pubsub", true, "not available, so waiters and holders poll, and hand-offs are slower: %v", err)
 	} else {

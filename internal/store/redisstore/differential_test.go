@@ -13,16 +13,17 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/store/storetest/differential"
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
+
+var mixes = map[string]differential.Mix{"any request": differential.Any, "plain mutexes": differential.Plain, "flow control": differential.Flow}
 
 // The script has short paths for plain mutexes, some of which a quarantine turns off, so
 // that mix has none.
 func TestScriptsAgreeWithMemstore(t *testing.T) {
-	for name, mix := range map[string]differential.Mix{"any request": differential.Any, "plain mutexes": differential.Plain, "flow control": differential.Flow} {
+	for name, mix := range mixes {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			server, quarantines := testserver.StartRedis(t), mix != differential.Plain
+			server, quarantines := byScript.start(t), mix != differential.Plain
 			user := server.ClientAs(t, "~* &* +@all")
 			s := scripts{storetest.NewRig(t, opener(user)), server.Client(t), user.Options().Username}
 			hooks := differential.Hooks{Quarantines: quarantines, Try: s.tryWithout}
@@ -31,6 +32,19 @@ func TestScriptsAgreeWithMemstore(t *testing.T) {
 			}
 			differential.Run(t, s.rig, mix, hooks)
 		})
+	}
+}
+
+// Each write of the module must leave what the script can go on from, and the reverse.
+func TestTheModuleAgreesWithMemstore(t *testing.T) {
+	for name, mix := range mixes {
+		for _, e := range []engine{byModule, byEither} {
+			t.Run(name+"/"+string(e), func(t *testing.T) {
+				t.Parallel()
+				rig := storetest.NewRig(t, e.opener(t, e.start(t).Client(t)))
+				differential.Run(t, rig, mix, differential.Hooks{Quarantines: mix != differential.Plain})
+			})
+		}
 	}
 }
 

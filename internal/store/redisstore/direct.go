@@ -6,6 +6,7 @@ import (
 
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
+	"github.com/queuedlock/qlock/internal/store/redisstore/wire"
 )
 
 // SubmitHere implements [store.Store]. A call that has nothing to be batched with is
@@ -23,13 +24,12 @@ func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Res
 	if conn == nil {
 		return n.dispatcher.Submit(c)
 	}
-	attempt, calls := batchAttempt{node: n}, []call{{c, s.keys.of(op)}}
+	attempt, calls := batchAttempt{node: n, byModule: n.module.inUse.Load()}, []call{{c, s.keys.of(op)}}
 	cmd := attempt.command(calls)
-	err := conn.Process(ctx, cmd)
-	if err == nil && strings.Count(cmd.Val(), separator) == 1 {
-		attempt.deliver(calls, cmd.Val(), nil)
+	if err := conn.Process(ctx, cmd); err != nil || strings.Count(cmd.Val(), wire.Separator) != 1 {
+		c.Replayed = !redisx.IsReply(err)
+	} else if declined := attempt.deliver(calls, cmd.Val(), nil); len(declined) == 0 {
 		return store.Sent{}
 	}
-	c.Replayed = !redisx.IsReply(err)
 	return n.dispatcher.Submit(c)
 }

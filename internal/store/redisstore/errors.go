@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/redisx"
@@ -36,8 +37,8 @@ func (e reportedError) Unwrap() error { return e.error }
 // scriptError returns the error of an operation that failed inside the script.
 func scriptError(message string) error {
 	if micros, isNew := strings.CutPrefix(message, "NEWSERVER "); isNew {
-		f := fields{rest: micros}
-		return store.NotYetError{Wait: f.micros()}
+		wait, _ := time.ParseDuration(micros + "us") // the script has formed it
+		return store.NotYetError{Wait: wait}
 	}
 	switch {
 	case message == "EVICTING":

@@ -9,25 +9,32 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/internal/redisx"
+	"github.com/queuedlock/qlock/internal/store/redisstore/wire"
 )
 
-// command returns the script call for a group. lua/single.lua lists its arguments.
+// suitsModule reports whether a call goes to the module, unless the server needs a check.
+func (a *batchAttempt) suitsModule(c call) bool { return a.byModule && wire.InModule(c.Op) }
+
+// command returns the call of the script or the module for a group. lua/single.lua lists its arguments.
 func (a *batchAttempt) command(group []call) *redis.StringCmd {
 	s := a.node.store
 	args := make([]any, 0, 8+4*len(group))
-	if a.withBody {
+	pass, check := a.guardArgs(group)
+	switch {
+	case check == nil && a.suitsModule(group[0]):
+		args = append(args, wire.Command, wire.Version, len(group))
+	case a.withBody:
 		args = append(args, "eval", script, len(group))
-	} else {
+	default:
 		args = append(args, "evalsha", scriptSHAArg, len(group))
 	}
 	for _, c := range group {
 		args = append(args, c.key)
 	}
 	for _, c := range group {
-		verb, id, params := encode(c.Op)
+		verb, id, params := wire.EncodeOp(c.Op)
 		args = append(args, verb, id, params)
 	}
-	pass, check := a.guardArgs(group)
 	args = append(args, s.channelsArg, pass)
 	if s.target.Cluster != nil || s.config.Clock != nil || check != nil {
 		var clock, sameSlot string

@@ -14,7 +14,7 @@ func (k keyspace) lock(name string) string { return string(k) + ":l:" + name }
 
 func (k keyspace) index(namespace string) string { return string(k) + ":t:" + namespace }
 
-func (k keyspace) summaries() string { return string(k) + ":o:" }
+func (k keyspace) summaries(set store.SummarySet) string { return string(k) + ":o:" + string(set) }
 
 // record starts the key of a server's record: see quarantine.go.
 func (k keyspace) record() string { return string(k) + ":e:server" }
@@ -37,8 +37,10 @@ func (k keyspace) of(op store.Op) string {
 		return k.index(op.Namespace)
 	case store.Delist:
 		return k.index(op.Namespace)
-	case store.PutSummaries, store.ListSummaries:
-		return k.summaries()
+	case store.PutSummaries:
+		return k.summaries(op.Set)
+	case store.ListSummaries:
+		return k.summaries(op.Set)
 	default:
 		return k.channel("")
 	}

@@ -44,7 +44,7 @@ var errSpread = fmt.Errorf("%w: locks cannot be listed through an address with s
 // endpoint is what a store has learnt of its layout.
 type endpoint struct {
 	layout    atomic.Int32
-	nextProbe atomic.Pointer[time.Time]
+	nextProbe schedule
 }
 
 func (e *endpoint) get() layout { return layout(e.layout.Load()) }
@@ -52,18 +52,17 @@ func (e *endpoint) get() layout { return layout(e.layout.Load()) }
 func (e *endpoint) set(l layout) { e.layout.Store(int32(l)) }
 
 // due reports whether the caller should probe. It says so to one caller at a time.
-func (e *endpoint) due() bool {
-	next, now := e.nextProbe.Load(), time.Now()
-	return e.get() == unknown && (next == nil || now.After(*next)) && e.nextProbe.CompareAndSwap(next, new(now.Add(probeGap)))
-}
+func (e *endpoint) due() bool { return e.get() == unknown && e.nextProbe.claim(probeGap) }
 
-// groups splits calls into those that can share a script call.
-func (s *Store) groups(calls []call) [][]call {
-	// A script call is under the quarantine or not as a whole.
-	if slices.ContainsFunc(calls, call.isBestEffort) && slices.ContainsFunc(calls, call.isGuarded) {
-		guarded := slices.DeleteFunc(slices.Clone(calls), call.isBestEffort)
-		return append(s.groups(guarded), s.groups(slices.DeleteFunc(slices.Clone(calls), call.isGuarded))...)
+// groups splits calls into those that can share a command.
+func (a *batchAttempt) groups(calls []call) [][]call {
+	// A command is under the quarantine or not as a whole, and goes to the module or not.
+	for _, is := range []func(call) bool{call.isBestEffort, a.suitsModule} {
+		if isNot := func(c call) bool { return !is(c) }; slices.ContainsFunc(calls, is) && slices.ContainsFunc(calls, isNot) {
+			return append(a.groups(slices.DeleteFunc(slices.Clone(calls), is)), a.groups(slices.DeleteFunc(slices.Clone(calls), isNot))...)
+		}
 	}
+	s := a.node.store
 	if s.endpoint.get() == oneServer || s.target.Cluster == nil && sameKey(calls) {
 		return [][]call{calls}
 	}

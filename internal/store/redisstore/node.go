@@ -24,6 +24,7 @@ type node struct {
 	spare      spare
 	history    history
 	probe      probe
+	module     moduleState
 	// reconnecting says that a goroutine of reconnect runs.
 	reconnecting atomic.Bool
 }
@@ -46,8 +47,6 @@ type call struct {
 
 func (c call) isBestEffort() bool { return store.IsBestEffort(c.Context()) }
 
-func (c call) isGuarded() bool { return !c.isBestEffort() }
-
 // Apply implements [dispatch.Node].
 func (n *node) Apply(batch []*dispatch.Call) {
 	calls := make([]call, len(batch), len(batch)+1)
@@ -58,7 +57,7 @@ func (n *node) Apply(batch []*dispatch.Call) {
 		// An echo touches no key. With one of the batch's it needs no script call of its own.
 		calls = append(calls, call{echo, calls[0].key})
 	}
-	attempt := batchAttempt{node: n, calls: calls}
+	attempt := batchAttempt{node: n, calls: calls, byModule: n.module.inUse.Load()}
 	attempt.complete()
 }
 

@@ -12,7 +12,6 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/storetest"
 	"github.com/queuedlock/qlock/internal/testing/expect"
-	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // swapScript is a hook that runs its own source in place of the store's script.
@@ -50,7 +49,7 @@ func (s *swapScript) failAt(t *testing.T, text string) {
 
 // A short path that fails leaves its operation to the next, so no other test would notice.
 func TestTheShortPathsAreTaken(t *testing.T) {
-	rdb, hook := testserver.StartRedis(t).Client(t), new(swapScript)
+	rdb, hook := byScript.start(t).Client(t), new(swapScript)
 	rdb.AddHook(hook)
 	rig := storetest.NewRig(t, opener(rdb))
 	do := func(want store.State, op store.Op) {

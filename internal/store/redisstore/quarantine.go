@@ -16,6 +16,7 @@ import (
 	"github.com/queuedlock/qlock/internal/logging"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/redisstore/wire"
 )
 
 // A primary that may have lost data grants nothing until its earlier holders have timed
@@ -25,7 +26,7 @@ import (
 // INFO costs more than a lock does. So a check that finds nothing wrong gives the client a
 // pass, with which its next calls skip the check. A pass names the address of the server's
 // Lua interpreter, which differs from process to process. So no other server accepts it,
-// however quickly that takes over.
+// however quickly that takes over. For the module, a pass names the server's run id.
 
 const (
 	// passLife is how long a pass is used. It bounds the time until a client notices what
@@ -34,8 +35,8 @@ const (
 	// maxServers bounds the servers behind one address that a client remembers.
 	maxServers = 64
 
-	// anyPass skips the check on every server, and noPass on none.
-	anyPass, noPass = "any", "-"
+	// noPass skips the check on no server.
+	noPass = "-"
 	// newServer is the cause of the short wait on a server that nobody has seen.
 	newServer = 'n'
 )
@@ -55,6 +56,14 @@ type sighting struct {
 	pass          string
 	// sent is when the check left, on the local clock.
 	sent time.Time
+}
+
+// modulePass is the run id, and the count of evictions if the script's pass has that.
+func (s sighting) modulePass() string {
+	if _, evictions, evicts := strings.Cut(s.pass, "="); evicts {
+		return s.run + "=" + evictions
+	}
+	return s.run
 }
 
 // decodeSighting reads the lines that a check adds to a reply of the time now.
@@ -81,16 +90,16 @@ type history struct {
 	cause byte // of a quarantine that has yet to be logged
 }
 
-// passes are those of all the servers, as one argument of the script.
+// passes are those of all the servers, as one argument.
 type passes struct {
-	arg    any // a string, boxed once
-	expiry time.Time
+	forScript, forModule any // strings, boxed once
+	expiry               time.Time
 }
 
-// pass returns the script's argument of that name, or nil if the call needs a check.
-func (h *history) pass() any {
+// pass returns nil if a call needs a check.
+func (h *history) pass() *passes {
 	if p := h.passes.Load(); p != nil && time.Now().Before(p.expiry) {
-		return p.arg
+		return p
 	}
 	return nil
 }
@@ -126,19 +135,19 @@ func (h *history) add(s sighting, alone bool) {
 	}
 	h.byRun[s.run] = s
 
-	var valid []string
+	var valid, runs []string
 	expiry := s.sent.Add(passLife)
 	for _, run := range slices.Sorted(maps.Keys(h.byRun)) {
 		other := h.byRun[run]
 		if end := other.sent.Add(passLife); other.pass != "" && time.Now().Before(end) {
-			valid = append(valid, other.pass)
+			valid, runs = append(valid, other.pass), append(runs, other.modulePass())
 			expiry = slices.MinFunc([]time.Time{expiry, end}, time.Time.Compare)
 		}
 	}
 	if len(valid) == 0 {
 		h.dropPasses()
 	} else {
-		h.passes.Store(&passes{arg: strings.Join(valid, " "), expiry: expiry})
+		h.passes.Store(&passes{forScript: strings.Join(valid, " "), forModule: strings.Join(runs, " "), expiry: expiry})
 	}
 }
 
@@ -162,7 +171,7 @@ func (h *history) causeOf(end store.Time) string {
 	return ""
 }
 
-// guardArgs returns the script's pass for a group of calls and, if that asks for a
+// guardArgs returns the pass for a group of calls and, if that asks for a
 // check, the arguments of the check.
 func (a *batchAttempt) guardArgs(group []call) (pass any, check []any) {
 	config := &a.node.store.config
@@ -170,10 +179,16 @@ func (a *batchAttempt) guardArgs(group []call) (pass any, check []any) {
 	case config.Clock != nil && config.Clock.QuarantineLeft() > 0:
 		return "+" + strconv.FormatInt(config.Clock.QuarantineLeft().Microseconds(), 10), nil
 	case config.Clock != nil, config.Quarantine == store.NoQuarantine, group[0].isBestEffort():
-		return anyPass, nil
+		if !a.byModule && a.node.module.nextAsk.isDue() {
+			return askPass, nil
+		}
+		return wire.AnyPass, nil
 	}
 	if pass := a.node.history.pass(); pass != nil && !a.recheck {
-		return pass, nil
+		if a.suitsModule(group[0]) {
+			return pass.forModule, nil
+		}
+		return pass.forScript, nil
 	}
 	a.checkSent = time.Now()
 	records, silence := a.node.history.recall()

@@ -25,6 +25,7 @@ const (
 // timeout, by when the client's own holders have stopped.
 func (n *node) reconnect() {
 	n.history.dropPasses()
+	n.module.nextAsk.postpone(0)
 	records, _ := n.history.recall()
 	if len(records) == 0 || n.pool() == nil || n.reconnecting.Swap(true) {
 		return
@@ -70,6 +71,6 @@ func (n *node) checkAfresh(ctx context.Context, layout layout) bool {
 	if err := client.Process(ctx, cmd); err != nil {
 		return redisx.Classify(err) == redisx.Refusal
 	}
-	attempt.readTrailer(cmd.Val())
+	attempt.readTrailer(cmd.Val(), calls[0].key)
 	return true
 }

@@ -3,7 +3,7 @@
 //
 // Each primary is a [node], with a dispatcher that brings it batches and a
 // [subscriber] for notifications. A [batchAttempt] encodes a batch, runs the
-// script in the lua directory, and decodes the replies.
+// script in the lua directory or the module's command, and decodes the replies.
 package redisstore
 
 import (

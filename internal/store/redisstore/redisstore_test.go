@@ -45,7 +45,7 @@ func opener(rdb redis.UniversalClient) storetest.Opener {
 }
 
 func TestConformance(t *testing.T) {
-	storetest.Run(t, opener(testserver.StartRedis(t).Client(t)))
+	eachEngine(t, func(t *testing.T, _ *redis.Client, open storetest.Opener) { storetest.Run(t, open) })
 }
 
 func mutex(name, id string) store.Acquire {
@@ -80,9 +80,10 @@ func TestUnknownDataFailsClosedAndAlone(t *testing.T) {
 
 // These are the bytes of format 1. Every later release must read them, so this
 // test may grow but never change.
-func TestFormat1IsWrittenAndRead(t *testing.T) {
-	rdb, ctx := testserver.StartRedis(t).Client(t), t.Context()
-	rig := storetest.NewRig(t, opener(rdb))
+func TestFormat1IsWrittenAndRead(t *testing.T) { eachEngine(t, writeAndReadFormat1) }
+
+func writeAndReadFormat1(t *testing.T, rdb *redis.Client, open storetest.Opener) {
+	rig, ctx := storetest.NewRig(t, open), t.Context()
 	const now = "1800000000123457"
 	text := func(want string) {
 		t.Helper()

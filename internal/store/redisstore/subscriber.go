@@ -17,6 +17,7 @@ import (
 	"github.com/queuedlock/qlock/internal/redisx"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
+	"github.com/queuedlock/qlock/internal/store/redisstore/wire"
 )
 
 const (
@@ -198,11 +199,11 @@ func (s *subscriber) receive(ctx context.Context, pubsub *redis.PubSub, tag stri
 
 func (s *subscriber) hear(message string) {
 	n := s.node
-	isEcho := message == "1"
+	isEcho := message == wire.EchoMessage
 	if s.Heard(isEcho); isEcho {
 		return
 	}
-	subject, result, err := decodeNotification(message)
+	subject, result, err := wire.DecodeNotification(message)
 	switch {
 	case err != nil:
 		n.store.listener.Resync()

@@ -49,6 +49,7 @@ func (n node) Apply(calls []*dispatch.Call) {
 	for _, c := range calls {
 		b.calls = append(b.calls, &call{Call: c, name: n.nameOf(c.Op), start: start})
 	}
+	b.calls = slices.DeleteFunc(b.calls, n.refuseAgain)
 	ctx, cancel := n.limit(context.Background())
 	defer cancel()
 	for stuck := false; len(b.calls) > 0; {
@@ -122,6 +123,9 @@ func (b *batch) apply(t *txn, names []string, wait time.Duration) error {
 	b.store.inbox.deliver(t.own...)
 	b.calls = slices.DeleteFunc(b.calls, func(c *call) bool {
 		o, applied := results[c]
+		if o.result.State == store.Full && t.locks[c.name].isFull {
+			b.store.refusal.Store(&refusal{c.name, o.result.Status, time.Now().Add(refusalLife)})
+		}
 		if applied { // nothing is written of a lock that is found damaged, even later in the batch
 			b.finish(c, o.result, cmp.Or(o.err, t.locks[c.name].err))
 		}

@@ -78,6 +78,7 @@ type header struct {
 	queue.Header
 	// lastDeadline is no earlier than that of any record, or than the last change.
 	lastDeadline store.Time
+	floors
 }
 
 func headerFields(c *codec, h *header) {
@@ -86,6 +87,13 @@ func headerFields(c *codec, h *header) {
 	numbers(c, &h.Hold)
 	numbers(c, &h.Records, &h.Held, &h.Waiting, &h.Parked, &h.Woken, &h.Passed, &h.Elsewhere, &h.Flow)
 	c.texts(&h.Previous)
+	// A release without floors skips them, and leaves them out when it writes.
+	if c.reading && c.in != "" || !c.reading && h.floors != (floors{}) {
+		numbers(c, &h.soonest)
+		for i := range h.before {
+			c.texts(&h.before[i])
+		}
+	}
 }
 
 // request is the row of a record.

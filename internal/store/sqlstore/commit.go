@@ -17,7 +17,7 @@ const expiryStep = 10 * time.Second
 // commit writes the locks that have changed, and ends the transaction.
 func (t *txn) commit() {
 	b := t.sql
-	var headers, requests, goneHeaders, goneRequests []string
+	var headers, updates, requests, goneHeaders, goneRequests []string
 	for _, name := range slices.Sorted(maps.Keys(t.locks)) {
 		l, literal := t.locks[name], b.text(name)
 		if !l.wrote || l.err != nil {
@@ -27,10 +27,14 @@ func (t *txn) commit() {
 			t.send(n.Client, l.polls[n.ID], message{id: n.ID, status: n.Status})
 		}
 		single := l.singleRecord()
-		if l.header.Header != (queue.Header{}) {
-			headers = append(headers, l.row(literal, single))
-		} else if l.exists {
+		switch unused := l.header.Header == (queue.Header{}); {
+		case unused && l.exists:
 			goneHeaders = append(goneHeaders, name)
+		case unused:
+		case l.address != "":
+			updates = append(updates, l.row("'"+l.address+"'", single))
+		default:
+			headers = append(headers, l.row(literal, single))
 		}
 		rows, gone := l.changes(literal, single)
 		if requests = append(requests, rows...); len(gone) > 0 {
@@ -40,6 +44,9 @@ func (t *txn) commit() {
 	var writes []Statement
 	if len(headers) > 0 {
 		writes = append(writes, b.upsert(locksTable, "name", []string{"expires", "records", "data"}, headers))
+	}
+	if versioned, _ := b.Database.(Versioned); len(updates) > 0 {
+		writes = append(writes, Statement{SQL: versioned.UpdateLocks(updates)})
 	}
 	if len(goneHeaders) > 0 {
 		writes = append(writes, b.delete(locksTable, "name IN "+b.in(goneHeaders...)))
@@ -77,15 +84,18 @@ func (l *lock) encode(r queue.Record) string {
 	return encode(&request{r, l.polls[r.ID]}, requestFields)
 }
 
-// row returns the lock's own row.
-func (l *lock) row(name string, single *queue.Record) string {
+// row returns the lock's own row, which starts with key.
+func (l *lock) row(key string, single *queue.Record) string {
 	expires := l.header.lastDeadline.Add(store.Linger + expiryStep)
 	expires -= expires % store.Time(expiryStep.Microseconds())
+	if l.header.floors = (floors{}); single == nil {
+		l.header.floors = l.floors()
+	}
 	data := encode(&l.header, headerFields)
 	if single != nil {
 		data += singleSeparator + l.encode(*single)
 	}
-	return tuple(name, number(expires), number(l.header.Records), l.txn.sql.text(data))
+	return tuple(key, number(expires), number(l.header.Records), l.txn.sql.text(data))
 }
 
 // changes returns the records' rows to write, and the keys of those to delete.

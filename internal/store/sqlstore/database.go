@@ -66,6 +66,8 @@ type Database interface {
 
 	// Table returns the name to use for one of the store's tables.
 	Table(name string) string
+	// Indexed is Table for a query that must use an index, if its ORDER BY does not see to that.
+	Indexed(table, index string) string
 	// Bytes returns the literal for a binary text, given in hexadecimal.
 	Bytes(hex string) string
 	// Hex returns an expression for a binary column as hexadecimal text.
@@ -106,6 +108,15 @@ type Notifier interface {
 	// Listen calls ready, and then hear with each of a client's messages, until it fails or
 	// ctx ends.
 	Listen(ctx context.Context, client string, ready func(), hear func(message string)) error
+}
+
+// Versioned is a [Database] whose indexes lead to every version of a row that a snapshot may still see. A
+// lock's row gets one with each operation, so it must be read and written without passing the others.
+type Versioned interface {
+	// SelectLocks returns a query for the name, the data and the address of each lock's row.
+	SelectLocks(names []string) string
+	// UpdateLocks returns the statement that writes rows of an address, expires, records and data.
+	UpdateLocks(rows []string) string
 }
 
 // Embedded is a [Database] that has no server, and so is never out of reach. It has one writer at a time.

@@ -2,12 +2,15 @@ package sqlstore
 
 import (
 	"context"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/dispatch"
 	"github.com/queuedlock/qlock/internal/store/driver"
+	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
@@ -52,4 +55,41 @@ func StopInside(tb testing.TB, b driver.Backend, name string, liveness time.Dura
 		close(resumed)
 		<-ended
 	}
+}
+
+// IndexEntriesRead returns how many PostgreSQL reads for op, which it rolls back.
+func (s *Store) IndexEntriesRead(tb testing.TB, op store.Op) int {
+	t, total := s.newTxn(tb.Context(), usual), 0
+	count := func(sign int) Statement {
+		return Statement{SQL: "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_stat_user_indexes", Scan: func(row Row) {
+			total += sign * int(row.time(0))
+		}}
+	}
+	t.conn, t.err = s.connect(t.ctx, usual)
+	expect.OK(tb, t.err)
+	t.conn = rolledBack{t.conn, count(-1), count(1)}
+	defer t.conn.Close(false)
+	c := &call{Call: dispatch.NewCall(t.ctx, op, nil), name: s.nameOf(op)}
+	t.begin([]string{c.name}, time.Minute)
+	t.prefetch([]*call{c})
+	t.apply(t.locks[c.name], op)
+	t.commit()
+	expect.OK(tb, t.err)
+	return total
+}
+
+// rolledBack runs a query at each end of a transaction, which it does not commit.
+type rolledBack struct {
+	Conn
+	first, last Statement
+}
+
+func (r rolledBack) Run(ctx context.Context, statements []Statement) error {
+	switch last := len(statements) - 1; {
+	case strings.HasPrefix(statements[0].SQL, "BEGIN"):
+		statements = slices.Insert(statements, 1, r.first)
+	case statements[last].SQL == "COMMIT":
+		statements = append(statements[:last], r.last, Statement{SQL: "ROLLBACK"})
+	}
+	return r.Conn.Run(ctx, statements)
 }

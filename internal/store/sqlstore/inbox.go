@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -20,6 +21,10 @@ const (
 	// A client that has waiters polls after a pause between these, which grows while
 	// nothing comes. Any other that is in use polls every idlePoll.
 	minPoll, maxPoll, idlePoll = time.Millisecond, 25 * time.Millisecond, 250 * time.Millisecond
+	// mailDelay is how long after its time a message is nearly always committed.
+	mailDelay = 100 * time.Millisecond
+	// mailPage is how many messages a poll takes.
+	mailPage = 256
 	// echoEvery is how often a listening connection is tested, and echoTimeout how long
 	// the test may take.
 	echoEvery, echoTimeout = 2 * time.Second, time.Second
@@ -36,6 +41,11 @@ type inbox struct {
 	store *Store
 	// hurry restarts the polling's pauses.
 	hurry chan struct{}
+	// now is the store's time in the latest result.
+	now atomic.Int64
+	// These belong to the polls: now as it was at the last one, and when one last looked far back.
+	polled store.Time
+	swept  time.Time
 
 	mu                     sync.Mutex
 	lastActive, lastWaiter time.Time
@@ -43,6 +53,7 @@ type inbox struct {
 
 // note takes a result, which shows what the client is waiting to hear of.
 func (in *inbox) note(result store.Result) {
+	in.now.Store(int64(result.Now))
 	waits := result.State == store.Waiting || len(result.Statuses) > 0
 	if !waits && result.State != store.Held {
 		return
@@ -112,12 +123,26 @@ func (in *inbox) poll() {
 	}
 }
 
+// from returns the time from which a poll reads. Mostly that is recent, since the index may still have all
+// the earlier messages: see floors.go.
+func (in *inbox) from() store.Time {
+	last := in.polled
+	if in.polled = store.Time(in.now.Load()); time.Since(in.swept) < idlePoll {
+		return last.Add(-mailDelay)
+	}
+	in.swept = time.Now()
+	return min(last, in.polled).Add(-mailLife)
+}
+
 // collect empties the mailbox, and reports whether it took anything out. After a failure a
 // message comes late or twice, and neither does harm.
 func (in *inbox) collect() bool {
 	s := in.store
 	var mail []item
-	_ = s.run(s.life, s.sql.selectItems(s.mailbox(s.config.Client), " ORDER BY item LIMIT 256", &mail))
+	_ = s.run(s.life, s.sql.selectItems(s.mailbox(s.config.Client), " AND item > "+s.sql.text(mailKey(in.from()))+" ORDER BY item LIMIT "+number(mailPage), &mail))
+	if len(mail) == mailPage {
+		in.swept = time.Time{}
+	}
 	keys := make([]string, len(mail))
 	for i, m := range mail {
 		keys[i] = m.key

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -50,6 +51,9 @@ func (t *txn) enlist(list string, op store.Enlist) {
 	entry := item{key: op.Lock, at: t.now.Add(op.Every), expires: t.now.Add(op.Keep + store.Linger)}
 	// A Delist that is under way names the old time, so moving the entry voids it.
 	for _, old := range t.items(list, " AND item = "+t.sql.text(op.Lock)) {
+		if op.Standing && old.at <= entry.at && old.expires > t.now.Add(op.Keep/2) {
+			return
+		}
 		entry.at, entry.expires = min(entry.at, old.at-1), max(entry.expires, old.expires)
 	}
 	t.pending = append(t.pending, t.sql.putItems(list, entry))
@@ -91,25 +95,33 @@ func (it item) summary() store.Summary {
 }
 
 func (t *txn) putSummaries(list string, op store.PutSummaries) (replaced []store.Summary) {
-	var keys, oldKeys []string
-	var next []item
-	for _, s := range op.Summaries {
-		next = slices.DeleteFunc(next, func(earlier item) bool { return earlier.key == summaryKey(s) }) // an upsert cannot write a row twice
-		if keys = append(keys, summaryKey(s)); s.Text != "" {
-			next = append(next, item{summaryKey(s), t.now, t.now.Add(store.SummaryLife), url.QueryEscape(s.Lock) + " " + url.QueryEscape(s.Namespace) + " " + s.Text})
-		}
-	}
-	if len(keys) == 0 {
+	if len(op.Summaries) == 0 {
 		return nil
 	}
-	for _, old := range t.items(list, " AND item IN "+t.sql.in(keys...)) {
-		replaced, oldKeys = append(replaced, old.summary()), append(oldKeys, old.key)
+	next := map[string]store.Summary{} // an upsert cannot write a row twice
+	for _, s := range op.Summaries {
+		next[summaryKey(s)] = s
 	}
-	if len(oldKeys) > 0 {
-		t.pending = append(t.pending, t.sql.deleteItems(list, oldKeys...))
+	var gone []string
+	for _, it := range t.items(list, " AND item IN "+t.sql.in(slices.Collect(maps.Keys(next))...)) {
+		old := it.summary()
+		if replaced = append(replaced, old); next[it.key].Text == "" {
+			gone = append(gone, it.key)
+		} else if old.StandsFor(next[it.key], t.now) {
+			delete(next, it.key)
+		}
 	}
-	if len(next) > 0 {
-		t.pending = append(t.pending, t.sql.putItems(list, next...))
+	var rows []item
+	for key, s := range next {
+		if s.Text != "" {
+			rows = append(rows, item{key, t.now, t.now.Add(store.SummaryLife), url.QueryEscape(s.Lock) + " " + url.QueryEscape(s.Namespace) + " " + s.Text})
+		}
+	}
+	if len(gone) > 0 {
+		t.pending = append(t.pending, t.sql.deleteItems(list, gone...))
+	}
+	if len(rows) > 0 {
+		t.pending = append(t.pending, t.sql.putItems(list, rows...))
 	}
 	return replaced
 }

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -39,7 +40,9 @@ type lock struct {
 	name   string // as stored
 	header header
 	exists bool
-	err    error // a row could not be decoded, or the rows disagree
+	// address is that of its row, in a [Versioned] database.
+	address string
+	err     error // a row could not be decoded, or the rows disagree
 
 	known *queue.Memory
 	// seen has the ids whose rows need no reading, and whether each has a row.
@@ -54,6 +57,8 @@ type lock struct {
 	deadlinesTo store.Time
 
 	wrote bool
+	// isFull says that a request has met the limit on waiters.
+	isFull bool
 	// notifications wait for the commit, since a later operation may find the lock damaged.
 	notifications []queue.Notification
 }
@@ -75,8 +80,9 @@ func (l *lock) open(data string) {
 		*h = header{} // only the clean-up has not got to it
 	}
 	l.whole, l.unread = hasSingle || h.Records <= l.txn.store.wholeLocks, h.Records
-	l.unknown = map[store.State]int{
-		store.Held: h.Held, store.Waiting: h.Waiting, store.Parked: h.Parked, store.Woken: h.Woken, store.Passed: h.Passed, store.Elsewhere: h.Elsewhere,
+	l.deadlinesTo = h.soonest
+	for i, state := range states {
+		l.unknown[state], l.placesTo[state] = h.Count(state), h.before[i]
 	}
 	if hasSingle {
 		id := l.learn(single).ID
@@ -104,6 +110,11 @@ func (l *lock) verify() {
 	if allRead := l.whole || l.deadlinesTo == math.MaxInt64; l.unread < 0 || allRead && l.unread > 0 {
 		l.err = store.ErrUnreadable
 	}
+	for state, to := range l.placesTo {
+		if to == pastAll && l.unknown[state] > 0 {
+			l.err = store.ErrUnreadable
+		}
+	}
 }
 
 // selectRows returns a read of the lock's rows that rest selects. It learns each, and passes it to found.
@@ -114,6 +125,14 @@ func (l *lock) selectRows(rest string, found func(queue.Record)) Statement {
 		Scan: func(row Row) { found(l.learn(row.text(0))) },
 	}
 }
+
+// pastPlace and fromDeadline select rows in the order of an index.
+
+func (l *lock) pastPlace(state store.State, place string) string {
+	return "state = " + number(state) + " AND place > " + l.txn.sql.text(place) + " ORDER BY place"
+}
+
+func fromDeadline(t store.Time) string { return "deadline >= " + number(t) + " ORDER BY deadline, id" }
 
 func (l *lock) read(rest string) (rows []queue.Record) {
 	l.txn.run(l.selectRows(rest, func(r queue.Record) { rows = append(rows, r) }))
@@ -145,10 +164,13 @@ func (l *lock) need(id string) {
 // cover reads until the first n records in a state past after are known. It returns the
 // place up to which they then are.
 func (l *lock) cover(state store.State, after string, n int) string {
+	if l.unknown[state] == 0 {
+		l.placesTo[state] = pastAll
+	}
 	from := max(after, l.placesTo[state])
 	for !l.whole && from != pastAll && l.known.Rank(state, from+"\x00")-l.known.Rank(state, after+"\x00") < n {
 		page := n + 4 // a few for those that the operation goes on to remove
-		rows := l.read("state = " + number(state) + " AND place > " + l.txn.sql.text(from) + " ORDER BY place LIMIT " + number(page))
+		rows := l.read(l.pastPlace(state, from) + " LIMIT " + number(page))
 		next := pastAll
 		if len(rows) == page && l.err == nil {
 			next = rows[page-1].Place
@@ -168,7 +190,7 @@ func (l *lock) cover(state store.State, after string, n int) string {
 func (l *lock) coverDeadlines(by store.Time, n int) {
 	// Deadlines can be equal, so each read starts over, and goes further.
 	for page := 4; !l.whole && l.deadlinesTo <= by && len(l.known.Due(l.deadlinesTo-1, n)) < n; page = 2*page + n {
-		rows := l.read("deadline >= " + number(l.deadlinesTo) + " ORDER BY deadline, id LIMIT " + number(page))
+		rows := l.read(fromDeadline(l.deadlinesTo) + " LIMIT " + number(page))
 		if l.deadlinesTo = math.MaxInt64; len(rows) == page && l.err == nil {
 			l.deadlinesTo = rows[page-1].Deadline()
 		}
@@ -230,7 +252,8 @@ func (l *lock) Rank(state store.State, place string) int {
 func (l *lock) LastBefore(state store.State, place string) string {
 	// This transaction may have removed the last rows, so it reads on until one still counts.
 	for below := place; !l.whole && l.err == nil && below > max(l.placesTo[state], l.known.LastBefore(state, place)); {
-		rows := l.read("state = " + number(state) + " AND place < " + l.txn.sql.text(below) + " ORDER BY place DESC LIMIT 1")
+		rows := l.read("state = " + number(state) + " AND place < " + l.txn.sql.text(below) +
+			" AND place > " + l.txn.sql.text(l.placesTo[state]) + " ORDER BY place DESC LIMIT 1")
 		if len(rows) == 0 {
 			break
 		}
@@ -241,7 +264,7 @@ func (l *lock) LastBefore(state store.State, place string) string {
 
 func (l *lock) At(state store.State, rank int) queue.Record {
 	if !l.whole && rank > l.txn.store.exactRanks { // the rank is an estimate, so this transaction's writes need not count
-		for _, row := range l.read("state = " + number(state) + " ORDER BY place LIMIT 1 OFFSET " + number(rank)) {
+		for _, row := range l.read(l.pastPlace(state, l.header.before[slices.Index(states[:], state)]) + " LIMIT 1 OFFSET " + number(rank)) {
 			if r, _ := l.known.Get(row.ID); r.State == state {
 				return r
 			}
@@ -271,7 +294,7 @@ func (l *lock) NextDeadline() store.Time {
 
 func (l *lock) HeldBy(job string) bool {
 	if !l.whole && l.placesTo[store.Held] != pastAll {
-		l.read("state = " + number(store.Held) + " AND job = " + l.txn.sql.text(shorten(job, maxKey)))
+		l.read("job = " + l.txn.sql.text(shorten(job, maxKey)) + " AND " + l.pastPlace(store.Held, l.placesTo[store.Held]))
 	}
 	return l.known.HeldBy(job)
 }

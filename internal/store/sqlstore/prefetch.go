@@ -40,6 +40,9 @@ func (t *txn) prefetch(calls []*call) {
 func idsOf(op store.Op) []string {
 	switch op := op.(type) {
 	case store.Acquire:
+		if op.Job == "" {
+			return []string{op.ID}
+		}
 		return []string{op.ID, queue.PlaceID(op.Job)}
 	case store.Park:
 		return []string{op.ID, queue.PlaceID(op.Job)}
@@ -75,12 +78,13 @@ func (l *lock) readFronts() []Statement {
 			}
 		})
 	}
+	reads := []Statement{front(fromDeadline(l.deadlinesTo), func(r queue.Record) { l.deadlinesTo = r.Deadline() })}
 	l.deadlinesTo = math.MaxInt64
-	reads := []Statement{front("deadline >= 0 ORDER BY deadline, id", func(r queue.Record) { l.deadlinesTo = r.Deadline() })}
 	for state, rows := range l.unknown {
-		if l.placesTo[state] = pastAll; rows > 0 {
-			reads = append(reads, front("state = "+number(state)+" ORDER BY place", func(r queue.Record) { l.placesTo[state] = r.Place }))
+		if rows > 0 {
+			reads = append(reads, front(l.pastPlace(state, l.placesTo[state]), func(r queue.Record) { l.placesTo[state] = r.Place }))
 		}
+		l.placesTo[state] = pastAll
 	}
 	return reads
 }

@@ -15,9 +15,20 @@ const (
 	mailLife = 10 * time.Second
 	// listenerLife is how long a client counts as listening after it last said so.
 	listenerLife = 3 * upkeepEvery
+	// mostListeners bounds those of a namespace, each of which writes its row again and again. Any
+	// one of them can carry out a wake.
+	mostListeners = 16
 	// pollsText is the text of a listener that polls.
 	pollsText = "polls"
 )
+
+// mailKey starts the key of a message that is sent at a time.
+func mailKey(t store.Time) string { return fmt.Sprintf("%016d", t) }
+
+// isPunctual reports whether a listener has not missed an announcement. One that has may be dead.
+func (t *txn) isPunctual(listener item) bool {
+	return listener.expires > t.now.Add(listenerLife-upkeepEvery-time.Second)
+}
 
 // send has a message reach a client once the transaction is committed.
 func (t *txn) send(client string, polls bool, m message) {
@@ -32,7 +43,7 @@ func (t *txn) send(client string, polls bool, m message) {
 			return
 		}
 	}
-	key := fmt.Sprintf("%016d%04d%s", t.now, len(t.pending), rand.Text()[:8]) // in the order of sending
+	key := fmt.Sprintf("%s%04d%s", mailKey(t.now), len(t.pending), rand.Text()[:8]) // in the order of sending
 	t.pending = append(t.pending, t.sql.putItems(t.store.mailbox(client), item{key: key, expires: t.now.Add(mailLife), data: text}))
 }
 
@@ -45,8 +56,7 @@ func (t *txn) relay(op store.Relay) bool {
 		return true
 	}
 	listeners := t.items(t.store.listeners(op.Namespace), " AND expires > "+number(t.now))
-	late := t.now.Add(listenerLife - upkeepEvery - time.Second) // one that has missed an announcement may be dead
-	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client && l.expires > late }); i >= 0 {
+	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client && t.isPunctual(l) }); i >= 0 {
 		listeners = listeners[i : i+1]
 	}
 	for _, listener := range listeners {

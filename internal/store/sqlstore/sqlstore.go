@@ -47,7 +47,8 @@ type Store struct {
 	announce chan struct{}
 
 	// spares hands over the spare connections that are idle.
-	spares chan *spare
+	spares  chan *spare
+	refusal atomic.Pointer[refusal]
 	// answers counts the exchanges that the database has completed.
 	answers atomic.Uint64
 
@@ -91,8 +92,10 @@ func (s *Store) nameOf(op store.Op) string {
 		return s.list(":t:", op.Namespace)
 	case store.Delist:
 		return s.list(":t:", op.Namespace)
-	case store.PutSummaries, store.ListSummaries:
-		return s.list(":o:", "")
+	case store.PutSummaries:
+		return s.list(":o:", string(op.Set))
+	case store.ListSummaries:
+		return s.list(":o:", string(op.Set))
 	default:
 		return s.mailbox(s.config.Client)
 	}

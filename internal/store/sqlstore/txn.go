@@ -3,9 +3,11 @@ package sqlstore
 import (
 	"cmp"
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 	"github.com/queuedlock/qlock/internal/store/queue"
 )
@@ -54,25 +56,46 @@ func (t *txn) begin(names []string, wait time.Duration) {
 	readFacts := Statement{SQL: "SELECT " + facts + " FROM " + b.Table(schemaTable), Scan: func(row Row) {
 		schema, t.now, readOnly = int(row.time(0)), cmp.Or(s.ownTime(), row.time(1)), row[2]
 	}}
-	wanted := b.in(names...)
-	small := "(SELECT name FROM " + b.Table(locksTable) + " WHERE name IN " + wanted +
-		" AND records BETWEEN 1 AND " + number(s.wholeLocks) + ")"
-	t.run(append(statements, readFacts,
-		t.selectData(locksTable, wanted, (*lock).open),
-		t.selectData(requestsTable, small, func(l *lock, data string) { l.learn(data) }))...)
+	t.run(append(statements, readFacts, t.selectLocks(names))...)
 	if t.err == nil {
 		t.err = cmp.Or(checkSchema(schema), checkWritable(readOnly, t.via))
 	}
+	t.readSmallLocks()
 }
 
-// selectData returns a read of a table's rows for a set of names. It passes on those that are locked.
-func (t *txn) selectData(table, names string, found func(l *lock, data string)) Statement {
-	query := "SELECT " + t.sql.Hex("name") + ", " + t.sql.Hex("data") + " FROM " + t.sql.Table(table)
-	return Statement{SQL: query + " WHERE name IN " + names, Scan: func(row Row) {
+// selectLocks returns a read of the locks' own rows. It opens those that the transaction has locked.
+func (t *txn) selectLocks(names []string) Statement {
+	b := t.sql
+	query := "SELECT " + b.Hex("name") + ", " + b.Hex("data") + ", '' FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...)
+	if versioned, ok := b.Database.(Versioned); ok {
+		query = versioned.SelectLocks(slicex.Map(names, b.text))
+	}
+	return Statement{SQL: query, Scan: func(row Row) {
 		if l := t.locks[row.text(0)]; l != nil {
-			found(l, row.text(1))
+			l.address = row[2]
+			l.open(row.text(1))
 		}
 	}}
+}
+
+// readSmallLocks reads the rows of the locks that are read whole, if any have rows.
+func (t *txn) readSmallLocks() {
+	var names []string
+	soonest := store.Time(math.MaxInt64)
+	for name, l := range t.locks {
+		if l.whole && l.unread > 0 {
+			names, soonest = append(names, name), min(soonest, l.header.soonest)
+		}
+	}
+	if len(names) == 0 {
+		return
+	}
+	b := t.sql
+	t.run(Statement{
+		SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Indexed(requestsTable, "by_deadline") +
+			" WHERE name IN " + b.in(names...) + " AND deadline >= " + number(soonest) + " ORDER BY name, deadline",
+		Scan: func(row Row) { t.locks[row.text(0)].learn(row.text(1)) },
+	})
 }
 
 // apply applies an operation whose name the transaction has locked.
@@ -100,7 +123,7 @@ func (t *txn) apply(l *lock, op store.Op) store.Result {
 func (t *txn) applyToLock(l *lock, op store.LockOp) (result store.Result) {
 	if l.verify(); l.err == nil {
 		var notifications []queue.Notification
-		result, notifications = queue.Apply(l, op, queue.Moment{Now: t.now})
+		result, notifications = queue.Apply(l, l.limitLine(op), queue.Moment{Now: t.now})
 		l.notifications = append(l.notifications, notifications...)
 		l.verify() // a large lock is read as the rules go
 	}

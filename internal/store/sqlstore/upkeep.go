@@ -48,7 +48,10 @@ func (s *Store) announceNamespaces() {
 			self.data = pollsText
 		}
 		for _, namespace := range namespaces {
-			t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
+			listeners := t.items(s.listeners(namespace), " AND item <> "+s.sql.text(self.key)+" AND expires > "+number(t.now))
+			if listeners = slices.DeleteFunc(listeners, func(l item) bool { return !t.isPunctual(l) }); len(listeners) < mostListeners {
+				t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
+			}
 		}
 	}
 	_ = s.transact([]string{s.mailbox(s.config.Client)}, announce)

@@ -134,6 +134,19 @@ var parkingTests = map[string]func(s script){
 		s.Advance(second)
 		equal(s, "due after a removal", claim(), 0)
 	},
+	"an unchanged summary is written again only before it would expire": func(s script) {
+		op, first := store.PutSummaries{Set: store.Rounds, Summaries: []store.Summary{{Lock: "a", Namespace: "n", Text: "x"}}}, s.Now()
+		writtenAfter := func(d time.Duration) store.Time {
+			s.Advance(d)
+			s.Do(op)
+			return s.Do(store.ListSummaries{Set: store.Rounds, Count: 1}).Summaries[0].At
+		}
+		writtenAfter(0)
+		equal(s, "an hour later", writtenAfter(time.Hour), first)
+		equal(s, "returned", len(s.Do(op).Summaries), 1)
+		equal(s, "half a day later", writtenAfter(store.SummaryLife/2), s.Now())
+		equal(s, "in the other set", len(s.Do(store.ListSummaries{Count: 1}).Summaries), 0)
+	},
 	"a summary replaces the last of its lock and namespace, and lists by prefix": func(s script) {
 		const odd = "a b\n%"
 		put := func(lock, namespace, text string) []store.Summary {

@@ -97,4 +97,14 @@ var roundTests = map[string]func(s script){
 		s.Do(store.Drop{Lock: name, Job: "b", Marker: "page"})
 		s.line("@a @c")
 	},
+	"an enrollment replaces a place that is older than its page": func(s script) {
+		s.acquire("holder", held)
+		s.park("old")
+		s.Advance(second)
+		s.park("new")
+		jobs := []store.Enrollment{enrollment("new"), enrollment("old")}
+		jobs[0].ReplacesBefore, jobs[1].ReplacesBefore = s.Now(), s.Now()
+		equal(s, "enrolled", [2]bool(s.enroll(jobs...).Enrolled), [2]bool{false, true})
+		s.line("@old @new")
+	},
 }

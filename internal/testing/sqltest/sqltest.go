@@ -193,6 +193,19 @@ func (d Database) Wipe(tb testing.TB) {
 	d.Exec(tb, append(begin, "DELETE FROM qlock_locks", "DELETE FROM qlock_requests", "DELETE FROM qlock_items", "COMMIT")...)
 }
 
+// OpenSnapshot has a transaction keep its view of the tables until end is called, as a backup does.
+func (d Database) OpenSnapshot(tb testing.TB) (end func()) {
+	tb.Helper()
+	options := &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}
+	if d.Kind == SQLite {
+		options = nil
+	}
+	tx, err := d.DB(tb).BeginTx(tb.Context(), options)
+	expect.OK(tb, err)
+	expect.OK(tb, tx.QueryRowContext(tb.Context(), "SELECT count(*) FROM qlock_requests").Scan(new(int)))
+	return func() { _ = tx.Rollback() }
+}
+
 // Migrate creates the tables.
 func (d Database) Migrate(ctx context.Context) error {
 	db, err := d.open()

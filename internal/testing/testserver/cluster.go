@@ -77,7 +77,7 @@ func startNode(tb testing.TB) *Redis {
 
 func startRedisAt(tb testing.TB, addr string, args ...string) *Redis {
 	tb.Helper()
-	r := &Redis{Addr: addr, binary: redisBinary(tb), dir: tb.TempDir(), args: args}
+	r := &Redis{Addr: addr, binary: redisBinary(tb), dir: tb.TempDir(), args: moduleArgs(tb, args)}
 	if err := r.launch(); err != nil {
 		tb.Fatal(err)
 	}

@@ -33,7 +33,7 @@ func StartRedis(tb testing.TB, args ...string) *Redis {
 	tb.Helper()
 	binary := redisBinary(tb)
 	var err error
-	r := &Redis{binary: binary, dir: tb.TempDir(), args: args}
+	r := &Redis{binary: binary, dir: tb.TempDir(), args: moduleArgs(tb, args)}
 	for range portAttempts {
 		r.Addr = FreeAddr(tb)
 		if err = r.launch(); err == nil {

@@ -10,7 +10,7 @@ local quarantine_end, refusal
 local trailer = now_text
 
 -- The pass of a server that can evict has its count of evictions too, so it needs a look at that.
-local passes = pass == 'any' or find_text(pass, tostring(pcall_redis), 1, true)
+local passes = pass == 'any' or pass == 'ask' or find_text(pass, tostring(pcall_redis), 1, true)
 if not passes then
   local _, last = find_text(pass, sub(tostring(pcall_redis), 11) .. '=', 1, true)
   local stats = last and pcall_redis('INFO', 'stats')
@@ -18,7 +18,11 @@ if not passes then
     find_text(stats, '\nevicted_keys:' .. match(pass, '^%d+', last + 1) .. '\r', 1, true)
 end
 
-if passes then
+local MODULE = '\nmodule:name=qlock,'
+if pass == 'ask' then
+  local info = pcall_redis('INFO', 'modules')
+  trailer = trailer .. (type(info) == 'string' and find_text(info, MODULE, 1, true) and ' 1' or ' 0')
+elseif passes then
   -- Nothing has changed since the client's last check.
 elseif sub(pass, 1, 1) == '+' then
   quarantine_end = now + sub(pass, 2)
@@ -37,6 +41,7 @@ else
   -- or is a replica. Without INFO, the Lua interpreter stands for the server's run.
   local function observe()
     local info, interpreter = pcall_redis('INFO'), sub(tostring(pcall_redis), 11)
+    trailer = trailer .. (type(info) == 'string' and find_text(info, MODULE, 1, true) and ' 1' or ' 0')
     if type(info) ~= 'string' then
       return { run = 'lua-' .. interpreter, promotion = '0', evicted = '0', uptime = 0, pass = tostring(pcall_redis), hidden = true }
     end
@@ -160,12 +165,12 @@ else
       if record.cause == 'n' then refusal = format('!NEWSERVER %d', record.till - now) end
       if record.evicting ~= 0 and record.till - record.evicting >= 2 * liveness then refusal = '!EVICTING' end
     end
-    trailer = now_text .. '\n' .. new_text .. '\n' .. (quarantine_end and '' or server.pass)
+    trailer = trailer .. '\n' .. new_text .. '\n' .. (quarantine_end and '' or server.pass)
     return true
   end
 
   local server, lasting_pass = observe()
-  if lasting_pass then trailer = now_text .. '\n\n' .. lasting_pass end
+  if lasting_pass then trailer = trailer .. '\n\n' .. lasting_pass end
   if server and not check(server) then return redis.error_reply('OTHERSERVER the address leads to another server') end
 end
 

@@ -4,16 +4,17 @@
 -- KEYS[i]       the key of operation i, of n
 -- ARGV[3i-2..]  the verb, id and parameters of operation i: see ops.lua
 -- ARGV[3n+1]    the prefix of the notification channels
--- ARGV[3n+2]    the pass, with which the check of quarantine.lua is skipped; for tests,
---               '+' and the microseconds of a quarantine
+-- ARGV[3n+2]    the pass, with which the check of quarantine.lua is skipped; 'ask', to skip
+--               it but look for the module; for tests, '+' and the microseconds of a quarantine
 -- The rest are left out if all are empty.
 -- ARGV[3n+3]    in a cluster, the hash tag of this node's shard channels
 -- ARGV[3n+4]    a clock reading that overrides TIME, for tests
 -- ARGV[3n+5]    in a cluster, where a batch has one key: another in its slot, see slot.go
 -- ARGV[3n+6..]  the arguments of a check: see guardArgs in quarantine.go
 --
--- Reply: a text for each operation (see decode.go), then the server's time if it
--- was read, with NULs between them. A check adds two lines to the time.
+-- Reply: a text for each operation (see package wire), then the server's time if it
+-- was read, with NULs between them. A look at INFO adds a flag for the module to the time,
+-- and a check two lines.
 --
 -- There is no shebang on purpose. Without one a script still runs at maxmemory,
 -- provided that its first write is of a kind that needs no memory.

@@ -54,11 +54,11 @@ end
 
 local function enroll_one(terms, rest, grace)
   local place = with_terms('', terms)
-  local class, room, interval, burst, keep, at_turn, elsewhere, marker, replaces =
-    match(rest, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%d) (%S+) (%S*)$')
+  local class, room, interval, burst, keep, at_turn, elsewhere, replaces_before, marker, replaces =
+    match(rest, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%d) (%d+) (%S+) (%S*)$')
   place.id = place_id(place.job)
   local old = find(place.id)
-  if old and old.secret ~= replaces then return old.secret == marker end
+  if old and old.secret ~= replaces and old.renewed >= replaces_before + 0 then return old.secret == marker end
   if old then
     vacate(old)
     place.place, place.since = old.place, old.since
@@ -74,7 +74,7 @@ local function enroll_one(terms, rest, grace)
 end
 
 -- enroll has a line with the grace, and then two lines for each job: the terms as for acquire, and
--- class room interval burst keep at_turn elsewhere marker replaces
+-- class room interval burst keep at_turn elsewhere replaces_before marker replaces
 function ops.enroll(params)
   if out_of_memory then error(out_of_memory, 0) end
   local grace, jobs = match(params, '^(%d+)\n(.*)')

@@ -12,12 +12,17 @@ end
 
 -- put_summaries: a line of 'name namespace text' for each. The id is the key's life.
 function others.put_summaries(set, life_ms, params)
-  local old, new = {}, {}
+  local old, gone, new = {}, {}, {}
   for subject, text in string.gmatch(params, '(%S+ %S+ )(%S*)\n') do
-    old[#old + 1] = call('ZRANGEBYLEX', set, '[1 ' .. subject, '(1 ' .. subject .. '~')[1]
-    if text ~= '' then new[#new + 1] = '1 ' .. subject .. now_text .. ' ' .. text end
+    local member = call('ZRANGEBYLEX', set, '[1 ' .. subject, '(1 ' .. subject .. '~')[1]
+    local at, was = match(member or '', '^1 %S+ %S+ (%d+) (.+)')
+    old[#old + 1] = member
+    if was ~= text or now - at >= life_ms * 500 then -- as in Summary.StandsFor
+      gone[#gone + 1] = member
+      if text ~= '' then new[#new + 1] = '1 ' .. subject .. now_text .. ' ' .. text end
+    end
   end
-  if #old > 0 then call('ZREM', set, unpack(old)) end
+  if #gone > 0 then call('ZREM', set, unpack(gone)) end
   if #new > 0 then
     -- If PEXPIRE is denied, it must fail before ZADD makes a key that never expires.
     call('PEXPIRE', set, life_ms)

@@ -233,7 +233,7 @@ func (m *model) enroll(of store.Acquire) store.Enroll {
 		op.Jobs = append(op.Jobs, store.Enrollment{
 			Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Replaces: pick(m, "replaces", "", of.ID, "other"),
 			Keep: pick(m, "keep", time.Hour, time.Second), AtTurn: pick(m, "at turn", false, true),
-			Elsewhere: m.flow && pick(m, "elsewhere", false, true),
+			Elsewhere: m.flow && pick(m, "elsewhere", false, true), ReplacesBefore: pick(m, "replaces before", 0, m.memory.Now()),
 		})
 		of = m.acquire()
 	}

@@ -1,4 +1,4 @@
-package redisstore
+package wire
 
 import (
 	"strings"
@@ -30,7 +30,7 @@ func FuzzDecodeResult(f *testing.F) {
 		f.Add(reply)
 	}
 	f.Fuzz(func(t *testing.T, reply string) {
-		if result, err := decodeResult(1, reply); err == nil {
+		if result, err := decodeLines(1, reply); err == nil {
 			checkDecoded(t, result)
 		}
 	})
@@ -42,7 +42,7 @@ func FuzzDecodeNotification(f *testing.F) {
 	}
 	f.Add("2 1 id\nx")
 	f.Fuzz(func(t *testing.T, message string) {
-		if _, result, err := decodeNotification(message); err == nil {
+		if _, result, err := DecodeNotification(message); err == nil {
 			if checkDecoded(t, result); !strings.HasPrefix(message, "1 ") {
 				t.Fatal("accepted an unknown version")
 			}
@@ -54,8 +54,8 @@ func FuzzRelayKeepsAnyLockName(f *testing.F) {
 	f.Add("a b\n%+\x00\xff")
 	f.Fuzz(func(t *testing.T, name string) {
 		wake := store.Wake{Job: "ns/q/7", Marker: "m", Client: "c", Since: 5}
-		_, _, params := encode(store.Relay{Lock: name, Namespace: "ns", Wake: wake})
-		got, result, err := decodeNotification(strings.TrimPrefix(params, "ns "))
+		_, _, params := EncodeOp(store.Relay{Lock: name, Namespace: "ns", Wake: wake})
+		got, result, err := DecodeNotification(strings.TrimPrefix(params, "ns "))
 		if err != nil || got != name || result.Wakes[0] != wake {
 			t.Fatalf("got %q, %+v, %v", got, result.Wakes, err)
 		}

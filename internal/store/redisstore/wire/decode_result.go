@@ -1,21 +1,18 @@
-package redisstore
+package wire
 
 import (
 	"fmt"
-	"math"
-	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// decodeReply reads the reply to op. The commonest, for a free lock that was
+// DecodeResult reads the reply to op. The commonest, for a free lock that was
 // granted at once, is one letter, since the rest is known here.
-func decodeReply(op store.Op, now store.Time, text string) (store.Result, error) {
+func DecodeResult(op store.Op, now store.Time, text string) (store.Result, error) {
 	if text != "g" {
-		return decodeResult(now, text)
+		return decodeLines(now, text)
 	}
 	acquire, _ := op.(store.Acquire)
 	var place string
@@ -27,12 +24,9 @@ func decodeReply(op store.Op, now store.Time, text string) (store.Result, error)
 	}}, nil
 }
 
-// decodeResult reads a result: a line with the request's
+// decodeLines reads a result: a line with the request's
 // status, then lines that each start with a letter for what they carry.
-func decodeResult(now store.Time, text string) (store.Result, error) {
-	if message, failed := strings.CutPrefix(text, "!"); failed {
-		return store.Result{}, scriptError(message)
-	}
+func decodeLines(now store.Time, text string) (store.Result, error) {
 	line, rest, more := strings.Cut(text, "\n")
 	f := fields{rest: line}
 	result := store.Result{Status: f.status()}
@@ -47,24 +41,18 @@ func decodeResult(now store.Time, text string) (store.Result, error) {
 	return result, nil
 }
 
-// decodeNotification reads a message from a channel: a line with the format version,
+// DecodeNotification reads a message from a channel: a line with the format version,
 // the time and a subject, then a result. The subject is a request's id or, for
 // a relayed wake, a lock's name.
-func decodeNotification(message string) (subject string, result store.Result, err error) {
+func DecodeNotification(message string) (subject string, result store.Result, err error) {
 	head, body, _ := strings.Cut(message, "\n")
 	f := fields{rest: head}
 	version, now, subject := f.text(), f.time(), f.escaped()
 	if version != "1" || f.bad {
 		return "", result, store.ErrUnreadable
 	}
-	result, err = decodeResult(now, body)
+	result, err = decodeLines(now, body)
 	return subject, result, err
-}
-
-// fields reads a line's items in turn, and remembers if any was malformed.
-type fields struct {
-	rest string
-	bad  bool
 }
 
 func (f *fields) status() (s store.Status) {
@@ -104,7 +92,7 @@ func (f *fields) extra(r *store.Result) {
 	case 'K':
 		r.Wakes = append(r.Wakes, store.Wake{Since: f.time(), Job: f.text(), Marker: f.text(), Client: f.text(), Bulk: f.flag()})
 	case 'E':
-		r.Entries = append(r.Entries, f.entry())
+		r.Entries = append(r.Entries, f.record().Entry)
 	case 'C':
 		r.Census = store.Census{Holders: f.int(), Waiting: f.int(), Parked: f.int(), Reserved: f.time(), Token: f.int64(), Previous: f.text()}
 	case 'F':
@@ -120,7 +108,7 @@ func (f *fields) extra(r *store.Result) {
 	case 'W':
 		r.Scheduled = f.time()
 	case 'B':
-		r.Blocker = new(f.entry())
+		r.Blocker = new(f.record().Entry)
 	case 'S':
 		r.Swept = store.Removed{Holders: f.int(), Waiters: f.int()}
 	case 'N':
@@ -150,68 +138,3 @@ func (f *fields) extra(r *store.Result) {
 		f.bad = true
 	}
 }
-
-// entry reads a record as it is stored. Format 1 keeps a parked job's grace, last
-// wake and marker in fields that a holder uses for other things.
-func (f *fields) entry() store.Entry {
-	e := store.Entry{ID: f.text(), State: store.State(f.letter()), Place: f.text(), Renewed: f.time(), Liveness: f.micros(), Since: f.time()}
-	granted, token, ttl := f.time(), f.int64(), f.micros()
-	e.Weight, e.Limit = f.int(), f.int()
-	extensions, reentries, mark := f.int(), f.int(), f.letter()
-	e.Client = f.text()
-	secret := f.text()
-	e.Job, e.About = f.text(), f.text()
-	var at store.Time
-	if f.rest != "" { // format 2
-		e.Rate, at = store.Rate{Interval: f.micros(), Burst: f.int()}, f.time()
-	}
-	switch e.State {
-	case store.Held:
-		e.TTL = ttl
-		e.Grant = store.Grant{At: granted, Token: token, Extensions: extensions, Reentries: reentries, Detached: secret != "", Leads: mark == 'l', Scheduled: at}
-	case store.Waiting:
-		e.TTL = ttl
-	default:
-		e.Parking = store.Parking{Marker: secret, Grace: ttl, WokenAt: granted, ClaimEnd: at}
-	}
-	return e
-}
-
-func (f *fields) text() (item string) {
-	item, f.rest, _ = strings.Cut(f.rest, " ")
-	return item
-}
-
-// flag reads a last item, which is false if it is left out.
-func (f *fields) flag() bool { return f.text() == "1" }
-
-func (f *fields) escaped() string {
-	text, err := url.QueryUnescape(f.text())
-	f.bad = f.bad || err != nil
-	return text
-}
-
-func (f *fields) letter() byte {
-	item := f.text()
-	if len(item) != 1 {
-		f.bad = true
-		return 0
-	}
-	return item[0]
-}
-
-// upTo reads a number from 0 to most.
-func (f *fields) upTo(most int64) int64 {
-	n, err := strconv.ParseInt(f.text(), 10, 64)
-	f.bad = f.bad || err != nil || n < 0 || n > most
-	return n
-}
-
-// Lua's numbers are exact up to 2^53, which in microseconds also fits a Duration.
-func (f *fields) int64() int64 { return f.upTo(1 << 53) }
-
-func (f *fields) int() int { return int(f.upTo(math.MaxInt32)) }
-
-func (f *fields) time() store.Time { return store.Time(f.int64()) }
-
-func (f *fields) micros() time.Duration { return time.Duration(f.int64()) * time.Microsecond }

@@ -1,17 +1,16 @@
-package redisstore
+package wire
 
 import (
 	"fmt"
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// encode returns the verb, id and parameters of op, as the script reads them.
-func encode(op store.Op) (verb, id, params string) {
+// EncodeOp returns the verb, id and parameters of op, as the server reads them.
+func EncodeOp(op store.Op) (verb, id, params string) {
 	var buf [192]byte
 	w := words(buf[:0])
 	switch op := op.(type) {
@@ -29,7 +28,7 @@ func encode(op store.Op) (verb, id, params string) {
 		w = w.micros(op.Grace).line()
 		for _, job := range op.Jobs {
 			w = w.terms(job.Terms).text(store.PlaceOf(job.Terms, 0)[:3]).int(job.Room).rate(job.Rate).micros(job.Keep)
-			w = w.flag(job.AtTurn).flag(job.Elsewhere).text(job.Marker).text(job.Replaces).line()
+			w = w.flag(job.AtTurn).flag(job.Elsewhere).time(job.ReplacesBefore).text(job.Marker).text(job.Replaces).line()
 		}
 		return "enroll", "", string(w)
 	case store.Pause:
@@ -59,7 +58,7 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.Check:
 		return "check", "", w.int(op.WakeAhead).micros(op.Lead).text(op.WakeCursor).end()
 	case store.Evict:
-		params = w.int64(op.FirstToken).int64(op.LastToken).int64(int64(op.JoinedBy)).text(op.After).end()
+		params = w.int64(op.FirstToken).int64(op.LastToken).time(op.JoinedBy).text(op.After).end()
 		if op.Waiters {
 			return "clear", op.ID, params
 		}
@@ -69,15 +68,14 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.LookUp:
 		return "inspect", op.ID, w.flag(false).int(0).text("").end()
 	case store.Relay:
-		wake := op.Wake
-		return "relay", wake.Client, w.text(op.Namespace).text("1 0 " + url.QueryEscape(op.Lock) + "\n-\nK").
-			int64(int64(wake.Since)).text(wake.Job).text(wake.Marker).text(wake.Client).flag(wake.Bulk).end()
+		w = w.text(op.Namespace).text("1 0").escaped(op.Lock).line().letter(byte(store.Absent))
+		return "relay", op.Wake.Client, w.extra('K').wake(op.Wake).end()
 	case store.Enlist:
 		return "enlist", url.QueryEscape(op.Lock), w.micros(op.Every).micros(op.Keep).end()
 	case store.TakeDue:
 		return "take_due", "", w.micros(op.Every).end()
 	case store.Delist:
-		return "delist", url.QueryEscape(op.Lock), w.int64(int64(op.Due)).int64(int64(op.Until)).end()
+		return "delist", url.QueryEscape(op.Lock), w.time(op.Due).time(op.Until).end()
 	case store.PutSummaries:
 		for _, s := range op.Summaries {
 			w = w.escaped(s.Lock).escaped(s.Namespace).text(s.Text).line()
@@ -86,43 +84,8 @@ func encode(op store.Op) (verb, id, params string) {
 	case store.ListSummaries:
 		return "list_summaries", url.QueryEscape(op.Prefix), w.int(op.Count).text(op.After).end()
 	case store.Echo:
-		return "echo", op.Client, ""
+		return EchoVerb, op.Client, ""
 	default:
-		panic(fmt.Sprintf("redisstore: no encoding for %T", op))
+		panic(fmt.Sprintf("wire: no encoding for %T", op))
 	}
-}
-
-// words builds a list in which every item is followed by a space.
-type words []byte
-
-func (w words) end() string { return string(w[:len(w)-1]) }
-
-func (w words) text(s string) words { return append(append(w, s...), ' ') }
-
-func (w words) escaped(s string) words { return w.text(url.QueryEscape(s)) }
-
-func (w words) int64(n int64) words { return append(strconv.AppendInt(w, n, 10), ' ') }
-
-func (w words) int(n int) words { return w.int64(int64(n)) }
-
-func (w words) micros(d time.Duration) words { return w.int64(d.Microseconds()) }
-
-// terms adds those that are stored as they are, and a newline.
-func (w words) terms(t store.Terms) words {
-	return w.micros(t.Liveness).micros(t.TTL).int(t.Weight).int(t.Limit).text(t.Client).text(t.Job).text(t.About).line()
-}
-
-// line puts a newline in place of the last space.
-func (w words) line() words {
-	w[len(w)-1] = '\n'
-	return w
-}
-
-func (w words) rate(r store.Rate) words { return w.micros(r.Interval).int(r.Burst) }
-
-func (w words) flag(set bool) words {
-	if set {
-		return w.text("1")
-	}
-	return w.text("0")
 }

@@ -4,36 +4,74 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/integration/bench/harness"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// BenchmarkInstructions counts what one step of each kind costs Redis, with every
-// operation in a call of its own.
-func BenchmarkInstructions(b *testing.B) {
-	const steps = 200
+// BenchmarkSteps gives what one step of each kind costs Redis, by the script and by the module, with
+// every operation in a call of its own.
+func BenchmarkSteps(b *testing.B) {
 	for _, w := range []struct {
 		name    string
 		prepare func(*testing.B, *counted) (step func())
 	}{{"uncontended-pair", uncontendedPair}, {"refused-try", refusedTry}, {"contended-turn", contendedTurn}, {"parked-turn", parkedTurn}} {
-		b.Run(w.name, func(b *testing.B) {
-			server := harness.StartCountedRedis(b)
+		// repeater returns a function that takes n steps, which it has called once.
+		repeater := func(b *testing.B, server *testserver.Redis, n int) func() {
 			c := &counted{queued: make(chan struct{}, 64)}
 			// Under callgrind a step takes so long that renewals would be a large share.
 			c.locks = harness.NewLocks(b, server.Client(b), core.WithLivenessTimeout(time.Hour), core.WithObserver(c))
+			for strings.Contains(server.Do(b, "info", "modules"), "qlock") && server.ModuleCalls(b) < 2 { // the client has yet to find it
+				uncontendedPair(b, c)()
+			}
 			step := w.prepare(b, c)
 			repeat := func() {
-				for range steps {
+				for range n {
 					step()
 				}
 			}
 			repeat()
-			b.ReportMetric(server.Count(b, repeat)/steps, "instructions")
-			b.ReportMetric(0, "ns/op")
+			return repeat
+		}
+		engines := func(b *testing.B) map[string][]string {
+			return map[string][]string{"script": nil, "module": testserver.WithModule(b)}
+		}
+		b.Run(w.name+"/instructions", func(b *testing.B) {
+			const steps = 400
+			counts := map[string]float64{}
+			for name, args := range engines(b) {
+				b.Run(name, func(b *testing.B) {
+					server := harness.StartCountedRedis(b, args...)
+					counts[name] = server.Count(b, repeater(b, server.Redis, steps)) / steps
+					b.ReportMetric(counts[name], "instructions")
+					b.ReportMetric(0, "ns/op")
+				})
+			}
+			fmt.Printf("%s: the module takes %.2f of the script's\n", b.Name(), counts["module"]/counts["script"])
+		})
+		b.Run(w.name+"/cpu", func(b *testing.B) {
+			const steps = 1000
+			measure := map[string]func() float64{}
+			for name, args := range engines(b) {
+				server := testserver.StartRedis(b, args...)
+				repeat, rdb := repeater(b, server, steps), server.Client(b)
+				measure[name] = func() float64 {
+					before := harness.RedisCPU(b, rdb)
+					repeat()
+					return (harness.RedisCPU(b, rdb) - before) / steps
+				}
+			}
+			results := harness.Interleave(9, maps.Keys(measure), func(_ int, name string) harness.Figures {
+				return harness.Figures{"µs": measure[name]()}
+			})
+			results.ReportMedians(b)
+			b.ReportMetric(results["module"].Median("µs")/results["script"].Median("µs"), "module/script")
 		})
 	}
 }
