@@ -25,6 +25,7 @@ MODULE ?= qlock.so
 module:
 	CGO_ENABLED=1 go build -buildmode=c-shared -race=false $(MODULE_FLAGS) -o '$(MODULE)' ./module
 	rm -f '$(basename $(MODULE)).h'
+	chmod +x '$(MODULE)'
 
 compile:
 	go list -export -test ./... >/dev/null

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -79,6 +80,8 @@ type totals struct{ operations, holds, unseen, excused, faults int }
 // Unless oldWorker is empty, half of the workers run that binary.
 func suite(t *testing.T, topologies []namedTopology, length time.Duration, oldWorker string) (sum totals) {
 	seed := chooseSeed(t)
+	// A failover then goes from a server with the module to one without, and back.
+	t.Setenv("QLOCK_MODULE", cmp.Or(os.Getenv("QLOCK_MODULE"), "mixed"))
 	testserver.PostgresDatabase(t) // keeps one server running for all the topologies
 	for i, top := range topologies {
 		t.Run(top.name, func(t *testing.T) {
@@ -89,6 +92,7 @@ func suite(t *testing.T, topologies []namedTopology, length time.Duration, oldWo
 				}
 			}()
 			firstFault := r.play(r.lasting(length, len(topologies)))
+			r.checkModuleUse()
 			r.finish()
 			r.checkHistories(&sum)
 			r.checkRate()
@@ -176,5 +180,14 @@ func (r *run) checkVitals() {
 	r.t.Logf("the first worker went from %+v to %+v", early, late)
 	if late.Goroutines > early.Goroutines+25 || late.HeapBytes > early.HeapBytes*5/4+2<<20 {
 		r.t.Error("growth: the worker's goroutines or memory are not flat")
+	}
+}
+
+// checkModuleUse has the workers, which are still at work, find the module on every primary that has it.
+func (r *run) checkModuleUse() {
+	for _, server := range r.servers {
+		if strings.Contains(server.Do(r.t, "info", "modules"), "qlock") && server.Info(r.t, "role") == "master" {
+			r.within("module: "+server.Addr+" gets its calls", func() bool { return server.ModuleCalls(r.t) > 2*workers })
+		}
 	}
 }

@@ -124,7 +124,7 @@ func awaitSilence(t *testing.T, servers ...*testserver.Redis) {
 	t.Helper()
 	calls, since := -1, time.Now()
 	testserver.Eventually(t, "nobody polls", func() bool {
-		if now := total(t, "cmdstat_evalsha", servers...); now != calls {
+		if now := total(t, "cmdstat_evalsha", servers...) + total(t, "cmdstat_qlock.apply", servers...); now != calls {
 			calls, since = now, time.Now()
 		}
 		return time.Since(since) > 300*time.Millisecond

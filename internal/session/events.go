@@ -10,18 +10,18 @@ import (
 // any goroutine.
 type event interface{ isEvent() }
 
-// From the store.
+// From the store. A pointer to a result would move that to the heap.
 type (
 	// joined is the outcome of the request's Acquire.
 	joined struct {
 		sent   time.Time
-		result *store.Result
+		result store.Result
 		err    error
 	}
 	// replied is the reply to an operation that renewed it.
 	replied struct {
 		sent   time.Time
-		result *store.Result
+		result store.Result
 	}
 	// renewalFailed is the error of a renewal.
 	renewalFailed struct {

@@ -108,7 +108,7 @@ func (s *Session) Resume(ctx context.Context, lock, id, secret string, observe f
 	if err := s.register(r); err != nil {
 		return nil, err
 	}
-	r.handle(replied{sent, &result})
+	r.handle(replied{sent, result})
 	return r, nil
 }
 

@@ -57,15 +57,23 @@ type machine struct {
 	early   *store.Status
 	renewal renewal
 	hold    hold
+}
 
-	// now and effects belong to the step under way.
+// transition is a machine during one step.
+type transition struct {
+	*machine
 	now     time.Time
 	effects effects
 }
 
 // step takes one event at the time now, and returns what to do about it.
 func (m *machine) step(e event, now time.Time) effects {
-	m.now, m.effects = now, effects{was: m.phase}
+	t := transition{machine: m, now: now, effects: effects{was: m.phase}}
+	t.take(e)
+	return t.effects
+}
+
+func (m *transition) take(e event) {
 	switch e := e.(type) {
 	case releasing:
 		m.startRelease()
@@ -83,16 +91,15 @@ func (m *machine) step(e event, now time.Time) effects {
 		m.startRenewal()
 	}
 	m.effects.phase, m.effects.cause = m.phase, m.cause
-	return m.effects
 }
 
 // stepLive takes the events that mean nothing once the request has ended.
-func (m *machine) stepLive(e event) {
+func (m *transition) stepLive(e event) {
 	switch e := e.(type) {
 	case joined:
-		m.onJoined(e)
+		m.onJoined(&e)
 	case replied:
-		m.onReply(e.sent, e.result)
+		m.onReply(e.sent, &e.result)
 	case renewalFailed:
 		m.onRenewalFailed(e)
 	case notified:
@@ -126,8 +133,8 @@ func (m *machine) stepLive(e event) {
 	}
 }
 
-func (m *machine) onJoined(e joined) {
-	result, err := e.result, e.err
+func (m *transition) onJoined(e *joined) {
+	result, err := &e.result, e.err
 	turnedAway := result.State == store.Busy || result.State == store.Full
 	if err == nil && !turnedAway {
 		m.mayBeInFlight, m.place, m.missed = result.Replayed, result.Place, result.Missed
@@ -148,7 +155,7 @@ func (m *machine) onJoined(e joined) {
 }
 
 // onReply takes the reply to an operation that renewed the request, sent at sent.
-func (m *machine) onReply(sent time.Time, result *store.Result) {
+func (m *transition) onReply(sent time.Time, result *store.Result) {
 	if m.phase == Holding && result.State == store.Waiting && sent.After(m.hold.granted) {
 		m.end(m.explain(result.Status)) // a failover went back to before the grant
 		return
@@ -166,7 +173,7 @@ func (m *machine) onReply(sent time.Time, result *store.Result) {
 	}
 }
 
-func (m *machine) onNotification(status store.Status) {
+func (m *transition) onNotification(status store.Status) {
 	switch {
 	case m.phase == Joining:
 		// Its times are the store's, and only a reply relates that clock to ours.
@@ -187,7 +194,7 @@ func (m *machine) onNotification(status store.Status) {
 // accept moves the request to what the store said. A reply is fresh. A
 // notification is not, since the local clock cannot prove that it is any newer
 // than the last renewal.
-func (m *machine) accept(status store.Status, fresh bool) {
+func (m *transition) accept(status store.Status, fresh bool) {
 	switch {
 	case status.State == store.Waiting:
 		if m.phase != Holding { // a reply can be overtaken by the notification of the grant
@@ -223,7 +230,7 @@ func (m *machine) explain(status store.Status) error {
 
 // onTimer ends a holder at its deadline, with no word from the store, or has a
 // waiter check on the lock.
-func (m *machine) onTimer() {
+func (m *transition) onTimer() {
 	switch deadline := m.deadline(); {
 	case m.phase != Holding:
 		m.renewal.wanted, m.renewal.checkAt = true, time.Time{}
@@ -238,7 +245,7 @@ func (m *machine) onTimer() {
 	}
 }
 
-func (m *machine) end(cause error) {
+func (m *transition) end(cause error) {
 	// With no reply to the Acquire, it may not even have reached the store yet.
 	m.mayBeInFlight = m.mayBeInFlight || m.phase == Joining
 	m.phase, m.cause = Ended, cause
@@ -251,7 +258,7 @@ func (m *machine) wasLost() bool {
 	return !m.hold.granted.IsZero() && !errors.Is(m.cause, context.Canceled) && !errors.Is(m.cause, ErrClosed)
 }
 
-func (m *machine) startRelease() {
+func (m *transition) startRelease() {
 	// The goroutine that ended the request may not have told the watchers yet, and
 	// the next holder must not start before they know.
 	m.effects.watchers = m.watchers
@@ -267,7 +274,7 @@ func (m *machine) startRelease() {
 	m.release = releaseSent
 }
 
-func (m *machine) finishRelease(r receipt) {
+func (m *transition) finishRelease(r receipt) {
 	out := Released{Err: r.err, Reported: r.again || m.wasLost()}
 	switch {
 	case r.err != nil:

@@ -23,7 +23,7 @@ type hold struct {
 	detached  bool   // it was resumed, and needs no renewals to last
 }
 
-func (m *machine) acceptGrant(status store.Status, fresh bool) {
+func (m *transition) acceptGrant(status store.Status, fresh bool) {
 	m.status.TTL, m.hold.expires = 0, time.Time{}
 	m.acceptTTL(status)
 	overdue := !m.hold.expires.IsZero() && !m.hold.expires.After(m.now)
@@ -45,7 +45,7 @@ func (m *machine) acceptGrant(status store.Status, fresh bool) {
 // acceptTTL converts the end of a timed hold to the local clock. Each estimate
 // counts from a send time, so none is later than the real expiry. Keeping the
 // latest is therefore safe.
-func (m *machine) acceptTTL(status store.Status) {
+func (m *transition) acceptTTL(status store.Status) {
 	if status.TTL == 0 {
 		return
 	}
@@ -67,7 +67,7 @@ func (m *machine) acceptTTL(status store.Status) {
 // acceptRollback takes a status that is newer than all that the holder knows. If
 // it lacks an extension or a detach, a failover has lost that, and the store will
 // pass the lock on by what it has.
-func (m *machine) acceptRollback(status store.Status) {
+func (m *transition) acceptRollback(status store.Status) {
 	if status.TTL > 0 && status.TTL < m.status.TTL {
 		m.status.TTL, m.hold.expires = status.TTL, time.Time{}
 	}

@@ -36,7 +36,7 @@ func (r *renewal) confirm(sent time.Time, result *store.Result, liveness time.Du
 	r.mustPoll, r.refusal = result.MustPoll, nil
 }
 
-func (m *machine) startRenewal() {
+func (m *transition) startRenewal() {
 	// Without an answer by the second tick, it is sent again.
 	m.renewal.wanted, m.renewal.due = false, m.now.Add(tick(m.liveness)*3/2)
 	m.effects.renew, m.effects.urgent = true, m.effects.urgent || m.status.First
@@ -45,7 +45,7 @@ func (m *machine) startRenewal() {
 // onRenewalFailed has the renewal tried again at the next tick. A waiter rides out
 // an outage, but gives up once refusals have cost it its place, or if the
 // store has already granted nothing for that long.
-func (m *machine) onRenewalFailed(e renewalFailed) {
+func (m *transition) onRenewalFailed(e renewalFailed) {
 	m.renewal.due = e.sent
 	if !store.IsLastingRefusal(e.err) {
 		return
@@ -58,7 +58,7 @@ func (m *machine) onRenewalFailed(e renewalFailed) {
 
 // planCheck has a waiter ask again before its next renewal, if the lock may
 // come free before then without a release.
-func (m *machine) planCheck() {
+func (m *transition) planCheck() {
 	status, r := &m.status, &m.renewal
 	wait := status.Check.Sub(status.Now)
 	if !status.First {
@@ -79,7 +79,7 @@ func (m *machine) planCheck() {
 
 // checkIn plans a check. A reply can be older than a notification that overtook
 // it, so a check is only ever brought forward.
-func (m *machine) checkIn(wait time.Duration) {
+func (m *transition) checkIn(wait time.Duration) {
 	r, at := &m.renewal, m.now.Add(max(wait, 0)+time.Millisecond)
 	if at.Before(r.due.Add(tick(m.liveness))) && (r.checkAt.IsZero() || at.Before(r.checkAt)) {
 		r.checkAt, m.effects.alarm = at, at

@@ -127,7 +127,7 @@ func (r *Request) renewHold(sent time.Time) {
 
 func (r *Request) renewed(sent time.Time, result *store.Result, err error) {
 	if err == nil {
-		r.handle(replied{sent, result})
+		r.handle(replied{sent, *result})
 	} else {
 		r.handle(renewalFailed{sent, err})
 	}
@@ -202,7 +202,7 @@ func (r *Request) Leave(ctx context.Context, op store.LockOp, gone store.State) 
 	case result.State == gone:
 		r.handle(handedOver{})
 	default:
-		r.handle(replied{sent, &result})
+		r.handle(replied{sent, result})
 	}
 	return result.State == gone, nil
 }

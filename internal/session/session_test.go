@@ -39,7 +39,7 @@ func TestSlowWaitersDelayNoHoldersRenewalAndNoTick(t *testing.T) {
 			t.Fatal(err)
 		}
 		status := store.Status{State: state, Now: 1, Token: 1, Check: store.Time(1).Add(liveness)}
-		r.handle(joined{sent: time.Now().Add(-liveness / 2), result: &store.Result{Status: status}})
+		r.handle(joined{sent: time.Now().Add(-liveness / 2), result: store.Result{Status: status}})
 		return r
 	}
 	var slow []*Request

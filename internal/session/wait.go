@@ -187,7 +187,7 @@ func (w *waiter) join(ctx context.Context) (*Request, error) {
 	}
 	sent := time.Now()
 	op := store.Acquire{Lock: r.lock, ID: r.id, Terms: *terms, Contended: w.line != nil}
-	w.joining = s.submit(r.context(ctx), op, true, func(result store.Result, err error) { r.handle(joined{sent, &result, err}) })
+	w.joining = s.submit(r.context(ctx), op, true, func(result store.Result, err error) { r.handle(joined{sent, result, err}) })
 	return r, nil
 }
 

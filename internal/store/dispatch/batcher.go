@@ -12,8 +12,12 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// quickBatch is the longest that a batch may take for the node to count as quick.
-const quickBatch = 10 * time.Millisecond
+const (
+	// quickBatch is the longest that a batch may take for the node to count as quick.
+	quickBatch = 10 * time.Millisecond
+	// nearBatch is the same for a node so near that work, and not the network, takes most of the time.
+	nearBatch = time.Millisecond
+)
 
 // errUnanswered ends the task of a batch that was empty, or whose calls the node has
 // failed. Counted as an answer, it would hide that the node has fallen silent.
@@ -28,7 +32,10 @@ type batcher struct {
 	// failed, and only their connection is left behind.
 	silence error
 
-	inFlight atomic.Int32
+	// inFlight counts the batches on their way, and sent their calls.
+	inFlight, sent atomic.Int32
+	// near says that the last batch took less than nearBatch.
+	near atomic.Bool
 	// idle says that the last batch had one call, went alone and was answered quickly.
 	idle atomic.Bool
 
@@ -60,7 +67,7 @@ func (b *batcher) push(c *Call) {
 }
 
 // schedule has the runner send the next batch. The batch is taken only when a
-// connection is free, so that it is as large as it can be.
+// connection is free, so that it has all that have gathered.
 func (b *batcher) schedule() {
 	var batch []*Call // guarded by b.mu, since Finish can overtake Run
 	b.runner.Submit(&bounded.Task[struct{}]{
@@ -73,8 +80,11 @@ func (b *batcher) schedule() {
 			start, alone := time.Now(), b.inFlight.Add(1) == 1 && len(batch) == 1
 			b.idle.Store(false)
 			b.node.Apply(batch)
+			b.sent.Add(-int32(len(batch)))
+			took := time.Since(start)
+			b.near.Store(took < nearBatch)
 			answered := slices.ContainsFunc(batch, func(c *Call) bool { return c.answered.Load() })
-			b.idle.Store(b.inFlight.Add(-1) == 0 && alone && answered && time.Since(start) < quickBatch)
+			b.idle.Store(b.inFlight.Add(-1) == 0 && alone && answered && took < quickBatch)
 			if !answered {
 				return struct{}{}, errUnanswered
 			}
@@ -88,12 +98,23 @@ func (b *batcher) schedule() {
 	})
 }
 
+// nextSize returns how many calls the next batch may have. If all the callers were in one, a near node
+// and the client would take turns to work. So each connection gets a share, and one more is for the
+// callers that are running. It needs b.mu.
+func (b *batcher) nextSize() int {
+	if !b.near.Load() {
+		return batchBudget
+	}
+	return max((b.queue.len()+int(b.sent.Load())+connections)/(connections+1), leastShare)
+}
+
 // take moves calls from the queue to batch, and ends those that nobody waits for.
 func (b *batcher) take(batch *[]*Call) {
 	b.mu.Lock()
 	var abandoned []*Call
-	*batch, abandoned = b.queue.take()
-	more := !b.queue.isEmpty()
+	*batch, abandoned = b.queue.take(b.nextSize())
+	b.sent.Add(int32(len(*batch)))
+	more := b.queue.len() > 0
 	b.scheduled = more
 	b.mu.Unlock()
 	if more {

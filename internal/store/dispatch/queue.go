@@ -57,8 +57,8 @@ func classify(op store.Op) (class, int) {
 // queue has the calls that wait for a batch, in order within each class.
 type queue [classes][]*Call
 
-func (q *queue) isEmpty() bool {
-	return len(q[holding])+len(q[tidying])+len(q[asking])+len(q[crowding]) == 0
+func (q *queue) len() int {
+	return len(q[holding]) + len(q[tidying]) + len(q[asking]) + len(q[crowding])
 }
 
 // push reports false if c is a request for a lock, and too many of its class wait.
@@ -71,10 +71,10 @@ func (q *queue) push(c *Call) bool {
 	return true
 }
 
-// take returns the next batch. It also returns the calls that nobody waits for any
+// take returns the next batch, of up to most calls. It also returns the calls that nobody waits for any
 // more, which take no room in it, so that an outage leaves no backlog.
-func (q *queue) take() (batch, abandoned []*Call) {
-	budget, size := batchBudget, 0
+func (q *queue) take(most int) (batch, abandoned []*Call) {
+	budget, size := min(most, batchBudget), 0
 	for _, calls := range q {
 		budget, size = budget-min(len(calls), leastShare), size+len(calls)
 	}

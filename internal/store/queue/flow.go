@@ -5,6 +5,9 @@ import "github.com/queuedlock/qlock/internal/store"
 // pauseID is the tombstone that has a pause, and so expires at its end.
 const pauseID = "!pause"
 
+// FlowIDs are the records that most operations read while a lock has a [Header.Flow].
+func FlowIDs() []string { return []string{pauseID, rateID} }
+
 // live returns the tombstone of a pause or a schedule unless it has expired. It writes nothing.
 func (t *txn) live(id string) (Record, bool) {
 	if t.Flow == 0 {

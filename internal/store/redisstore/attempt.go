@@ -131,8 +131,7 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 				redirected = map[redirect][]call{}
 			}
 			redirected[to] = append(redirected[to], group...)
-		case cmds[i].Name() == wire.Command && redisx.IsReply(failure): // nothing ran, and the script says why
-			a.node.noteModuleFailure(failure)
+		case a.node.noteFailure(cmds[i], failure): // the script says why
 			a.calls, err = append(a.calls, group...), cmp.Or(err, errDeclined)
 		case redisx.IsDenied(failure) && sameKey(group):
 			a.fail(group, failure)
@@ -153,7 +152,7 @@ func (a *batchAttempt) collect(groups [][]call, cmds []*redis.StringCmd, unconfi
 // deliver finishes calls with their replies, after which comes the server's time. It returns those
 // that the module has declined.
 func (a *batchAttempt) deliver(calls []call, replies string, unconfirmed error) (declined []call) {
-	mustPoll := a.node.subscriber.noteReply()
+	mustPoll, replies := a.node.subscriber.noteReply(), a.node.takeNotifications(replies)
 	now, quarantineEnd := a.readTrailer(replies, calls[0].key)
 	for _, c := range calls {
 		var reply string

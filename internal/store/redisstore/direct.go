@@ -28,6 +28,7 @@ func (s *Store) SubmitHere(ctx context.Context, op store.Op, done func(store.Res
 	cmd := attempt.command(calls)
 	if err := conn.Process(ctx, cmd); err != nil || strings.Count(cmd.Val(), wire.Separator) != 1 {
 		c.Replayed = !redisx.IsReply(err)
+		n.noteFailure(cmd, err)
 	} else if declined := attempt.deliver(calls, cmd.Val(), nil); len(declined) == 0 {
 		return store.Sent{}
 	}

@@ -20,8 +20,9 @@ func (a *batchAttempt) command(group []call) *redis.StringCmd {
 	s := a.node.store
 	args := make([]any, 0, 8+4*len(group))
 	pass, check := a.guardArgs(group)
+	byModule := check == nil && a.suitsModule(group[0])
 	switch {
-	case check == nil && a.suitsModule(group[0]):
+	case byModule:
 		args = append(args, wire.Command, wire.Version, len(group))
 	case a.withBody:
 		args = append(args, "eval", script, len(group))
@@ -46,6 +47,9 @@ func (a *batchAttempt) command(group []call) *redis.StringCmd {
 		}
 		args = append(args, a.node.subscriber.shardTag(), clock, sameSlot)
 		args = append(args, check...)
+	}
+	if byModule {
+		args = append(args, s.clientArg)
 	}
 	cmd := redis.NewStringCmd(context.Background(), args...)
 	cmd.SetFirstKeyPos(3)

@@ -35,7 +35,7 @@ var (
 
 // moduleState is what a client knows of the module on one primary.
 type moduleState struct {
-	inUse              atomic.Bool
+	inUse, mustResync  atomic.Bool
 	nextAsk, nextProbe schedule
 }
 
@@ -69,7 +69,7 @@ func (s *Store) probeModule(ctx context.Context, key string) error {
 	if err != nil {
 		return err
 	}
-	cmd := redis.NewStringCmd(ctx, wire.Command, wire.Version, 2, key, key, wire.KeyVerb, "", "", wire.KeyVerb, "", "", "", wire.AnyPass)
+	cmd := redis.NewStringCmd(ctx, wire.Command, wire.Version, 2, key, key, wire.KeyVerb, "", "", wire.KeyVerb, "", "", "", wire.AnyPass, "")
 	cmd.SetFirstKeyPos(3)
 	if err := s.target.Client.Process(ctx, cmd); err != nil {
 		return err
@@ -80,11 +80,35 @@ func (s *Store) probeModule(ctx context.Context, key string) error {
 	return nil
 }
 
-// noteModuleFailure stops the use of a module that is gone, or forbidden.
-func (n *node) noteModuleFailure(err error) {
-	if redisx.IsDenied(err) || redisx.IsReply(err) && strings.HasPrefix(err.Error(), "ERR ") {
+// noteFailure takes the error of a command. It reports whether that is the module's word that nothing ran.
+func (n *node) noteFailure(cmd redis.Cmder, err error) (declined bool) {
+	switch {
+	case cmd.Name() != wire.Command:
+		return false
+	case !redisx.IsReply(err):
+		// The lost reply may have had notifications, which a replay does not produce again.
+		n.module.mustResync.Store(true)
+		return false
+	case redisx.IsDenied(err), strings.HasPrefix(err.Error(), "ERR "): // it is forbidden, or gone
 		n.module.inUse.Store(false)
 	}
+	return true
+}
+
+// takeNotifications passes on those at the end of a reply, and returns the rest.
+func (n *node) takeNotifications(replies string) string {
+	// After a loss it waits for this sign that the server answers again.
+	if n.module.mustResync.Load() && n.module.mustResync.Swap(false) {
+		n.store.listener.Resync()
+	}
+	trailer := strings.LastIndex(replies, wire.Separator) + 1
+	rest, notifications, found := strings.Cut(replies[trailer:], wire.NotificationMark)
+	if found {
+		for message := range strings.SplitSeq(notifications, wire.NotificationMark) {
+			n.notify(message)
+		}
+	}
+	return replies[:trailer+len(rest)]
 }
 
 // examineModule reports whether calls to a primary go through the module.

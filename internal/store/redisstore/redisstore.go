@@ -37,14 +37,14 @@ type Config struct {
 
 // Store implements [store.Store] on a Redis server, Sentinel group or cluster.
 type Store struct {
-	config      Config
-	listener    store.Listener
-	keys        keyspace
-	channelsArg any // the channels' prefix, boxed once
-	target      redisx.Target
-	direct      *redisx.Direct
-	nodes       *redisx.Nodes[node]
-	endpoint    endpoint
+	config                 Config
+	listener               store.Listener
+	keys                   keyspace
+	channelsArg, clientArg any // the channels' prefix and the client's id, boxed once
+	target                 redisx.Target
+	direct                 *redisx.Direct
+	nodes                  *redisx.Nodes[node]
+	endpoint               endpoint
 	// hasConnectHooks is that of target, which is too slow to ask for each call.
 	hasConnectHooks bool
 
@@ -66,7 +66,7 @@ func New(rdb redis.UniversalClient, config Config) (*Store, error) {
 	s.misconfigured = logging.Misconfigured(config.Logger, logging.Once)
 	s.hasConnectHooks = target.HasConnectHooks()
 	s.life, s.stop = context.WithCancel(context.Background())
-	s.channelsArg, s.direct = s.keys.channel(""), redisx.NewDirect(target, s.life.Done())
+	s.channelsArg, s.clientArg, s.direct = s.keys.channel(""), config.Client, redisx.NewDirect(target, s.life.Done())
 	s.config.Dispatch.Done = s.life.Done()
 	s.nodes = redisx.NewNodes(target.Cluster, s.newNode)
 	return s, nil

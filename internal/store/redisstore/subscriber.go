@@ -198,11 +198,14 @@ func (s *subscriber) receive(ctx context.Context, pubsub *redis.PubSub, tag stri
 }
 
 func (s *subscriber) hear(message string) {
-	n := s.node
 	isEcho := message == wire.EchoMessage
-	if s.Heard(isEcho); isEcho {
-		return
+	if s.Heard(isEcho); !isEcho {
+		s.node.notify(message)
 	}
+}
+
+// notify passes a message on to the listener.
+func (n *node) notify(message string) {
 	subject, result, err := wire.DecodeNotification(message)
 	switch {
 	case err != nil:

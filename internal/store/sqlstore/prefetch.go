@@ -23,6 +23,10 @@ func (t *txn) prefetch(calls []*call) {
 	var reads []Statement
 	for l, wanted := range ids {
 		if len(wanted) > 0 {
+			if l.header.Flow > 0 {
+				wanted = append(wanted, queue.FlowIDs()...)
+				ids[l] = wanted
+			}
 			reads = append(reads, l.readFronts()...)
 			reads = append(reads, l.selectIDs(wanted))
 		}

@@ -65,7 +65,7 @@ const WithoutModule = "--without-module"
 var started atomic.Int64
 
 // moduleArgs adds the module to a server's arguments, unless they decide that. $QLOCK_MODULE gives it to
-// "all" the servers, or to every other if it is "mixed".
+// "all" the servers, or to every other if it is "mixed", or to "none".
 func moduleArgs(tb testing.TB, args []string) []string {
 	tb.Helper()
 	if slices.Contains(args, "--loadmodule") || slices.Contains(args, WithoutModule) {
@@ -74,8 +74,8 @@ func moduleArgs(tb testing.TB, args []string) []string {
 	switch setting := os.Getenv("QLOCK_MODULE"); {
 	case setting == "all", setting == "mixed" && started.Add(1)%2 == 1:
 		return slices.Concat(args, WithModule(tb))
-	case setting != "" && setting != "mixed":
-		tb.Fatalf("QLOCK_MODULE is %q, and can be all or mixed", setting)
+	case !slices.Contains([]string{"", "mixed", "none"}, setting):
+		tb.Fatalf("QLOCK_MODULE is %q, and can be all, mixed or none", setting)
 	}
 	return args
 }

@@ -33,7 +33,8 @@ type Runner struct {
 	runID   string
 	warned  bool
 	ops     []store.LockOp
-	reply   []byte
+	// own has the notifications for the caller, which go with its reply.
+	reply, own []byte
 }
 
 var (
@@ -47,8 +48,8 @@ const firstKey = 3
 
 // call is the arguments, which redisstore/lua/single.lua lists.
 type call struct {
-	keys, ops                       []string
-	channels, pass, shardTag, clock string
+	keys, ops                               []string
+	channels, pass, shardTag, clock, client string
 }
 
 func parse(args []string) (c call, _ error) {
@@ -59,12 +60,12 @@ func parse(args []string) (c call, _ error) {
 		return c, errVersion
 	}
 	n, err := strconv.Atoi(args[2])
-	if args = args[firstKey:]; err != nil || n < 1 || n > (len(args)-2)/4 {
+	if args = args[firstKey:]; err != nil || n < 1 || n > (len(args)-3)/4 {
 		return c, errArguments
 	}
 	var rest [4]string
-	copy(rest[:], args[4*n:])
-	return call{args[:n], args[n : 4*n], rest[0], rest[1], rest[2], rest[3]}, nil
+	copy(rest[:], args[4*n:len(args)-1])
+	return call{args[:n], args[n : 4*n], rest[0], rest[1], rest[2], rest[3], args[len(args)-1]}, nil
 }
 
 // Run returns the script's reply, which is good until the next call. After an error nothing has changed.
@@ -80,7 +81,7 @@ func (r *Runner) Run(args []string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	r.reply = r.reply[:0]
+	r.reply, r.own = r.reply[:0], r.own[:0]
 	for i, op := range r.ops {
 		switch {
 		case op != nil:
@@ -93,7 +94,7 @@ func (r *Runner) Run(args []string) ([]byte, error) {
 		}
 		r.reply = append(r.reply, wire.Separator...)
 	}
-	r.reply = strconv.AppendInt(r.reply, int64(at.Now), 10)
+	r.reply = append(strconv.AppendInt(r.reply, int64(at.Now), 10), r.own...)
 	return r.reply, nil
 }
 
@@ -124,7 +125,11 @@ func (r *Runner) apply(c *call, key zset.Key, op store.LockOp, at queue.Moment) 
 	}
 	r.reply = wire.AppendResult(r.reply, &result)
 	for i := range notifications {
-		r.send(c, notifications[i].Client, wire.EncodeNotification(&notifications[i]))
+		if message := wire.EncodeNotification(&notifications[i]); notifications[i].Client == c.client {
+			r.own = append(append(r.own, wire.NotificationMark...), message...)
+		} else {
+			r.send(c, notifications[i].Client, message)
+		}
 	}
 }
 

@@ -7,12 +7,15 @@ import "github.com/queuedlock/qlock/internal/store"
 
 const (
 	// Command is the module's. It takes the arguments of EVALSHA for the script, with Version for the hash.
+	// A last one names the client, whose own notifications then come with the reply.
 	Command = "qlock.apply"
 	// Version changes whenever the operations, their results or the rules of a lock do. A client
 	// then leaves an older module alone.
 	Version = "1"
 	// Separator is between the texts of a reply.
 	Separator = "\x00"
+	// NotificationMark comes before each of those, at the end of the reply.
+	NotificationMark = "\x01"
 	// Declined is the module's reply to an operation that it leaves to the script, having changed nothing.
 	Declined = "?"
 	// KeyVerb has the module reply with the operation's key.

@@ -270,8 +270,10 @@ func (m *model) crowd(op store.Acquire) {
 		}
 		m.acquires = append(m.acquires, op)
 		if m.both(op); op.Job != "" {
+			m.sameNotifications(op)
 			m.both(park(op, time.Hour, false))
 		}
+		m.sameNotifications(op)
 	}
 }
 
@@ -293,6 +295,13 @@ func (m *model) same(op store.Op, want, got store.Result) {
 	}
 }
 
+// sameNotifications must follow each operation, since those of two may take different ways.
+func (m *model) sameNotifications(op store.Op) {
+	if diff := cmp.Diff(m.memory.Notifications(), m.tested.Notifications(), cmpopts.EquateEmpty()); diff != "" {
+		m.t.Fatalf("notifications after %#v (-memory +tested):\n%s", op, diff)
+	}
+}
+
 func (m *model) apply(op store.Op) {
 	m.history = append(m.history, op)
 	if standBy, ok := op.(store.StandBy); ok { // by a replay, another request may have the place
@@ -304,9 +313,7 @@ func (m *model) apply(op store.Op) {
 	} else {
 		m.both(op)
 	}
-	if diff := cmp.Diff(m.memory.Notifications(), m.tested.Notifications(), cmpopts.EquateEmpty()); diff != "" {
-		m.t.Fatalf("notifications after %#v (-memory +tested):\n%s", op, diff)
-	}
+	m.sameNotifications(op)
 	m.both(store.Inspect{Lock: m.name, Line: true, Count: 20})
 	holders := m.both(store.Inspect{Lock: m.name, Count: 200}).Entries
 
