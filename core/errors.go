@@ -17,8 +17,8 @@ var (
 	// because of its rate, a pause or a quarantine.
 	// The error is a [*BusyError].
 	ErrBusy = session.ErrBusy
-	// ErrQueueFull means that the line was as long as [WithMaxWaiters] allows, or
-	// that the client has as many waiters as [WithWaiterLimit] allows. It also matches ErrBusy.
+	// ErrQueueFull means that the line was as long as [WithMaxWaiters] or a SQL store allows,
+	// or that the client has as many waiters as [WithWaiterLimit] allows. It also matches ErrBusy.
 	ErrQueueFull = session.ErrQueueFull
 	// ErrExpired means that a timed lease reached its TTL.
 	ErrExpired = session.ErrExpired

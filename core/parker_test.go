@@ -3,9 +3,13 @@ package core_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -324,5 +328,40 @@ func TestALookAheadKeepsNoWorkerFromAWokenJobForItsGrace(t *testing.T) {
 		start := time.Now()
 		s.Throttle(t.Context(), jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ "}})
 		expect.Equal(t, "the worker's wait", time.Since(start), grace/2)
+	})
+}
+
+// interruptedBacklog has a burst, and fails to put back its first page, as if its process had died.
+type interruptedBacklog struct {
+	*system
+	putBack chan int // how many jobs of each page had a put-back
+}
+
+func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (page jobdriver.Page[core.Option], _ error) {
+	for i := range 20 {
+		job := jobdriver.Job{Queue: queue, ID: fmt.Sprint("burst", i)}
+		page.Jobs = append(page.Jobs, jobdriver.QueuedJob[core.Option]{Delivery: jobdriver.Delivery{Job: job}, Name: "k"})
+	}
+	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
+		b.putBack <- len(slices.DeleteFunc(slices.Clone(backs), func(back *core.PutBack) bool { return back == nil }))
+		return nil, errors.New("interrupted")
+	}
+	return page, nil
+}
+
+func TestALookAheadTakesOverThePlacesOfOneThatWasInterrupted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := core.NewInMemory(core.WithLogger(zap.NewNop()))
+		defer c.Close()
+		b := interruptedBacklog{&system{t: t}, make(chan int, 2)}
+		var err error
+		b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
+		expect.OK(t, err)
+		locktest.Hold(t, c, "k")
+		for _, id := range []string{"1", "2"} {
+			b.system.putBack(id, nil)
+			expect.Equal(t, "jobs to put back", <-b.putBack, 20)
+			time.Sleep(2 * time.Second)
+		}
 	})
 }

@@ -18,7 +18,7 @@ var builtModule = sync.OnceValues(func() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	file := filepath.Join(dir, "qlock.so")
 	if err := BuildModule(file); err != nil {
 		return nil, err

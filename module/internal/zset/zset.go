@@ -52,7 +52,7 @@ func (a *Applier) Apply(key Key, op store.LockOp, at queue.Moment) (result store
 	defer func() {
 		switch cause := recover(); cause {
 		case nil:
-		case ErrUnreadable: //nolint:errorlint // it is the value of the panic
+		case ErrUnreadable:
 			err = ErrUnreadable
 		default:
 			err = fmt.Errorf("%T: %v", op, cause)

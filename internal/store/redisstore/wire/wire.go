@@ -21,7 +21,9 @@ const (
 	// KeyVerb has the module reply with the operation's key.
 	KeyVerb = "key"
 	// EchoVerb has the server send the client EchoMessage.
-	EchoVerb, EchoMessage = "echo", "1"
+	EchoVerb = "echo"
+	// EchoMessage is no notification, and only shows that one would arrive.
+	EchoMessage = "1"
 	// AnyPass skips the check for a loss of data, on every server.
 	AnyPass = "any"
 )
