@@ -77,6 +77,17 @@ func TestConfigureKeepsTheUsersCheckInterval(t *testing.T) {
 	}
 }
 
+func TestPolicyReplaceInsideAnotherLockWarnsOfAPlainProducersTask(t *testing.T) {
+	f := newFixture(t)
+	mw := New(f.locks, f.rdb, TaskType(), WithPolicy(core.PolicyReplace))
+	f.serve(mw.Configure(asynq.Config{}), func(ctx context.Context, task *asynq.Task) error {
+		return f.locks.Do(ctx, "outer", func(ctx context.Context) error { return mw.Wrap(succeed).ProcessTask(ctx, task) })
+	})
+	f.enqueue("task", "{}")
+	f.await("default", "task", asynq.TaskStateCompleted)
+	f.wantOneWarning("replaces no other")
+}
+
 func TestTaskWaitsInItsWorkerWithoutConfigure(t *testing.T) {
 	f := newFixture(t)
 	release := f.hold("sync")
