@@ -31,7 +31,7 @@ func TestMixedKindsWithCancellationsNeverOverlap(t *testing.T) {
 		var inside, turns atomic.Int64
 		var wg sync.WaitGroup
 		for g := range 10 {
-			c := open()
+			c := open(core.WithBreaker(core.Breaker{Timeout: time.Minute})) // SQLite's writers are served in no order
 			wg.Go(func() {
 				for i := range 60 {
 					kind := kinds[(g+i)%len(kinds)]

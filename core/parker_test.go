@@ -340,9 +340,12 @@ type interruptedBacklog struct {
 func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (page jobdriver.Page[core.Option], _ error) {
 	for i := range 20 {
 		job := jobdriver.Job{Queue: queue, ID: fmt.Sprint("burst", i)}
-		page.Jobs = append(page.Jobs, jobdriver.QueuedJob[core.Option]{Delivery: jobdriver.Delivery{Job: job}, Name: "k"})
+		page.Jobs = append(page.Jobs, jobdriver.QueuedJob[core.Option]{Delivery: jobdriver.Delivery{Job: job}, Name: "k", Options: []core.Option{core.WithMaxWaiters(100)}})
 	}
 	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
+		if i := slices.IndexFunc(backs, func(back *core.PutBack) bool { return back != nil && back.Cause != nil }); i >= 0 {
+			b.t.Errorf("job %d was turned away: %v", i, backs[i].Cause)
+		}
 		b.putBack <- len(slices.DeleteFunc(slices.Clone(backs), func(back *core.PutBack) bool { return back == nil }))
 		return nil, errors.New("interrupted")
 	}
@@ -362,6 +365,13 @@ func TestALookAheadTakesOverThePlacesOfOneThatWasInterrupted(t *testing.T) {
 			b.system.putBack(id, nil)
 			expect.Equal(t, "jobs to put back", <-b.putBack, 20)
 			time.Sleep(2 * time.Second)
+		}
+		// A page this soon after another leaves its places alone, since that one may still be at work.
+		for _, id := range []string{"3", "4"} {
+			b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
+			expect.OK(t, err)
+			b.system.putBack(id, nil)
+			expect.Equal(t, "jobs to put back", <-b.putBack, map[string]int{"3": 20}[id])
 		}
 	})
 }

@@ -21,6 +21,7 @@ enum { OK = 0, FAILED = 1, READ_WRITE = 3, REPLY_INTEGER = 2, FIRST_KEY = 3 };
 // The part of the module API that is used here. The server hands out each function by its name.
 #define API(X) \
 	X(void, SetModuleAttribs, (context *, const char *, int, int)) \
+	X(void, SetModuleOptions, (context *, int)) \
 	X(int, IsModuleNameBusy, (const char *)) \
 	X(int, CreateCommand, (context *, const char *, int (*)(context *, string **, int), const char *, int, int, int)) \
 	X(int, IsKeysPositionRequest, (context *)) \
@@ -235,6 +236,16 @@ void reply_error(text message) { ReplyWithError(ctx, message.start); }
 // whenever crash-log-enabled is set.
 static struct sigaction go_handler;
 
+// A handler must not run on a goroutine's small stack. Go sees to that for those that it finds, but
+// Redis 7.0 installs its watchdog's only when watchdog-period is set.
+static void move_watchdog_to_signal_stack(void) {
+	struct sigaction watchdog;
+	sigaction(SIGALRM, NULL, &watchdog);
+	if (watchdog.sa_flags & SA_ONSTACK) return;
+	watchdog.sa_flags |= SA_ONSTACK;
+	sigaction(SIGALRM, &watchdog, NULL);
+}
+
 static int apply(context *c, string **argv, int argc) {
 	if (IsKeysPositionRequest(c)) {
 		long long keys;
@@ -252,6 +263,7 @@ static int apply(context *c, string **argv, int argc) {
 	}
 	ctx = c;
 	arguments = argv;
+	move_watchdog_to_signal_stack();
 	struct sigaction servers;
 	sigaction(SIGSEGV, &go_handler, &servers);
 	qlockApply(collected(), (size_t *)list.start, argc);
@@ -273,6 +285,12 @@ int RedisModule_OnLoad(context *c, string **argv, int argc) {
 		Log(c, "warning", complete ? "the module takes no arguments" : "the module needs Redis 7.0 or later");
 		return FAILED;
 	}
+	// The module keeps no data of its own. Unless it says so, the server turns these features off.
+	enum { DISKLESS_LOAD = 1 << 2, VALKEY_SLOT_MIGRATION = 1 << 5 };
+	void *valkey;
+	SetModuleOptions(c, DISKLESS_LOAD | (get_api("ValkeyModule_Call", &valkey) == OK ? VALKEY_SLOT_MIGRATION : 0));
+	// After a crash that test overwrites the memory of Go's threads, and the server can then hang instead of exit.
+	integer_of(Call(c, "CONFIG", "ccc", "SET", "crash-memcheck-enabled", "no"));
 	zero = CreateString(NULL, "0", 1);
 	sigaction(SIGSEGV, NULL, &go_handler);
 	// A full server refuses the command, and the client turns to the script, which still frees locks there.

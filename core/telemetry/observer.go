@@ -75,6 +75,7 @@ func New(opts ...Option) (*Observer, error) {
 
 // Observe implements [core.Observer].
 func (o *Observer) Observe(ctx context.Context, e core.Event) {
+	ctx = counted(ctx)
 	group := o.groupOf(e.Name)
 	o.events.Add(ctx, 1, labels(group, eventKey.String(e.Kind.String())))
 	byQueue := func() metric.MeasurementOption { return labels(group, queueKey.String(valid(e.Job.Queue))) }
@@ -158,7 +159,7 @@ func waitOutcome(e *core.Event) (name string, failed bool) {
 
 // ObserveGet implements [dedupe.Observer].
 func (o *Observer) ObserveGet(ctx context.Context, cache string, result dedupe.Result) {
-	o.cacheGets.Add(ctx, 1, metric.WithAttributes(cacheKey.String(valid(cache)), resultKey.String(result.String())))
+	o.cacheGets.Add(counted(ctx), 1, metric.WithAttributes(cacheKey.String(valid(cache)), resultKey.String(result.String())))
 }
 
 // ObserveLoad implements [dedupe.Observer].
@@ -167,7 +168,7 @@ func (o *Observer) ObserveLoad(ctx context.Context, cache string, took time.Dura
 	if err != nil {
 		outcome = "error"
 	}
-	o.loadTime.Record(ctx, took.Seconds(), metric.WithAttributes(cacheKey.String(valid(cache)), outcomeKey.String(outcome)))
+	o.loadTime.Record(counted(ctx), took.Seconds(), metric.WithAttributes(cacheKey.String(valid(cache)), outcomeKey.String(outcome)))
 }
 
 func (o *Observer) groupOf(name string) string {
@@ -183,6 +184,9 @@ func labels(group string, attrs ...attribute.KeyValue) metric.MeasurementOption 
 	}
 	return metric.WithAttributeSet(attribute.NewSet(attrs...))
 }
+
+// counted hides the end of ctx, since older SDKs drop the measurements of a context that has ended.
+func counted(ctx context.Context) context.Context { return context.WithoutCancel(ctx) }
 
 // valid makes text UTF-8. One string that is not can fail a whole export.
 func valid(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

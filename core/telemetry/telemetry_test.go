@@ -94,8 +94,14 @@ func (r *rig) series() (lines []string) {
 
 func (r *rig) expect(lines ...string) {
 	r.Helper()
+	var last []string
+	defer func() {
+		if r.Failed() {
+			r.Logf("the series are:\n%s", strings.Join(last, "\n"))
+		}
+	}()
 	for _, line := range lines {
-		testserver.Eventually(r, line, func() bool { return slices.Contains(r.series(), line) })
+		testserver.Eventually(r, line, func() bool { last = r.series(); return slices.Contains(last, line) })
 	}
 }
 
@@ -195,6 +201,17 @@ func TestCacheResultsAndLoadsAreCounted(t *testing.T) {
 	}
 	_, _ = cache.Get(t.Context(), "bad", func(context.Context) (int, error) { return 0, errors.New("down") })
 	r.expect("cache.gets[reports hit] 2", "cache.gets[reports miss] 2", "cache.load.duration[reports ok] 1", "cache.load.duration[reports error] 1")
+}
+
+func TestWhatHappensAfterAContextHasEndedIsCounted(t *testing.T) {
+	r := newRig(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	expect.OK(r, r.client().Do(ctx, "k", func(context.Context) error { cancel(); return nil }))
+	r.observer.ObserveGet(ctx, "c", dedupe.Miss)
+	r.observer.ObserveLoad(ctx, "c", time.Second, ctx.Err())
+	for _, line := range []string{"holders[] 0", "cache.gets[c miss] 1", "cache.load.duration[c error] 1"} {
+		expect.Equal(t, line, slices.Contains(r.series(), line), true)
+	}
 }
 
 func TestANilOptionOrProviderIsRefused(t *testing.T) {

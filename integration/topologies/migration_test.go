@@ -85,6 +85,27 @@ func TestSlotMigration(t *testing.T) {
 		await()
 	})
 
+	t.Run("the stronger modes follow a slot to a new shard", func(t *testing.T) {
+		const liveness = 3 * time.Second
+		modes := map[string]core.ClientOption{"replicas": core.WithReplicas(1), "quarantine": core.WithQuarantine()}
+		clients, holders := map[string]*core.Client{}, map[string]*core.Lease{}
+		added := c.AddShard(t)
+		for mode, option := range modes {
+			clients[mode] = connect(t, option, core.WithLivenessTimeout(liveness))
+			holders[mode] = acquire(t, clients[mode], "{strong}"+mode)
+		}
+		move := c.BeginMigration(t, c.Slot(t, "{strong}"), added)
+		for _, step := range []func(testing.TB){move.MoveKeys, move.Finish} {
+			step(t)
+			outlast(t, liveness, holders["replicas"], holders["quarantine"])
+			for mode, locks := range clients {
+				holders[mode] = passOn(t, holders[mode], enqueue(t, locks, "{strong}"+mode))
+			}
+		}
+	})
+
+	// This comes last, since it also moves a primary's record. To a server that is younger than a patient
+	// client's liveness timeout, another's record looks like its own from before a restart.
 	t.Run("notifications survive the move of their own channel", func(t *testing.T) {
 		if !hasShardChannels(t, c) {
 			t.Skip("this server has no sharded Pub/Sub")
@@ -107,25 +128,6 @@ func TestSlotMigration(t *testing.T) {
 			handOff(t, a, b, name)
 			return channel() != "" && channel() != old && shard.Primary.Count(t, "cmdstat_publish") == broadcasts
 		})
-	})
-
-	t.Run("the stronger modes follow a slot to a new shard", func(t *testing.T) {
-		const liveness = 3 * time.Second
-		modes := map[string]core.ClientOption{"replicas": core.WithReplicas(1), "quarantine": core.WithQuarantine()}
-		clients, holders := map[string]*core.Client{}, map[string]*core.Lease{}
-		added := c.AddShard(t)
-		for mode, option := range modes {
-			clients[mode] = connect(t, option, core.WithLivenessTimeout(liveness))
-			holders[mode] = acquire(t, clients[mode], "{strong}"+mode)
-		}
-		move := c.BeginMigration(t, c.Slot(t, "{strong}"), added)
-		for _, step := range []func(testing.TB){move.MoveKeys, move.Finish} {
-			step(t)
-			outlast(t, liveness, holders["replicas"], holders["quarantine"])
-			for mode, locks := range clients {
-				holders[mode] = passOn(t, holders[mode], enqueue(t, locks, "{strong}"+mode))
-			}
-		}
 	})
 }
 

@@ -53,6 +53,10 @@ func TestClientsFindTheModuleByThemselves(t *testing.T) {
 	if err := server.Client(t).Do(t.Context(), "module", "unload", "qlock").Err(); err == nil {
 		t.Error("the module was unloaded")
 	}
+	server.Do(t, "config", "set", "maxmemory", "1")
+	if found := moduleFinding(t, locktest.Client(t, server.Client(t))); !strings.Contains(found, "OOM") {
+		t.Errorf("on a full server the finding is %q", found)
+	}
 }
 
 func TestAClientThatMustNotUseTheModuleSharesLocksByTheScript(t *testing.T) {
@@ -60,6 +64,12 @@ func TestAClientThatMustNotUseTheModuleSharesLocksByTheScript(t *testing.T) {
 	server := startWithModule(t)
 	prefixed := server.Client(t)
 	prefixed.AddHook(hook(prefixKeys))
+	prefixed.AddHook(hook(func(cmd redis.Cmder) error {
+		if args := cmd.Args(); cmd.Name() == "set" {
+			args[1] = fmt.Sprint("app:", args[1])
+		}
+		return nil
+	}))
 	for cause, c := range map[string]struct {
 		rdb    *redis.Client
 		prefix string

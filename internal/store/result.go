@@ -79,9 +79,9 @@ type Result struct {
 	Place string
 	// Missed is for the same: the job has had to pass up a turn, for want of another lock.
 	Missed    bool
-	Scheduled Time     // for an Amend with Reschedule: when the holder may start
-	Statuses  []Status // for RenewWaiters
-	Enrolled  []bool   // for Enroll: whether each job has its place
+	Scheduled Time       // for an Amend with Reschedule: when the holder may start
+	Statuses  []Status   // for RenewWaiters
+	Enrolled  []Enrolled // for Enroll: one for each job
 	// Quiet is for Check. If the lock is held and no job is expected back, it is the next
 	// time at which something in it can expire.
 	Quiet Time
@@ -137,3 +137,16 @@ type Wake struct {
 	Since               Time
 	Bulk                bool // it is one of many, and its turn may be far off
 }
+
+// Enrolled is the outcome of an [Enrollment].
+type Enrolled byte
+
+// The values are those of the script's reply.
+const (
+	// NoRoom says that the line is full.
+	NoRoom Enrolled = '0'
+	// Placed says that the job has the place.
+	Placed Enrolled = '1'
+	// PlacedBefore says that the job has another place, which stays.
+	PlacedBefore Enrolled = '2'
+)

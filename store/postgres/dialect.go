@@ -42,11 +42,14 @@ func (d dialect) SelectLocks(names []string) string {
 		"LATERAL (SELECT data, ctid FROM " + d.Table("qlock_locks") + " WHERE name BETWEEN wanted AND wanted ORDER BY name DESC LIMIT 1) AS newest"
 }
 
-// UpdateLocks implements [sqlstore.Versioned]. No row can move meanwhile, since the transaction has locked
-// its name, and by its read the table.
+// UpdateLocks implements [sqlstore.Versioned]. An address is unique only within a partition, so the name is
+// compared too, in a way that cannot use its index. If a statement of the application has moved a row
+// meanwhile, a division by zero fails the transaction before the COMMIT that is sent with it.
 func (d dialect) UpdateLocks(rows []string) string {
-	return "UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea FROM (VALUES " +
-		strings.Join(rows, ", ") + ") AS v(address, expires, records, data) WHERE stored.ctid = v.address::tid"
+	return "WITH updated AS (UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea " +
+		"FROM (VALUES " + strings.Join(rows, ", ") + ") AS v(address, name, expires, records, data) " +
+		"WHERE stored.ctid = v.address::tid AND stored.name IS NOT DISTINCT FROM v.name::bytea RETURNING 1) " +
+		"SELECT 1 / (count(*) = " + strconv.Itoa(len(rows)) + ")::int FROM updated"
 }
 
 // Bytes uses an E string, which means the same whatever standard_conforming_strings says.
@@ -121,7 +124,7 @@ func sqlState(err error) string {
 	return ""
 }
 
-const lockNotAvailable, queryCanceled = "55P03", "57014"
+const lockNotAvailable, queryCanceled, divisionByZero = "55P03", "57014", "22012"
 
 // PgBouncer's errors all have one code. These match what it says when it cannot reach its
 // server, and when it has ended a connection.
@@ -138,7 +141,7 @@ func (dialect) Classify(err error) sqlstore.Failure {
 		return sqlstore.Aborted
 	case state == "":
 		return sqlstore.ClassifyUncoded(err)
-	case state == lockNotAvailable, strings.HasPrefix(state, "40"): // or a deadlock
+	case state == lockNotAvailable, state == divisionByZero, strings.HasPrefix(state, "40"): // or a deadlock
 		return sqlstore.Contention
 	case state == "42P01", state == "3F000":
 		return sqlstore.NoSchema

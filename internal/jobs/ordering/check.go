@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/store"
 )
@@ -32,8 +33,10 @@ const (
 type checker struct {
 	*Orderer
 	// round is a copy of the stored one, by which the walks go on while the store fails.
-	round  round
-	others string // the cursor of the walk over all names
+	round round
+	// confirmed is for the next write of the round, from a walk whose last page this process has published.
+	confirmed store.Time
+	others    string // the cursor of the walk over all names
 	// size is that of the last page, and stalled says that one of its sequences was.
 	size    int
 	stalled bool
@@ -71,6 +74,7 @@ func (c *checker) checkPage(ctx context.Context) error {
 			c.session.Send(removeRound(namespace))
 		}
 	}
+	c.round.confirmed = max(c.round.confirmed, c.confirmed)
 	before := c.round
 	waiting, err := c.nextNames(ctx, &c.round.waiting, waitingPage, true)
 	if err != nil {
@@ -80,7 +84,7 @@ func (c *checker) checkPage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	summarized := c.nextSummarized(ctx, rounds)
+	summarized, isLast := c.nextSummarized(ctx, rounds)
 	c.size = max(len(waiting), len(summarized))
 	// The page is taken before it is checked, so that the next process goes on with another.
 	isShared := len(summarized) > 0 || c.round.waiting != before.waiting || c.round.summary != before.summary
@@ -88,8 +92,11 @@ func (c *checker) checkPage(ctx context.Context) error {
 		c.saveRound(ctx)
 	}
 	published, err := c.checkAll(ctx, slices.Compact(slices.Sorted(slices.Values(slices.Concat(waiting, others, summarized)))))
-	if isShared && !published {
-		c.round.began, c.round.confirmed = 0, before.confirmed
+	switch {
+	case published && isLast:
+		c.confirmed = c.round.began
+	case !published && isShared:
+		c.round.began = 0
 		c.saveRound(ctx)
 	}
 	return err
@@ -104,26 +111,44 @@ func (c *checker) checkAll(ctx context.Context, names []string) (published bool,
 	if len(names) == 0 {
 		return true, nil
 	}
-	heads, err := c.sequencer.Heads(ctx, names)
-	if err != nil { // one name may be at fault, and must not keep the rest from moving
-		return false, cmp.Or(c.advanceEach(ctx, names), err)
-	}
+	heads, unread, err := c.readHeads(ctx, names)
 	var due []string
 	for _, head := range heads {
 		if hasStalled(head.First) {
 			due = append(due, head.First.Lock)
 		}
 	}
-	if err = c.advanceEach(ctx, due); len(due) > 0 && err == nil {
-		heads, err = c.sequencer.Heads(ctx, names)
+	advanceErr := c.advanceEach(ctx, slices.Concat(due, unread))
+	if len(due) > 0 {
+		heads, unread, err = c.readHeads(ctx, names)
 	}
-	if err != nil {
+	err = cmp.Or(advanceErr, err)
+	c.stalled = len(due) > 0 && err == nil
+	if names = slices.DeleteFunc(names, func(name string) bool { return slices.Contains(unread, name) }); len(names) == 0 {
 		return false, err
 	}
-	c.stalled = len(due) > 0
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
-	return c.publish(ctx, names, heads) == nil, nil // the order does not depend on the store
+	return c.publish(ctx, names, heads) == nil && len(unread) == 0, err // the order does not depend on the store
+}
+
+// readHeads also returns the names that it could not read. One name may be at fault, and must not keep the
+// rest from moving. So after each of a few failures it tries the two halves.
+func (c *checker) readHeads(ctx context.Context, names []string) (heads []jobdriver.Head, unread []string, first error) {
+	const mostFailures = 8
+	parts := [][]string{names}
+	for failures := 0; len(parts) > 0 && failures < mostFailures; parts = parts[1:] {
+		part := parts[0]
+		found, err := c.sequencer.Heads(ctx, part)
+		if err == nil {
+			heads = append(heads, found...)
+		} else if first, failures = cmp.Or(first, err), failures+1; len(part) > 1 {
+			parts = append(parts, part[:len(part)/2], part[len(part)/2:])
+		} else {
+			unread = append(unread, part...)
+		}
+	}
+	return heads, append(unread, slices.Concat(parts...)...), first
 }
 
 // advanceEach gives up after a few failures, as in an outage. It goes in a random order,
@@ -155,17 +180,17 @@ func (o *Orderer) nextNames(ctx context.Context, cursor *string, n int, waiting 
 
 // nextSummarized is nextNames for the names that have summaries, which the job system
 // may have forgotten. It removes those that other namespaces have abandoned.
-func (c *checker) nextSummarized(ctx context.Context, rounds Rounds) (names []string) {
+func (c *checker) nextSummarized(ctx context.Context, rounds Rounds) (names []string, isLast bool) {
 	r := &c.round
 	result, err := c.call(ctx, store.ListSummaries{After: r.summary, Count: waitingPage})
 	if err != nil {
-		return nil
+		return nil, false
 	}
 	if r.summary == "" {
 		r.began = result.Now
 	}
-	if r.summary = result.Cursor; len(result.Summaries) < waitingPage {
-		r.summary, r.confirmed = "", max(r.confirmed, r.began)
+	if r.summary, isLast = result.Cursor, len(result.Summaries) < waitingPage; isLast {
+		r.summary = ""
 	}
 	for _, s := range result.Summaries {
 		switch age := result.Now.Sub(rounds.Seen(s)); {
@@ -176,7 +201,7 @@ func (c *checker) nextSummarized(ctx context.Context, rounds Rounds) (names []st
 			c.removeSummary(s)
 		}
 	}
-	return names
+	return names, isLast
 }
 
 func (o *Orderer) removeSummary(s store.Summary) {

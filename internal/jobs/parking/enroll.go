@@ -139,12 +139,12 @@ func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line)
 func (e *Enrollment) Commit(ctx context.Context) {
 	e.addTimed(ctx)
 	keep := map[indexed]time.Duration{}
-	e.apply(ctx, e.byLock, func(lock string, job entry, enrolled bool) {
+	e.apply(ctx, e.byLock, func(lock string, job entry, outcome store.Enrolled) {
 		switch key := (indexed{job.namespace, lock}); {
 		case job.Elsewhere:
-		case enrolled:
+		case outcome == store.Placed:
 			keep[key] = max(keep[key], job.Keep)
-		case job.Room != 0 && job.Marker == "": // as its delivery would be told
+		case outcome == store.NoRoom: // as its delivery would be told
 			back := putBack(e.marker, &session.BusyError{Full: true})
 			back.Lock, back.Namespace = lock, job.namespace
 			e.PutBacks[job.index] = back
@@ -170,12 +170,12 @@ func (e *Enrollment) Correct(ctx context.Context, putBack []bool) {
 			}
 		}
 	}
-	e.apply(ctx, brief, func(string, entry, bool) {})
+	e.apply(ctx, brief, func(string, entry, store.Enrolled) {})
 }
 
 // apply enrolls the jobs, and reports on each. Operations can pass each other, so a lock gets its next
 // only after the last has been answered. After a failure it gets none.
-func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, report func(lock string, job entry, enrolled bool)) {
+func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, report func(lock string, job entry, outcome store.Enrolled)) {
 	type call struct {
 		lock   string
 		jobs   []entry
@@ -205,11 +205,13 @@ func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, repor
 			answered = len(c.jobs)
 		}
 		for i := range answered {
-			enrolled := err == nil && result.Enrolled[i]
-			if !enrolled && err == nil {
-				c.jobs[i].Marker = "" // it has nothing to correct
+			var outcome store.Enrolled // unknown after a failure
+			if err == nil {
+				if outcome = result.Enrolled[i]; outcome != store.Placed {
+					c.jobs[i].Marker = "" // it has nothing to correct
+				}
 			}
-			report(c.lock, c.jobs[i], enrolled)
+			report(c.lock, c.jobs[i], outcome)
 		}
 		if rest := c.jobs[answered:]; len(rest) > 0 {
 			calls = append(calls, start(c.lock, rest))

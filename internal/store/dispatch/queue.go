@@ -71,10 +71,10 @@ func (q *queue) push(c *Call) bool {
 	return true
 }
 
-// take returns the next batch, of up to most calls. It also returns the calls that nobody waits for any
-// more, which take no room in it, so that an outage leaves no backlog.
+// take returns the next batch, which past most calls takes only one of each class. It also returns the calls
+// that nobody waits for any more, which take no room in it, so that an outage leaves no backlog.
 func (q *queue) take(most int) (batch, abandoned []*Call) {
-	budget, size := min(most, batchBudget), 0
+	budget, size := batchBudget, 0
 	for _, calls := range q {
 		budget, size = budget-min(len(calls), leastShare), size+len(calls)
 	}
@@ -82,7 +82,7 @@ func (q *queue) take(most int) (batch, abandoned []*Call) {
 	for class, calls := range q {
 		budget += min(len(calls), leastShare)
 		n := 0
-		for spent := 0; n < len(calls) && (budget > 0 || spent == 0); n++ {
+		for spent := 0; n < len(calls) && (budget > 0 && len(batch) < most || spent == 0); n++ {
 			switch c := calls[n]; {
 			case c.taken.Swap(true), c.ctx.Err() != nil:
 				abandoned = append(abandoned, c)

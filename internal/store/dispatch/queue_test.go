@@ -100,3 +100,21 @@ func TestAFullQueueRefusesRequestsButNotReleases(t *testing.T) {
 		t.Error("want the request refused, and the release queued")
 	}
 }
+
+func TestAShortBatchStillHasTheReleasesFirst(t *testing.T) {
+	var q queue
+	for _, op := range []store.Op{store.Acquire{Contended: true}, store.Acquire{}, store.Release{}} {
+		for range 10 {
+			q.push(NewCall(t.Context(), op, ignore))
+		}
+	}
+	batch, _ := q.take(16)
+	var got [classes]int
+	for _, c := range batch {
+		class, _ := classify(c.Op)
+		got[class]++
+	}
+	if want := [classes]int{holding: 10, asking: 6, crowding: 1}; got != want {
+		t.Errorf("the classes have %v of the batch, want %v", got, want)
+	}
+}

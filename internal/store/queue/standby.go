@@ -68,16 +68,19 @@ func (t *txn) enroll(op store.Enroll) {
 	t.settle(0)
 }
 
-func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) bool {
+func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolled {
 	place := t.newRequest(PlaceID(job.Job), job.Terms)
 	switch old, found := t.find(place.ID); {
 	case found && old.Parking.Marker != job.Replaces && old.Renewed >= job.ReplacesBefore:
-		return old.Parking.Marker == job.Marker // as after a replay
+		if old.Parking.Marker == job.Marker { // as after a replay
+			return store.Placed
+		}
+		return store.PlacedBefore
 	case found:
 		t.vacate(old)
 		place.Place, place.Since = old.Place, old.Since
 	case t.isFull(job.Room):
-		return false
+		return store.NoRoom
 	default:
 		place.Place = t.newPlace(job.Terms)
 	}
@@ -87,5 +90,5 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) bool {
 	}
 	place.Liveness, place.TTL, place.Parking = job.Keep, 0, store.Parking{Marker: job.Marker, Grace: grace}
 	t.enter(place)
-	return true
+	return store.Placed
 }

@@ -81,7 +81,8 @@ func (a *batchAttempt) prepareRetry(err error) bool {
 		a.recheck = true
 	case redis.HasErrorPrefix(err, "OTHERSERVER"):
 		// If the probe cannot tell, the safe guess is that the server replaces the last.
-		a.recheck, a.layout = true, cmp.Or(a.node.store.probeLayout(context.Background()), oneServer)
+		found, _ := a.node.store.probeLayout(context.Background())
+		a.recheck, a.layout = true, cmp.Or(found, oneServer)
 	case redisx.IsReply(err):
 		a.node.store.reloadSlots()
 		return redisx.IsRetryable(err)

@@ -85,7 +85,7 @@ func (h *moduleHook) swap(cmd redis.Cmder) {
 	defer h.mu.Unlock()
 	switch args := cmd.Args(); {
 	case cmd.Name() != wire.Command, slices.Contains(args, any(wire.KeyVerb)):
-	case h.mixed && h.random.IntN(2) == 0:
+	case h.mixed && h.used.Load() && h.random.IntN(2) == 0:
 		args[0], args[1] = "evalsha", scriptSHAArg // the last argument is one that the script does not read
 	default:
 		h.used.Store(true)

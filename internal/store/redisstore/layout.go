@@ -67,7 +67,7 @@ func (a *batchAttempt) groups(calls []call) [][]call {
 		return [][]call{calls}
 	}
 	if s.target.Cluster == nil && s.endpoint.due() {
-		go s.probeLayout(s.life)
+		go func() { _, _ = s.probeLayout(s.life) }()
 	}
 	return singly(calls)
 }
@@ -79,8 +79,8 @@ func sameKey(calls []call) bool {
 func singly(calls []call) [][]call { return slices.Collect(slices.Chunk(calls, 1)) }
 
 // probeLayout writes keys one by one, and has one script call delete them. It
-// finds them all only if one server has them all.
-func (s *Store) probeLayout(ctx context.Context) layout {
+// finds them all only if one server has them all. The error says why a probe has shown nothing.
+func (s *Store) probeLayout(ctx context.Context) (layout, error) {
 	keys := make([]string, probeKeys)
 	pipe := s.target.Client.Pipeline()
 	for i := range keys {
@@ -94,14 +94,16 @@ func (s *Store) probeLayout(ctx context.Context) layout {
 	}
 	switch {
 	case redisx.IsMoved(err), err == nil && found < probeKeys:
-		return spread // not kept, since a loss of data during the probe looks the same
+		return spread, nil // not kept, since a loss of data during the probe looks the same
 	case redis.HasErrorPrefix(err, "CROSSSLOT"):
 		s.endpoint.set(slotted)
-	case err == nil && s.target.Client.Do(ctx, "hello").Err() == nil:
+	case err != nil:
+		return s.endpoint.get(), err
+	case s.target.Client.Do(ctx, "hello").Err() == nil:
 		// HELLO rules out the proxies that have one server today, and two tomorrow.
 		s.endpoint.set(oneServer)
 	}
-	return s.endpoint.get()
+	return s.endpoint.get(), nil
 }
 
 // checkListable fails if a SCAN would show only some of the locks.
@@ -109,7 +111,10 @@ func (s *Store) checkListable(ctx context.Context) error {
 	if s.target.Cluster != nil || s.endpoint.get() != unknown {
 		return nil
 	}
-	found, err := callRedis(ctx, func() (layout, error) { return s.probeLayout(ctx), nil })
+	found, err := callRedis(ctx, func() (layout, error) {
+		found, _ := s.probeLayout(ctx) // a user who may only read can still list
+		return found, nil
+	})
 	if found == spread {
 		return errSpread
 	}

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -61,8 +62,10 @@ func (n *node) noteModule(loaded bool, key string) {
 
 // probeModule returns why the module must not be used for a key, if so.
 func (s *Store) probeModule(ctx context.Context, key string) error {
-	if s.target.Cluster == nil && s.endpoint.get() != oneServer && s.probeLayout(ctx) != oneServer {
-		return errProxy
+	if s.target.Cluster == nil && s.endpoint.get() != oneServer {
+		if found, err := s.probeLayout(ctx); found != oneServer {
+			return cmp.Or(err, errProxy)
+		}
 	}
 	// If the two ways led to different keys, each could grant the lock.
 	byScript, err := s.target.Client.Eval(ctx, `return KEYS[1] .. '\0' .. KEYS[2] .. '\0'`, []string{key, key}).Text()

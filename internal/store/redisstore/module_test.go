@@ -142,3 +142,64 @@ func TestAfterAPanicInTheModuleTheScriptDoesTheWork(t *testing.T) {
 		expect.Equal(t, "the state", rig.Do(mutex("k"+crashLog, "a")).State, store.Held)
 	}
 }
+
+func TestTheModuleRefusesACountOfKeysThatTheServerCannotRead(t *testing.T) {
+	t.Parallel()
+	rdb := byModule.start(t).Client(t)
+	for _, count := range []string{"01", "+1", "0", "-1", ""} {
+		words := moduleCall("k", mutex("", "a"))
+		words[2] = count
+		if reply, err := answers(t, rdb, words); err == nil {
+			t.Errorf("a count of %q got %q", count, reply)
+		}
+	}
+}
+
+func TestTheModuleDeclinesAMemberThatLacksItsLastItem(t *testing.T) {
+	t.Parallel()
+	rdb, ctx := byModule.start(t).Client(t), t.Context()
+	for _, start := range []string{"#", "r"} {
+		for _, id := range []string{"a", "b"} {
+			_, _ = answers(t, rdb, moduleCall(start, mutex("", id)))
+		}
+		members := rdb.ZRange(ctx, start, 0, -1).Val()
+		member := members[slices.IndexFunc(members, func(m string) bool { return strings.HasPrefix(m, start) })]
+		rdb.ZRem(ctx, start, member)
+		rdb.ZAdd(ctx, start, redis.Z{Member: member[:strings.LastIndex(member, " ")]})
+		reply, _ := answers(t, rdb, moduleCall(start, store.Release{ID: "a"}))
+		expect.Equal(t, "the reply", reply[:1], wire.Declined)
+	}
+}
+
+func TestTheModuleLeavesTheServerItsFeatures(t *testing.T) {
+	t.Parallel()
+	server := byModule.start(t)
+	modules, options := server.Do(t, "info", "modules"), []string{"handle-repl-async-load"}
+	if strings.Contains(server.Do(t, "info", "server"), "valkey_version:9") {
+		options = append(options, "handle-atomic-slot-migration")
+	}
+	for _, option := range options {
+		expect.Equal(t, option+" in "+modules, strings.Contains(modules, option), true)
+	}
+	memcheck := server.Client(t).ConfigGet(t.Context(), "crash-memcheck-enabled").Val()
+	expect.Equal(t, "the memory test after a crash", memcheck["crash-memcheck-enabled"], "no")
+}
+
+func TestTheServersWatchdogCanInterruptTheModule(t *testing.T) {
+	t.Parallel()
+	server := byModule.start(t)
+	server.Do(t, "config", "set", "hz", "500")
+	server.Do(t, "config", "set", "watchdog-period", "4")
+	const ops = 2000 // which take several periods
+	var keys, params []string
+	for i := range ops {
+		call := moduleCall("k", mutex("", fmt.Sprint(i)))
+		keys, params = append(keys, fmt.Sprint("k", i%50)), append(params, call[4:7]...)
+	}
+	words, rdb := slices.Concat([]string{wire.Command, wire.Version, fmt.Sprint(ops)}, keys, params, []string{"c:", wire.AnyPass, "caller"}), server.Client(t)
+	for range 100 {
+		_, err := answers(t, rdb, words)
+		expect.OK(t, err)
+		server.Do(t, "flushall")
+	}
+}

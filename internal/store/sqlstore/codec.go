@@ -89,7 +89,9 @@ func headerFields(c *codec, h *header) {
 	c.texts(&h.Previous)
 	// A release without floors skips them, and leaves them out when it writes.
 	if c.reading && c.in != "" || !c.reading && h.floors != (floors{}) {
-		numbers(c, &h.soonest)
+		for i := range h.deadlines {
+			numbers(c, &h.deadlines[i].from, &h.deadlines[i].to)
+		}
 		for i := range h.before {
 			c.texts(&h.before[i])
 		}

@@ -32,7 +32,7 @@ func (t *txn) commit() {
 			goneHeaders = append(goneHeaders, name)
 		case unused:
 		case l.address != "":
-			updates = append(updates, l.row("'"+l.address+"'", single))
+			updates = append(updates, l.row("'"+l.address+"', "+literal, single))
 		default:
 			headers = append(headers, l.row(literal, single))
 		}
@@ -46,7 +46,7 @@ func (t *txn) commit() {
 		writes = append(writes, b.upsert(locksTable, "name", []string{"expires", "records", "data"}, headers))
 	}
 	if versioned, _ := b.Database.(Versioned); len(updates) > 0 {
-		writes = append(writes, Statement{SQL: versioned.UpdateLocks(updates)})
+		writes = append(writes, Statement{SQL: versioned.UpdateLocks(updates), Scan: func(Row) {}})
 	}
 	if len(goneHeaders) > 0 {
 		writes = append(writes, b.delete(locksTable, "name IN "+b.in(goneHeaders...)))

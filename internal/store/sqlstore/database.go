@@ -115,7 +115,8 @@ type Notifier interface {
 type Versioned interface {
 	// SelectLocks returns a query for the name, the data and the address of each lock's row.
 	SelectLocks(names []string) string
-	// UpdateLocks returns the statement that writes rows of an address, expires, records and data.
+	// UpdateLocks returns a query that writes rows of an address, name, expires, records and data. It
+	// fails as contention if one of them has moved.
 	UpdateLocks(rows []string) string
 }
 

@@ -32,6 +32,17 @@ func (s *Store) ReadInPages(n int) { s.wholeLocks, s.exactRanks = n, 1000 }
 
 func (s *Store) CleanUp() bool { return s.cleanUp() }
 
+func (s *Store) Announce() { s.announceNamespaces() }
+
+// ApplyAfter applies op in a transaction that calls meanwhile once it has read the lock.
+func (s *Store) ApplyAfter(meanwhile func(), op store.Op) error {
+	name := s.nameOf(op)
+	return s.transact([]string{name}, func(t *txn) {
+		meanwhile()
+		t.apply(t.locks[name], op)
+	})
+}
+
 func (t *Table) CleanUp(ctx context.Context) bool { return t.cleanUp(ctx) }
 
 func (t *Table) IsUnprepared() bool { return t.unprepared.Load() }

@@ -31,6 +31,9 @@ func (l *lock) limitLine(op store.LockOp) store.LockOp {
 	if !limited || l.header.Waiting < max(waitersPerSecond*int(acquire.Liveness/time.Second), leastWaiters) {
 		return op
 	}
+	if len(l.Due(l.txn.now, 1)) > 0 {
+		return op // the operation removes those that have expired, which makes room
+	}
 	l.isFull, acquire.Room = true, 1
 	return acquire
 }

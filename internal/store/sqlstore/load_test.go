@@ -32,8 +32,12 @@ func TestALockRefusesMoreWaitersThanItCanRenew(t *testing.T) {
 	patient := acquire("k", "patient", "")
 	patient.Liveness = time.Minute
 	expect.Equal(t, "one that is seldom renewed", rig.Do(patient).State, store.Waiting)
-	for _, id := range []string{"more", "and more"} {
-		expect.Equal(t, id, rig.Do(acquire("k", id, "")).State, store.Full)
+	urgent := acquire("k", "urgent", "")
+	urgent.Priority = 1
+	for _, op := range []store.Acquire{urgent, acquire("k", "more", "")} {
+		refusal := rig.Do(op)
+		expect.Equal(t, op.ID, refusal.State, store.Full)
+		expect.Equal(t, "the length that it gives", refusal.Ahead, 1001)
 	}
 	expect.Equal(t, "another lock", rig.Do(acquire("other", "a", "")).State, store.Held)
 	expect.Equal(t, "a job", rig.Do(acquire("k", "job", "j")).State, store.Waiting)
@@ -41,52 +45,109 @@ func TestALockRefusesMoreWaitersThanItCanRenew(t *testing.T) {
 		rig.Do(store.Release{Lock: "k", ID: id})
 	}
 	testserver.Eventually(t, "room after a turn", func() bool { return rig.Do(acquire("k", "more", "")).State == store.Waiting })
+	rig.Advance(time.Minute)
+	if state := rig.Do(acquire("k", "after a crash", "")).State; state == store.Full {
+		t.Error("waiters that have expired fill the line")
+	}
 }
 
 func TestAnOpenSnapshotDoesNotMakeATurnReadMore(t *testing.T) {
 	t.Parallel()
-	for name, wholeLocks := range map[string]int{"read whole": store.Batch, "read from the front": 2} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			db := sqltest.Postgres.Start(t)
-			var s *sqlstore.Store
-			rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened; s.ReadInPages(wholeLocks) }))
-			const line = 8
-			next := 0
-			turns := func(n int) {
-				for range n {
-					rig.Advance(time.Millisecond)
-					rig.Do(acquire("k", strconv.Itoa(next), ""))
-					rig.Do(store.Release{Lock: "k", ID: strconv.Itoa(next - line)})
-					next++
+	const line = 8
+	id := strconv.Itoa
+	// In turn i of each, a request joins the line, and that of turn i-line gives way to the next.
+	callers := func(rig *storetest.Rig, i int) {
+		op := acquire("k", id(i), "")
+		op.TTL = time.Second // which is before the waiters' deadlines
+		rig.Do(op)
+		rig.Do(store.Release{Lock: "k", ID: id(i - line)})
+	}
+	jobs := func(rig *storetest.Rig, i int) {
+		rig.Do(acquire("k", id(i), id(i)))
+		if i > 0 {
+			rig.Do(store.Park{Lock: "k", ID: id(i), Job: id(i), Keep: time.Hour, Grace: time.Second})
+		}
+		if first := i - line + 1; first > 0 {
+			rig.Do(store.Release{Lock: "k", ID: id(first - 1)})
+			rig.Do(acquire("k", id(first), id(first)))
+		}
+	}
+	for kind, turn := range map[string]func(*storetest.Rig, int){"callers": callers, "jobs": jobs} {
+		for how, wholeLocks := range map[string]int{"read whole": store.Batch, "read from the front": 2} {
+			t.Run(kind+" "+how, func(t *testing.T) {
+				t.Parallel()
+				db := sqltest.Postgres.Start(t)
+				var s *sqlstore.Store
+				rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened; s.ReadInPages(wholeLocks) }))
+				next := 0
+				readAfter := func(turns int) int {
+					for end := next + turns; next < end; next++ {
+						rig.Advance(time.Millisecond)
+						turn(rig, next)
+					}
+					return s.IndexEntriesRead(t, store.Release{Lock: "k", ID: id(next - line)})
 				}
-			}
-			defer db.OpenSnapshot(t)()
-			turns(2 * line)
-			early := s.IndexEntriesRead(t, store.Release{Lock: "k", ID: strconv.Itoa(next - line)})
-			turns(150)
-			late := s.IndexEntriesRead(t, store.Release{Lock: "k", ID: strconv.Itoa(next - line)})
-			if early < 2 || late > early*3/2 {
-				t.Errorf("a release read %d index entries at first, and %d later", early, late)
-			}
-		})
+				defer db.OpenSnapshot(t)()
+				if early, late := readAfter(2*line), readAfter(80); early < 2 || late > early*3/2 {
+					t.Errorf("a release read %d index entries at first, and %d later", early, late)
+				}
+			})
+		}
 	}
 }
 
-func TestOnlySomeProcessesOfANamespaceKeepAnnouncingIt(t *testing.T) {
+func TestALocksRowIsNotConfusedWithOneOfAnotherPartition(t *testing.T) {
+	t.Parallel()
+	db := sqltest.Postgres.StartEmpty(t)
+	db.Exec(t, "CREATE TABLE qlock_locks (name bytea PRIMARY KEY, expires bigint NOT NULL, records integer NOT NULL, data bytea NOT NULL) PARTITION BY HASH (name)",
+		"CREATE TABLE p0 PARTITION OF qlock_locks FOR VALUES WITH (MODULUS 2, REMAINDER 0)",
+		"CREATE TABLE p1 PARTITION OF qlock_locks FOR VALUES WITH (MODULUS 2, REMAINDER 1)")
+	expect.OK(t, db.Migrate(t.Context()))
+	rig := storetest.NewRig(t, opener(t, db, asItIs))
+	for i := range 8 {
+		rig.Do(acquire(strconv.Itoa(i), "a", ""))
+	}
+	rig.Do(store.Release{Lock: "0", ID: "a"})
+	for i := 1; i < 8; i++ {
+		expect.Equal(t, "a second request", rig.Do(acquire(strconv.Itoa(i), "b", "")).State, store.Waiting)
+	}
+}
+
+func TestATransactionStartsOverIfItsRowHasMoved(t *testing.T) {
+	t.Parallel()
+	db := sqltest.Postgres.Start(t)
+	var s *sqlstore.Store
+	rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened }))
+	rig.Do(acquire("k", "a", ""))
+	rig.Do(store.Release{Lock: "k", ID: "a"})
+	move := sync.OnceFunc(func() { db.Exec(t, "UPDATE qlock_locks SET expires = expires") })
+	expect.OK(t, s.ApplyAfter(move, acquire("k", "b", "")))
+	expect.Equal(t, "a second request", rig.Do(acquire("k", "c", "")).State, store.Waiting)
+}
+
+func TestManyProcessesOfANamespaceAnnounceItLessOften(t *testing.T) {
 	t.Parallel()
 	db := sqltest.SQLite.Start(t)
-	for i := range 20 {
+	for i := range 40 {
 		db.Exec(t, fmt.Sprintf("INSERT INTO qlock_items VALUES (CAST('p1:n:crowded' AS blob), CAST('%d' AS blob), 0, %d, X'')", i, int64(1)<<52))
 	}
-	rig := storetest.NewRig(t, opener(t, db, asItIs))
-	rig.Store.Listen("crowded")
-	rig.Store.Listen("new")
-	listed := func(namespace string) int {
-		return db.Count(t, "SELECT count(*) FROM qlock_items WHERE item = CAST('"+storetest.Client+"' AS blob) AND list = CAST('p1:n:"+namespace+"' AS blob)")
+	var s *sqlstore.Store
+	rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened }))
+	s.Listen("crowded")
+	s.Listen("new")
+	expiries := map[string]map[int]bool{"crowded": {}, "new": {}}
+	for range 6 {
+		s.Announce()
+		for namespace, seen := range expiries {
+			seen[db.Count(t, "SELECT expires FROM qlock_items WHERE item = CAST('"+storetest.Client+"' AS blob) AND list = CAST('p1:n:"+namespace+"' AS blob)")] = true
+		}
+		rig.Advance(5 * time.Second)
 	}
-	testserver.Eventually(t, "an announcement", func() bool { return listed("new") == 1 })
-	expect.Equal(t, "announcements among many", listed("crowded"), 0)
+	expect.Equal(t, "announcements by one", len(expiries["new"]), 6)
+	expect.Equal(t, "announcements by one of many", len(expiries["crowded"]), 2)
+	db.Exec(t, "DELETE FROM qlock_items WHERE item = CAST('"+storetest.Client+"' AS blob)")
+	rig.Do(store.Relay{Namespace: "crowded", Lock: "k", Wake: store.Wake{Client: "7"}})
+	expect.Equal(t, "those who get a wake", db.Count(t, "SELECT count(*) FROM qlock_items WHERE CAST(list AS text) LIKE 'p1:c:%'"), 2)
 }
 
 func TestAStandingEntryIsNotWrittenAgainUntilItRunsLow(t *testing.T) {

@@ -80,7 +80,7 @@ func (l *lock) open(data string) {
 		*h = header{} // only the clean-up has not got to it
 	}
 	l.whole, l.unread = hasSingle || h.Records <= l.txn.store.wholeLocks, h.Records
-	l.deadlinesTo = h.soonest
+	l.deadlinesTo = h.deadlines[0].from
 	for i, state := range states {
 		l.unknown[state], l.placesTo[state] = h.Count(state), h.before[i]
 	}
@@ -126,13 +126,13 @@ func (l *lock) selectRows(rest string, found func(queue.Record)) Statement {
 	}
 }
 
-// pastPlace and fromDeadline select rows in the order of an index.
+// pastPlace and within select rows in the order of an index.
 
 func (l *lock) pastPlace(state store.State, place string) string {
 	return "state = " + number(state) + " AND place > " + l.txn.sql.text(place) + " ORDER BY place"
 }
 
-func fromDeadline(t store.Time) string { return "deadline >= " + number(t) + " ORDER BY deadline, id" }
+func within(s span) string { return s.condition() + " ORDER BY deadline, id" }
 
 func (l *lock) read(rest string) (rows []queue.Record) {
 	l.txn.run(l.selectRows(rest, func(r queue.Record) { rows = append(rows, r) }))
@@ -190,7 +190,7 @@ func (l *lock) cover(state store.State, after string, n int) string {
 func (l *lock) coverDeadlines(by store.Time, n int) {
 	// Deadlines can be equal, so each read starts over, and goes further.
 	for page := 4; !l.whole && l.deadlinesTo <= by && len(l.known.Due(l.deadlinesTo-1, n)) < n; page = 2*page + n {
-		rows := l.read(fromDeadline(l.deadlinesTo) + " LIMIT " + number(page))
+		rows := l.read(within(span{l.deadlinesTo, math.MaxInt64}) + " LIMIT " + number(page))
 		if l.deadlinesTo = math.MaxInt64; len(rows) == page && l.err == nil {
 			l.deadlinesTo = rows[page-1].Deadline()
 		}

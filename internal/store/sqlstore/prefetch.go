@@ -82,7 +82,10 @@ func (l *lock) readFronts() []Statement {
 			}
 		})
 	}
-	reads := []Statement{front(fromDeadline(l.deadlinesTo), func(r queue.Record) { l.deadlinesTo = r.Deadline() })}
+	var reads []Statement
+	for _, s := range l.header.spans() {
+		reads = append(reads, front(within(s), func(r queue.Record) { l.deadlinesTo = min(l.deadlinesTo, r.Deadline()) }))
+	}
 	l.deadlinesTo = math.MaxInt64
 	for state, rows := range l.unknown {
 		if rows > 0 {

@@ -13,11 +13,11 @@ import (
 const (
 	// mailLife is how long a message waits in a mailbox. A renewal makes up for it after that.
 	mailLife = 10 * time.Second
-	// listenerLife is how long a client counts as listening after it last said so.
-	listenerLife = 3 * upkeepEvery
-	// mostListeners bounds those of a namespace, each of which writes its row again and again. Any
-	// one of them can carry out a wake.
-	mostListeners = 16
+	// listenerGrace is how long a client counts as listening after its next announcement was due.
+	listenerGrace = 2 * upkeepEvery
+	// listenersPerUpkeep is how many of a namespace announce themselves in each upkeepEvery. If there
+	// are more, they do so less often, since each announcement is a write.
+	listenersPerUpkeep = 16
 	// pollsText is the text of a listener that polls.
 	pollsText = "polls"
 )
@@ -27,7 +27,7 @@ func mailKey(t store.Time) string { return fmt.Sprintf("%016d", t) }
 
 // isPunctual reports whether a listener has not missed an announcement. One that has may be dead.
 func (t *txn) isPunctual(listener item) bool {
-	return listener.expires > t.now.Add(listenerLife-upkeepEvery-time.Second)
+	return listener.expires > t.now.Add(listenerGrace-time.Second)
 }
 
 // send has a message reach a client once the transaction is committed.
@@ -57,7 +57,12 @@ func (t *txn) relay(op store.Relay) bool {
 	}
 	listeners := t.items(t.store.listeners(op.Namespace), " AND expires > "+number(t.now))
 	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client && t.isPunctual(l) }); i >= 0 {
-		listeners = listeners[i : i+1]
+		chosen := []item{listeners[i]}
+		if len(listeners) > listenersPerUpkeep { // it may have died long before it is missed
+			others := slices.Delete(listeners, i, i+1)
+			chosen = append(chosen, others[int(t.now)%len(others)])
+		}
+		listeners = chosen
 	}
 	for _, listener := range listeners {
 		t.send(listener.key, listener.data == pollsText, m)

@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"cmp"
 	"context"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -81,21 +80,23 @@ func (t *txn) selectLocks(names []string) Statement {
 // readSmallLocks reads the rows of the locks that are read whole, if any have rows.
 func (t *txn) readSmallLocks() {
 	var names []string
-	soonest := store.Time(math.MaxInt64)
+	var spans []span
 	for name, l := range t.locks {
 		if l.whole && l.unread > 0 {
-			names, soonest = append(names, name), min(soonest, l.header.soonest)
+			names, spans = append(names, name), append(spans, l.header.spans()...)
 		}
 	}
 	if len(names) == 0 {
 		return
 	}
 	b := t.sql
-	t.run(Statement{
-		SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Indexed(requestsTable, "by_deadline") +
-			" WHERE name IN " + b.in(names...) + " AND deadline >= " + number(soonest) + " ORDER BY name, deadline",
-		Scan: func(row Row) { t.locks[row.text(0)].learn(row.text(1)) },
-	})
+	t.run(slicex.Map(enclose(spans), func(s span) Statement {
+		return Statement{
+			SQL: "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Indexed(requestsTable, "by_deadline") +
+				" WHERE name IN " + b.in(names...) + " AND " + s.condition() + " ORDER BY name, deadline",
+			Scan: func(row Row) { t.locks[row.text(0)].learn(row.text(1)) },
+		}
+	})...)
 }
 
 // apply applies an operation whose name the transaction has locked.
@@ -125,6 +126,9 @@ func (t *txn) applyToLock(l *lock, op store.LockOp) (result store.Result) {
 		var notifications []queue.Notification
 		result, notifications = queue.Apply(l, l.limitLine(op), queue.Moment{Now: t.now})
 		l.notifications = append(l.notifications, notifications...)
+		if l.isFull && result.State == store.Full {
+			result.Ahead = l.header.Waiting // whatever its priority, since the client takes this for the limit
+		}
 		l.verify() // a large lock is read as the rules go
 	}
 	if evict, ok := op.(store.Evict); ok && evict.Waiters && l.err != nil {

@@ -43,13 +43,16 @@ func (s *Store) announceNamespaces() {
 		return
 	}
 	announce := func(t *txn) {
-		self := item{key: s.config.Client, expires: t.now.Add(listenerLife)}
+		self := item{key: s.config.Client}
 		if t.polls {
 			self.data = pollsText
 		}
+		isCurrent := func(l item) bool {
+			return l.key == self.key && l.data == self.data && l.expires > t.now.Add(listenerGrace+upkeepEvery/2)
+		}
 		for _, namespace := range namespaces {
-			listeners := t.items(s.listeners(namespace), " AND item <> "+s.sql.text(self.key)+" AND expires > "+number(t.now))
-			if listeners = slices.DeleteFunc(listeners, func(l item) bool { return !t.isPunctual(l) }); len(listeners) < mostListeners {
+			if listeners := t.items(s.listeners(namespace), " AND expires > "+number(t.now)); !slices.ContainsFunc(listeners, isCurrent) {
+				self.expires = t.now.Add(time.Duration(1+max(len(listeners)-1, 0)/listenersPerUpkeep)*upkeepEvery + listenerGrace)
 				t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
 			}
 		}

@@ -73,7 +73,7 @@ var roundTests = map[string]func(s script){
 		wakes := s.enroll(op...).Wakes
 		equal(s, "wakes", len(wakes), 1)
 		equal(s, "the wake", wakes[0].Job+" "+wakes[0].Marker, "a page")
-		equal(s, "enrolled again", s.enroll(op...).Enrolled[1], true)
+		equal(s, "enrolled again", s.enroll(op...).Enrolled[1], store.Placed)
 		s.line("@a @b")
 	},
 	"the wait of a job that has not asked starts when it does": func(s script) {
@@ -91,7 +91,7 @@ var roundTests = map[string]func(s script){
 		again := enrollment("b")
 		again.Replaces = "b"
 		enrolled := s.enroll(enrollment("a"), again, enrollment("d", room(3))).Enrolled
-		equal(s, "enrolled", [3]bool(enrolled), [3]bool{false, true, false})
+		equal(s, "enrolled", [3]store.Enrolled(enrolled), [3]store.Enrolled{store.PlacedBefore, store.Placed, store.NoRoom})
 		s.line("@a @b @c")
 		s.Do(store.Drop{Lock: name, Job: "a", Marker: "page"})
 		s.Do(store.Drop{Lock: name, Job: "b", Marker: "page"})
@@ -104,7 +104,7 @@ var roundTests = map[string]func(s script){
 		s.park("new")
 		jobs := []store.Enrollment{enrollment("new"), enrollment("old")}
 		jobs[0].ReplacesBefore, jobs[1].ReplacesBefore = s.Now(), s.Now()
-		equal(s, "enrolled", [2]bool(s.enroll(jobs...).Enrolled), [2]bool{false, true})
+		equal(s, "enrolled", [2]store.Enrolled(s.enroll(jobs...).Enrolled), [2]store.Enrolled{store.PlacedBefore, store.Placed})
 		s.line("@old @new")
 	},
 }

@@ -60,7 +60,9 @@ func parse(args []string) (c call, _ error) {
 		return c, errVersion
 	}
 	n, err := strconv.Atoi(args[2])
-	if args = args[firstKey:]; err != nil || n < 1 || n > (len(args)-3)/4 {
+	// The server finds no keys behind "01" or "+1", and so would check no ACL and no slot.
+	isPlain := err == nil && args[2][0] >= '1'
+	if args = args[firstKey:]; !isPlain || n > (len(args)-3)/4 {
 		return c, errArguments
 	}
 	var rest [4]string

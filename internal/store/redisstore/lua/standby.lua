@@ -58,19 +58,19 @@ local function enroll_one(terms, rest, grace)
     match(rest, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%d) (%d+) (%S+) (%S*)$')
   place.id = place_id(place.job)
   local old = find(place.id)
-  if old and old.secret ~= replaces and old.renewed >= replaces_before + 0 then return old.secret == marker end
+  if old and old.secret ~= replaces and old.renewed >= replaces_before + 0 then return old.secret == marker and '1' or '2' end
   if old then
     vacate(old)
     place.place, place.since = old.place, old.since
   elseif is_full(room) then
-    return false
+    return '0'
   else
     place.place = new_place(place, class)
   end
   place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace, marker
   place.state, place.mark = elsewhere == '1' and 'e' or 'p', elsewhere == '0' and at_turn == '1' and 't' or '-'
   enter(place)
-  return true
+  return '1'
 end
 
 -- enroll has a line with the grace, and then two lines for each job: the terms as for acquire, and
@@ -80,7 +80,7 @@ function ops.enroll(params)
   local grace, jobs = match(params, '^(%d+)\n(.*)')
   local enrolled = {}
   for terms, rest in string.gmatch(jobs, '([^\n]+)\n([^\n]+)\n') do
-    enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0) and '1' or '0'
+    enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0)
   end
   say('G ' .. table.concat(enrolled))
   settle()

@@ -98,8 +98,8 @@ func (f *fields) extra(r *store.Result) {
 	case 'F':
 		r.Census.PauseEnd, r.Census.NextGrant = f.time(), f.time()
 	case 'G':
-		for _, digit := range f.text() {
-			r.Enrolled = append(r.Enrolled, digit == '1')
+		for _, digit := range []byte(f.text()) {
+			r.Enrolled = append(r.Enrolled, store.Enrolled(digit))
 		}
 	case 'P':
 		r.Place, r.Missed = f.text(), f.flag()

@@ -41,8 +41,7 @@ func (w words) rareExtras(r *store.Result) words {
 	if len(r.Enrolled) > 0 {
 		w = w.extra('G')
 		for _, enrolled := range r.Enrolled {
-			w = w.flag(enrolled)
-			w = w[:len(w)-1]
+			w = append(w, byte(enrolled))
 		}
 		w = append(w, ' ')
 	}

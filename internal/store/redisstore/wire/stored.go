@@ -43,7 +43,7 @@ func DecodeHeader(member string) (h Header, ok bool) {
 		h.Elsewhere, h.Flow = f.int(), f.int()
 	}
 	h.Previous = f.rest
-	return h, !f.bad && (version == "#1" || version == "#2")
+	return h, !f.bad && (version == "#1" && hasItems(member, 15) || version == "#2" && hasItems(member, 17))
 }
 
 // AppendRecord appends a record's member, without its first letter.
@@ -56,7 +56,7 @@ func AppendRecord(b []byte, r *queue.Record) []byte {
 func DecodeRecord(text string) (_ queue.Record, ok bool) {
 	f := fields{rest: text}
 	r := f.record()
-	return r, !f.bad && f.rest == ""
+	return r, !f.bad && (hasItems(text, 18) || hasItems(text, 21)) && !strings.Contains(text, "\n")
 }
 
 // Format 1 has a holder's fields, in which parked jobs and tombstones keep other things. Only one of the
@@ -152,5 +152,8 @@ func DecodePlain(text string) (p Plain, ok bool) {
 	if p.Token = f.int64(); f.rest != "" {
 		p.Granted, p.Renewed, p.ID, p.Terms = f.time(), f.time(), f.word(), f.terms()
 	}
-	return p, version == "1" && !f.bad
+	return p, version == "1" && !f.bad && (hasItems(text, 12) || hasItems(text, 2))
 }
+
+// hasItems tells items that are missing from those that are empty, as the script does.
+func hasItems(text string, n int) bool { return strings.Count(text, " ") == n-1 }
