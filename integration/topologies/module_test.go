@@ -1,6 +1,7 @@
 package topologies
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,13 +64,7 @@ func TestAClientThatMustNotUseTheModuleSharesLocksByTheScript(t *testing.T) {
 	t.Parallel()
 	server := startWithModule(t)
 	prefixed := server.Client(t)
-	prefixed.AddHook(hook(prefixKeys))
-	prefixed.AddHook(hook(func(cmd redis.Cmder) error {
-		if args := cmd.Args(); cmd.Name() == "set" {
-			args[1] = fmt.Sprint("app:", args[1])
-		}
-		return nil
-	}))
+	prefixed.AddHook(prefixing{prefixKeys})
 	for cause, c := range map[string]struct {
 		rdb    *redis.Client
 		prefix string
@@ -92,6 +87,20 @@ func TestAClientThatMustNotUseTheModuleSharesLocksByTheScript(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// prefixing also moves the keys that a pipeline sets, and so all but those of a command that it does not know.
+type prefixing struct{ hook }
+
+func (prefixing) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		for _, cmd := range cmds {
+			if args := cmd.Args(); cmd.Name() == "set" {
+				args[1] = fmt.Sprint("app:", args[1])
+			}
+		}
+		return next(ctx, cmds)
 	}
 }
 
