@@ -61,10 +61,9 @@ func findsTheLineFull(c *cell) bool {
 	c.pause(c.lock, time.Hour)
 	r := c.request(c.lock)
 	full := func(e core.Event) bool { return e.Kind == core.EventGaveUp && errors.Is(e.Err, core.ErrQueueFull) }
-	c.await("the request is turned away or in line", func() bool {
-		return c.heard(full) || c.inspect(c.lock).Queued()
-	})
-	return !c.inspect(c.lock).Queued() && !r.hasStarted()
+	// A job that may be coalesced is in line for a moment, to see whom it can give way to.
+	c.await("the request is turned away, and not in line", func() bool { return c.heard(full) && !c.inspect(c.lock).Queued() })
+	return !r.hasStarted()
 }
 
 // The rival comes later, since PolicySkip would skip a job for it, and would pass a priority of 0.

@@ -85,11 +85,11 @@ func TestSlotMigration(t *testing.T) {
 		await()
 	})
 
+	added := c.AddShard(t)
 	t.Run("the stronger modes follow a slot to a new shard", func(t *testing.T) {
 		const liveness = 3 * time.Second
 		modes := map[string]core.ClientOption{"replicas": core.WithReplicas(1), "quarantine": core.WithQuarantine()}
 		clients, holders := map[string]*core.Client{}, map[string]*core.Lease{}
-		added := c.AddShard(t)
 		for mode, option := range modes {
 			clients[mode] = connect(t, option, core.WithLivenessTimeout(liveness))
 			holders[mode] = acquire(t, clients[mode], "{strong}"+mode)
