@@ -37,7 +37,8 @@ import (
 func main() {}
 
 // The heap is a few megabytes, so more threads for its collector would only spin on the server's other cores.
-func init() { runtime.GOMAXPROCS(1) }
+// With just one, the runtime's monitor would take it away after every call, and be woken by the next.
+func init() { runtime.GOMAXPROCS(2) }
 
 // The server runs one command at a time.
 var runner = command.Runner{Server: server{}}

@@ -55,7 +55,7 @@ func BenchmarkSQLIdleNames(b *testing.B) {
 						summaries++
 					}
 				}
-				time.Sleep(6 * time.Second) // the last deferred jobs are watched for that long
+				time.Sleep(2 * span) // the last deferred jobs are still watched, and InnoDB purges what the start has left
 				before := db.Count(b, logged)
 				time.Sleep(span)
 				b.ReportMetric(float64(db.Count(b, logged)-before)/span.Seconds()/1000, fmt.Sprint("KB/s-of-", processes))
