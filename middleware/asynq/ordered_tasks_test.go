@@ -2,13 +2,14 @@ package asynqlock
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/queuedlock/qlock/core"
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -68,7 +69,7 @@ func TestATaskThatSucceedsAfterAWrongRescueDoesNotRunAgain(t *testing.T) {
 	p.add("a", asynq.Retention(time.Hour))
 	p.add("b")
 	wantRuns(t, ran, "a")
-	p.rescue()
+	p.rescue("a")
 	p.await("default", "a", asynq.TaskStateRetry) // its second delivery waits for the lock
 	close(finish)
 	wantRuns(t, ran, "b")
@@ -77,13 +78,15 @@ func TestATaskThatSucceedsAfterAWrongRescueDoesNotRunAgain(t *testing.T) {
 	}
 }
 
-// rescue rescues the one running task.
-func (p producer) rescue() {
+// rescue rescues a running task. Those behind it may be active too, while they wait in their workers.
+func (p producer) rescue(id string) {
 	p.Helper()
 	testserver.Eventually(p, "a rescue", func() bool { // asynq may extend its lease in between
 		running, err := p.mw.sequencer.Running(p.Context())
-		rescued, failure := p.mw.sequencer.Rescue(p.Context(), running[0])
-		expect.OK(p, errors.Join(err, failure))
+		expect.OK(p, err)
+		at := slices.IndexFunc(running, func(job jobdriver.OrderedJob) bool { return job.ID == id })
+		rescued, err := p.mw.sequencer.Rescue(p.Context(), running[at])
+		expect.OK(p, err)
 		return rescued
 	})
 }
@@ -124,7 +127,7 @@ func TestATaskIsRescuedOnlyWhileItsHeartbeatStandsStill(t *testing.T) {
 	if rescued, err := p.mw.sequencer.Rescue(t.Context(), stale); rescued || err != nil {
 		t.Errorf("a rescue with an earlier heartbeat gave %t, %v", rescued, err)
 	}
-	p.rescue()
+	p.rescue("task")
 	info, err := p.inspector.GetTaskInfo("default", "task")
 	if err != nil || info.State != asynq.TaskStatePending || info.Retried != 1 || info.MaxRetry != 3 || time.Since(info.LastFailedAt) > time.Minute {
 		t.Errorf("the task is %+v, %v", info, err)
