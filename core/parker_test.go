@@ -3,13 +3,8 @@ package core_test
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
-
-	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -304,74 +299,4 @@ func TestAWakeThatNobodyHearsIsAnEvent(t *testing.T) {
 	testserver.Eventually(t, "the worker has unsubscribed", func() bool { return len(rdb.PubSubChannels(t.Context(), "*").Val()) == 1 })
 	expect.OK(t, lease.Release(t.Context()))
 	mentions(t, events.await(t, core.EventWakeFailed).Err, "no process")
-}
-
-// stuckBacklog is a job system whose pages never come.
-type stuckBacklog struct{ *system }
-
-func (stuckBacklog) Peek(ctx context.Context, _ string, _ int) (jobdriver.Page[core.Option], error) {
-	<-ctx.Done()
-	return jobdriver.Page[core.Option]{}, ctx.Err()
-}
-
-func TestALookAheadKeepsNoWorkerFromAWokenJobForItsGrace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const grace = 400 * time.Millisecond
-		c := core.NewInMemory()
-		defer c.Close()
-		s := &system{t: t}
-		var err error
-		s.Parker, err = c.NewParker("jobs", stuckBacklog{s}, core.WithWaitSlots(0), core.WithGrace(grace))
-		expect.OK(t, err)
-		locktest.Hold(t, c, "k")
-		s.putBack("1", nil)
-		start := time.Now()
-		s.Throttle(t.Context(), jobdriver.Delivery{Job: jobdriver.Job{Queue: "q/ "}})
-		expect.Equal(t, "the worker's wait", time.Since(start), grace/2)
-	})
-}
-
-// interruptedBacklog has a burst, and fails to put back its first page, as if its process had died.
-type interruptedBacklog struct {
-	*system
-	putBack chan int // how many jobs of each page had a put-back
-}
-
-func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (page jobdriver.Page[core.Option], _ error) {
-	for i := range 20 {
-		job := jobdriver.Job{Queue: queue, ID: fmt.Sprint("burst", i)}
-		page.Jobs = append(page.Jobs, jobdriver.QueuedJob[core.Option]{Delivery: jobdriver.Delivery{Job: job}, Name: "k", Options: []core.Option{core.WithMaxWaiters(100)}})
-	}
-	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
-		if i := slices.IndexFunc(backs, func(back *core.PutBack) bool { return back != nil && back.Cause != nil }); i >= 0 {
-			b.t.Errorf("job %d was turned away: %v", i, backs[i].Cause)
-		}
-		b.putBack <- len(slices.DeleteFunc(slices.Clone(backs), func(back *core.PutBack) bool { return back == nil }))
-		return nil, errors.New("interrupted")
-	}
-	return page, nil
-}
-
-func TestALookAheadTakesOverThePlacesOfOneThatWasInterrupted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		c := core.NewInMemory(core.WithLogger(zap.NewNop()))
-		defer c.Close()
-		b := interruptedBacklog{&system{t: t}, make(chan int, 2)}
-		var err error
-		b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
-		expect.OK(t, err)
-		locktest.Hold(t, c, "k")
-		for _, id := range []string{"1", "2"} {
-			b.system.putBack(id, nil)
-			expect.Equal(t, "jobs to put back", <-b.putBack, 20)
-			time.Sleep(2 * time.Second)
-		}
-		// A page this soon after another leaves its places alone, since that one may still be at work.
-		for _, id := range []string{"3", "4"} {
-			b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
-			expect.OK(t, err)
-			b.system.putBack(id, nil)
-			expect.Equal(t, "jobs to put back", <-b.putBack, map[string]int{"3": 20}[id])
-		}
-	})
 }

@@ -7,8 +7,6 @@ package lookahead
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"maps"
 	"sync"
 	"time"
@@ -16,10 +14,8 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
-	"github.com/queuedlock/qlock/internal/store"
 )
 
 const (
@@ -27,8 +23,6 @@ const (
 	pageSize = 1000
 	// pageTimeout bounds a page. It is long, since one that is cut off is wasted on a server that is already slow.
 	pageTimeout = 30 * time.Second
-	// turnTTL is how long a process that dies during a page keeps the others from theirs.
-	turnTTL = 2 * time.Second
 	// pageCost is about how many deliveries cost as much as a page.
 	pageCost = 16
 	// restFactor is how many times as long as a page that was of no use the scanner then rests. So such
@@ -78,6 +72,9 @@ type queue struct {
 	// frequent has the locks that the last page would have had jobs put back for, had they been busy.
 	frequent map[string]bool
 
+	// lastPage is how long the last page took, or zero if it failed. turnTTL is for the next.
+	lastPage, turnTTL time.Duration
+
 	// gap is the time between two deliveries, from those that have come since windowStart.
 	gap         time.Duration
 	windowStart time.Time
@@ -99,7 +96,7 @@ func New(s *session.Session, parker *parking.Parker, peek Peek, advance func(con
 // queue needs s.mu.
 func (s *Scanner) queue(name string) *queue {
 	if s.queues[name] == nil {
-		s.queues[name] = &queue{name: name, busy: map[string]busyLock{}}
+		s.queues[name] = &queue{name: name, busy: map[string]busyLock{}, turnTTL: minTurnTTL}
 	}
 	return s.queues[name]
 }
@@ -174,61 +171,45 @@ func (s *Scanner) start(q *queue) {
 		return
 	}
 	q.done = make(chan struct{})
+	ttl := q.turnTTL
 	s.session.Tasks().Go(func() {
-		putBack, more, took, err := s.scanPage(q)
+		putBack, more, took, err := s.scanPage(q, ttl)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(q.done)
 		q.done, q.restUntil, q.putBacks = nil, time.Now(), 0
+		q.turnTTL = max(minTurnTTL, 2*took)
+		usual := min(took, q.lastPage) // one slow page is a stall, and says nothing of the next
+		q.lastPage = took
 		switch {
 		case err != nil:
 			q.forgetIdle(q.restUntil)
-			q.restUntil, q.frequent = q.restUntil.Add(time.Second), nil
+			q.restUntil, q.frequent, q.lastPage = q.restUntil.Add(time.Second), nil, 0
 		case putBack < pageCost:
-			q.restUntil = q.restUntil.Add(min(restFactor*took, time.Minute))
+			q.restUntil = q.restUntil.Add(min(restFactor*usual, time.Minute))
 		case more:
 			s.start(q)
 		}
 	})
 }
 
-// scanPage returns how many jobs it has put back. Processes take turns by a lock, since two that
-// worked on the same page would take over each other's places.
-func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration, _ error) {
+// scanPage returns how many jobs it has put back.
+func (s *Scanner) scanPage(q *queue, turnTTL time.Duration) (putBack int, more bool, took time.Duration, _ error) {
 	ctx, cancel := context.WithTimeout(s.parker.Context(), pageTimeout)
 	defer cancel()
-	turn, granted, err := s.session.Obtain(ctx, session.Wait{
-		Lock: s.lockOf(q), Terms: store.Terms{Weight: 1, Limit: 1, TTL: turnTTL},
-		Start: time.Now(), Limit: session.Forever, Observer: onLoss(cancel),
-	})
+	turn, granted, err := s.takeTurn(ctx, q.name, turnTTL, onLoss(cancel))
 	if err != nil {
 		return 0, false, 0, err // deliveries meet the same failure, and report it
 	}
 	defer turn.Withdraw()
-	s.session.Tasks().Go(func() {
-		for background.Sleep(ctx, turnTTL/2) {
-			_ = turn.Extend(ctx, turnTTL/2) // the loss of the lock ends ctx
-		}
-	})
 
 	start := time.Now()
 	page, err := s.peek(ctx, q.name, pageSize)
 	if err == nil {
-		putBack, err = s.putBack(ctx, page, s.choose(q, page), granted.Status.Granted)
+		putBack, err = s.putBack(ctx, page, s.choose(q, page), granted)
 	}
 	if err != nil && s.parker.Context().Err() == nil {
 		s.log.Warn("cannot look ahead in a queue, so a burst of jobs may hold it up", zap.String("queue", q.name), zap.Error(err))
 	}
 	return putBack, page.More, time.Since(start), err
 }
-
-func (s *Scanner) lockOf(q *queue) string {
-	digest := sha256.Sum256([]byte(parking.Key(jobdriver.Job{Namespace: s.parker.Namespace(), Queue: q.name})))
-	return store.OwnLockPrefix + hex.EncodeToString(digest[:8])
-}
-
-// onLoss observes a request that is no user's.
-type onLoss func()
-
-func (onLoss) Queued(*session.Request)        {}
-func (f onLoss) Lost(*session.Request, error) { f() }
