@@ -35,23 +35,6 @@ func (d dialect) Table(name string) string {
 
 func (d dialect) Indexed(table, _ string) string { return d.Table(table) }
 
-// SelectLocks implements [sqlstore.Versioned]. It goes backwards through the index, where the newest
-// version is last. With an equality, the planner would drop the order.
-func (d dialect) SelectLocks(names []string) string {
-	return "SELECT encode(wanted, 'hex'), encode(data, 'hex'), newest.ctid::text FROM unnest(ARRAY[" + strings.Join(names, ", ") + "]::bytea[]) AS wanted, " +
-		"LATERAL (SELECT data, ctid FROM " + d.Table("qlock_locks") + " WHERE name BETWEEN wanted AND wanted ORDER BY name DESC LIMIT 1) AS newest"
-}
-
-// UpdateLocks implements [sqlstore.Versioned]. An address is unique only within a partition, so the name is
-// compared too, in a way that cannot use its index. If a statement of the application has moved a row
-// meanwhile, a division by zero fails the transaction before the COMMIT that is sent with it.
-func (d dialect) UpdateLocks(rows []string) string {
-	return "WITH updated AS (UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea " +
-		"FROM (VALUES " + strings.Join(rows, ", ") + ") AS v(address, name, expires, records, data) " +
-		"WHERE stored.ctid = v.address::tid AND stored.name IS NOT DISTINCT FROM v.name::bytea RETURNING 1) " +
-		"SELECT 1 / (count(*) = " + strconv.Itoa(len(rows)) + ")::int FROM updated"
-}
-
 // Bytes uses an E string, which means the same whatever standard_conforming_strings says.
 func (dialect) Bytes(hex string) string { return `E'\\x` + hex + `'` }
 

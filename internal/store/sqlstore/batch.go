@@ -121,11 +121,12 @@ func (b *batch) apply(t *txn, names []string, wait time.Duration) error {
 		return err
 	}
 	b.store.inbox.deliver(t.own...)
+	if t.refusal != nil {
+		t.refusal.until = time.Now().Add(refusalLife)
+		b.store.refusal.Store(t.refusal)
+	}
 	b.calls = slices.DeleteFunc(b.calls, func(c *call) bool {
 		o, applied := results[c]
-		if o.result.State == store.Full && t.locks[c.name].isFull {
-			b.store.refusal.Store(&refusal{c.name, o.result.Status, time.Now().Add(refusalLife)})
-		}
 		if applied { // nothing is written of a lock that is found damaged, even later in the batch
 			b.finish(c, o.result, cmp.Or(o.err, t.locks[c.name].err))
 		}

@@ -17,7 +17,8 @@ const expiryStep = 10 * time.Second
 // commit writes the locks that have changed, and ends the transaction.
 func (t *txn) commit() {
 	b := t.sql
-	var headers, updates, requests, goneHeaders, goneRequests []string
+	var headers, updates, requests, goneHeaders []string
+	goneRequests := map[string][]string{}
 	for _, name := range slices.Sorted(maps.Keys(t.locks)) {
 		l, literal := t.locks[name], b.text(name)
 		if !l.wrote || l.err != nil {
@@ -38,7 +39,7 @@ func (t *txn) commit() {
 		}
 		rows, gone := l.changes(literal, single)
 		if requests = append(requests, rows...); len(gone) > 0 {
-			goneRequests = append(goneRequests, "(name = "+literal+" AND id IN "+b.in(gone...)+")")
+			goneRequests[name] = gone
 		}
 	}
 	var writes []Statement
@@ -55,7 +56,7 @@ func (t *txn) commit() {
 		writes = append(writes, b.upsert(requestsTable, "name, id", []string{"state", "place", "deadline", "job", "data"}, rows))
 	}
 	if len(goneRequests) > 0 {
-		writes = append(writes, b.delete(requestsTable, goneRequests...))
+		writes = append(writes, b.delete(requestsTable, b.hasKey(requestKey, goneRequests)))
 	}
 	// This comes before run looks at the context. So whoever sees that ended, and this not
 	// set, knows that nothing will be committed.

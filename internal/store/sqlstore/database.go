@@ -113,8 +113,12 @@ type Notifier interface {
 // Versioned is a [Database] whose indexes lead to every version of a row that a snapshot may still see. A
 // lock's row gets one with each operation, so it must be read and written without passing the others.
 type Versioned interface {
-	// SelectLocks returns a query for the name, the data and the address of each lock's row.
-	SelectLocks(names []string) string
+	// SelectLocks returns a query for the name, the data and the address of each lock's row. An address is
+	// "(page,slot)". Each name has the page from which to search first, or "".
+	SelectLocks(names, pages []string) string
+	// WithKeys returns a condition that has the rows with the given values of a table's two key columns
+	// found by that key. It may hold for other rows too.
+	WithKeys(table, first, second string, keys []string) string
 	// UpdateLocks returns a query that writes rows of an address, name, expires, records and data. It
 	// fails as contention if one of them has moved.
 	UpdateLocks(rows []string) string

@@ -139,7 +139,7 @@ func (in *inbox) from() store.Time {
 func (in *inbox) collect() bool {
 	s := in.store
 	var mail []item
-	_ = s.run(s.life, s.sql.selectItems(s.mailbox(s.config.Client), " AND item > "+s.sql.text(mailKey(in.from()))+" ORDER BY item LIMIT "+number(mailPage), &mail))
+	_ = s.run(s.life, s.sql.selectItems(s.sql.inList(s.mailbox(s.config.Client))+" AND item > "+s.sql.text(mailKey(in.from()))+" ORDER BY item LIMIT "+number(mailPage), &mail))
 	if len(mail) == mailPage {
 		in.swept = time.Time{}
 	}

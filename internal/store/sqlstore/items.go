@@ -23,15 +23,21 @@ type item struct {
 	data        string
 }
 
-// items returns those of a list that rest selects.
-func (t *txn) items(list, rest string) (items []item) {
-	t.run(t.sql.selectItems(list, rest, &items))
+// items returns those that meet a condition, which may go on with an order and a limit.
+func (t *txn) items(condition string) (items []item) {
+	t.run(t.sql.selectItems(condition, &items))
 	return items
 }
 
-func (b builder) selectItems(list, rest string, items *[]item) Statement {
+func (b builder) inList(list string) string { return "list = " + b.text(list) }
+
+func (b builder) isItem(list string, keys ...string) string {
+	return b.hasKey(itemKey, map[string][]string{list: keys})
+}
+
+func (b builder) selectItems(condition string, items *[]item) Statement {
 	return Statement{
-		SQL:  "SELECT " + b.Hex("item") + ", due, expires, " + b.Hex("data") + " FROM " + b.Table(itemsTable) + " WHERE list = " + b.text(list) + rest,
+		SQL:  "SELECT " + b.Hex("item") + ", due, expires, " + b.Hex("data") + " FROM " + b.Table(itemsTable) + " WHERE " + condition,
 		Scan: func(row Row) { *items = append(*items, item{row.text(0), row.time(1), row.time(2), row.text(3)}) },
 	}
 }
@@ -44,13 +50,13 @@ func (b builder) putItems(list string, items ...item) Statement {
 }
 
 func (b builder) deleteItems(list string, keys ...string) Statement {
-	return b.delete(itemsTable, "list = "+b.text(list)+" AND item IN "+b.in(keys...))
+	return b.delete(itemsTable, b.isItem(list, keys...))
 }
 
 func (t *txn) enlist(list string, op store.Enlist) {
 	entry := item{key: op.Lock, at: t.now.Add(op.Every), expires: t.now.Add(op.Keep + store.Linger)}
 	// A Delist that is under way names the old time, so moving the entry voids it.
-	for _, old := range t.items(list, " AND item = "+t.sql.text(op.Lock)) {
+	for _, old := range t.items(t.sql.isItem(list, op.Lock)) {
 		if op.Standing && old.at <= entry.at && old.expires > t.now.Add(op.Keep/2) {
 			return
 		}
@@ -60,7 +66,7 @@ func (t *txn) enlist(list string, op store.Enlist) {
 }
 
 func (t *txn) takeDue(list string, op store.TakeDue) (due []string, crowded bool) {
-	first := t.items(list, " ORDER BY due, item LIMIT "+number(max(store.Batch, store.IndexCrowd+1)))
+	first := t.items(t.sql.inList(list) + " ORDER BY due, item LIMIT " + number(max(store.Batch, store.IndexCrowd+1)))
 	for i := range first {
 		if first[i].at <= t.now {
 			due, first[i].at = append(due, first[i].key), t.now.Add(op.Every)
@@ -73,7 +79,7 @@ func (t *txn) takeDue(list string, op store.TakeDue) (due []string, crowded bool
 }
 
 func (t *txn) delist(list string, op store.Delist) {
-	for _, entry := range t.items(list, " AND item = "+t.sql.text(op.Lock)+" AND due = "+number(op.Due)) {
+	for _, entry := range t.items(t.sql.isItem(list, op.Lock) + " AND due = " + number(op.Due)) {
 		if entry.at = op.Until; op.Until == 0 {
 			t.pending = append(t.pending, t.sql.deleteItems(list, op.Lock))
 		} else {
@@ -103,7 +109,7 @@ func (t *txn) putSummaries(list string, op store.PutSummaries) (replaced []store
 		next[summaryKey(s)] = s
 	}
 	var gone []string
-	for _, it := range t.items(list, " AND item IN "+t.sql.in(slices.Collect(maps.Keys(next))...)) {
+	for _, it := range t.items(t.sql.isItem(list, slices.Collect(maps.Keys(next))...)) {
 		old := it.summary()
 		if replaced = append(replaced, old); next[it.key].Text == "" {
 			gone = append(gone, it.key)
@@ -127,7 +133,7 @@ func (t *txn) putSummaries(list string, op store.PutSummaries) (replaced []store
 }
 
 func (t *txn) listSummaries(list string, op store.ListSummaries) (page []store.Summary, cursor string) {
-	for _, it := range t.items(list, " AND "+t.sql.hasPrefix("item", op.Prefix)+" AND item > "+t.sql.text(op.After)+" ORDER BY item LIMIT "+number(op.Count)) {
+	for _, it := range t.items(t.sql.inList(list) + " AND " + t.sql.hasPrefix("item", op.Prefix) + " AND item > " + t.sql.text(op.After) + " ORDER BY item LIMIT " + number(op.Count)) {
 		page, cursor = append(page, it.summary()), it.key
 	}
 	return page, cursor

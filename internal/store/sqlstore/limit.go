@@ -26,16 +26,16 @@ func isLimited(op store.Op) (store.Acquire, bool) {
 }
 
 // limitLine has a request refused, rather than wait, if the lock has as many waiters as it can serve.
-func (l *lock) limitLine(op store.LockOp) store.LockOp {
+func (l *lock) limitLine(op store.LockOp) (_ store.LockOp, atLimit bool) {
 	acquire, limited := isLimited(op)
 	if !limited || l.header.Waiting < max(waitersPerSecond*int(acquire.Liveness/time.Second), leastWaiters) {
-		return op
+		return op, false
 	}
 	if len(l.Due(l.txn.now, 1)) > 0 {
-		return op // the operation removes those that have expired, which makes room
+		return op, false // the operation removes those that have expired, which makes room
 	}
-	l.isFull, acquire.Room = true, 1
-	return acquire
+	acquire.Room = 1
+	return acquire, true
 }
 
 // refusal is a client's latest at the limit.

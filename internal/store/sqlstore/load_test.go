@@ -2,6 +2,7 @@ package sqlstore_test
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -92,6 +93,60 @@ func TestAnOpenSnapshotDoesNotMakeATurnReadMore(t *testing.T) {
 					t.Errorf("a release read %d index entries at first, and %d later", early, late)
 				}
 			})
+		}
+	}
+}
+
+func TestAVacuumDuringASnapshotDoesNotMakeATurnReadMore(t *testing.T) {
+	t.Parallel()
+	db := sqltest.Postgres.StartAlone(t) // another test's transaction would keep the rows from the vacuum
+	db.Exec(t, "ALTER TABLE qlock_locks SET (autovacuum_enabled = off)",
+		"INSERT INTO qlock_locks SELECT int4send(i), 0, 0, '' FROM generate_series(1, 5000) AS i", "DELETE FROM qlock_locks")
+	var s *sqlstore.Store
+	rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened }))
+	rig.Do(acquire("k", "a", ""))
+	renew := store.Renew{Lock: "k", ID: "a"}
+	early := s.IndexEntriesRead(t, renew)
+
+	defer db.OpenSnapshot(t)()
+	moves := slices.Repeat([]string{"UPDATE qlock_locks SET expires = expires + 1"}, 200)
+	db.Exec(t, slices.Concat(moves, []string{"VACUUM qlock_locks"}, moves)...)
+	expect.Equal(t, "rows in the space that was freed", db.Count(t, "SELECT count(*) FROM qlock_locks WHERE ctid < '(20,0)'"), 1)
+	for range 2 {
+		rig.Do(renew)
+	}
+	if late := s.IndexEntriesRead(t, renew); late > early {
+		t.Errorf("a renewal read %d index entries at first, and %d later", early, late)
+	}
+}
+
+// To the planner, an index by deadline looks as good for an id if it has not seen the name, and better if
+// that index is the smaller.
+func TestARowIsFoundByItsKeyWhateverThePlannerBelieves(t *testing.T) {
+	t.Parallel()
+	db := sqltest.Postgres.Start(t)
+	db.Exec(t, "INSERT INTO qlock_requests SELECT int4send(i), '', 0, '', 0, '', '' FROM generate_series(1, 20000) AS i",
+		"INSERT INTO qlock_items SELECT int4send(i), '', 0, 9e18, '' FROM generate_series(1, 20000) AS i")
+	for table, most := range map[string]string{"qlock_requests": "name > int4send(9)", "qlock_items": "list > int4send(9)"} {
+		db.Exec(t, "ALTER TABLE "+table+" SET (autovacuum_enabled = off)", "DELETE FROM "+table+" WHERE "+most)
+	}
+	db.Exec(t, "VACUUM ANALYZE", "REINDEX INDEX qlock_requests_by_deadline", "REINDEX INDEX qlock_items_by_due")
+	var s *sqlstore.Store
+	rig := storetest.NewRig(t, opener(t, db, func(opened *sqlstore.Store) { s = opened; s.ReadInPages(2) }))
+	const line = 200
+	var summaries []store.Summary
+	for i := range line {
+		rig.Advance(time.Millisecond)
+		rig.Do(acquire("k", strconv.Itoa(i), ""))
+		summaries = append(summaries, store.Summary{Lock: strconv.Itoa(i), Text: "waits"})
+	}
+	rig.Do(store.PutSummaries{Summaries: summaries})
+	for _, op := range []store.Op{
+		store.Park{Lock: "k", ID: "1", Job: "1", Keep: time.Hour},
+		store.PutSummaries{Summaries: []store.Summary{{Lock: "7"}, {Lock: "8"}}},
+	} {
+		if read := s.IndexEntriesRead(t, op); read >= line {
+			t.Errorf("%T read %d index entries", op, read)
 		}
 	}
 }

@@ -57,8 +57,6 @@ type lock struct {
 	deadlinesTo store.Time
 
 	wrote bool
-	// isFull says that a request has met the limit on waiters.
-	isFull bool
 	// notifications wait for the commit, since a later operation may find the lock damaged.
 	notifications []queue.Notification
 }
@@ -119,9 +117,13 @@ func (l *lock) verify() {
 
 // selectRows returns a read of the lock's rows that rest selects. It learns each, and passes it to found.
 func (l *lock) selectRows(rest string, found func(queue.Record)) Statement {
+	return l.selectWhere("name = "+l.txn.sql.text(l.name)+" AND "+rest, found)
+}
+
+func (l *lock) selectWhere(condition string, found func(queue.Record)) Statement {
 	b := l.txn.sql
 	return Statement{
-		SQL:  "SELECT " + b.Hex("data") + " FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) + " AND " + rest,
+		SQL:  "SELECT " + b.Hex("data") + " FROM " + b.Table(requestsTable) + " WHERE " + condition,
 		Scan: func(row Row) { found(l.learn(row.text(0))) },
 	}
 }
@@ -141,7 +143,7 @@ func (l *lock) read(rest string) (rows []queue.Record) {
 
 func (l *lock) selectIDs(ids []string) Statement {
 	keys := slicex.Map(ids, func(id string) string { return shorten(id, maxKey) })
-	return l.selectRows("id IN "+l.txn.sql.in(keys...), func(queue.Record) {})
+	return l.selectWhere(l.txn.sql.hasKey(requestKey, map[string][]string{l.name: keys}), func(queue.Record) {})
 }
 
 // markRead notes that those of the ids which a read did not find have no row.
@@ -304,8 +306,8 @@ func (l *lock) CountIDs(prefix string) int {
 		return l.known.CountIDs(prefix)
 	}
 	b, n := l.txn.sql, l.known.CountIDs(prefix)
-	count := "SELECT count(*) FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) +
-		" AND " + b.hasPrefix("id", prefix)
+	count := "SELECT count(*) FROM (SELECT id FROM " + b.Table(requestsTable) + " WHERE name = " + b.text(l.name) +
+		" AND " + b.hasPrefix("id", prefix) + " ORDER BY id) AS ids" // the order chooses the index
 	l.txn.run(Statement{SQL: count, Scan: func(row Row) { n += int(row.time(0)) }})
 	for id, stored := range l.seen {
 		if stored && strings.HasPrefix(id, prefix) {

@@ -55,7 +55,7 @@ func (t *txn) relay(op store.Relay) bool {
 		t.own = append(t.own, m)
 		return true
 	}
-	listeners := t.items(t.store.listeners(op.Namespace), " AND expires > "+number(t.now))
+	listeners := t.items(t.sql.inList(t.store.listeners(op.Namespace)) + " AND expires > " + number(t.now))
 	if i := slices.IndexFunc(listeners, func(l item) bool { return l.key == op.Wake.Client && t.isPunctual(l) }); i >= 0 {
 		chosen := []item{listeners[i]}
 		if len(listeners) > listenersPerUpkeep { // it may have died long before it is missed

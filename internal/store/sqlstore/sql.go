@@ -2,6 +2,8 @@ package sqlstore
 
 import (
 	"encoding/hex"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -24,6 +26,29 @@ func (b builder) text(s string) string { return b.Bytes(hex.EncodeToString([]byt
 
 // in returns a list of texts in brackets.
 func (b builder) in(texts ...string) string { return tuple(slicex.Map(texts, b.text)...) }
+
+// key is a table's primary key, of two columns.
+type key struct{ table, first, second string }
+
+var requestKey, itemKey = key{requestsTable, "name", "id"}, key{itemsTable, "list", "item"}
+
+// hasKey returns a condition for the rows with some keys. It has their second parts by their first.
+func (b builder) hasKey(k key, wanted map[string][]string) string {
+	var conditions, keys []string
+	versioned, isVersioned := b.Database.(Versioned)
+	for _, first := range slices.Sorted(maps.Keys(wanted)) {
+		literal, seconds := b.text(first), slicex.Map(wanted[first], b.text)
+		conditions = append(conditions, k.first+" = "+literal+" AND "+k.second+" IN "+tuple(seconds...))
+		if isVersioned {
+			keys = append(keys, slicex.Map(seconds, func(second string) string { return tuple(literal, second) })...)
+		}
+	}
+	condition := tuple(strings.Join(conditions, " OR "))
+	if isVersioned {
+		return versioned.WithKeys(k.table, k.first, k.second, keys) + " AND " + condition + " IS TRUE" // which no index serves
+	}
+	return condition
+}
 
 // hasPrefix returns a condition on a binary column that its index can serve.
 func (b builder) hasPrefix(column, prefix string) string {

@@ -36,6 +36,7 @@ type Store struct {
 	dispatcher *dispatch.Dispatcher
 	inbox      inbox
 	backlog    backlog
+	moves      moves
 	// A lock of up to wholeLocks records is read whole. In a larger one, ranks are exact up
 	// to exactRanks.
 	wholeLocks, exactRanks int

@@ -27,6 +27,8 @@ type txn struct {
 	pending []Statement
 	// own are messages to this client, which need not go through the database.
 	own []message
+	// refusal is the last at the limit on waiters.
+	refusal *refusal
 	// committing says that a COMMIT may have been sent. From then on, locks and own do not
 	// change, and a caller who has stopped waiting for the transaction may read them.
 	committing atomic.Bool
@@ -67,11 +69,12 @@ func (t *txn) selectLocks(names []string) Statement {
 	b := t.sql
 	query := "SELECT " + b.Hex("name") + ", " + b.Hex("data") + ", '' FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...)
 	if versioned, ok := b.Database.(Versioned); ok {
-		query = versioned.SelectLocks(slicex.Map(names, b.text))
+		query = versioned.SelectLocks(slicex.Map(names, b.text), slicex.Map(names, t.store.moves.page))
 	}
 	return Statement{SQL: query, Scan: func(row Row) {
 		if l := t.locks[row.text(0)]; l != nil {
 			l.address = row[2]
+			t.store.moves.note(l.name, l.address)
 			l.open(row.text(1))
 		}
 	}}
@@ -124,10 +127,12 @@ func (t *txn) apply(l *lock, op store.Op) store.Result {
 func (t *txn) applyToLock(l *lock, op store.LockOp) (result store.Result) {
 	if l.verify(); l.err == nil {
 		var notifications []queue.Notification
-		result, notifications = queue.Apply(l, l.limitLine(op), queue.Moment{Now: t.now})
+		limited, atLimit := l.limitLine(op)
+		result, notifications = queue.Apply(l, limited, queue.Moment{Now: t.now})
 		l.notifications = append(l.notifications, notifications...)
-		if l.isFull && result.State == store.Full {
+		if atLimit && result.State == store.Full {
 			result.Ahead = l.header.Waiting // whatever its priority, since the client takes this for the limit
+			t.refusal = &refusal{name: l.name, status: result.Status}
 		}
 		l.verify() // a large lock is read as the rules go
 	}

@@ -51,7 +51,7 @@ func (s *Store) announceNamespaces() {
 			return l.key == self.key && l.data == self.data && l.expires > t.now.Add(listenerGrace+upkeepEvery/2)
 		}
 		for _, namespace := range namespaces {
-			if listeners := t.items(s.listeners(namespace), " AND expires > "+number(t.now)); !slices.ContainsFunc(listeners, isCurrent) {
+			if listeners := t.items(s.sql.inList(s.listeners(namespace)) + " AND expires > " + number(t.now)); !slices.ContainsFunc(listeners, isCurrent) {
 				self.expires = t.now.Add(time.Duration(1+max(len(listeners)-1, 0)/listenersPerUpkeep)*upkeepEvery + listenerGrace)
 				t.pending = append(t.pending, s.sql.putItems(s.listeners(namespace), self))
 			}
