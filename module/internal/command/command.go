@@ -31,7 +31,7 @@ type Runner struct {
 
 	applier zset.Applier
 	runID   string
-	warned  bool
+	warned  store.Time
 	ops     []store.LockOp
 	// own has the notifications for the caller, which go with its reply.
 	reply, own []byte
@@ -118,8 +118,8 @@ func (r *Runner) decode(c *call) (err error) {
 func (r *Runner) apply(c *call, key zset.Key, op store.LockOp, at queue.Moment) {
 	result, notifications, err := r.applier.Apply(key, op, at)
 	if err != nil {
-		if !errors.Is(err, zset.ErrUnreadable) && !r.warned {
-			r.warned = true
+		if !errors.Is(err, zset.ErrUnreadable) && at.Now.Sub(r.warned).Abs() >= time.Minute {
+			r.warned = at.Now
 			r.Server.Warn("an operation has failed, and is left to the script: " + err.Error())
 		}
 		r.reply = append(r.reply, wire.Declined...)
