@@ -5,12 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -60,11 +62,16 @@ type interruptedBacklog struct {
 	putBack chan int // how many jobs of each page had a put-back
 }
 
-func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (page jobdriver.Page[core.Option], _ error) {
+func burstIn(queue string) (page jobdriver.Page[core.Option]) {
 	for i := range 20 {
 		job := jobdriver.Job{Queue: queue, ID: fmt.Sprint("burst", i)}
 		page.Jobs = append(page.Jobs, jobdriver.QueuedJob[core.Option]{Delivery: jobdriver.Delivery{Job: job}, Name: "k", Options: []core.Option{core.WithMaxWaiters(100)}})
 	}
+	return page
+}
+
+func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (jobdriver.Page[core.Option], error) {
+	page := burstIn(queue)
 	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
 		if i := slices.IndexFunc(backs, func(back *core.PutBack) bool { return back != nil && back.Cause != nil }); i >= 0 {
 			b.t.Errorf("job %d was turned away: %v", i, backs[i].Cause)
@@ -99,23 +106,60 @@ func TestALookAheadTakesOverThePlacesOfOneThatWasInterrupted(t *testing.T) {
 	})
 }
 
-func TestALookAheadRestsAfterSlowPagesButNotAfterOneStall(t *testing.T) {
+func TestALookAheadsRestGrowsOnlyWhilePagesStaySlow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory()
 		defer c.Close()
-		var pages atomic.Int64
+		const page = time.Second
+		var mu sync.Mutex
+		var starts []time.Time
 		s := newEmptyBacklog(t, c, func(context.Context) error {
-			if pages.Add(1) > 2 {
-				time.Sleep(time.Second)
-			}
+			mu.Lock()
+			starts = append(starts, time.Now())
+			mu.Unlock()
+			time.Sleep(page)
 			return nil
 		})
-		for job, want := range []int64{1, 2, 3, 4, 4, 4} {
+		for job := range 200 {
 			s.putBack(fmt.Sprint(job), nil)
-			time.Sleep(2 * time.Second)
-			expect.Equal(t, fmt.Sprint("pages after job ", job), pages.Load(), want)
+			time.Sleep(400 * time.Millisecond)
 		}
+		time.Sleep(page)
+		mu.Lock()
+		defer mu.Unlock()
+		var rests []time.Duration
+		for i, start := range starts[1:] {
+			rests = append(rests, (start.Sub(starts[i]) - page).Truncate(time.Second))
+		}
+		expect.Equal(t, "the rests", fmt.Sprint(rests), "[1s 2s 4s 8s 16s 20s 20s]")
 	})
+}
+
+// unpluggedBacklog has a burst, whose page calls unplug as it is read.
+type unpluggedBacklog struct {
+	*system
+	unplug func()
+}
+
+func (b unpluggedBacklog) Peek(_ context.Context, queue string, _ int) (jobdriver.Page[core.Option], error) {
+	b.unplug()
+	page := burstIn(queue)
+	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) { return make([]bool, len(backs)), nil }
+	return page, nil
+}
+
+func TestALookAheadWhoseJobsGetNoPlacesHasFailed(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t)
+	sink, logs := observer.New(zap.WarnLevel)
+	c := connect(t, server.Client(t), core.WithLogger(zap.New(sink)))
+	b := unpluggedBacklog{&system{t: t}, func() { server.Do(t, "ACL", "SETUSER", "default", "-@all", "+acl") }}
+	var err error
+	b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
+	expect.OK(t, err)
+	locktest.Hold(t, c, "k")
+	b.putBack("1", nil)
+	testserver.Eventually(t, "a warning", func() bool { return logs.FilterMessageSnippet("cannot look ahead").Len() > 0 })
 }
 
 func TestALookAheadGetsThroughThoughItsStoreStallsDuringEveryPage(t *testing.T) {

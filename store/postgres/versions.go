@@ -47,8 +47,8 @@ func (d dialect) WithKeys(table, first, second string, keys []string) string {
 }
 
 // UpdateLocks compares the name too, in a way that cannot use its index, since an address is unique only
-// within a partition. If a statement of the application has moved a row
-// meanwhile, a division by zero fails the transaction before the COMMIT that is sent with it.
+// within a partition. If a statement of the application has moved a row meanwhile, a division by zero
+// fails the transaction before the COMMIT that is sent with it.
 func (d dialect) UpdateLocks(rows []string) string {
 	return "WITH updated AS (UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea " +
 		"FROM (VALUES " + strings.Join(rows, ", ") + ") AS v(address, name, expires, records, data) " +

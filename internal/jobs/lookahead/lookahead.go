@@ -7,6 +7,8 @@ package lookahead
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"maps"
 	"sync"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/jobs/parking"
 	"github.com/queuedlock/qlock/internal/session"
+	"github.com/queuedlock/qlock/internal/store"
 )
 
 const (
@@ -25,9 +28,11 @@ const (
 	pageTimeout = 30 * time.Second
 	// pageCost is about how many deliveries cost as much as a page.
 	pageCost = 16
-	// restFactor is how many times as long as a page that was of no use the scanner then rests. So such
-	// pages take at most a twentieth of the time.
+	// restFactor is how many times as long as a page that was of no use the scanner then rests, so that such
+	// pages take a twentieth of the time.
 	restFactor = 20
+	// A slow page may be only a stall. So a rest of over briefRest is at most twice the one before.
+	briefRest, maxRest = time.Second, time.Minute
 	// maxRestingPutBacks is how many deliveries may be put back during a rest before they end it.
 	maxRestingPutBacks = 100
 	// paceWindow is the time over which a queue's pace is measured.
@@ -66,14 +71,12 @@ type queue struct {
 	name string
 	// done is closed when the page that is under way ends. It is nil without one.
 	done      chan struct{}
+	rest      time.Duration // after the last page
 	restUntil time.Time
 	putBacks  int // of deliveries, since the last page
 	busy      map[string]busyLock
 	// frequent has the locks that the last page would have had jobs put back for, had they been busy.
 	frequent map[string]bool
-
-	// lastPage is how long the last page took, or zero if it failed. turnTTL is for the next.
-	lastPage, turnTTL time.Duration
 
 	// gap is the time between two deliveries, from those that have come since windowStart.
 	gap         time.Duration
@@ -96,7 +99,7 @@ func New(s *session.Session, parker *parking.Parker, peek Peek, advance func(con
 // queue needs s.mu.
 func (s *Scanner) queue(name string) *queue {
 	if s.queues[name] == nil {
-		s.queues[name] = &queue{name: name, busy: map[string]busyLock{}, turnTTL: minTurnTTL}
+		s.queues[name] = &queue{name: name, busy: map[string]busyLock{}}
 	}
 	return s.queues[name]
 }
@@ -171,33 +174,34 @@ func (s *Scanner) start(q *queue) {
 		return
 	}
 	q.done = make(chan struct{})
-	ttl := q.turnTTL
 	s.session.Tasks().Go(func() {
-		putBack, more, took, err := s.scanPage(q, ttl)
+		putBack, more, took, err := s.scanPage(q)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		close(q.done)
-		q.done, q.restUntil, q.putBacks = nil, time.Now(), 0
-		q.turnTTL = max(minTurnTTL, 2*took)
-		usual := min(took, q.lastPage) // one slow page is a stall, and says nothing of the next
-		q.lastPage = took
+		now, longest := time.Now(), min(max(2*q.rest, briefRest), maxRest)
+		q.done, q.rest, q.putBacks = nil, 0, 0
 		switch {
 		case err != nil:
-			q.forgetIdle(q.restUntil)
-			q.restUntil, q.frequent, q.lastPage = q.restUntil.Add(time.Second), nil, 0
+			q.forgetIdle(now)
+			q.rest, q.frequent = briefRest, nil
 		case putBack < pageCost:
-			q.restUntil = q.restUntil.Add(min(restFactor*usual, time.Minute))
+			q.rest = min(restFactor*took, longest)
 		case more:
 			s.start(q)
 		}
+		q.restUntil = now.Add(q.rest)
 	})
 }
 
-// scanPage returns how many jobs it has put back.
-func (s *Scanner) scanPage(q *queue, turnTTL time.Duration) (putBack int, more bool, took time.Duration, _ error) {
+// scanPage returns how many jobs it has put back. Processes take turns by a lock, since two that
+// worked on the same page would take over each other's places.
+func (s *Scanner) scanPage(q *queue) (putBack int, more bool, took time.Duration, _ error) {
 	ctx, cancel := context.WithTimeout(s.parker.Context(), pageTimeout)
 	defer cancel()
-	turn, granted, err := s.takeTurn(ctx, q.name, turnTTL, onLoss(cancel))
+	turn, granted, err := s.session.Obtain(ctx, session.Wait{
+		Lock: s.lockOf(q), Terms: store.Terms{Weight: 1, Limit: 1}, Start: time.Now(), Limit: session.Forever, Observer: onLoss(cancel),
+	})
 	if err != nil {
 		return 0, false, 0, err // deliveries meet the same failure, and report it
 	}
@@ -206,10 +210,21 @@ func (s *Scanner) scanPage(q *queue, turnTTL time.Duration) (putBack int, more b
 	start := time.Now()
 	page, err := s.peek(ctx, q.name, pageSize)
 	if err == nil {
-		putBack, err = s.putBack(ctx, page, s.choose(q, page), granted)
+		putBack, err = s.putBack(ctx, page, s.choose(q, page), granted.Status.Granted)
 	}
 	if err != nil && s.parker.Context().Err() == nil {
 		s.log.Warn("cannot look ahead in a queue, so a burst of jobs may hold it up", zap.String("queue", q.name), zap.Error(err))
 	}
 	return putBack, page.More, time.Since(start), err
 }
+
+func (s *Scanner) lockOf(q *queue) string {
+	digest := sha256.Sum256([]byte(parking.Key(jobdriver.Job{Namespace: s.parker.Namespace(), Queue: q.name})))
+	return store.OwnLockPrefix + hex.EncodeToString(digest[:8])
+}
+
+// onLoss observes a request that is no user's.
+type onLoss func()
+
+func (onLoss) Queued(*session.Request)        {}
+func (f onLoss) Lost(*session.Request, error) { f() }

@@ -129,7 +129,7 @@ func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*par
 			line.Length++
 		}
 	}
-	parked.Commit(ctx)
+	unplaced := parked.Commit(ctx)
 	done, err := page.PutBack(ctx, parked.PutBacks)
 	for name := range deferred {
 		s.advance(ctx, name)
@@ -145,5 +145,5 @@ func (s *Scanner) putBack(ctx context.Context, page Page, chosen map[string]*par
 			n++
 		}
 	}
-	return n, nil
+	return n, unplaced
 }

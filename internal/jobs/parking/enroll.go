@@ -1,6 +1,7 @@
 package parking
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -95,10 +96,10 @@ func (e *Enrollment) Add(ctx context.Context, index int, job Queued, awaited ses
 
 // addTimed leaves a job to its delivery if its wait has run out, or its place is gone. The others keep
 // their ranks, so it does not matter that they are added last.
-func (e *Enrollment) addTimed(ctx context.Context) {
+func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 	for _, job := range e.timed {
 		result, err := e.parker.session.Await(ctx, job.place)
-		if err != nil || len(result.Entries) == 0 {
+		if first = cmp.Or(first, err); err != nil || len(result.Entries) == 0 {
 			continue
 		}
 		place := result.Entries[0]
@@ -109,6 +110,7 @@ func (e *Enrollment) addTimed(ctx context.Context) {
 			e.add(job.index, job.Queued, job.awaited, job.line)
 		}
 	}
+	return first
 }
 
 func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line) {
@@ -136,10 +138,11 @@ func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line)
 }
 
 // Commit gives the jobs their places. One that gets none loses its put-back, unless the line is full.
-func (e *Enrollment) Commit(ctx context.Context) {
-	e.addTimed(ctx)
+// The error is the store's first, and the other jobs' put-backs still stand.
+func (e *Enrollment) Commit(ctx context.Context) error {
+	unread := e.addTimed(ctx)
 	keep := map[indexed]time.Duration{}
-	e.apply(ctx, e.byLock, func(lock string, job entry, outcome store.Enrolled) {
+	err := e.apply(ctx, e.byLock, func(lock string, job entry, outcome store.Enrolled) {
 		switch key := (indexed{job.namespace, lock}); {
 		case job.Elsewhere:
 		case outcome == store.Placed:
@@ -155,6 +158,7 @@ func (e *Enrollment) Commit(ctx context.Context) {
 	for lock, longest := range keep {
 		e.parker.enlist(ctx, lock, longest, 0)
 	}
+	return cmp.Or(unread, err)
 }
 
 // Correct takes which jobs were put back. Those that are not parked may be running or finished, so their places
@@ -170,12 +174,12 @@ func (e *Enrollment) Correct(ctx context.Context, putBack []bool) {
 			}
 		}
 	}
-	e.apply(ctx, brief, func(string, entry, store.Enrolled) {})
+	_ = e.apply(ctx, brief, func(string, entry, store.Enrolled) {}) // a place that stays is passed after its grace
 }
 
 // apply enrolls the jobs, and reports on each. Operations can pass each other, so a lock gets its next
 // only after the last has been answered. After a failure it gets none.
-func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, report func(lock string, job entry, outcome store.Enrolled)) {
+func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, report func(lock string, job entry, outcome store.Enrolled)) (first error) {
 	type call struct {
 		lock   string
 		jobs   []entry
@@ -202,7 +206,7 @@ func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, repor
 		result, err := s.Await(ctx, c.answer)
 		answered := len(result.Enrolled)
 		if err != nil {
-			answered = len(c.jobs)
+			answered, first = len(c.jobs), cmp.Or(first, err)
 		}
 		for i := range answered {
 			var outcome store.Enrolled // unknown after a failure
@@ -217,4 +221,5 @@ func (e *Enrollment) apply(ctx context.Context, byLock map[string][]entry, repor
 			calls = append(calls, start(c.lock, rest))
 		}
 	}
+	return first
 }

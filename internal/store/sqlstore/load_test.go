@@ -115,6 +115,11 @@ func TestAVacuumDuringASnapshotDoesNotMakeATurnReadMore(t *testing.T) {
 	for range 2 {
 		rig.Do(renew)
 	}
+	for i := range 300 { // other locks come and go
+		for range 2 {
+			rig.Do(acquire(strconv.Itoa(i), "a", ""))
+		}
+	}
 	if late := s.IndexEntriesRead(t, renew); late > early {
 		t.Errorf("a renewal read %d index entries at first, and %d later", early, late)
 	}

@@ -1,6 +1,7 @@
 package sqlstore
 
 import (
+	"maps"
 	"strings"
 	"sync"
 )
@@ -34,7 +35,13 @@ func (m *moves) note(name, address string) {
 	page, _, _ := strings.Cut(strings.TrimPrefix(address, "("), ",")
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.byName == nil || len(m.byName) >= maxMoves {
+	if len(m.byName) > maxMoves {
+		maps.DeleteFunc(m.byName, func(_ string, last lastPage) bool { return !last.moved })
+		if len(m.byName) > maxMoves/2 {
+			m.byName = nil
+		}
+	}
+	if m.byName == nil {
 		m.byName = map[string]lastPage{}
 	}
 	if last, known := m.byName[name]; last.number != page {
