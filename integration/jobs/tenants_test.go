@@ -128,10 +128,14 @@ func TestAJobOfATypeThatNoWorkerHasSeenKeepsItsPlaceInABurst(t *testing.T) {
 
 func TestAWaitLimitDoesNotRunWhileAJobCouldAsWellBeInItsQueue(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs := slices.Concat(fleet.Series("a", 30, 150*time.Millisecond), fleet.Series("b", 30, 150*time.Millisecond))
+		const work = 150 * time.Millisecond
+		a := fleet.Series("a", 130, work)
+		jobs, late := slices.Concat(a[:120], fleet.Series("b", 120, work)), a[120:]
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(2 * time.Second)}})
-		r.ranOnce(jobs...)
+		r.awaitStart(a[15])
+		r.enqueue(late...)
+		r.ranOnce(slices.Concat(jobs, late)...)
 	})
 }
 

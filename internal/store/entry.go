@@ -95,7 +95,7 @@ func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revoked
 // The fields of a request's About, a URL query, that a store reads.
 const (
 	groupField = "&g="
-	// Unasked ends the About of an enrolled job whose time in line counts only from its next delivery.
+	// Unasked ends the About of a job whose time in line counts only from its next delivery.
 	Unasked = "&u=1"
 )
 

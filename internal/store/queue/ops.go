@@ -2,7 +2,6 @@ package queue
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -62,8 +61,10 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 func (t *txn) takePlace(r, place Record) {
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
-	if strings.HasSuffix(place.About, store.Unasked) {
-		r.Since = t.Now
+	if isUnasked(place) {
+		if r.Since = t.Now; t.hasRoomFor(r) {
+			r.About += store.Unasked
+		}
 	}
 	t.enter(r)
 	t.settle(0)
@@ -76,7 +77,9 @@ func (t *txn) takePlace(r, place Record) {
 func (t *txn) join(r Record, terms store.Terms) string {
 	arrivals := t.Arrivals
 	place := t.newPlace(terms)
-	r.Place = place
+	if r.Place = place; r.Job != "" && t.Parked > 0 && t.hasRoomFor(r) && t.hasUnaskedBacklog() {
+		r.About += store.Unasked
+	}
 	t.insert(r)
 	t.settle(0)
 

@@ -62,13 +62,14 @@ func (t *txn) vacate(old Record) {
 func (t *txn) isFull(room int) bool { return room != 0 && t.Waiting+t.jobs()+1 >= room }
 
 func (t *txn) enroll(op store.Enroll) {
+	unasked := t.hasUnaskedBacklog()
 	for _, job := range op.Jobs {
-		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace))
+		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace, unasked))
 	}
 	t.settle(0)
 }
 
-func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolled {
+func (t *txn) enrollOne(job store.Enrollment, grace time.Duration, unasked bool) store.Enrolled {
 	place := t.newRequest(PlaceID(job.Job), job.Terms)
 	switch old, found := t.find(place.ID); {
 	case found && old.Parking.Marker != job.Replaces && old.Renewed >= job.ReplacesBefore:
@@ -82,7 +83,9 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolle
 	case t.isFull(job.Room):
 		return store.NoRoom
 	default:
-		place.Place = t.newPlace(job.Terms)
+		if place.Place = t.newPlace(job.Terms); unasked && !isUnasked(place) {
+			place.About += store.Unasked
+		}
 	}
 	place.State, place.AtTurn = store.Parked, job.AtTurn
 	if job.Elsewhere {

@@ -85,6 +85,19 @@ var roundTests = map[string]func(s script){
 		equal(s, "start of a", s.acquire("a", waiting, job("a")).Since, enrolled)
 		equal(s, "start of b", s.acquire("b", waiting, job("b")).Since, s.Now())
 	},
+	"the wait of a job does not start while only a backlog that has not asked is in its way": func(s script) {
+		backlog := []store.Enrollment{enrollment("a"), enrollment("b"), enrollment("c")}
+		for i := range backlog {
+			backlog[i].About += store.Unasked
+		}
+		s.enroll(backlog...)
+		s.enroll(enrollment("d"))
+		s.park("c", "e")
+		s.Advance(time.Millisecond)
+		for _, id := range []string{"c", "d", "e"} {
+			equal(s, "start of "+id, s.acquire(id+"2", waiting, job(id)).Since, s.Now())
+		}
+	},
 	"an enrollment replaces only the place that it names, and keeps its rank": func(s script) {
 		s.acquire("holder", held)
 		s.park("a", "b", "c")

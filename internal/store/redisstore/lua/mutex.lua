@@ -120,7 +120,9 @@ function paths.acquire(id, params)
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
-    if sub(parked, -4) == '&u=1' then since = now_text end
+    if sub(parked, -4) == '&u=1' then return end -- the general path knows when its wait starts
+  elseif load == FREE and p > 0 and job ~= '' then
+    return -- it may be behind such jobs
   else
     arrivals = format('%d', arrivals + 1)
     place, since, mark = format('%03d%012d', try == '1' and 200 or class, arrivals), now_text, '-'

@@ -3,7 +3,7 @@
 -- returns the request to report on, or else the first line of its reply.
 --
 -- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; wake_followers, settle and ahead_of.
--- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
+-- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park; is_unasked.
 
 -- As in queue/ops.go and store.go.
 local RESIGNED, LEADER_MEMORY = '!resigned', 3600000000
@@ -72,6 +72,11 @@ end
 -- capacity is how many requests like r can hold the lock together.
 local function capacity(r) return floor(limit_of(r) / r.weight) end
 
+-- These are as in queue/unasked.go.
+local UNASKED = '&u=1'
+local function is_unasked(r) return r and sub(r.about, -#UNASKED) == UNASKED end
+local function has_room_for(r) return L.weight + r.weight <= min(limit(), limit_of(r)) and turn(r, 0) == 0 end
+
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room
 -- shuffle, and for acquire_rated: interval burst. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
@@ -89,11 +94,15 @@ function ops.acquire(params)
   if place then
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
-    if sub(place.about, -4) == '&u=1' then r.since = now end
+    if is_unasked(place) then
+      r.since = now
+      if has_room_for(r) then r.about = r.about .. UNASKED end
+    end
     enter(r)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
     r.place = new_place(r, format('%03d', try == '1' and 200 or class + 0))
+    if job ~= '' and L.p > 0 and has_room_for(r) and is_unasked(earliest('p')) then r.about = r.about .. UNASKED end
     insert(r)
   end
   local rank = r.place -- a grant changes it

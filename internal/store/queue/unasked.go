@@ -1,0 +1,24 @@
+package queue
+
+import (
+	"strings"
+
+	"github.com/queuedlock/qlock/internal/store"
+)
+
+// A look-ahead may park a backlog that only lacks workers. Left in their queue, its jobs would each have
+// found the lock free, and so would the jobs behind them. So they are all [store.Unasked] until a delivery
+// finds the lock itself in the way.
+
+func isUnasked(r Record) bool { return strings.HasSuffix(r.About, store.Unasked) }
+
+// hasUnaskedBacklog goes by the first parked job.
+func (t *txn) hasUnaskedBacklog() bool {
+	first, found := t.earliest(store.Parked)
+	return found && isUnasked(first)
+}
+
+// hasRoomFor reports whether r would be granted if the line were empty.
+func (t *txn) hasRoomFor(r Record) bool {
+	return t.Weight+int64(r.Weight) <= min(t.limit(), r.limit()) && t.turn(r, 0) == 0
+}
