@@ -9,6 +9,8 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 	"github.com/queuedlock/qlock/integration/jobs/tenants"
+	"github.com/queuedlock/qlock/internal/testing/expect"
+	"github.com/queuedlock/qlock/internal/testing/locktest"
 	"github.com/queuedlock/qlock/internal/testing/sqltest"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
@@ -136,6 +138,30 @@ func TestAWaitLimitDoesNotRunWhileAJobCouldAsWellBeInItsQueue(t *testing.T) {
 		r.awaitStart(a[15])
 		r.enqueue(late...)
 		r.ranOnce(slices.Concat(jobs, late)...)
+	})
+}
+
+func TestAShortWaitLimitDoesNotRunOutInAWorkerBehindSuchABacklog(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs := slices.Concat(fleet.Series("a", 40, 150*time.Millisecond), fleet.Series("b", 40, 150*time.Millisecond))
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(time.Millisecond)}})
+		r.ranOnce(jobs...)
+	})
+}
+
+func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs := slices.Concat(fleet.Series("a", 200, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
+		for i := range jobs {
+			jobs[i].Retries = 0
+		}
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(time.Second)}})
+		r.await(fleet.Parked, jobs[199])
+		locks := r.locks()
+		expect.OK(r, locks.Pause(r.Context(), "a", time.Hour))
+		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "a").Parked == 0 })
 	})
 }
 

@@ -50,6 +50,8 @@ type Progress struct {
 	// Earlier is for how long it was in line before this call, and Waited is that
 	// and the time since. Left is the rest of its Limit.
 	Earlier, Waited, Left time.Duration
+	// Unasked says that its Limit is not running yet: see [store.Unasked]. It needs an Exit.
+	Unasked bool
 	// Queued says that the observer has heard it begin to wait.
 	Queued bool
 	// InLine says that it has been in line, where its first status was Joined.
@@ -224,7 +226,9 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 			return err
 		}
 	}
-	stay = min(stay, w.progress().Left)
+	if w.seen.Unasked = stay != Forever && w.isUnasked(ctx, r); !w.seen.Unasked {
+		stay = min(stay, w.progress().Left)
+	}
 	if stay != Forever && w.timeout == nil {
 		w.timeout = time.After(stay)
 	}
@@ -235,11 +239,20 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 	return nil
 }
 
+// isUnasked asks the store, if that can matter.
+func (w *waiter) isUnasked(ctx context.Context, r *Request) bool {
+	if w.wait.Limit == Forever || w.seen.Earlier > 0 {
+		return false
+	}
+	result, _ := w.session.Call(ctx, store.LookUp{Lock: r.lock, ID: r.id})
+	return len(result.Entries) > 0 && result.Entries[0].IsUnasked()
+}
+
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil
 // if the request was granted, or lost its place, in the meantime.
 func (w *waiter) timeUp(ctx context.Context, r *Request) error {
 	p := w.progress()
-	if w.wait.Exit == nil || p.Left <= 0 {
+	if w.wait.Exit == nil || p.Left <= 0 && !p.Unasked {
 		return w.giveUp(r, nil)
 	}
 	err := w.wait.Exit.Leave(ctx, r, p)

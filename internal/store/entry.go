@@ -105,6 +105,9 @@ func WithGroup(about, group string) string {
 	return about + groupField + hex.EncodeToString(digest[:8])
 }
 
+// IsUnasked reports whether its About ends with [Unasked].
+func (e *Entry) IsUnasked() bool { return strings.HasSuffix(e.About, Unasked) }
+
 // GroupOf returns a short text for the group in an About, or "" if it has none.
 func GroupOf(about string) string {
 	_, rest, _ := strings.Cut(about, groupField)

@@ -145,7 +145,7 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	if s.peek == nil {
 		return
 	}
-	line.Presumed = q.busy[lock].Presumed
+	line.Presumed = line.Presumed || q.busy[lock].Presumed && !line.Timed
 	q.busy[lock] = busyLock{line, now.Add(busyFor)}
 	q.putBacks++
 	if now.After(q.restUntil) || q.frequent[lock] || q.putBacks >= maxRestingPutBacks {

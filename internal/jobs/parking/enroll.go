@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -32,6 +31,8 @@ type Line struct {
 	// Presumed says that the line was made by a look-ahead, before any job had to wait. Its jobs could
 	// as well be in their queue, so their time there does not count against a limit on their wait.
 	Presumed bool
+	// Timed says that the limit on that job's wait is running, since the lock itself was in its way.
+	Timed bool
 }
 
 // Queued is a job that is not being delivered to this process.
@@ -94,8 +95,8 @@ func (e *Enrollment) Add(ctx context.Context, index int, job Queued, awaited ses
 	e.timed = append(e.timed, timedJob{job, index, awaited, line, place})
 }
 
-// addTimed leaves a job to its delivery if its wait has run out, or its place is gone. The others keep
-// their ranks, so it does not matter that they are added last.
+// addTimed leaves a job to its delivery if its wait has run out or is due to start, or its place is gone.
+// The others keep their ranks, so it does not matter that they are added last.
 func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 	for _, job := range e.timed {
 		result, err := e.parker.session.Await(ctx, job.place)
@@ -103,10 +104,10 @@ func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 			continue
 		}
 		place := result.Entries[0]
-		if job.line.Presumed = strings.HasSuffix(place.About, store.Unasked); !job.line.Presumed {
+		if job.line.Presumed = place.IsUnasked(); !job.line.Presumed {
 			job.awaited.Limit -= result.Now.Sub(place.Since)
 		}
-		if job.awaited.Limit > 0 {
+		if job.awaited.Limit > 0 && (!job.line.Presumed || !job.line.Timed) {
 			e.add(job.index, job.Queued, job.awaited, job.line)
 		}
 	}
@@ -115,7 +116,7 @@ func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 
 func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line) {
 	expected := line.Barred + multiply(line.Pace, line.Length+1)
-	delay := e.parker.fallback(expected, line.Waited, awaited.Limit)
+	delay := e.parker.fallback(expected, line, awaited.Limit)
 	if !job.Running {
 		e.PutBacks[index] = &jobdriver.PutBack{Lock: awaited.Lock, Marker: e.marker, Namespace: job.Namespace, Delay: delay}
 	}

@@ -61,7 +61,7 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 func (t *txn) takePlace(r, place Record) {
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
-	if isUnasked(place) {
+	if place.IsUnasked() {
 		if r.Since = t.Now; t.hasRoomFor(r) {
 			r.About += store.Unasked
 		}

@@ -34,6 +34,9 @@ func (t *txn) rankFor(op store.StandBy) (Record, bool) {
 	if parked {
 		t.vacate(old)
 		place.Place, place.Since, place.Missed = old.Place, old.Since, wasWoken || old.hasMissed()
+		if old.IsUnasked() {
+			place.About += store.Unasked
+		}
 	}
 	if holder, _ := t.find(op.ID); holder.State == store.Held {
 		place.Since = holder.Since
@@ -62,14 +65,13 @@ func (t *txn) vacate(old Record) {
 func (t *txn) isFull(room int) bool { return room != 0 && t.Waiting+t.jobs()+1 >= room }
 
 func (t *txn) enroll(op store.Enroll) {
-	unasked := t.hasUnaskedBacklog()
 	for _, job := range op.Jobs {
-		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace, unasked))
+		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace))
 	}
 	t.settle(0)
 }
 
-func (t *txn) enrollOne(job store.Enrollment, grace time.Duration, unasked bool) store.Enrolled {
+func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolled {
 	place := t.newRequest(PlaceID(job.Job), job.Terms)
 	switch old, found := t.find(place.ID); {
 	case found && old.Parking.Marker != job.Replaces && old.Renewed >= job.ReplacesBefore:
@@ -83,9 +85,7 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration, unasked bool)
 	case t.isFull(job.Room):
 		return store.NoRoom
 	default:
-		if place.Place = t.newPlace(job.Terms); unasked && !isUnasked(place) {
-			place.About += store.Unasked
-		}
+		place.Place = t.newPlace(job.Terms)
 	}
 	place.State, place.AtTurn = store.Parked, job.AtTurn
 	if job.Elsewhere {

@@ -1,21 +1,15 @@
 package queue
 
-import (
-	"strings"
-
-	"github.com/queuedlock/qlock/internal/store"
-)
+import "github.com/queuedlock/qlock/internal/store"
 
 // A look-ahead may park a backlog that only lacks workers. Left in their queue, its jobs would each have
 // found the lock free, and so would the jobs behind them. So they are all [store.Unasked] until a delivery
 // finds the lock itself in the way.
 
-func isUnasked(r Record) bool { return strings.HasSuffix(r.About, store.Unasked) }
-
 // hasUnaskedBacklog goes by the first parked job.
 func (t *txn) hasUnaskedBacklog() bool {
 	first, found := t.earliest(store.Parked)
-	return found && isUnasked(first)
+	return found && first.IsUnasked()
 }
 
 // hasRoomFor reports whether r would be granted if the line were empty.

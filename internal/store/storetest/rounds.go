@@ -91,10 +91,10 @@ var roundTests = map[string]func(s script){
 			backlog[i].About += store.Unasked
 		}
 		s.enroll(backlog...)
-		s.enroll(enrollment("d"))
-		s.park("c", "e")
+		s.park("c", "d")
+		s.Do(store.StandBy{Lock: name, Terms: enrollment("b").Terms, Marker: "other", Keep: time.Hour, Elsewhere: true})
 		s.Advance(time.Millisecond)
-		for _, id := range []string{"c", "d", "e"} {
+		for _, id := range []string{"b", "c", "d"} {
 			equal(s, "start of "+id, s.acquire(id+"2", waiting, job(id)).Since, s.Now())
 		}
 	},

@@ -74,7 +74,7 @@ local function capacity(r) return floor(limit_of(r) / r.weight) end
 
 -- These are as in queue/unasked.go.
 local UNASKED = '&u=1'
-local function is_unasked(r) return r and sub(r.about, -#UNASKED) == UNASKED end
+local function is_unasked(r) return sub(r.about, -#UNASKED) == UNASKED end
 local function has_room_for(r) return L.weight + r.weight <= min(limit(), limit_of(r)) and turn(r, 0) == 0 end
 
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room

@@ -21,6 +21,7 @@ local function rank_for(place, marker, id, rank, class, room)
   if old then
     vacate(old)
     place.place, place.since, place.mark = old.place, old.since, (was_woken(old) or has_missed(old)) and 'm' or '-'
+    if is_unasked(old) then place.about = place.about .. UNASKED end
   end
   local holder = id ~= '' and find(id)
   if holder and holder.state == 'h' then
@@ -52,7 +53,7 @@ function ops.stand_by(params)
   return 'p'
 end
 
-local function enroll_one(terms, rest, grace, unasked)
+local function enroll_one(terms, rest, grace)
   local place = with_terms('', terms)
   local class, room, interval, burst, keep, at_turn, elsewhere, replaces_before, marker, replaces =
     match(rest, '^(%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%d) (%d+) (%S+) (%S*)$')
@@ -66,7 +67,6 @@ local function enroll_one(terms, rest, grace, unasked)
     return '0'
   else
     place.place = new_place(place, class)
-    if unasked and not is_unasked(place) then place.about = place.about .. UNASKED end
   end
   place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace, marker
   place.state, place.mark = elsewhere == '1' and 'e' or 'p', elsewhere == '0' and at_turn == '1' and 't' or '-'
@@ -79,9 +79,9 @@ end
 function ops.enroll(params)
   if out_of_memory then error(out_of_memory, 0) end
   local grace, jobs = match(params, '^(%d+)\n(.*)')
-  local enrolled, unasked = {}, is_unasked(earliest('p'))
+  local enrolled = {}
   for terms, rest in string.gmatch(jobs, '([^\n]+)\n([^\n]+)\n') do
-    enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0, unasked)
+    enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0)
   end
   say('G ' .. table.concat(enrolled))
   settle()
