@@ -121,8 +121,8 @@ function paths.acquire(id, params)
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
     if sub(parked, -4) == '&u=1' then return end -- the general path knows when its wait starts
-  elseif load == FREE and p > 0 and job ~= '' then
-    return -- it may be behind such jobs
+  elseif load == FREE and p > 0 and job ~= '' and sub(record_of(sub(first_in('p', '1')[1], 18)), -4) == '&u=1' then
+    return -- as for one behind such jobs
   else
     arrivals = format('%d', arrivals + 1)
     place, since, mark = format('%03d%012d', try == '1' and 200 or class, arrivals), now_text, '-'
