@@ -22,25 +22,35 @@ import (
 	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
-// emptyBacklog is a job system whose pages are empty, and come when read returns.
-type emptyBacklog struct {
+// backlog is a job system whose next jobs come from peek.
+type backlog struct {
 	*system
-	read func(context.Context) error
+	peek peekFunc
 }
 
-func (b emptyBacklog) Peek(ctx context.Context, _ string, _ int) (jobdriver.Page[core.Option], error) {
-	return jobdriver.Page[core.Option]{}, b.read(ctx)
+type peekFunc func(ctx context.Context, queue string) (jobdriver.Page[core.Option], error)
+
+func (b backlog) Peek(ctx context.Context, queue string, _ int) (jobdriver.Page[core.Option], error) {
+	return b.peek(ctx, queue)
 }
 
-// newEmptyBacklog returns one whose jobs find their lock busy.
-func newEmptyBacklog(t *testing.T, c *core.Client, read func(context.Context) error, opts ...core.ParkOption) *system {
+// newBacklog returns one whose deliveries park at once.
+func newBacklog(t *testing.T, c *core.Client, peek peekFunc, opts ...core.ParkOption) *system {
 	t.Helper()
 	s := &system{t: t}
 	var err error
-	s.Parker, err = c.NewParker("jobs", emptyBacklog{s, read}, append(opts, core.WithWaitSlots(0))...)
+	s.Parker, err = c.NewParker("jobs", backlog{s, peek}, append(opts, core.WithWaitSlots(0))...)
 	expect.OK(t, err)
-	locktest.Hold(t, c, "k")
 	return s
+}
+
+// newEmptyBacklog returns one whose jobs find their lock busy. Its pages are empty, and come when read returns.
+func newEmptyBacklog(t *testing.T, c *core.Client, read func(context.Context) error, opts ...core.ParkOption) *system {
+	t.Helper()
+	locktest.Hold(t, c, "k")
+	return newBacklog(t, c, func(ctx context.Context, _ string) (jobdriver.Page[core.Option], error) {
+		return jobdriver.Page[core.Option]{}, read(ctx)
+	}, opts...)
 }
 
 func TestALookAheadKeepsNoWorkerFromAWokenJobForItsGrace(t *testing.T) {
@@ -56,12 +66,6 @@ func TestALookAheadKeepsNoWorkerFromAWokenJobForItsGrace(t *testing.T) {
 	})
 }
 
-// interruptedBacklog has a burst, and fails to put back its first page, as if its process had died.
-type interruptedBacklog struct {
-	*system
-	putBack chan int // how many jobs of each page had a put-back
-}
-
 func burstIn(queue string) (page jobdriver.Page[core.Option]) {
 	for i := range 20 {
 		job := jobdriver.Job{Queue: queue, ID: fmt.Sprint("burst", i)}
@@ -70,38 +74,34 @@ func burstIn(queue string) (page jobdriver.Page[core.Option]) {
 	return page
 }
 
-func (b interruptedBacklog) Peek(_ context.Context, queue string, _ int) (jobdriver.Page[core.Option], error) {
-	page := burstIn(queue)
-	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
-		if i := slices.IndexFunc(backs, func(back *core.PutBack) bool { return back != nil && back.Cause != nil }); i >= 0 {
-			b.t.Errorf("job %d was turned away: %v", i, backs[i].Cause)
-		}
-		b.putBack <- len(slices.DeleteFunc(slices.Clone(backs), func(back *core.PutBack) bool { return back == nil }))
-		return nil, errors.New("interrupted")
-	}
-	return page, nil
-}
-
 func TestALookAheadTakesOverThePlacesOfOneThatWasInterrupted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		c := core.NewInMemory(core.WithLogger(zap.NewNop()))
 		defer c.Close()
-		b := interruptedBacklog{&system{t: t}, make(chan int, 2)}
-		var err error
-		b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
-		expect.OK(t, err)
 		locktest.Hold(t, c, "k")
+		putBack := make(chan int, 2) // how many jobs of each page had a put-back
+		// It fails to put back its pages, as if its process had died.
+		interrupted := func(_ context.Context, queue string) (jobdriver.Page[core.Option], error) {
+			page := burstIn(queue)
+			page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) {
+				if i := slices.IndexFunc(backs, func(back *core.PutBack) bool { return back != nil && back.Cause != nil }); i >= 0 {
+					t.Errorf("job %d was turned away: %v", i, backs[i].Cause)
+				}
+				putBack <- len(slices.DeleteFunc(slices.Clone(backs), func(back *core.PutBack) bool { return back == nil }))
+				return nil, errors.New("interrupted")
+			}
+			return page, nil
+		}
+		s := newBacklog(t, c, interrupted)
 		for _, id := range []string{"1", "2"} {
-			b.system.putBack(id, nil)
-			expect.Equal(t, "jobs to put back", <-b.putBack, 20)
+			s.putBack(id, nil)
+			expect.Equal(t, "jobs to put back", <-putBack, 20)
 			time.Sleep(2 * time.Second)
 		}
 		// A page this soon after another leaves its places alone, since that one may still be at work.
 		for _, id := range []string{"3", "4"} {
-			b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
-			expect.OK(t, err)
-			b.system.putBack(id, nil)
-			expect.Equal(t, "jobs to put back", <-b.putBack, map[string]int{"3": 20}[id])
+			newBacklog(t, c, interrupted).putBack(id, nil)
+			expect.Equal(t, "jobs to put back", <-putBack, map[string]int{"3": 20}[id])
 		}
 	})
 }
@@ -135,30 +135,18 @@ func TestALookAheadsRestGrowsOnlyWhilePagesStaySlow(t *testing.T) {
 	})
 }
 
-// unpluggedBacklog has a burst, whose page calls unplug as it is read.
-type unpluggedBacklog struct {
-	*system
-	unplug func()
-}
-
-func (b unpluggedBacklog) Peek(_ context.Context, queue string, _ int) (jobdriver.Page[core.Option], error) {
-	b.unplug()
-	page := burstIn(queue)
-	page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) { return make([]bool, len(backs)), nil }
-	return page, nil
-}
-
 func TestALookAheadWhoseJobsGetNoPlacesHasFailed(t *testing.T) {
 	t.Parallel()
 	server := testserver.StartRedis(t)
 	sink, logs := observer.New(zap.WarnLevel)
 	c := connect(t, server.Client(t), core.WithLogger(zap.New(sink)))
-	b := unpluggedBacklog{&system{t: t}, func() { server.Do(t, "ACL", "SETUSER", "default", "-@all", "+acl") }}
-	var err error
-	b.Parker, err = c.NewParker("jobs", b, core.WithWaitSlots(0))
-	expect.OK(t, err)
 	locktest.Hold(t, c, "k")
-	b.putBack("1", nil)
+	newBacklog(t, c, func(_ context.Context, queue string) (jobdriver.Page[core.Option], error) {
+		server.Do(t, "ACL", "SETUSER", "default", "-@all", "+acl")
+		page := burstIn(queue)
+		page.PutBack = func(_ context.Context, backs []*core.PutBack) ([]bool, error) { return make([]bool, len(backs)), nil }
+		return page, nil
+	}).putBack("1", nil)
 	testserver.Eventually(t, "a warning", func() bool { return logs.FilterMessageSnippet("cannot look ahead").Len() > 0 })
 }
 

@@ -165,7 +165,7 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 			return nil, v.Cause
 		case v.Phase == Waiting && !stayed:
 			stayed = true
-			if err := w.stay(ctx, r, v.Status); err != nil {
+			if err := w.stay(ctx, r, v); err != nil {
 				return nil, err
 			}
 		}
@@ -211,12 +211,12 @@ func (w *waiter) see(status store.Status) {
 }
 
 // stay starts the wait of a request that has joined the line.
-func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) error {
-	if w.see(status); !w.inLine {
-		w.inLine, w.seen.Joined = true, status
+func (w *waiter) stay(ctx context.Context, r *Request, v View) error {
+	if w.see(v.Status); !w.inLine {
+		w.inLine, w.seen.Joined = true, v.Status
 	}
 	var err error
-	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), status.Ahead); err != nil {
+	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), v.Status.Ahead); err != nil {
 		r.Withdraw()
 		return err
 	}
@@ -226,7 +226,7 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 			return err
 		}
 	}
-	if w.seen.Unasked = stay != Forever && w.isUnasked(ctx, r); !w.seen.Unasked {
+	if w.seen.Unasked = v.Unasked && stay != Forever; !w.seen.Unasked {
 		stay = min(stay, w.progress().Left)
 	}
 	if stay != Forever && w.timeout == nil {
@@ -237,15 +237,6 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 		w.wait.Observer.Queued(r)
 	}
 	return nil
-}
-
-// isUnasked asks the store, if that can matter.
-func (w *waiter) isUnasked(ctx context.Context, r *Request) bool {
-	if w.wait.Limit == Forever || w.seen.Earlier > 0 {
-		return false
-	}
-	result, _ := w.session.Call(ctx, store.LookUp{Lock: r.lock, ID: r.id})
-	return len(result.Entries) > 0 && result.Entries[0].IsUnasked()
 }
 
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil

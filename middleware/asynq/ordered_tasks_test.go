@@ -85,6 +85,9 @@ func (p producer) rescue(id string) {
 		running, err := p.mw.sequencer.Running(p.Context())
 		expect.OK(p, err)
 		at := slices.IndexFunc(running, func(job jobdriver.OrderedJob) bool { return job.ID == id })
+		if at < 0 {
+			p.Fatalf("task %s is not running, and these are: %v", id, running)
+		}
 		rescued, err := p.mw.sequencer.Rescue(p.Context(), running[at])
 		expect.OK(p, err)
 		return rescued

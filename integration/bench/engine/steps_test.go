@@ -25,8 +25,7 @@ func BenchmarkSteps(b *testing.B) {
 		// repeater returns a function that takes n steps, which it has called once.
 		repeater := func(b *testing.B, server *testserver.Redis, n int) func() {
 			c := &counted{queued: make(chan struct{}, 64)}
-			// Under callgrind a step takes so long that renewals would be a large share. It also runs
-			// one thread at a time, so the module's garbage collector can hold a call up for seconds.
+			// Under callgrind a step takes so long that renewals would be a large share, and a call can take seconds.
 			c.locks = harness.NewLocks(b, server.Client(b),
 				core.WithLivenessTimeout(time.Hour), core.WithBreaker(core.Breaker{Timeout: time.Minute}), core.WithObserver(c))
 			for strings.Contains(server.Do(b, "info", "modules"), "qlock") && server.ModuleCalls(b) < 2 { // the client has yet to find it

@@ -55,10 +55,15 @@ func BenchmarkSQLIdleNames(b *testing.B) {
 						summaries++
 					}
 				}
-				time.Sleep(2 * span) // the last deferred jobs are still watched, and InnoDB purges what the start has left
-				before := db.Count(b, logged)
-				time.Sleep(span)
-				b.ReportMetric(float64(db.Count(b, logged)-before)/span.Seconds()/1000, fmt.Sprint("KB/s-of-", processes))
+				time.Sleep(2 * span) // the last deferred jobs are still watched
+				// On MariaDB one span can be far off, since InnoDB also logs its own background work.
+				rates := make([]float64, 3)
+				for i := range rates {
+					before := db.Count(b, logged)
+					time.Sleep(span)
+					rates[i] = float64(db.Count(b, logged)-before) / span.Seconds() / 1000
+				}
+				b.ReportMetric(harness.Quantile(rates, 0.5), fmt.Sprint("KB/s-of-", processes))
 			}
 			b.ReportMetric(0, "ns/op")
 		})

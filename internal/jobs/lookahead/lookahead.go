@@ -6,6 +6,7 @@
 package lookahead
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -145,7 +146,7 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	if s.peek == nil {
 		return
 	}
-	line.Presumed = line.Presumed || q.busy[lock].Presumed && !line.Timed
+	line.Timing = cmp.Or(line.Timing, q.busy[lock].Timing)
 	q.busy[lock] = busyLock{line, now.Add(busyFor)}
 	q.putBacks++
 	if now.After(q.restUntil) || q.frequent[lock] || q.putBacks >= maxRestingPutBacks {

@@ -28,12 +28,20 @@ type Line struct {
 	Pace, Barred time.Duration
 	// Waited is for how long that delivery's job has been in line.
 	Waited time.Duration
-	// Presumed says that the line was made by a look-ahead, before any job had to wait. Its jobs could
-	// as well be in their queue, so their time there does not count against a limit on their wait.
-	Presumed bool
-	// Timed says that the limit on that job's wait is running, since the lock itself was in its way.
-	Timed bool
+	// Timing is zero if nothing is known of that, as after a job whose wait has no limit.
+	Timing Timing
 }
+
+// Timing says whether time in a line counts against the limits on its jobs' waits.
+type Timing int
+
+const (
+	// Presumed is for a line that a look-ahead made before any job had to wait. Its jobs
+	// could as well be in their queue, so their time there does not count.
+	Presumed Timing = iota + 1
+	// Timed is for one in which the lock itself has been in a job's way.
+	Timed
+)
 
 // Queued is a job that is not being delivered to this process.
 type Queued struct {
@@ -103,11 +111,16 @@ func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 		if first = cmp.Or(first, err); err != nil || len(result.Entries) == 0 {
 			continue
 		}
-		place := result.Entries[0]
-		if job.line.Presumed = place.IsUnasked(); !job.line.Presumed {
+		switch place := result.Entries[0]; {
+		case !place.IsUnasked():
+			job.line.Timing = Timed
 			job.awaited.Limit -= result.Now.Sub(place.Since)
+		case job.line.Timing == Timed:
+			continue
+		default:
+			job.line.Timing = Presumed
 		}
-		if job.awaited.Limit > 0 && (!job.line.Presumed || !job.line.Timed) {
+		if job.awaited.Limit > 0 {
 			e.add(job.index, job.Queued, job.awaited, job.line)
 		}
 	}
@@ -125,7 +138,7 @@ func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line)
 			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker, ReplacesBefore: e.abandonedBefore,
 			Keep: delay + placeSlack, AtTurn: job.LastAttempt, Elsewhere: l.name != awaited.Lock,
 		}
-		if line.Presumed && awaited.Limit != session.Forever {
+		if line.Timing == Presumed && awaited.Limit != session.Forever {
 			place.About += store.Unasked
 		}
 		if job.Running {

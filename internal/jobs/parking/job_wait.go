@@ -202,7 +202,7 @@ func multiply(d time.Duration, n int) time.Duration {
 // fallback returns the fallback delay of a job that has the time left to wait. It grows with the time
 // that the job has already waited, and so rarely ends twice.
 func (p *Parker) fallback(expected time.Duration, line Line, left time.Duration) time.Duration {
-	if line.Presumed { // it comes back only to see whether its wait is to start
+	if line.Timing == Presumed { // it comes back only to see whether its wait is to start
 		left = max(left, retryDelay)
 	}
 	delay := max(p.settings.FallbackDelay, min(max(2*expected, line.Waited), maxFallback))
@@ -215,9 +215,11 @@ func (j *JobWait) Line() Line { return j.line }
 // Leave implements [session.Exit]: it parks the job.
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
 	settings, status, lock := j.parker.settings, r.View().Status, j.locks[j.next]
-	j.line = Line{
-		Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited,
-		Presumed: p.Unasked, Timed: p.Left != session.Forever && !p.Unasked,
+	j.line = Line{Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited}
+	if p.Unasked {
+		j.line.Timing = Presumed
+	} else if p.Left != session.Forever {
+		j.line.Timing = Timed
 	}
 	if status.Paused {
 		j.line.Barred = status.UntilTurn()

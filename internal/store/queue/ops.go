@@ -30,6 +30,7 @@ func (t *txn) isParkedAs(job, marker string) bool {
 func (t *txn) acquire(op store.Acquire) {
 	if _, replayed := t.find(op.ID); replayed {
 		t.renew()
+		t.reportUnasked(op)
 		return
 	}
 	if t.isParkedAs(op.Job, op.ID) { // a copy that arrived after its own Park
@@ -47,6 +48,7 @@ func (t *txn) acquire(op store.Acquire) {
 	if t.result.Status = t.status(op.ID); op.Job != "" {
 		t.result.Place, t.result.Missed = place.Place, place.hasMissed()
 	}
+	t.reportUnasked(op)
 }
 
 // newRequest returns a waiter that has no place yet.
@@ -77,7 +79,7 @@ func (t *txn) takePlace(r, place Record) {
 func (t *txn) join(r Record, terms store.Terms) string {
 	arrivals := t.Arrivals
 	place := t.newPlace(terms)
-	if r.Place = place; r.Job != "" && t.Parked > 0 && t.hasRoomFor(r) && t.hasUnaskedBacklog() {
+	if r.Place = place; r.Job != "" && t.hasRoomFor(r) && t.hasUnaskedBacklog() {
 		r.About += store.Unasked
 	}
 	t.insert(r)

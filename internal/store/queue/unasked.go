@@ -13,6 +13,11 @@ func (t *txn) hasUnaskedBacklog() bool {
 }
 
 // hasRoomFor reports whether r would be granted if the line were empty.
-func (t *txn) hasRoomFor(r Record) bool {
-	return t.Weight+int64(r.Weight) <= min(t.limit(), r.limit()) && t.turn(r, 0) == 0
+func (t *txn) hasRoomFor(r Record) bool { return t.fits(r) && t.turn(r, 0) == 0 }
+
+func (t *txn) reportUnasked(op store.Acquire) {
+	if op.Job != "" && t.result.State == store.Waiting {
+		r, _ := t.storage.Get(op.ID)
+		t.result.Unasked = r.IsUnasked()
+	}
 }

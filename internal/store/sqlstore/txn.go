@@ -67,14 +67,17 @@ func (t *txn) begin(names []string, wait time.Duration) {
 // selectLocks returns a read of the locks' own rows. It opens those that the transaction has locked.
 func (t *txn) selectLocks(names []string) Statement {
 	b := t.sql
-	query := "SELECT " + b.Hex("name") + ", " + b.Hex("data") + ", '' FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...)
-	if versioned, ok := b.Database.(Versioned); ok {
+	query := "SELECT " + b.Hex("name") + ", " + b.Hex("data") + " FROM " + b.Table(locksTable) + " WHERE name IN " + b.in(names...)
+	versioned, isVersioned := b.Database.(Versioned)
+	if isVersioned {
 		query = versioned.SelectLocks(slicex.Map(names, b.text), slicex.Map(names, t.store.moves.page))
 	}
 	return Statement{SQL: query, Scan: func(row Row) {
 		if l := t.locks[row.text(0)]; l != nil {
-			l.address = row[2]
-			t.store.moves.note(l.name, l.address)
+			if isVersioned {
+				l.address = row[2]
+				t.store.moves.note(l.name, l.address)
+			}
 			l.open(row.text(1))
 		}
 	}}

@@ -83,7 +83,9 @@ var roundTests = map[string]func(s script){
 		s.enroll(enrollment("a"), unasked)
 		s.Advance(second)
 		equal(s, "start of a", s.acquire("a", waiting, job("a")).Since, enrolled)
-		equal(s, "start of b", s.acquire("b", waiting, job("b")).Since, s.Now())
+		b := s.acquire("b", waiting, job("b"))
+		equal(s, "start of b", b.Since, s.Now())
+		equal(s, "b is unasked", b.Unasked, false)
 	},
 	"the wait of a job does not start while only a backlog that has not asked is in its way": func(s script) {
 		backlog := []store.Enrollment{enrollment("a"), enrollment("b"), enrollment("c")}
@@ -95,7 +97,11 @@ var roundTests = map[string]func(s script){
 		s.Do(store.StandBy{Lock: name, Terms: enrollment("b").Terms, Marker: "other", Keep: time.Hour, Elsewhere: true})
 		s.Advance(time.Millisecond)
 		for _, id := range []string{"b", "c", "d"} {
-			equal(s, "start of "+id, s.acquire(id+"2", waiting, job(id)).Since, s.Now())
+			for _, which := range []string{"first", "second"} {
+				result := s.acquire(id+"2", waiting, job(id))
+				equal(s, "start of "+id, result.Since, s.Now())
+				equal(s, id+" is unasked, by the "+which+" reply", result.Unasked, true)
+			}
 		}
 	},
 	"an enrollment replaces only the place that it names, and keeps its rank": func(s script) {

@@ -120,8 +120,8 @@ function paths.acquire(id, params)
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
-    if sub(parked, -4) == '&u=1' then return end -- the general path knows when its wait starts
-  elseif load == FREE and p > 0 and job ~= '' and sub(record_of(sub(first_in('p', '1')[1], 18)), -4) == '&u=1' then
+    if is_unasked(parked) then return end -- the general path knows when its wait starts
+  elseif load == FREE and p > 0 and job ~= '' and is_unasked(record_of(sub(first_in('p', '1')[1], 18))) then
     return -- as for one behind such jobs
   else
     arrivals = format('%d', arrivals + 1)

@@ -2,8 +2,8 @@
 -- separated by spaces, times are in microseconds, and a flag is 0 or 1. Each
 -- returns the request to report on, or else the first line of its reply.
 --
--- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; wake_followers, settle and ahead_of.
--- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park; is_unasked.
+-- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; wake_followers, fits, settle and ahead_of.
+-- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
 -- As in queue/ops.go and store.go.
 local RESIGNED, LEADER_MEMORY = '!resigned', 3600000000
@@ -73,16 +73,19 @@ end
 local function capacity(r) return floor(limit_of(r) / r.weight) end
 
 -- These are as in queue/unasked.go.
-local UNASKED = '&u=1'
-local function is_unasked(r) return sub(r.about, -#UNASKED) == UNASKED end
-local function has_room_for(r) return L.weight + r.weight <= min(limit(), limit_of(r)) and turn(r, 0) == 0 end
+local function has_room_for(r) return fits(r) and turn(r, 0) == 0 end
+
+local function report_unasked(r)
+  if r.state == 'w' and is_unasked(r.about) then say('A') end
+  return r
+end
 
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room
 -- shuffle, and for acquire_rated: interval burst. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
   op.arriving = true
   local replayed = find(op.id)
-  if replayed then return renew(replayed) end
+  if replayed then return report_unasked(renew(replayed)) end
   local r, rest = with_terms(op.id, params)
   local job, class, try, room, random, interval, burst = r.job, match(rest, '^\n%d+ (%d+) (%d) (%d+) (%d+) ?(%d*) ?(%d*)$')
   if interval ~= '' then r.interval, r.burst = interval + 0, burst + 0 end
@@ -94,7 +97,7 @@ function ops.acquire(params)
   if place then
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
-    if is_unasked(place) then
+    if is_unasked(place.about) then
       r.since = now
       if has_room_for(r) then r.about = r.about .. UNASKED end
     end
@@ -102,7 +105,7 @@ function ops.acquire(params)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
     r.place = new_place(r, format('%03d', try == '1' and 200 or class + 0))
-    if job ~= '' and L.p > 0 and has_room_for(r) and is_unasked(earliest('p')) then r.about = r.about .. UNASKED end
+    if job ~= '' and L.p > 0 and has_room_for(r) and is_unasked(earliest('p').about) then r.about = r.about .. UNASKED end
     insert(r)
   end
   local rank = r.place -- a grant changes it
@@ -118,7 +121,7 @@ function ops.acquire(params)
     if random ~= '0' then shuffle(r, random + 0) else note_last(r) end
   end
   if job ~= '' then say('P ' .. rank .. (place and has_missed(place) and ' 1' or '')) end
-  return r
+  return report_unasked(r)
 end
 
 ops.acquire_rated = ops.acquire

@@ -21,7 +21,7 @@ local function rank_for(place, marker, id, rank, class, room)
   if old then
     vacate(old)
     place.place, place.since, place.mark = old.place, old.since, (was_woken(old) or has_missed(old)) and 'm' or '-'
-    if is_unasked(old) then place.about = place.about .. UNASKED end
+    if is_unasked(old.about) then place.about = place.about .. UNASKED end
   end
   local holder = id ~= '' and find(id)
   if holder and holder.state == 'h' then
