@@ -2,6 +2,7 @@ package jobs
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -150,6 +151,37 @@ func TestAShortWaitLimitDoesNotRunOutInAWorkerBehindSuchABacklog(t *testing.T) {
 	})
 }
 
+func TestAWaitLimitDoesNotRunOutOnALockThatIsOftenFree(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		var jobs []fleet.Job
+		for i := range 160 {
+			jobs = append(jobs, fleet.Job{Name: fmt.Sprint(i), Key: fmt.Sprint(i % 4), Work: 150 * time.Millisecond})
+		}
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithRate(12, time.Second), core.WithWait(time.Second)}})
+		r.ranOnce(jobs...)
+	})
+}
+
+func TestAWaitLimitDoesNotRunOutBehindABacklogThatHasNone(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		a := fleet.Series("a", 120, 150*time.Millisecond)
+		jobs, late := slices.Concat(a[:110], fleet.Series("b", 10, 0)), a[110:]
+		for i := range late {
+			late[i].Data = "limited"
+		}
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(10)}, LockFunc: func(job fleet.Job) []core.Option {
+			return map[string][]core.Option{"limited": {core.WithWait(time.Second)}}[job.Data]
+		}})
+		for i, job := range late {
+			r.awaitStart(a[20+3*i])
+			r.enqueue(job)
+		}
+		r.ranOnce(slices.Concat(jobs, late)...)
+	})
+}
+
 func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
 		jobs := slices.Concat(fleet.Series("a", 200, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
@@ -162,6 +194,21 @@ func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
 		locks := r.locks()
 		expect.OK(r, locks.Pause(r.Context(), "a", time.Hour))
 		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "a").Parked == 0 })
+	})
+}
+
+func TestTheWaitLimitsOfABacklogRunOutWhileItsLockIsNeverFree(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs := fleet.Series("a", 100, time.Second)
+		for i := range jobs {
+			jobs[i].Retries = 0
+		}
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Lock: []core.Option{core.WithWait(2 * time.Second)}})
+		r.await(fleet.Parked, jobs[99])
+		locks := r.locks()
+		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "a").Parked == 0 })
+		r.atMost("jobs that ran", len(r.Started()), 50)
 	})
 }
 

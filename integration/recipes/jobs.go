@@ -39,7 +39,7 @@ func vendorOutcome(resp *http.Response) error {
 }
 
 func asynqPriority(ctx context.Context, _ *asynq.Task) ([]core.Option, error) {
-	queue, _ := asynq.GetQueueName(ctx)
+	queue := asynqlock.QueueName(ctx)
 	return []core.Option{core.WithPriority(map[string]int{"critical": 10, "low": -10}[queue])}, nil
 }
 

@@ -138,8 +138,6 @@ type View struct {
 	Phase  Phase
 	Status store.Status // the latest from the store
 	Cause  error        // why it ended
-	// Unasked is the [store.Result.Unasked] of its Acquire.
-	Unasked bool
 	// Granted is when it learnt of its grant.
 	Granted time.Time
 	// Expires is when a timed holder stops, on the local clock.
@@ -158,7 +156,7 @@ func (r *Request) View() View {
 	defer r.mu.Unlock()
 	m := &r.machine
 	return View{
-		Phase: m.phase, Status: m.status, Cause: m.cause, Unasked: m.unasked,
+		Phase: m.phase, Status: m.status, Cause: m.cause,
 		Granted: m.hold.granted, Expires: m.hold.expires, SafeUntil: m.safeUntil(),
 		Sent: m.renewal.sent, Stamp: m.renewal.stamp,
 	}

@@ -26,6 +26,8 @@ type Exit interface {
 	Stay(ctx context.Context, r *Request, p Progress) (time.Duration, error)
 	// Leave is called after that time. It returns nil if r no longer waits.
 	Leave(ctx context.Context, r *Request, p Progress) error
+	// Extension is called when the wait's limit has run out. It returns how much longer it may go on, if at all.
+	Extension(ctx context.Context, limit time.Duration) time.Duration
 }
 
 // Wait is one call's way to one lock.
@@ -50,8 +52,6 @@ type Progress struct {
 	// Earlier is for how long it was in line before this call, and Waited is that
 	// and the time since. Left is the rest of its Limit.
 	Earlier, Waited, Left time.Duration
-	// Unasked says that its Limit is not running yet: see [store.Unasked]. It needs an Exit.
-	Unasked bool
 	// Queued says that the observer has heard it begin to wait.
 	Queued bool
 	// InLine says that it has been in line, where its first status was Joined.
@@ -117,13 +117,17 @@ type waiter struct {
 	joining store.Pending    // the Acquire of its latest request
 	inLine  bool             // it has had a place
 	timeout <-chan time.Time // fires when it must give up or leave
+	leaveAt time.Time        // when it takes its exit, or zero for never
+	// extension is what the exit has added to its limit, and final says that it adds no more.
+	extension time.Duration
+	final     bool
 }
 
 func (w *waiter) progress() Progress {
 	p := w.seen
 	p.Waited, p.Left, p.InLine = p.Earlier+time.Since(w.wait.Start), Forever, w.inLine
 	if w.wait.Limit != Forever {
-		p.Left = w.wait.Limit - p.Waited
+		p.Left = w.wait.Limit + w.extension - p.Waited
 	}
 	return p
 }
@@ -165,7 +169,7 @@ func (w *waiter) attempt(ctx context.Context) (*Request, error) {
 			return nil, v.Cause
 		case v.Phase == Waiting && !stayed:
 			stayed = true
-			if err := w.stay(ctx, r, v); err != nil {
+			if err := w.stay(ctx, r, v.Status); err != nil {
 				return nil, err
 			}
 		}
@@ -211,12 +215,12 @@ func (w *waiter) see(status store.Status) {
 }
 
 // stay starts the wait of a request that has joined the line.
-func (w *waiter) stay(ctx context.Context, r *Request, v View) error {
-	if w.see(v.Status); !w.inLine {
-		w.inLine, w.seen.Joined = true, v.Status
+func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) error {
+	if w.see(status); !w.inLine {
+		w.inLine, w.seen.Joined = true, status
 	}
 	var err error
-	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), v.Status.Ahead); err != nil {
+	if w.line, err = w.session.admission.queued(w.line, w.lineKey(), status.Ahead); err != nil {
 		r.Withdraw()
 		return err
 	}
@@ -226,9 +230,10 @@ func (w *waiter) stay(ctx context.Context, r *Request, v View) error {
 			return err
 		}
 	}
-	if w.seen.Unasked = v.Unasked && stay != Forever; !w.seen.Unasked {
-		stay = min(stay, w.progress().Left)
+	if w.leaveAt = (time.Time{}); stay != Forever {
+		w.leaveAt = time.Now().Add(stay)
 	}
+	stay = min(stay, w.left(ctx))
 	if stay != Forever && w.timeout == nil {
 		w.timeout = time.After(stay)
 	}
@@ -239,14 +244,39 @@ func (w *waiter) stay(ctx context.Context, r *Request, v View) error {
 	return nil
 }
 
+// left returns the rest of the limit. If there is none, it asks the exit for more.
+func (w *waiter) left(ctx context.Context) time.Duration {
+	left := w.progress().Left
+	if left > 0 || w.wait.Exit == nil || w.final {
+		return left
+	}
+	more := w.wait.Exit.Extension(ctx, w.wait.Limit)
+	if w.final = more <= 0; !w.final {
+		w.extension += more - w.progress().Left
+	}
+	return more
+}
+
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil
-// if the request was granted, or lost its place, in the meantime.
+// if the request was granted, or lost its place, in the meantime, or may stay for longer.
 func (w *waiter) timeUp(ctx context.Context, r *Request) error {
-	p := w.progress()
-	if w.wait.Exit == nil || p.Left <= 0 && !p.Unasked {
+	if w.wait.Exit == nil {
 		return w.giveUp(r, nil)
 	}
-	err := w.wait.Exit.Leave(ctx, r, p)
+	left, stay := w.left(ctx), Forever
+	if !w.leaveAt.IsZero() {
+		stay = time.Until(w.leaveAt)
+	}
+	switch {
+	case r.View().Phase != Waiting:
+		return nil
+	case left <= 0:
+		return w.giveUp(r, nil)
+	case stay > 0:
+		w.timeout = time.After(min(stay, left))
+		return nil
+	}
+	err := w.wait.Exit.Leave(ctx, r, w.progress())
 	if err == nil && ctx.Err() != nil {
 		return w.giveUp(r, ContextError(ctx))
 	}

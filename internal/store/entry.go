@@ -92,21 +92,18 @@ func RevokedID(id string) string { return revokedPrefix + id }
 // CutRevoked undoes [RevokedID], and reports whether id was one.
 func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revokedPrefix) }
 
-// The fields of a request's About, a URL query, that a store reads.
-const (
-	groupField = "&g="
-	// Unasked ends the About of a job whose time in line counts only from its next delivery.
-	Unasked = "&u=1"
-)
+// IdleID names the record of a lock in which jobs were enrolled, until the lock has no requests. Its Since is
+// the time up to which the lock has rather waited for its jobs than they for it.
+const IdleID = "!idle"
+
+// groupField is the one field of a request's About, a URL query, that a store reads.
+const groupField = "&g="
 
 // WithGroup returns the About of a request that takes turns with those of other groups.
 func WithGroup(about, group string) string {
 	digest := sha256.Sum256([]byte(group))
 	return about + groupField + hex.EncodeToString(digest[:8])
 }
-
-// IsUnasked reports whether its About ends with [Unasked].
-func (e *Entry) IsUnasked() bool { return strings.HasSuffix(e.About, Unasked) }
 
 // GroupOf returns a short text for the group in an About, or "" if it has none.
 func GroupOf(about string) string {

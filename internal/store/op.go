@@ -28,7 +28,7 @@ type Acquire struct {
 // Terms say what a request asks for.
 type Terms struct {
 	Client   string // where its notifications go
-	About    string // returned in listings, and opaque but for [GroupOf] and [Unasked]
+	About    string // returned in listings, and opaque but for [GroupOf]
 	Job      string // no two requests of one job hold together
 	Liveness time.Duration
 	TTL      time.Duration // zero: untimed

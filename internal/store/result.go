@@ -78,9 +78,7 @@ type Result struct {
 	// Place is for the Acquire of a job: where it stands, or stood before its grant.
 	Place string
 	// Missed is for the same: the job has had to pass up a turn, for want of another lock.
-	Missed bool
-	// Unasked is for the same, if it waits: see [Unasked].
-	Unasked   bool
+	Missed    bool
 	Scheduled Time       // for an Amend with Reschedule: when the holder may start
 	Statuses  []Status   // for RenewWaiters
 	Enrolled  []Enrolled // for Enroll: one for each job

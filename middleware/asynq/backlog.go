@@ -18,6 +18,16 @@ var backlogScript = newScript("message", "copies", "backlog")
 
 var _ jobdriver.Backlog[core.Option] = (*waker)(nil)
 
+// QueueName returns the queue of the task on which a function of [WithLockFunc] is called with ctx. Unlike
+// [asynq.GetQueueName], it also knows that of a task that is not being delivered, so a burst can be parked early.
+func QueueName(ctx context.Context) string {
+	queue, foreseen := joblock.ForeseenQueue(ctx)
+	if !foreseen {
+		queue, _ = asynq.GetQueueName(ctx)
+	}
+	return queue
+}
+
 // queuedTask is a task as lua/backlog.lua has read it.
 type queuedTask struct {
 	joblock.Queued

@@ -63,6 +63,22 @@ func TestAPageIsParkedAsItsDeliveriesWouldHaveIt(t *testing.T) {
 	}
 }
 
+func TestALockFuncKnowsTheQueueOfATaskThatIsNotDelivered(t *testing.T) {
+	f := newFixture(t)
+	var queue string
+	mw := New(f.locks, f.rdb, TaskType(), WithLockFunc(func(ctx context.Context, _ *asynq.Task) ([]core.Option, error) {
+		queue = QueueName(ctx)
+		return nil, nil
+	}))
+	w := f.newWaker(f.rdb)
+	w.guard = mw.guard
+	f.enqueue("urgent", "{}", asynq.Queue("critical"))
+	page, err := w.Peek(f.Context(), "critical", 1)
+	expect.OK(f, err)
+	expect.Equal(f, "its queue", queue, "critical")
+	expect.Equal(f, "its lock", page.Jobs[0].Name, "sync")
+}
+
 func TestAStoredTaskHasTheHeadersOfADeliveredOne(t *testing.T) {
 	text := func(to []byte, field protowire.Number, value string) []byte {
 		return protowire.AppendString(protowire.AppendTag(to, field, protowire.BytesType), value)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // These methods implement sqlstore.Versioned.
@@ -12,6 +13,9 @@ import (
 // nearPages is how many pages are searched from the one on which a row was last seen. The row of a busy
 // lock fills a page with about 30 versions, and mostly goes on to the next.
 const nearPages = 8
+
+// lateExpiry is for how much longer than needed the row of a free lock may stay.
+const lateExpiry = 10 * time.Minute
 
 // newest selects columns of the row that has a value in the last column of a primary key. It goes backwards
 // through that index, where versions are in the order of their addresses. The order also keeps the planner
@@ -49,8 +53,12 @@ func (d dialect) WithKeys(table, first, second string, keys []string) string {
 // UpdateLocks compares the name too, in a way that cannot use its index, since an address is unique only
 // within a partition. If a statement of the application has moved a row meanwhile, a division by zero
 // fails the transaction before the COMMIT that is sent with it.
+//
+// A lock's row expires sooner while it is free than while it is held. Any change of that column adds to the
+// indexes, which an open snapshot makes ever slower. So a row may keep a time that is a little late.
 func (d dialect) UpdateLocks(rows []string) string {
-	return "WITH updated AS (UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = v.expires, records = v.records, data = v.data::bytea " +
+	expires := fmt.Sprintf("CASE WHEN stored.expires - v.expires BETWEEN 0 AND %d THEN stored.expires ELSE v.expires END", lateExpiry.Microseconds())
+	return "WITH updated AS (UPDATE " + d.Table("qlock_locks") + " AS stored SET expires = " + expires + ", records = v.records, data = v.data::bytea " +
 		"FROM (VALUES " + strings.Join(rows, ", ") + ") AS v(address, name, expires, records, data) " +
 		"WHERE stored.ctid = v.address::tid AND stored.name IS NOT DISTINCT FROM v.name::bytea RETURNING 1) " +
 		"SELECT 1 / (count(*) = " + strconv.Itoa(len(rows)) + ")::int FROM updated"

@@ -6,7 +6,6 @@
 package lookahead
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -146,7 +145,6 @@ func (s *Scanner) NotePutBack(name, lock string, line parking.Line) {
 	if s.peek == nil {
 		return
 	}
-	line.Timing = cmp.Or(line.Timing, q.busy[lock].Timing)
 	q.busy[lock] = busyLock{line, now.Add(busyFor)}
 	q.putBacks++
 	if now.After(q.restUntil) || q.frequent[lock] || q.putBacks >= maxRestingPutBacks {

@@ -46,9 +46,6 @@ func (s *Scanner) choose(q *queue, page Page) map[string]*parking.Line {
 		switch {
 		case lock.Length+d.jobs < backlogFactor*d.capacity:
 		case busy || isShared && d.isMain && (d.isRun() || q.isSlow(len(page.Jobs))):
-			if !busy {
-				lock.Timing = parking.Presumed
-			}
 			chosen[name] = new(lock.Line)
 			lock.Length, lock.until = lock.Length+d.jobs, now.Add(busyFor)
 			q.busy[name] = lock

@@ -28,20 +28,7 @@ type Line struct {
 	Pace, Barred time.Duration
 	// Waited is for how long that delivery's job has been in line.
 	Waited time.Duration
-	// Timing is zero if nothing is known of that, as after a job whose wait has no limit.
-	Timing Timing
 }
-
-// Timing says whether time in a line counts against the limits on its jobs' waits.
-type Timing int
-
-const (
-	// Presumed is for a line that a look-ahead made before any job had to wait. Its jobs
-	// could as well be in their queue, so their time there does not count.
-	Presumed Timing = iota + 1
-	// Timed is for one in which the lock itself has been in a job's way.
-	Timed
-)
 
 // Queued is a job that is not being delivered to this process.
 type Queued struct {
@@ -96,6 +83,7 @@ func (p *Parker) NewEnrollment(n int, readAfter store.Time) *Enrollment {
 // Add has the job with an index parked on the lock of one of its waits, at the back of line.
 func (e *Enrollment) Add(ctx context.Context, index int, job Queued, awaited session.Wait, line Line) {
 	if job.Running || job.Marker == "" || awaited.Limit == session.Forever {
+		awaited.Limit = max(awaited.Limit, minExtension)
 		e.add(index, job, awaited, line)
 		return
 	}
@@ -103,22 +91,26 @@ func (e *Enrollment) Add(ctx context.Context, index int, job Queued, awaited ses
 	e.timed = append(e.timed, timedJob{job, index, awaited, line, place})
 }
 
-// addTimed leaves a job to its delivery if its wait has run out or is due to start, or its place is gone.
+// addTimed leaves a job to its delivery if its wait has run out, or its place is gone.
 // The others keep their ranks, so it does not matter that they are added last.
 func (e *Enrollment) addTimed(ctx context.Context) (first error) {
+	type extended struct {
+		lock  string
+		limit time.Duration
+	}
+	extensions := map[extended]time.Duration{}
 	for _, job := range e.timed {
 		result, err := e.parker.session.Await(ctx, job.place)
 		if first = cmp.Or(first, err); err != nil || len(result.Entries) == 0 {
 			continue
 		}
-		switch place := result.Entries[0]; {
-		case !place.IsUnasked():
-			job.line.Timing = Timed
-			job.awaited.Limit -= result.Now.Sub(place.Since)
-		case job.line.Timing == Timed:
-			continue
-		default:
-			job.line.Timing = Presumed
+		lock, limit := job.awaited.Lock, job.awaited.Limit
+		if job.awaited.Limit -= result.Now.Sub(result.Entries[0].Since); job.awaited.Limit <= 0 {
+			key := extended{lock, limit}
+			if _, known := extensions[key]; !known {
+				extensions[key] = e.parker.extension(ctx, limit, []string{lock}, 0)
+			}
+			job.awaited.Limit = extensions[key]
 		}
 		if job.awaited.Limit > 0 {
 			e.add(job.index, job.Queued, job.awaited, job.line)
@@ -129,7 +121,7 @@ func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 
 func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line) {
 	expected := line.Barred + multiply(line.Pace, line.Length+1)
-	delay := e.parker.fallback(expected, line, awaited.Limit)
+	delay := e.parker.fallback(expected, line.Waited, awaited.Limit)
 	if !job.Running {
 		e.PutBacks[index] = &jobdriver.PutBack{Lock: awaited.Lock, Marker: e.marker, Namespace: job.Namespace, Delay: delay}
 	}
@@ -137,9 +129,6 @@ func (e *Enrollment) add(index int, job Queued, awaited session.Wait, line Line)
 		place := store.Enrollment{
 			Terms: e.parker.termsOfPlace(l, awaited.Lock), Marker: e.marker, Replaces: job.Marker, ReplacesBefore: e.abandonedBefore,
 			Keep: delay + placeSlack, AtTurn: job.LastAttempt, Elsewhere: l.name != awaited.Lock,
-		}
-		if line.Timing == Presumed && awaited.Limit != session.Forever {
-			place.About += store.Unasked
 		}
 		if job.Running {
 			place.Replaces, place.ReplacesBefore, place.Keep, place.Elsewhere = "", 0, briefKeep, true

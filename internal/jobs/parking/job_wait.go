@@ -201,11 +201,8 @@ func multiply(d time.Duration, n int) time.Duration {
 
 // fallback returns the fallback delay of a job that has the time left to wait. It grows with the time
 // that the job has already waited, and so rarely ends twice.
-func (p *Parker) fallback(expected time.Duration, line Line, left time.Duration) time.Duration {
-	if line.Timing == Presumed { // it comes back only to see whether its wait is to start
-		left = max(left, retryDelay)
-	}
-	delay := max(p.settings.FallbackDelay, min(max(2*expected, line.Waited), maxFallback))
+func (p *Parker) fallback(expected, waited, left time.Duration) time.Duration {
+	delay := max(p.settings.FallbackDelay, min(max(2*expected, waited), maxFallback))
 	return max(min(spread(delay, 0.1), left), 0)
 }
 
@@ -216,15 +213,10 @@ func (j *JobWait) Line() Line { return j.line }
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
 	settings, status, lock := j.parker.settings, r.View().Status, j.locks[j.next]
 	j.line = Line{Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited}
-	if p.Unasked {
-		j.line.Timing = Presumed
-	} else if p.Left != session.Forever {
-		j.line.Timing = Timed
-	}
 	if status.Paused {
 		j.line.Barred = status.UntilTurn()
 	}
-	delay := j.parker.fallback(j.expectedWait(status), j.line, p.Left)
+	delay := j.parker.fallback(j.expectedWait(status), p.Waited, p.Left)
 	op := store.Park{Lock: r.Lock(), ID: r.ID(), Job: j.key, Keep: delay + placeSlack, Grace: settings.Grace, AtTurn: j.atTurn}
 
 	switch parked, err := r.Leave(ctx, op, store.Parked); {

@@ -38,7 +38,7 @@ func (t *txn) advance() (absent *Record) {
 	for range store.Batch {
 		head, ok := t.earliest(store.Waiting, store.Woken, store.Parked)
 		// Nobody passes the head: light requests would starve a heavy one.
-		if !ok || !t.fits(head) {
+		if !ok || t.Weight+int64(head.Weight) > min(t.limit(), head.limit()) {
 			return nil
 		}
 		if head.Job != "" && t.Held > 0 && t.storage.HeldBy(head.Job) {
@@ -64,9 +64,6 @@ func (t *txn) advance() (absent *Record) {
 	t.result.More = true
 	return nil
 }
-
-// fits reports whether the holders leave enough of the limit for r.
-func (t *txn) fits(r Record) bool { return t.Weight+int64(r.Weight) <= min(t.limit(), r.limit()) }
 
 func (t *txn) grant(r Record) {
 	if t.Passed > store.Batch && t.before(r.Place, store.Passed) > store.Batch {

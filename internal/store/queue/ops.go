@@ -30,7 +30,6 @@ func (t *txn) isParkedAs(job, marker string) bool {
 func (t *txn) acquire(op store.Acquire) {
 	if _, replayed := t.find(op.ID); replayed {
 		t.renew()
-		t.reportUnasked(op)
 		return
 	}
 	if t.isParkedAs(op.Job, op.ID) { // a copy that arrived after its own Park
@@ -48,7 +47,6 @@ func (t *txn) acquire(op store.Acquire) {
 	if t.result.Status = t.status(op.ID); op.Job != "" {
 		t.result.Place, t.result.Missed = place.Place, place.hasMissed()
 	}
-	t.reportUnasked(op)
 }
 
 // newRequest returns a waiter that has no place yet.
@@ -61,13 +59,9 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 
 // takePlace puts r, a job that has come back, where it was parked.
 func (t *txn) takePlace(r, place Record) {
+	t.noteIdleTime(place)
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
-	if place.IsUnasked() {
-		if r.Since = t.Now; t.hasRoomFor(r) {
-			r.About += store.Unasked
-		}
-	}
 	t.enter(r)
 	t.settle(0)
 	if r.capacity() > place.capacity() {
@@ -79,9 +73,7 @@ func (t *txn) takePlace(r, place Record) {
 func (t *txn) join(r Record, terms store.Terms) string {
 	arrivals := t.Arrivals
 	place := t.newPlace(terms)
-	if r.Place = place; r.Job != "" && t.hasRoomFor(r) && t.hasUnaskedBacklog() {
-		r.About += store.Unasked
-	}
+	r.Place = place
 	t.insert(r)
 	t.settle(0)
 

@@ -126,6 +126,7 @@ func (t *txn) change(op store.LockOp) {
 		t.begin("")
 		t.check(op)
 	}
+	t.forgetIdleTime()
 	t.remindFirstWaiter()
 	if t.Records == 0 {
 		t.Arrivals, t.Hold, t.Reserved = 0, 0, 0

@@ -34,9 +34,6 @@ func (t *txn) rankFor(op store.StandBy) (Record, bool) {
 	if parked {
 		t.vacate(old)
 		place.Place, place.Since, place.Missed = old.Place, old.Since, wasWoken || old.hasMissed()
-		if old.IsUnasked() {
-			place.About += store.Unasked
-		}
 	}
 	if holder, _ := t.find(op.ID); holder.State == store.Held {
 		place.Since = holder.Since
@@ -92,6 +89,8 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolle
 		place.State, place.AtTurn = store.Elsewhere, false
 	}
 	place.Liveness, place.TTL, place.Parking = job.Keep, 0, store.Parking{Marker: job.Marker, Grace: grace}
-	t.enter(place)
+	if t.enter(place); !job.Elsewhere {
+		t.watchIdleTime()
+	}
 	return store.Placed
 }

@@ -63,7 +63,7 @@ func (t *txn) inspect(op store.Inspect) {
 }
 
 func (t *txn) lookUp(op store.LookUp) {
-	if r, ok := t.storage.Get(op.ID); ok && !r.isTombstone() {
+	if r, ok := t.storage.Get(op.ID); ok && (!r.isTombstone() || r.ID == store.IdleID) {
 		t.result.Entries = []store.Entry{r.Entry}
 	}
 	t.census()

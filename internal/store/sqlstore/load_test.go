@@ -125,6 +125,19 @@ func TestAVacuumDuringASnapshotDoesNotMakeATurnReadMore(t *testing.T) {
 	}
 }
 
+func TestALockThatIsFreeBetweenTurnsLeavesItsIndexesAlone(t *testing.T) {
+	t.Parallel()
+	db := sqltest.Postgres.Start(t)
+	rig := storetest.NewRig(t, opener(t, db, func(*sqlstore.Store) {}))
+	const expires = "SELECT expires FROM qlock_locks"
+	take := acquire("k", "a", "")
+	take.Liveness = time.Minute
+	rig.Do(take)
+	held := db.Count(t, expires)
+	rig.Do(store.Release{Lock: "k", ID: "a"})
+	expect.Equal(t, "the indexed column", db.Count(t, expires), held)
+}
+
 // To the planner, an index by deadline looks as good for an id if it has not seen the name, and better if
 // that index is the smaller.
 func TestARowIsFoundByItsKeyWhateverThePlannerBelieves(t *testing.T) {

@@ -47,11 +47,11 @@ func idsOf(op store.Op) []string {
 		if op.Job == "" {
 			return []string{op.ID}
 		}
-		return []string{op.ID, queue.PlaceID(op.Job)}
+		return []string{op.ID, queue.PlaceID(op.Job), store.IdleID}
 	case store.Park:
 		return []string{op.ID, queue.PlaceID(op.Job)}
 	case store.Enroll:
-		var ids []string
+		ids := []string{store.IdleID}
 		for _, job := range op.Jobs {
 			ids = append(ids, queue.PlaceID(job.Job))
 			if last := queue.LastID(job.About, store.PlaceOf(job.Terms, 0)); last != "" {

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -76,33 +77,31 @@ var roundTests = map[string]func(s script){
 		equal(s, "enrolled again", s.enroll(op...).Enrolled[1], store.Placed)
 		s.line("@a @b")
 	},
-	"the wait of a job that has not asked starts when it does": func(s script) {
+	"a lock with enrolled jobs notes for how long it has waited for them": func(s script) {
+		const gap = 100 * time.Millisecond
 		s.acquire("holder", held)
-		unasked, enrolled := enrollment("b"), s.Now()
-		unasked.About += store.Unasked
-		s.enroll(enrollment("a"), unasked)
+		equal(s, "records without an enrollment", len(s.idleTime()), 0)
+		enrolled := s.Now()
+		s.enroll(enrollment("a"), enrollment("b"), enrollment("c"))
 		s.Advance(second)
-		equal(s, "start of a", s.acquire("a", waiting, job("a")).Since, enrolled)
-		b := s.acquire("b", waiting, job("b"))
-		equal(s, "start of b", b.Since, s.Now())
-		equal(s, "b is unasked", b.Unasked, false)
-	},
-	"the wait of a job does not start while only a backlog that has not asked is in its way": func(s script) {
-		backlog := []store.Enrollment{enrollment("a"), enrollment("b"), enrollment("c")}
-		for i := range backlog {
-			backlog[i].About += store.Unasked
-		}
-		s.enroll(backlog...)
-		s.park("c", "d")
-		s.Do(store.StandBy{Lock: name, Terms: enrollment("b").Terms, Marker: "other", Keep: time.Hour, Elsewhere: true})
-		s.Advance(time.Millisecond)
-		for _, id := range []string{"b", "c", "d"} {
-			for _, which := range []string{"first", "second"} {
-				result := s.acquire(id+"2", waiting, job(id))
-				equal(s, "start of "+id, result.Since, s.Now())
-				equal(s, id+" is unasked, by the "+which+" reply", result.Unasked, true)
-			}
-		}
+		s.Do(store.Release{Lock: name, ID: "holder"})
+		equal(s, "before any job is back", s.idleTime()[0], 0)
+
+		s.Advance(gap)
+		s.acquire("a2", held, job("a"))
+		equal(s, "after a short gap", s.idleTime()[0], enrolled.Add(10*gap))
+		s.acquire("b2", waiting, job("b"))
+		s.Advance(second)
+		s.Do(store.Release{Lock: name, ID: "a2"})
+		s.Advance(second)
+		equal(s, "after a job that was in time", s.idleTime()[0], enrolled.Add(10*gap))
+
+		s.Do(store.Release{Lock: name, ID: "b2"})
+		s.Advance(second)
+		s.acquire("c2", held, job("c"))
+		equal(s, "two turns ahead after a long gap", s.idleTime()[0], s.Now().Add(2*second))
+		s.Do(store.Release{Lock: name, ID: "c2"})
+		equal(s, "records once the lock is unused", len(s.idleTime()), 0)
 	},
 	"an enrollment replaces only the place that it names, and keeps its rank": func(s script) {
 		s.acquire("holder", held)
@@ -126,4 +125,8 @@ var roundTests = map[string]func(s script){
 		equal(s, "enrolled", [2]store.Enrolled(s.enroll(jobs...).Enrolled), [2]store.Enrolled{store.PlacedBefore, store.Placed})
 		s.line("@old @new")
 	},
+}
+
+func (s script) idleTime() []store.Time {
+	return slicex.Map(s.Do(store.LookUp{Lock: name, ID: store.IdleID}).Entries, func(e store.Entry) store.Time { return e.Since })
 }

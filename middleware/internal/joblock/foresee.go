@@ -87,7 +87,7 @@ func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, lef
 		queued.Unsure = true
 		return queued, 0
 	}
-	probe := &probeContext{Context: ctx}
+	probe := &probeContext{Context: ctx, queue: d.Queue}
 	t, failed := g.termsOrNone(probe, job)
 	if probe.read.Load() && known {
 		g.routes.note(d, route.depth, false)
@@ -152,18 +152,30 @@ func (g *Guard[J]) termsOrNone(ctx context.Context, job J) (_ terms, failed bool
 	return t, err != nil
 }
 
-// probeContext has no values, and notes whether it is asked for one.
+// probeContext has only the job's queue, and notes whether it is asked for another value.
 type probeContext struct {
 	context.Context //nolint:containedctx // it is a context
 
-	read atomic.Bool
+	queue string
+	read  atomic.Bool
 }
 
+type queueKey struct{}
+
 func (p *probeContext) Value(key any) any {
+	if key == (queueKey{}) {
+		return p.queue
+	}
 	if key != cancelKey {
 		p.read.Store(true)
 	}
 	return nil
+}
+
+// ForeseenQueue returns the queue of the job for which [Guard.Foresee] has made ctx, if it has.
+func ForeseenQueue(ctx context.Context) (queue string, ok bool) {
+	queue, ok = ctx.Value(queueKey{}).(string)
+	return queue, ok
 }
 
 // cancelKey is what package context asks a parent for, whenever a function derives a context with a time-out.

@@ -1,17 +1,13 @@
 -- What the three ways to apply an operation share.
 --
 -- Reads:   the arguments of prelude.lua.
--- Defines: key, BATCH, NO_MEMBER, UNASKED, is_unasked, call, zadd, publish, send.
+-- Defines: key, BATCH, IDLE, NO_MEMBER, call, zadd, publish, send.
 
 -- The key of the current operation.
 local key
-local BATCH = 64
+local BATCH, IDLE = 64, '!idle'
 -- A member that no sorted set has.
 local NO_MEMBER = '~'
-
--- As store.Unasked, it ends a request's about, and so its record.
-local UNASKED = '&u=1'
-local function is_unasked(text) return sub(text, -#UNASKED) == UNASKED end
 
 -- call runs a command. Its error names the command, as Redis's own may not.
 local function call(command, ...)

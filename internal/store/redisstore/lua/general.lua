@@ -22,6 +22,7 @@ local function change(verb, id, params)
   if value then expand(value) end
   sweep()
   local reply = ops[verb](params)
+  forget_idle_time()
   save()
 
   op.lines[1] = type(reply) == 'string' and reply or status(reply)

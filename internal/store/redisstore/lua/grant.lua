@@ -1,9 +1,7 @@
 -- Who gets the lock.
 --
 -- Reads:   quarantine_end; lock.lua's L and lists; flow.lua; queue.lua; wake.lua.
--- Defines: fits; settle, which every operation calls once it has made its own change.
-
-local function fits(r) return L.weight + r.weight <= min(limit(), limit_of(r)) end
+-- Defines: settle, which every operation calls once it has made its own change.
 
 local function grant(r)
   if L.o > BATCH and before('o', r.place) > BATCH then
@@ -38,7 +36,7 @@ local function advance()
     if L.w + L.k + L.p == 0 or L.weight >= limit() then return end
     local head = earliest('w', earliest('k', earliest('p')))
     -- Nobody passes the head: light requests would starve a heavy one.
-    if not fits(head) then return end
+    if L.weight + head.weight > min(limit(), limit_of(head)) then return end
     if L.h > 0 and head.job ~= '' and running(head.job) then return end
     op.held_until = turn(head, 0)
     if op.held_until ~= 0 then return end

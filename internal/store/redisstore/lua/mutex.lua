@@ -120,9 +120,7 @@ function paths.acquire(id, params)
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
-    if is_unasked(parked) then return end -- the general path knows when its wait starts
-  elseif load == FREE and p > 0 and job ~= '' and is_unasked(record_of(sub(first_in('p', '1')[1], 18))) then
-    return -- as for one behind such jobs
+    if load == FREE and size > w + k + p and record_of(IDLE) then return end -- left to idle.lua
   else
     arrivals = format('%d', arrivals + 1)
     place, since, mark = format('%03d%012d', try == '1' and 200 or class, arrivals), now_text, '-'

@@ -2,7 +2,7 @@
 -- separated by spaces, times are in microseconds, and a flag is 0 or 1. Each
 -- returns the request to report on, or else the first line of its reply.
 --
--- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; wake_followers, fits, settle and ahead_of.
+-- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; idle.lua; wake_followers, settle and ahead_of.
 -- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
 -- As in queue/ops.go and store.go.
@@ -72,20 +72,12 @@ end
 -- capacity is how many requests like r can hold the lock together.
 local function capacity(r) return floor(limit_of(r) / r.weight) end
 
--- These are as in queue/unasked.go.
-local function has_room_for(r) return fits(r) and turn(r, 0) == 0 end
-
-local function report_unasked(r)
-  if r.state == 'w' and is_unasked(r.about) then say('A') end
-  return r
-end
-
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room
 -- shuffle, and for acquire_rated: interval burst. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
   op.arriving = true
   local replayed = find(op.id)
-  if replayed then return report_unasked(renew(replayed)) end
+  if replayed then return renew(replayed) end
   local r, rest = with_terms(op.id, params)
   local job, class, try, room, random, interval, burst = r.job, match(rest, '^\n%d+ (%d+) (%d) (%d+) (%d+) ?(%d*) ?(%d*)$')
   if interval ~= '' then r.interval, r.burst = interval + 0, burst + 0 end
@@ -95,17 +87,13 @@ function ops.acquire(params)
   end
   local place, arrivals = job ~= '' and find(place_id(job)), L.arrivals
   if place then
+    note_idle_time(place)
     leave(place)
     r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
-    if is_unasked(place.about) then
-      r.since = now
-      if has_room_for(r) then r.about = r.about .. UNASKED end
-    end
     enter(r)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
     r.place = new_place(r, format('%03d', try == '1' and 200 or class + 0))
-    if job ~= '' and L.p > 0 and has_room_for(r) and is_unasked(earliest('p').about) then r.about = r.about .. UNASKED end
     insert(r)
   end
   local rank = r.place -- a grant changes it
@@ -121,7 +109,7 @@ function ops.acquire(params)
     if random ~= '0' then shuffle(r, random + 0) else note_last(r) end
   end
   if job ~= '' then say('P ' .. rank .. (place and has_missed(place) and ' 1' or '')) end
-  return report_unasked(r)
+  return r
 end
 
 ops.acquire_rated = ops.acquire

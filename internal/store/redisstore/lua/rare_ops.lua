@@ -210,7 +210,7 @@ function ops.inspect(params)
     end
   elseif op.id ~= '' then
     local r = load(op.id)
-    if r and not is_tombstone(r) then found = { r } end
+    if r and (not is_tombstone(r) or r.id == IDLE) then found = { r } end
   else
     found = line == '1' and in_line(after, count + 0) or in_state('h', after, count + 0)
   end

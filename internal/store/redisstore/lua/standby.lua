@@ -21,7 +21,6 @@ local function rank_for(place, marker, id, rank, class, room)
   if old then
     vacate(old)
     place.place, place.since, place.mark = old.place, old.since, (was_woken(old) or has_missed(old)) and 'm' or '-'
-    if is_unasked(old.about) then place.about = place.about .. UNASKED end
   end
   local holder = id ~= '' and find(id)
   if holder and holder.state == 'h' then
@@ -71,6 +70,7 @@ local function enroll_one(terms, rest, grace)
   place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace, marker
   place.state, place.mark = elsewhere == '1' and 'e' or 'p', elsewhere == '0' and at_turn == '1' and 't' or '-'
   enter(place)
+  if elsewhere == '0' and not find(IDLE) then set_idle_time(0) end
   return '1'
 end
 

@@ -103,8 +103,6 @@ func (f *fields) extra(r *store.Result) {
 		}
 	case 'P':
 		r.Place, r.Missed = f.text(), f.flag()
-	case 'A':
-		r.Unasked = true
 	case 'J':
 		r.Upcoming = store.Upcoming{At: f.time(), Job: f.text()}
 	case 'W':

@@ -26,9 +26,6 @@ func AppendResult(b []byte, r *store.Result) []byte {
 	if r.Place != "" {
 		w = w.extra('P').text(r.Place).flag(r.Missed)
 	}
-	if r.Unasked {
-		w = w.extra('A')
-	}
 	if r.Upcoming.At != 0 {
 		w = w.extra('J').time(r.Upcoming.At).text(r.Upcoming.Job)
 	}

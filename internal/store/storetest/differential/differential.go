@@ -225,11 +225,12 @@ func (m *model) flowOp(of store.Acquire) store.Op {
 func (m *model) enroll(of store.Acquire) store.Enroll {
 	op := store.Enroll{Lock: m.name, Grace: 2 * time.Second}
 	for range rapid.IntRange(1, 4).Draw(m.t, "enrolled") {
-		if of.Try = false; of.Job == "" {
+		if of.Job == "" { // a request keeps its job, so this takes a new one
+			of = m.acquire()
 			of.Job = "job-" + of.ID
-			m.acquires[len(m.acquires)-1].Job = of.Job
+			m.acquires[len(m.acquires)-1] = of
 		}
-		of.About += pick(m, "unasked", "", store.Unasked)
+		of.Try = false
 		op.Jobs = append(op.Jobs, store.Enrollment{
 			Terms: of.Terms, Marker: pick(m, "marker", of.ID, "other"), Replaces: pick(m, "replaces", "", of.ID, "other"),
 			Keep: pick(m, "keep", time.Hour, time.Second), AtTurn: pick(m, "at turn", false, true),
