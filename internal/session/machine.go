@@ -50,9 +50,7 @@ type machine struct {
 	// mayBeInFlight says that a copy of its Acquire may still reach the store.
 	mayBeInFlight bool
 
-	// place and missed are from the reply to its Acquire.
-	place  string
-	missed bool
+	arrival Arrival
 	// early is a notification that overtook the first reply.
 	early   *store.Status
 	renewal renewal
@@ -137,7 +135,7 @@ func (m *transition) onJoined(e *joined) {
 	result, err := &e.result, e.err
 	turnedAway := result.State == store.Busy || result.State == store.Full
 	if err == nil && !turnedAway {
-		m.mayBeInFlight, m.place, m.missed = result.Replayed, result.Place, result.Missed
+		m.mayBeInFlight, m.arrival = result.Replayed, Arrival{result.Place, result.Missed, result.Excused}
 		m.onReply(e.sent, result)
 		return
 	}

@@ -162,11 +162,17 @@ func (r *Request) View() View {
 	}
 }
 
-// Place returns the [store.Result.Place] and Missed of a job's request.
-func (r *Request) Place() (place string, missed bool) {
+// Arrival has the fields of a [store.Result] that are for the Acquire of a job.
+type Arrival struct {
+	Place           string
+	Missed, Excused bool
+}
+
+// Arrival returns those of the request's own.
+func (r *Request) Arrival() Arrival {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.machine.place, r.machine.missed
+	return r.machine.arrival
 }
 
 // Lock returns the name of the request's lock.

@@ -27,7 +27,7 @@ type Exit interface {
 	// Leave is called after that time. It returns nil if r no longer waits.
 	Leave(ctx context.Context, r *Request, p Progress) error
 	// Extension is called when the wait's limit has run out. It returns how much longer it may go on, if at all.
-	Extension(ctx context.Context, limit time.Duration) time.Duration
+	Extension(ctx context.Context, r *Request, limit time.Duration) time.Duration
 }
 
 // Wait is one call's way to one lock.
@@ -117,7 +117,6 @@ type waiter struct {
 	joining store.Pending    // the Acquire of its latest request
 	inLine  bool             // it has had a place
 	timeout <-chan time.Time // fires when it must give up or leave
-	leaveAt time.Time        // when it takes its exit, or zero for never
 	// extension is what the exit has added to its limit, and final says that it adds no more.
 	extension time.Duration
 	final     bool
@@ -230,10 +229,7 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 			return err
 		}
 	}
-	if w.leaveAt = (time.Time{}); stay != Forever {
-		w.leaveAt = time.Now().Add(stay)
-	}
-	stay = min(stay, w.left(ctx))
+	stay = min(stay, w.left(ctx, r))
 	if stay != Forever && w.timeout == nil {
 		w.timeout = time.After(stay)
 	}
@@ -245,12 +241,12 @@ func (w *waiter) stay(ctx context.Context, r *Request, status store.Status) erro
 }
 
 // left returns the rest of the limit. If there is none, it asks the exit for more.
-func (w *waiter) left(ctx context.Context) time.Duration {
+func (w *waiter) left(ctx context.Context, r *Request) time.Duration {
 	left := w.progress().Left
 	if left > 0 || w.wait.Exit == nil || w.final {
 		return left
 	}
-	more := w.wait.Exit.Extension(ctx, w.wait.Limit)
+	more := w.wait.Exit.Extension(ctx, r, w.wait.Limit)
 	if w.final = more <= 0; !w.final {
 		w.extension += more - w.progress().Left
 	}
@@ -258,23 +254,15 @@ func (w *waiter) left(ctx context.Context) time.Duration {
 }
 
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil
-// if the request was granted, or lost its place, in the meantime, or may stay for longer.
+// if the request was granted, or lost its place, in the meantime.
 func (w *waiter) timeUp(ctx context.Context, r *Request) error {
 	if w.wait.Exit == nil {
 		return w.giveUp(r, nil)
 	}
-	left, stay := w.left(ctx), Forever
-	if !w.leaveAt.IsZero() {
-		stay = time.Until(w.leaveAt)
-	}
-	switch {
-	case r.View().Phase != Waiting:
+	if left := w.left(ctx, r); r.View().Phase != Waiting {
 		return nil
-	case left <= 0:
+	} else if left <= 0 {
 		return w.giveUp(r, nil)
-	case stay > 0:
-		w.timeout = time.After(min(stay, left))
-		return nil
 	}
 	err := w.wait.Exit.Leave(ctx, r, w.progress())
 	if err == nil && ctx.Err() != nil {

@@ -93,7 +93,7 @@ func RevokedID(id string) string { return revokedPrefix + id }
 func CutRevoked(id string) (string, bool) { return strings.CutPrefix(id, revokedPrefix) }
 
 // IdleID names the record of a lock in which jobs were enrolled, until the lock has no requests. Its Since is
-// the time up to which the lock has rather waited for its jobs than they for it.
+// the time up to which the lock has mostly waited for workers.
 const IdleID = "!idle"
 
 // groupField is the one field of a request's About, a URL query, that a store reads.

@@ -78,7 +78,9 @@ type Result struct {
 	// Place is for the Acquire of a job: where it stands, or stood before its grant.
 	Place string
 	// Missed is for the same: the job has had to pass up a turn, for want of another lock.
-	Missed    bool
+	Missed bool
+	// Excused is for the same, in a lock that has [IdleID]: only jobs that lack workers are in its way.
+	Excused   bool
 	Scheduled Time       // for an Amend with Reschedule: when the holder may start
 	Statuses  []Status   // for RenewWaiters
 	Enrolled  []Enrolled // for Enroll: one for each job

@@ -108,7 +108,7 @@ func (e *Enrollment) addTimed(ctx context.Context) (first error) {
 		if job.awaited.Limit -= result.Now.Sub(result.Entries[0].Since); job.awaited.Limit <= 0 {
 			key := extended{lock, limit}
 			if _, known := extensions[key]; !known {
-				extensions[key] = e.parker.extension(ctx, limit, []string{lock}, 0)
+				extensions[key] = e.parker.extension(ctx, lock, limit)
 			}
 			job.awaited.Limit = extensions[key]
 		}

@@ -119,8 +119,7 @@ func (j *JobWait) noteIfNew(p session.Progress) {
 }
 
 func (j *JobWait) noteMissed(r *session.Request) {
-	_, missed := r.Place()
-	j.missed = j.missed || missed
+	j.missed = j.missed || r.Arrival().Missed
 }
 
 func (j *JobWait) freeSlot() {

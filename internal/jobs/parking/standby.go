@@ -88,7 +88,7 @@ func (j *JobWait) standByOp(l jobLock, awaited, marker string, keep time.Duratio
 		op.ID = l.request.ID()
 	}
 	if l.request != nil && l.terms.Shuffle == 0 { // one at random may have gone to another
-		op.Place, _ = l.request.Place()
+		op.Place = l.request.Arrival().Place
 	}
 	return op
 }

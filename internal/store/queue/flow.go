@@ -64,6 +64,7 @@ func (t *txn) pause(op store.Pause) {
 	if was != 0 {
 		t.stopCatchingUp()
 	}
+	t.stopIdleTime()
 	t.settle(0)
 }
 

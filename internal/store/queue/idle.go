@@ -11,13 +11,17 @@ import (
 // a lock keeps a [store.IdleID] record, whose time advances while the lock is reserved for a job that is not back.
 
 const (
-	// idleFactor is how much faster than that. The time so keeps up with the clock unless the lock is
-	// in use nine tenths of the time.
+	// idleFactor is how much faster than the clock it then advances, if the whole lock is free. So it
+	// keeps up unless nine tenths of the lock are in use.
 	idleFactor = 10
 	// idleTurns is how many turns the time may be ahead, so that the next holder's does not count either.
 	idleTurns = 2
 	// idleMemory outlasts the longest fallback delay of a job.
 	idleMemory = 2 * time.Hour
+
+	// blockedID names the tombstone which says that a job has had a worker, and no room in the lock.
+	blockedID     = "!blocked"
+	blockedMemory = 2 * time.Second
 )
 
 func (t *txn) watchIdleTime() {
@@ -27,30 +31,66 @@ func (t *txn) watchIdleTime() {
 }
 
 func (t *txn) setIdleTime(at store.Time) {
+	t.discard(store.IdleID)
 	idle := t.tombstone(store.IdleID, store.Released)
 	idle.Since, idle.Liveness = at, idleMemory
 	t.insert(idle)
 }
 
-// noteIdleTime is for a job that has come back to its place.
-func (t *txn) noteIdleTime(place Record) {
-	waited := place.Parking.Grace // for a job that was passed over
-	if place.State == store.Woken && t.Reserved != 0 {
-		waited -= min(t.Reserved.Sub(t.Now), waited)
-	} else if place.State != store.Passed {
-		return
+// advanceIdleTime is for a job that is about to ask, and has a place in some state or none. It reports
+// whether the lock keeps that time.
+func (t *txn) advanceIdleTime(state store.State) bool {
+	idle, found := t.find(store.IdleID)
+	if !found {
+		return false
 	}
-	if idle, found := t.find(store.IdleID); found {
-		t.remove(idle)
-		t.setIdleTime(min(max(idle.Since, place.Since).Add(idleFactor*waited), t.Now.Add(idleTurns*t.Hold)))
+	at := idle.Since
+	if state == store.Passed {
+		at = max(at, t.Now)
+	}
+	if head, found := t.earliest(store.Woken); found && t.Reserved != 0 {
+		limit := min(t.limit(), head.limit())
+		waited := t.Now.Sub(max(t.Reserved.Add(-head.Parking.Grace), idle.Renewed))
+		at = max(at, head.Since).Add(waited * time.Duration(idleFactor*(limit-t.Weight)/limit))
+	}
+	if at > idle.Since {
+		t.setIdleTime(min(at, t.Now.Add(idleTurns*t.Hold)))
+	}
+	return true
+}
+
+// stopIdleTime keeps the time from being ahead when a pause begins.
+func (t *txn) stopIdleTime() {
+	if idle, found := t.find(store.IdleID); found && idle.Since > t.Now {
+		t.setIdleTime(t.Now)
 	}
 }
 
-func (t *txn) forgetIdleTime() {
-	if t.Held+t.Waiting+t.jobs() > 0 || t.Records == t.Flow {
-		return
+// isExcused is for a job that has asked, and waits. A lock with no more workers than it has room for can be
+// in use all the time, but no delivery ever finds it full.
+func (t *txn) isExcused(wasWoken bool) bool {
+	if t.Reserved != 0 {
+		_, blocked := t.find(blockedID)
+		return wasWoken || !blocked
 	}
-	if idle, found := t.storage.Get(store.IdleID); found {
-		t.remove(idle)
+	if !wasWoken { // an early wake says nothing about spare workers
+		t.discard(blockedID)
+		blocked := t.tombstone(blockedID, store.Released)
+		blocked.Liveness = blockedMemory
+		t.insert(blocked)
+	}
+	return false
+}
+
+func (t *txn) forgetIdleTime() {
+	if t.Held+t.Waiting+t.jobs() == 0 && t.Records > t.Flow {
+		t.discard(store.IdleID)
+	}
+}
+
+// discard removes a tombstone, if it is there.
+func (t *txn) discard(id string) {
+	if r, found := t.find(id); found {
+		t.remove(r)
 	}
 }

@@ -39,10 +39,18 @@ func (t *txn) acquire(op store.Acquire) {
 	}
 	r := t.newRequest(op.ID, op.Terms)
 	place, found := t.findPlace(op.Job)
+	enrolled := op.Job != "" && t.advanceIdleTime(place.State)
+	if enrolled && !place.isWaitingHere() {
+		place.Since = t.Now // it may only have lacked a worker for its other lock
+	}
 	if found {
 		t.takePlace(r, place)
 	} else if place.Place = t.join(r, op.Terms); place.Place == "" {
 		return
+	}
+	if enrolled {
+		r, _ = t.storage.Get(op.ID)
+		t.result.Excused = r.State == store.Waiting && t.isExcused(place.State == store.Woken)
 	}
 	if t.result.Status = t.status(op.ID); op.Job != "" {
 		t.result.Place, t.result.Missed = place.Place, place.hasMissed()
@@ -59,7 +67,6 @@ func (t *txn) newRequest(id string, terms store.Terms) Record {
 
 // takePlace puts r, a job that has come back, where it was parked.
 func (t *txn) takePlace(r, place Record) {
-	t.noteIdleTime(place)
 	t.leave(place)
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
 	t.enter(r)

@@ -12,6 +12,7 @@ func (t *txn) standBy(op store.StandBy) {
 	if place, ok := t.rankFor(op); ok {
 		place.Liveness, place.TTL, place.Parking = op.Keep, 0, store.Parking{Marker: op.Marker, Grace: op.Grace}
 		place.State, place.Missed = store.Parked, op.Elsewhere && (place.Missed || op.Missed)
+		place.AtTurn = place.AtTurn && op.Elsewhere && !place.Missed
 		if op.Elsewhere {
 			place.State = store.Elsewhere
 		} else if op.Claim != 0 {
@@ -34,6 +35,7 @@ func (t *txn) rankFor(op store.StandBy) (Record, bool) {
 	if parked {
 		t.vacate(old)
 		place.Place, place.Since, place.Missed = old.Place, old.Since, wasWoken || old.hasMissed()
+		place.AtTurn = old.isWaitingHere()
 	}
 	if holder, _ := t.find(op.ID); holder.State == store.Held {
 		place.Since = holder.Since
@@ -70,7 +72,8 @@ func (t *txn) enroll(op store.Enroll) {
 
 func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolled {
 	place := t.newRequest(PlaceID(job.Job), job.Terms)
-	switch old, found := t.find(place.ID); {
+	old, found := t.find(place.ID)
+	switch {
 	case found && old.Parking.Marker != job.Replaces && old.Renewed >= job.ReplacesBefore:
 		if old.Parking.Marker == job.Marker { // as after a replay
 			return store.Placed
@@ -86,11 +89,10 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolle
 	}
 	place.State, place.AtTurn = store.Parked, job.AtTurn
 	if job.Elsewhere {
-		place.State, place.AtTurn = store.Elsewhere, false
+		place.State, place.AtTurn = store.Elsewhere, found && old.isWaitingHere()
 	}
 	place.Liveness, place.TTL, place.Parking = job.Keep, 0, store.Parking{Marker: job.Marker, Grace: grace}
-	if t.enter(place); !job.Elsewhere {
-		t.watchIdleTime()
-	}
+	t.enter(place)
+	t.watchIdleTime()
 	return store.Placed
 }

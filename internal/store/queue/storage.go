@@ -63,7 +63,7 @@ type Record struct {
 	Secret string // a detached holder's
 
 	Shuffled   bool // a waiter that may swap places
-	AtTurn     bool // a parked job that is not to be woken ahead of its turn
+	AtTurn     bool // a parked job that is not to be woken ahead of its turn, or one elsewhere that was waiting here
 	WokenEarly bool // a job that was
 	Missed     bool // a job that waits elsewhere, and has had to pass up a turn
 
@@ -89,6 +89,9 @@ func (r *Record) capacity() int64 { return r.limit() / int64(r.Weight) }
 func (r *Record) isTombstone() bool { return r.State == store.Evicted || r.State == store.Released }
 
 func (r *Record) wasWoken() bool { return r.State == store.Woken || r.State == store.Passed }
+
+// isWaitingHere is false for a job that has so far only kept its rank.
+func (r *Record) isWaitingHere() bool { return r.State != store.Elsewhere || r.AtTurn }
 
 func (r *Record) hasMissed() bool { return r.Missed || r.Parking.ClaimEnd != 0 }
 

@@ -100,8 +100,37 @@ var roundTests = map[string]func(s script){
 		s.Advance(second)
 		s.acquire("c2", held, job("c"))
 		equal(s, "two turns ahead after a long gap", s.idleTime()[0], s.Now().Add(2*second))
+		s.Do(store.Pause{Lock: name, For: second})
+		equal(s, "in a pause", s.idleTime()[0], s.Now())
 		s.Do(store.Release{Lock: name, ID: "c2"})
 		equal(s, "records once the lock is unused", len(s.idleTime()), 0)
+	},
+	"a job is excused while no delivery finds the lock full": func(s script) {
+		s.acquire("holder", held)
+		s.enroll(enrollment("a"), enrollment("b"), enrollment("c"), enrollment("d"))
+		equal(s, "behind a holder", s.acquire("b2", waiting, job("b")).Excused, false)
+		s.Advance(second)
+		s.Do(store.Release{Lock: name, ID: "holder"})
+		equal(s, "soon after that", s.acquire("c2", waiting, job("c")).Excused, false)
+		s.Advance(second)
+		equal(s, "later", s.acquire("d2", waiting, job("d")).Excused, true)
+	},
+	"the wait of an enrolled job for a further lock starts when it first asks": func(s script) {
+		s.acquire("holder", held)
+		further := enrollment("a")
+		further.Elsewhere = true
+		s.enroll(further)
+		s.Advance(second)
+		asked := s.Now()
+		equal(s, "its start", s.acquire("a2", waiting, job("a")).Since, asked)
+		s.Do(store.Park{Lock: name, ID: "a2", Job: "a", Keep: time.Hour, Grace: second})
+		for _, marker := range []string{"a3", "a4"} {
+			s.Do(store.StandBy{Lock: name, Terms: further.Terms, Marker: marker, Keep: time.Hour, Elsewhere: true})
+		}
+		further.Replaces = "a4"
+		s.enroll(further)
+		s.Advance(second)
+		equal(s, "its start after a wait elsewhere", s.acquire("a5", waiting, job("a")).Since, asked)
 	},
 	"an enrollment replaces only the place that it names, and keeps its rank": func(s script) {
 		s.acquire("holder", held)

@@ -1,28 +1,35 @@
 -- For how long a lock has waited for its jobs, as in queue/idle.go.
 --
--- Reads:   IDLE; L and the requests of lock.lua; queue.lua.
--- Defines: set_idle_time, note_idle_time and forget_idle_time.
+-- Reads:   IDLE; L, the requests and the lists of lock.lua; queue.lua.
+-- Defines: set_idle_time, advance_idle_time, is_excused and forget_idle_time.
 
-local function set_idle_time(at)
-  local record = tombstone(IDLE, 'z')
-  record.since, record.liveness = at, 7200000000
+local function put_tombstone(id, liveness, since)
+  local old = find(id)
+  if old then remove(old) end
+  local record = tombstone(id, 'z')
+  record.liveness, record.since = liveness, since
 end
 
-local function note_idle_time(place)
+local function set_idle_time(at) put_tombstone(IDLE, 7200000000, at) end
+
+local function advance_idle_time(record, state)
   local IDLE_FACTOR, IDLE_TURNS = 10, 2
-  local waited = place.ttl
-  if place.state == 'k' and L.reserved ~= 0 then
-    waited = waited - min(L.reserved - now, waited)
-  elseif place.state ~= 'o' then
-    return
+  local at = state == 'o' and max(record.since, now) or record.since
+  local head = L.reserved ~= 0 and earliest('k')
+  if head then
+    local least = min(limit(), limit_of(head))
+    local waited = now - max(L.reserved - head.ttl, record.renewed)
+    at = max(at, head.since) + waited * floor(IDLE_FACTOR * (least - L.weight) / least)
   end
-  local record = find(IDLE)
-  if not record then return end
-  remove(record)
-  set_idle_time(min(max(record.since, place.since) + IDLE_FACTOR * waited, now + IDLE_TURNS * L.hold))
+  if at > record.since then set_idle_time(min(at, now + IDLE_TURNS * L.hold)) end
+end
+
+local function is_excused(was_woken)
+  if L.reserved ~= 0 then return not find('!blocked') or was_woken end
+  if not was_woken then put_tombstone('!blocked', 2000000, 0) end
 end
 
 local function forget_idle_time()
-  local record = L.h + L.w + L.k + L.p + L.o + L.e == 0 and L.size > L.flow and load(IDLE)
+  local record = L.h + L.w + L.k + L.p + L.o + L.e == 0 and L.size > L.flow and find(IDLE)
   if record then remove(record) end
 end

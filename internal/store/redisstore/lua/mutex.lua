@@ -120,11 +120,12 @@ function paths.acquire(id, params)
       match(parked, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) %d+ %d+ %d+ %d+ %d+ %d+ %d+ (.) %S* (%S*)')
     if secret == id or limit ~= '1' or has_group(parked) then return end
     mark = mark == 'i' and mark or '-'
-    if load == FREE and size > w + k + p and record_of(IDLE) then return end -- left to idle.lua
   else
     arrivals = format('%d', arrivals + 1)
     place, since, mark = format('%03d%012d', try == '1' and 200 or class, arrivals), now_text, '-'
   end
+  local has_tombstones = size > w + k + p + (load == HELD and 1 or 0)
+  if job ~= '' and has_tombstones and (load == FREE or state ~= 'k') and record_of(IDLE) then return end -- see idle.lua
   local live, jobs = before('w', w, place), before('k', k, place) + before('p', p, place)
   local granted = load == FREE and live + jobs == 0
   if load == FREE and (live > 0 or granted and limit ~= '1') then return end

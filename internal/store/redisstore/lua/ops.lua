@@ -18,6 +18,8 @@ local function revoked_id(id) return '!x' .. id end
 
 local function has_missed(place) return place.mark == 'm' or place.time ~= 0 end
 
+local function is_waiting_here(place) return place.state ~= 'e' or place.mark == 't' end
+
 -- parked_by_op returns the place of a job if the operation's request parked it.
 local function parked_by_op(job)
   local r = job ~= '' and find(place_id(job))
@@ -86,10 +88,12 @@ function ops.acquire(params)
     return 'p'
   end
   local place, arrivals = job ~= '' and find(place_id(job)), L.arrivals
+  local state = place and place.state
+  local enrolled = job ~= '' and L.size > L.h + L.w + L.k + L.p + L.o + L.e and find(IDLE)
+  if enrolled then advance_idle_time(enrolled, state) end
   if place then
-    note_idle_time(place)
     leave(place)
-    r.place, r.since, r.mark = place.place, place.since, place.mark == 'i' and 'i' or '-'
+    r.place, r.since, r.mark = place.place, enrolled and not is_waiting_here(place) and now or place.since, place.mark == 'i' and 'i' or '-'
     enter(r)
   else
     if out_of_memory then error(out_of_memory, 0) end -- a full server takes no new request
@@ -108,6 +112,7 @@ function ops.acquire(params)
     end
     if random ~= '0' then shuffle(r, random + 0) else note_last(r) end
   end
+  if enrolled and r.state == 'w' and is_excused(state == 'k') then say('X') end
   if job ~= '' then say('P ' .. rank .. (place and has_missed(place) and ' 1' or '')) end
   return r
 end

@@ -47,6 +47,8 @@ function ops.pause(params)
   local was = pause_end()
   if at_least == '0' or now + length > was then set(new_request(PAUSE, 'z', 0), now + length) end
   if was ~= 0 then stop_catching_up() end
+  local record = find(IDLE)
+  if record and record.since > now then set_idle_time(now) end
   settle()
 end
 

@@ -21,6 +21,7 @@ local function rank_for(place, marker, id, rank, class, room)
   if old then
     vacate(old)
     place.place, place.since, place.mark = old.place, old.since, (was_woken(old) or has_missed(old)) and 'm' or '-'
+    if place.mark == '-' and is_waiting_here(old) then place.mark = 't' end
   end
   local holder = id ~= '' and find(id)
   if holder and holder.state == 'h' then
@@ -44,7 +45,7 @@ function ops.stand_by(params)
   if rank_for(place, marker, id, rank, class, elsewhere and room or '0') then
     place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace + 0, marker
     place.state = elsewhere and 'e' or 'p'
-    place.mark = elsewhere and (missed == '1' or place.mark == 'm') and 'm' or '-'
+    place.mark = not elsewhere and '-' or missed == '1' and 'm' or place.mark
     if not elsewhere and claim ~= '0' then place.time = now + claim end
     enter(place)
   end
@@ -68,9 +69,13 @@ local function enroll_one(terms, rest, grace)
     place.place = new_place(place, class)
   end
   place.interval, place.burst, place.liveness, place.ttl, place.secret = interval + 0, burst + 0, keep + 0, grace, marker
-  place.state, place.mark = elsewhere == '1' and 'e' or 'p', elsewhere == '0' and at_turn == '1' and 't' or '-'
+  if elsewhere == '1' then
+    place.state, place.mark = 'e', old and is_waiting_here(old) and 't' or '-'
+  else
+    place.state, place.mark = 'p', at_turn == '1' and 't' or '-'
+  end
   enter(place)
-  if elsewhere == '0' and not find(IDLE) then set_idle_time(0) end
+  if not find(IDLE) then set_idle_time(0) end
   return '1'
 end
 

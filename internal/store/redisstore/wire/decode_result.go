@@ -103,6 +103,8 @@ func (f *fields) extra(r *store.Result) {
 		}
 	case 'P':
 		r.Place, r.Missed = f.text(), f.flag()
+	case 'X':
+		r.Excused = true
 	case 'J':
 		r.Upcoming = store.Upcoming{At: f.time(), Job: f.text()}
 	case 'W':

@@ -26,6 +26,9 @@ func AppendResult(b []byte, r *store.Result) []byte {
 	if r.Place != "" {
 		w = w.extra('P').text(r.Place).flag(r.Missed)
 	}
+	if r.Excused {
+		w = w.extra('X')
+	}
 	if r.Upcoming.At != 0 {
 		w = w.extra('J').time(r.Upcoming.At).text(r.Upcoming.Job)
 	}
