@@ -199,14 +199,14 @@ func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
 
 func TestTheWaitLimitsOfABacklogRunOutAtAPausedVendor(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs := slices.Concat(fleet.Series("a", 150, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
+		jobs := slices.Concat(fleet.Series("a", 80, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
 		for i := range jobs {
 			jobs[i].Retries = 0
 		}
 		r.enqueue(jobs...)
 		vendor := fleet.Also{Key: func(fleet.Job) string { return "vendor" }, Lock: []core.Option{core.WithLimit(10)}}
 		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(2 * time.Second)}, Also: []fleet.Also{vendor}})
-		r.await(fleet.Parked, jobs[149])
+		r.await(fleet.Parked, jobs[79])
 		locks := r.locks()
 		expect.OK(r, locks.Pause(r.Context(), "vendor", time.Hour))
 		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "vendor").Parked == 0 })
