@@ -15,7 +15,9 @@ import (
 func TestListingsShowHoldersAndTheLineAcrossPages(t *testing.T) {
 	onEachStore(t, func(t *testing.T, open opener) {
 		const n = 230
-		c, ctx := open(core.WithLabel("api")), t.Context()
+		// On a busy machine, SQLite under the race detector takes seconds for a batch on so large a lock.
+		patient := core.WithBreaker(core.Breaker{Timeout: time.Minute})
+		c, ctx := open(core.WithLabel("api"), patient), t.Context()
 		metadata := map[string]string{"a b&c=": "<i>\n\xff", "": ""}
 		for range n {
 			hold(t, c, "k", core.Shared(), core.WithMetadata(metadata), core.WithTTL(time.Hour))
@@ -42,7 +44,7 @@ func TestListingsShowHoldersAndTheLineAcrossPages(t *testing.T) {
 		expect.OK(t, err)
 		expect.Equal(t, "client", clients[0], core.ClientInfo{Client: c.Identity(), Holding: n, Waiting: n + 1})
 
-		removed, err := open().Clear(ctx, "k")
+		removed, err := open(patient).Clear(ctx, "k")
 		expect.OK(t, err)
 		expect.Equal(t, "removed", removed, core.Removed{Locks: 1, Holders: n, Waiters: n + 1})
 		locktest.AwaitHolders(t, c, "k", 0)

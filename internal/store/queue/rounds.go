@@ -19,6 +19,8 @@ const (
 	// Past lastRoundAt, jobs go by arrival until the line has been empty, which starts the numbers
 	// anew. The rest of the twelve digits lasts for 16 years at 200 jobs a second.
 	lastRoundAt = 900_000_000_000
+	// backlogSearch is among how many of the first places a group's backlog is looked for.
+	backlogSearch = 16
 )
 
 // LastID names the tombstone that has the place of a group's last job, for a request with an
@@ -55,11 +57,8 @@ func (t *txn) numberInRound(terms store.Terms) int64 {
 		}
 		return 0
 	}
-	head, found := t.headFrom(start, store.Waiting, store.Woken, store.Parked)
-	if !found {
-		head, found = t.headFrom(start, store.Passed, store.Elsewhere)
-	}
-	if !found {
+	head := t.frontFrom(start)
+	if head == "" {
 		return 0
 	}
 	if last, found := t.find(id); found {
@@ -79,13 +78,27 @@ func (t *txn) numberInRound(terms store.Terms) int64 {
 	return 0
 }
 
-// headFrom returns the first place in any of the states that has the priority of start.
-func (t *txn) headFrom(start string, states ...store.State) (place string, found bool) {
-	first := t.list(start, 1, states...)
+// frontFrom returns the place that the line has reached for the priority of start, or "" if it is empty. Jobs
+// that hold nobody up may stay for long, and so count only if there are no others. But a job can also ask
+// ahead of its group's backlog, from a place far back. The line has then only reached that backlog.
+func (t *txn) frontFrom(start string) string {
+	absent := func(n int) []Record { return t.list(start, n, store.Passed, store.Elsewhere) }
+	first := t.list(start, 1, store.Waiting, store.Woken, store.Parked)
 	if len(first) == 0 || first[0].Place[:3] != start[:3] {
-		return "", false
+		if first = absent(1); len(first) == 0 || first[0].Place[:3] != start[:3] {
+			return ""
+		}
+		return first[0].Place
 	}
-	return first[0].Place, true
+	head := first[0]
+	if group := store.GroupOf(head.About); group != "" {
+		for _, r := range absent(min(t.before(head.Place, store.Passed, store.Elsewhere), backlogSearch)) {
+			if store.GroupOf(r.About) == group {
+				return min(r.Place, head.Place)
+			}
+		}
+	}
+	return head.Place
 }
 
 // isFree reports whether a holder can have the place back that it had before its grant.

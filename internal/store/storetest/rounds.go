@@ -63,6 +63,16 @@ var roundTests = map[string]func(s script){
 		s.enrollAll("D1")
 		s.line("@B1 @A3 @C1 @D1")
 	},
+	"a new group joins a backlog's first round, though a later job of that has asked": func(s script) {
+		s.acquire("holder", held)
+		for _, id := range []string{"C1", "A1", "A2", "A3"} {
+			job := enrollment(id)
+			job.Elsewhere = true
+			s.enroll(job)
+		}
+		s.enrollAll("A4 B1")
+		s.line("@C1 @A1 @A2 @B1 @A3 @A4")
+	},
 	"a group whose jobs have all run leaves nothing behind": func(s script) {
 		s.enrollAll("A1 A2")
 		s.run("A1")

@@ -3,20 +3,34 @@
 -- Reads:   L, the requests and the lists of lock.lua; queue.lua.
 -- Defines: new_place, is_free, enter and note_last.
 
-local ROUND_SIZE, LAST_ROUND_AT = 1000, 900000000000
+local ROUND_SIZE, LAST_ROUND_AT, BACKLOG_SEARCH = 1000, 900000000000, 16
 
 local function number_of(place) return tonumber(sub(place, 4, 15), 10) end
 
 local function place_of(class, n) return format('%s%012d', class, n) end
 
--- head_in returns the first place of a class in any of the states, as a number.
-local function head_in(class, states)
-  local head
+-- first_in returns the first n requests in any of the states, from a class on.
+local function first_in(class, states, n)
+  local list = {}
   for state in string.gmatch(states, '.') do
-    local r = in_state(state, class, 1)[1]
-    if r and sub(r.place, 1, 3) == class then head = min(head or math.huge, number_of(r.place)) end
+    for _, r in ipairs(in_state(state, class, n)) do list[#list + 1] = r end
   end
-  return head
+  table.sort(list, earlier)
+  return { unpack(list, 1, n) }
+end
+
+-- front_in returns the place that the line has reached in a class, as a number.
+local function front_in(class)
+  local head = first_in(class, 'wkp', 1)[1]
+  if not head or sub(head.place, 1, 3) ~= class then
+    head = first_in(class, 'oe', 1)[1]
+    return head and sub(head.place, 1, 3) == class and number_of(head.place)
+  end
+  local group = last_id(head.about, class)
+  for _, r in ipairs(group and first_in(class, 'oe', min(before('o', head.place) + before('e', head.place), BACKLOG_SEARCH)) or {}) do
+    if earlier(r, head) and last_id(r.about, class) == group then return number_of(r.place) end
+  end
+  return number_of(head.place)
 end
 
 -- last_before returns the greatest number of a class below n that the line has, or 0.
@@ -40,7 +54,7 @@ local function number_in_round(r, class)
     if id and L.w + L.k + L.p + L.o + L.e == 0 then L.arrivals = 0 end
     return
   end
-  local head = head_in(class, 'wkp') or head_in(class, 'oe')
+  local head = front_in(class)
   if not head then return end
   local last = find(id)
   if last then head = max(head, number_of(last.about)) end
