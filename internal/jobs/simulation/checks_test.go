@@ -88,10 +88,11 @@ func (w *world) checkOrder(j *job) {
 }
 
 // checkStarvation counts the jobs of a burst that start while the latecomer waits for its first delivery or
-// its locks. A fault that hits the latecomer itself excuses any number.
+// its locks. A fault that hits the latecomer itself excuses any number. So does a lost notification, after
+// which the look-ahead can wait seconds for its turn.
 func (w *world) checkStarvation(started *job) {
 	small := w.byID[latecomer]
-	if small == nil || !small.lastStart.IsZero() || small.kills > 0 || w.lostWakes > 0 || !strings.HasPrefix(started.id, "burst") {
+	if small == nil || !small.lastStart.IsZero() || small.kills > 0 || w.lostWakes+w.lostNotifications > 0 || !strings.HasPrefix(started.id, "burst") {
 		return
 	}
 	if small.passedBy++; small.passedBy == burstSize/2 {
