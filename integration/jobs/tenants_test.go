@@ -182,48 +182,49 @@ func TestAWaitLimitDoesNotRunOutBehindABacklogThatHasNone(t *testing.T) {
 	})
 }
 
+func withoutRetries(jobs []fleet.Job) []fleet.Job {
+	for i := range jobs {
+		jobs[i].Retries = 0
+	}
+	return jobs
+}
+
+func (r *rig) awaitNoneParked(name string) {
+	r.Helper()
+	locks := r.locks()
+	testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, name).Parked == 0 })
+}
+
 func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs := slices.Concat(fleet.Series("a", 200, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
-		for i := range jobs {
-			jobs[i].Retries = 0
-		}
+		jobs := withoutRetries(slices.Concat(fleet.Series("a", 200, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond)))
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(time.Second)}})
 		r.await(fleet.Parked, jobs[199])
-		locks := r.locks()
-		expect.OK(r, locks.Pause(r.Context(), "a", time.Hour))
-		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "a").Parked == 0 })
+		expect.OK(r, r.locks().Pause(r.Context(), "a", time.Hour))
+		r.awaitNoneParked("a")
 	})
 }
 
 func TestTheWaitLimitsOfABacklogRunOutAtAPausedVendor(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs := slices.Concat(fleet.Series("a", 80, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond))
-		for i := range jobs {
-			jobs[i].Retries = 0
-		}
+		jobs := withoutRetries(slices.Concat(fleet.Series("a", 80, 100*time.Millisecond), fleet.Series("b", 15, 100*time.Millisecond)))
 		r.enqueue(jobs...)
 		vendor := fleet.Also{Key: func(fleet.Job) string { return "vendor" }, Lock: []core.Option{core.WithLimit(10)}}
 		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(2 * time.Second)}, Also: []fleet.Also{vendor}})
 		r.await(fleet.Parked, jobs[79])
-		locks := r.locks()
-		expect.OK(r, locks.Pause(r.Context(), "vendor", time.Hour))
-		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "vendor").Parked == 0 })
+		expect.OK(r, r.locks().Pause(r.Context(), "vendor", time.Hour))
+		r.awaitNoneParked("vendor")
 	})
 }
 
 func TestTheWaitLimitsOfABacklogRunOutWhileItsLockIsNeverFree(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs := fleet.Series("a", 100, 3*time.Second)
-		for i := range jobs {
-			jobs[i].Retries = 0
-		}
+		jobs := withoutRetries(fleet.Series("a", 100, 3*time.Second))
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{Lock: []core.Option{core.WithWait(7 * time.Second)}})
 		r.await(fleet.Parked, jobs[99])
-		locks := r.locks()
-		testserver.Eventually(r, "an empty line", func() bool { return locktest.Inspect(r, locks, "a").Parked == 0 })
+		r.awaitNoneParked("a")
 		r.atMost("jobs that ran", len(r.Started()), 50)
 	})
 }
