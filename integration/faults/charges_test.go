@@ -132,7 +132,7 @@ func charge(t *testing.T, seed uint64, db sqltest.Database, keys int, restart fu
 				<-inFlight
 			})
 		}
-		if key == nextFault {
+		if key == nextFault || kills > 0 && c.retries.Load() == 0 { // a kill can miss every request
 			victim := random.IntN(len(c.children))
 			c.children[victim].Kill()
 			c.start(t, victim)

@@ -83,8 +83,8 @@ type putBack struct {
 type report struct {
 	Hold   *hold   `json:",omitempty"`
 	Vitals *vitals `json:",omitempty"`
-	// Refused counts an acquire that ended without the lock.
-	Refused bool        `json:",omitempty"`
+	// Refused has the error of an acquire that ended without the lock.
+	Refused string      `json:",omitempty"`
 	PutBack *putBack    `json:",omitempty"`
 	Order   *orderEvent `json:",omitempty"`
 	// Violation is one that the worker saw by itself.

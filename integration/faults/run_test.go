@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -57,7 +58,9 @@ type run struct {
 	mu      sync.Mutex
 	holds   map[string][]hold // by lock
 	refused int
-	vitals  []vitals // of the first worker
+	// lastRefusal is by lock.
+	lastRefusal map[string]string
+	vitals      []vitals // of the first worker
 }
 
 // post is a place for a worker, which its successors take over.
@@ -73,7 +76,7 @@ type post struct {
 func newRun(t *testing.T, random *rand.Rand, top topology, oldWorker string) *run {
 	r := &run{
 		Rand: random, topology: top, t: t, steady: testserver.StartRedis(t).Client(t),
-		tally: map[string]int{}, holds: map[string][]hold{}, ledger: newLedger(),
+		tally: map[string]int{}, holds: map[string][]hold{}, lastRefusal: map[string]string{}, ledger: newLedger(),
 		deck: slices.Concat(clientFaults, operatorFaults, top.faults), hasOldWorkers: oldWorker != "",
 	}
 	rows, url := fleet.River.Start(t)
@@ -152,8 +155,9 @@ func (r *run) record(worker int, rep report) {
 		r.holds[rep.Hold.Lock] = append(r.holds[rep.Hold.Lock], *rep.Hold)
 	case rep.PutBack != nil:
 		r.ledger.update(func() { r.ledger.putBack[rep.PutBack.Key] = *rep.PutBack })
-	case rep.Refused:
-		r.refused++
+	case rep.Refused != "":
+		lock, why, _ := strings.Cut(rep.Refused, ": ")
+		r.refused, r.lastRefusal[lock] = r.refused+1, why
 	case rep.Vitals != nil && worker == 0:
 		r.vitals = append(r.vitals, *rep.Vitals)
 	case rep.Violation != "":
@@ -236,9 +240,17 @@ func (r *run) awaitProgress() {
 		child.Signal(syscall.SIGCONT)
 		r.t.Logf("worker %d did not get %v, and ended with: %v", worker, locks, child.Wait(r.t))
 	}
-	if len(starved) > 0 {
-		r.t.FailNow()
+	if len(starved) == 0 {
+		return
 	}
+	r.mu.Lock()
+	refusals := maps.Clone(r.lastRefusal)
+	r.mu.Unlock()
+	for _, lock := range busyLocks {
+		info, err := r.locks.Inspect(r.t.Context(), lock)
+		r.t.Logf("%s is %+v (%v), and was last refused with: %s", lock, info, err, refusals[lock])
+	}
+	r.t.FailNow()
 }
 
 // starved returns, by worker, the busy locks that it has not held since then.
