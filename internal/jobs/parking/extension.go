@@ -11,7 +11,8 @@ import (
 // Once a look-ahead has parked jobs on a lock, a limit on a job's wait leaves out the time in which
 // that lock has mostly waited for workers: see [store.IdleID].
 
-// minExtension keeps jobs with a short limit from coming back all the time.
+// minExtension keeps jobs with a short limit from coming back all the time. It is also the least time
+// that must have counted against such a job, since a lock can be full for a moment between two turns.
 const minExtension = time.Second
 
 // Extension implements [session.Exit].
@@ -33,7 +34,7 @@ func (p *Parker) extension(ctx context.Context, lock string, limit time.Duration
 		return minExtension
 	}
 	for _, idle := range result.Entries {
-		if counted := result.Now.Sub(idle.Since); counted < limit {
+		if counted := result.Now.Sub(idle.Since); counted < max(limit, minExtension) {
 			return max(limit-max(counted, 0), minExtension)
 		}
 	}
