@@ -81,7 +81,7 @@ func TestTransfersNeverOverlapOrDeadlockAndLeaveWorkersFree(t *testing.T) {
 		r.awaitSeen(jobs...) // each with its own patience
 		r.ranOnce(unrelated) // while no transfer can end
 		open()
-		for n := range len(jobs) { // any job may be the last, which on a busy machine is over a minute away
+		for n := range jobs { // any job may be the last, which on a busy machine is over a minute away
 			testserver.Eventually(r, "a further transfer", func() bool { return len(r.Started()) > n })
 		}
 		r.ranOnce(jobs...)
