@@ -71,7 +71,9 @@ else
   -- owner may have that key, and could not hand it over if the new one had made it too.
   local function find(key)
     local found = pcall_redis('MGET', key)
-    return found[1], not found.err and (found[1] or same_slot_key == '' or not pcall_redis('MGET', key, key .. '+').err)
+    if found.err or found[1] or same_slot_key == '' then return found[1], not found.err end
+    -- Only a hash tag puts both keys in one slot. After a command on two, Valkey 9.1.0 refuses every script.
+    return nil, find_text(key, '^[^{]*{[^}]+}') and not pcall_redis('MGET', key, key .. '+').err
   end
 
   -- read returns the key of the server's record, what it holds, and whether the call was
