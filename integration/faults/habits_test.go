@@ -172,7 +172,7 @@ func (c *caller) use(name string, weight int, wait time.Duration, body func(*ten
 		return err
 	})
 	if err != nil {
-		c.report(report{Refused: name + ": " + err.Error()})
+		c.report(report{Refused: &refusal{name, err.Error()}})
 		time.Sleep(c.upTo(20 * time.Millisecond))
 		return
 	}

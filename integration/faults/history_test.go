@@ -79,12 +79,14 @@ type putBack struct {
 	Parked bool
 }
 
+// refusal is an acquire that ended without the lock.
+type refusal struct{ Lock, Error string }
+
 // report is one line of a worker's output.
 type report struct {
-	Hold   *hold   `json:",omitempty"`
-	Vitals *vitals `json:",omitempty"`
-	// Refused has the error of an acquire that ended without the lock.
-	Refused string      `json:",omitempty"`
+	Hold    *hold       `json:",omitempty"`
+	Vitals  *vitals     `json:",omitempty"`
+	Refused *refusal    `json:",omitempty"`
 	PutBack *putBack    `json:",omitempty"`
 	Order   *orderEvent `json:",omitempty"`
 	// Violation is one that the worker saw by itself.

@@ -155,9 +155,8 @@ func (r *run) record(worker int, rep report) {
 		r.holds[rep.Hold.Lock] = append(r.holds[rep.Hold.Lock], *rep.Hold)
 	case rep.PutBack != nil:
 		r.ledger.update(func() { r.ledger.putBack[rep.PutBack.Key] = *rep.PutBack })
-	case rep.Refused != "":
-		lock, why, _ := strings.Cut(rep.Refused, ": ")
-		r.refused, r.lastRefusal[lock] = r.refused+1, why
+	case rep.Refused != nil:
+		r.refused, r.lastRefusal[rep.Refused.Lock] = r.refused+1, rep.Refused.Error
 	case rep.Vitals != nil && worker == 0:
 		r.vitals = append(r.vitals, *rep.Vitals)
 	case rep.Violation != "":
