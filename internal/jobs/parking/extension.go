@@ -29,12 +29,13 @@ func (j *JobWait) Extension(ctx context.Context, r *session.Request, limit time.
 
 // extension returns what is left of a limit that has run out by the clock.
 func (p *Parker) extension(ctx context.Context, lock string, limit time.Duration) time.Duration {
+	limit = max(limit, minExtension)
 	result, err := p.session.Call(ctx, store.LookUp{Lock: lock, ID: store.IdleID})
 	if err != nil { // giving up would cost the job an attempt
 		return minExtension
 	}
 	for _, idle := range result.Entries {
-		if counted := result.Now.Sub(idle.Since); counted < max(limit, minExtension) {
+		if counted := result.Now.Sub(idle.Since); counted < limit {
 			return max(limit-max(counted, 0), minExtension)
 		}
 	}

@@ -28,9 +28,7 @@ func (t *txn) set(e store.Entry, until store.Time) {
 }
 
 func (t *txn) unset(id string) {
-	if old, ok := t.storage.Get(id); ok {
-		t.remove(old)
-	}
+	t.discard(id)
 	t.checkMoved = true
 }
 

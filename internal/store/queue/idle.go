@@ -31,10 +31,7 @@ func (t *txn) watchIdleTime() {
 }
 
 func (t *txn) setIdleTime(at store.Time) {
-	t.discard(store.IdleID)
-	idle := t.tombstone(store.IdleID, store.Released)
-	idle.Since, idle.Liveness = at, idleMemory
-	t.insert(idle)
+	t.putTombstone(store.IdleID, idleMemory, Record{Entry: store.Entry{Since: at}})
 }
 
 // advanceIdleTime is for a job that is about to ask, and has a place in some state or none. It reports
@@ -74,10 +71,7 @@ func (t *txn) isExcused(wasWoken bool) bool {
 		return wasWoken || !blocked
 	}
 	if !wasWoken { // an early wake says nothing about spare workers
-		t.discard(blockedID)
-		blocked := t.tombstone(blockedID, store.Released)
-		blocked.Liveness = blockedMemory
-		t.insert(blocked)
+		t.putTombstone(blockedID, blockedMemory, Record{})
 	}
 	return false
 }
@@ -85,12 +79,5 @@ func (t *txn) isExcused(wasWoken bool) bool {
 func (t *txn) forgetIdleTime() {
 	if t.Held+t.Waiting+t.jobs() == 0 && t.Records > t.Flow {
 		t.discard(store.IdleID)
-	}
-}
-
-// discard removes a tombstone, if it is there.
-func (t *txn) discard(id string) {
-	if r, found := t.find(id); found {
-		t.remove(r)
 	}
 }

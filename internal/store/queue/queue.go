@@ -186,3 +186,17 @@ func (t *txn) leave(r Record) {
 func (t *txn) tombstone(id string, state store.State) Record {
 	return Record{Entry: store.Entry{ID: id, State: state, Renewed: t.Now, Liveness: store.TombstoneTTL}}
 }
+
+// putTombstone stores what r carries under id, in place of what was there.
+func (t *txn) putTombstone(id string, life time.Duration, r Record) {
+	t.discard(id)
+	r.ID, r.State, r.Renewed, r.Liveness = id, store.Released, t.Now, life
+	t.insert(r)
+}
+
+// discard removes a tombstone, if it is there.
+func (t *txn) discard(id string) {
+	if r, found := t.storage.Get(id); found {
+		t.remove(r)
+	}
+}

@@ -82,23 +82,27 @@ func (t *txn) numberInRound(terms store.Terms) int64 {
 // that hold nobody up may stay for long, and so count only if there are no others. But a job can also ask
 // ahead of its group's backlog, from a place far back. The line has then only reached that backlog.
 func (t *txn) frontFrom(start string) string {
-	absent := func(n int) []Record { return t.list(start, n, store.Passed, store.Elsewhere) }
-	first := t.list(start, 1, store.Waiting, store.Woken, store.Parked)
-	if len(first) == 0 || first[0].Place[:3] != start[:3] {
-		if first = absent(1); len(first) == 0 || first[0].Place[:3] != start[:3] {
-			return ""
-		}
-		return first[0].Place
+	head := t.headFrom(start, store.Waiting, store.Woken, store.Parked)
+	if head.Place == "" {
+		return t.headFrom(start, store.Passed, store.Elsewhere).Place
 	}
-	head := first[0]
 	if group := store.GroupOf(head.About); group != "" {
-		for _, r := range absent(min(t.before(head.Place, store.Passed, store.Elsewhere), backlogSearch)) {
+		ahead := min(t.before(head.Place, store.Passed, store.Elsewhere), backlogSearch)
+		for _, r := range t.list(start, ahead, store.Passed, store.Elsewhere) {
 			if store.GroupOf(r.About) == group {
 				return min(r.Place, head.Place)
 			}
 		}
 	}
 	return head.Place
+}
+
+// headFrom returns the first request in any of the states with the priority of start, or else the zero Record.
+func (t *txn) headFrom(start string, states ...store.State) Record {
+	if first := t.list(start, 1, states...); len(first) > 0 && first[0].Place[:3] == start[:3] {
+		return first[0]
+	}
+	return Record{}
 }
 
 // isFree reports whether a holder can have the place back that it had before its grant.
@@ -118,16 +122,9 @@ func (t *txn) noteLast(r Record) {
 	if id == "" {
 		return
 	}
-	last, found := t.find(id)
-	if last.Cursor > r.Place {
-		return
+	if last, _ := t.find(id); last.Cursor <= r.Place {
+		t.putTombstone(id, r.Deadline().Sub(t.Now), Record{Cursor: r.Place})
 	}
-	if found {
-		t.remove(last)
-	}
-	last = t.tombstone(id, store.Released)
-	last.Cursor, last.Liveness = r.Place, r.Deadline().Sub(t.Now)
-	t.insert(last)
 }
 
 // forgetLast undoes noteLast for a request that leaves the line.

@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -67,6 +68,9 @@ func (t *txn) enroll(op store.Enroll) {
 	for _, job := range op.Jobs {
 		t.result.Enrolled = append(t.result.Enrolled, t.enrollOne(job, op.Grace))
 	}
+	if slices.Contains(t.result.Enrolled, store.Placed) {
+		t.watchIdleTime()
+	}
 	t.settle(0)
 }
 
@@ -93,6 +97,5 @@ func (t *txn) enrollOne(job store.Enrollment, grace time.Duration) store.Enrolle
 	}
 	place.Liveness, place.TTL, place.Parking = job.Keep, 0, store.Parking{Marker: job.Marker, Grace: grace}
 	t.enter(place)
-	t.watchIdleTime()
 	return store.Placed
 }

@@ -3,14 +3,10 @@
 -- Reads:   IDLE; L, the requests and the lists of lock.lua; queue.lua.
 -- Defines: set_idle_time, advance_idle_time, is_excused and forget_idle_time.
 
-local function put_tombstone(id, liveness, since)
-  local old = find(id)
-  if old then remove(old) end
-  local record = tombstone(id, 'z')
-  record.liveness, record.since = liveness, since
+local function set_idle_time(at)
+  local IDLE_MEMORY = 7200000000
+  put_tombstone(IDLE, IDLE_MEMORY).since = at
 end
-
-local function set_idle_time(at) put_tombstone(IDLE, 7200000000, at) end
 
 local function advance_idle_time(record, state)
   local IDLE_FACTOR, IDLE_TURNS = 10, 2
@@ -25,8 +21,9 @@ local function advance_idle_time(record, state)
 end
 
 local function is_excused(was_woken)
-  if L.reserved ~= 0 then return not find('!blocked') or was_woken end
-  if not was_woken then put_tombstone('!blocked', 2000000, 0) end
+  local BLOCKED, BLOCKED_MEMORY = '!blocked', 2000000
+  if L.reserved ~= 0 then return not find(BLOCKED) or was_woken end
+  if not was_woken then put_tombstone(BLOCKED, BLOCKED_MEMORY) end
 end
 
 local function forget_idle_time()

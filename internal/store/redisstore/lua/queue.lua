@@ -3,7 +3,7 @@
 -- holds the two together.
 --
 -- Reads:   the clock of prelude.lua; L and the requests of lock.lua; flow.lua.
--- Defines: say, notify, tally, last_id, forget_last, leave, find, sweep, tombstone.
+-- Defines: say, notify, tally, last_id, forget_last, leave, find, sweep, tombstone, put_tombstone, in_line.
 
 local function say(line) op.lines[#op.lines + 1] = line end
 
@@ -63,4 +63,23 @@ local function tombstone(id, state)
   local r = new_request(id, state, TOMBSTONE_TTL)
   insert(r)
   return r
+end
+
+-- put_tombstone returns a new tombstone, which takes the place of any with that id.
+local function put_tombstone(id, liveness)
+  local old = find(id)
+  if old then remove(old) end
+  local r = tombstone(id, 'z')
+  r.liveness = liveness
+  return r
+end
+
+-- in_line returns the first n requests in any of the states, past the place after.
+local function in_line(states, after, n)
+  local list = {}
+  for state in string.gmatch(states, '.') do
+    for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
+  end
+  table.sort(list, earlier)
+  return { unpack(list, 1, n) }
 end

@@ -4,17 +4,6 @@
 -- Defines: release_unused, pause, renew_waiters, amend, resume, drop, yield, check, evict, clear and inspect
 --          in ops; discard_if_damaged.
 
--- in_line returns the first n waiters, in any state, past the place after.
-local function in_line(after, n)
-  local list = {}
-  for _, state in ipairs({ 'w', 'k', 'p', 'o', 'e' }) do
-    for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
-  end
-  table.sort(list, earlier)
-  for i = #list, n + 1, -1 do list[i] = nil end
-  return list
-end
-
 local function census()
   say(format('C %d %d %d %d %d ', L.h, L.w, L.k + L.p + L.o + L.e, L.reserved, L.token) .. L.previous)
   if L.flow == 0 then return end
@@ -157,7 +146,7 @@ function ops.evict(params)
     local first, last, joined, after = match(params, '^(%d+) (%d+) (%d+) (%d*)$')
     last, joined = last == '0' and L.token or last + 0, joined == '0' and now or joined + 0
     local batch, n = {}, { holders = 0, waiters = 0 }
-    if op.verb == 'clear' and #after ~= HOLDER_PLACE then batch, after = in_line(after, BATCH), '' end
+    if op.verb == 'clear' and #after ~= HOLDER_PLACE then batch, after = in_line('wkpoe', after, BATCH), '' end
     for _, r in ipairs(in_state('h', after, BATCH - #batch)) do batch[#batch + 1] = r end
     for _, r in ipairs(batch) do
       local holds = r.state == 'h'
@@ -187,7 +176,7 @@ local function verify(value)
   for first, count in pairs(counts) do
     if call('ZLEXCOUNT', key, '[' .. first, '(' .. string.char(string.byte(first) + 1)) ~= count then error('DAMAGED', 0) end
   end
-  in_line('', BATCH)
+  in_line('wkpoe', '', BATCH)
   in_state('h', '', BATCH)
 end
 
@@ -214,7 +203,7 @@ function ops.inspect(params)
     local r = load(op.id)
     if r and (not is_tombstone(r) or r.id == IDLE) then found = { r } end
   else
-    found = line == '1' and in_line(after, count + 0) or in_state('h', after, count + 0)
+    found = line == '1' and in_line('wkpoe', after, count + 0) or in_state('h', after, count + 0)
   end
   for _, r in ipairs(found) do list('E', r) end
   census()

@@ -9,25 +9,20 @@ local function number_of(place) return tonumber(sub(place, 4, 15), 10) end
 
 local function place_of(class, n) return format('%s%012d', class, n) end
 
--- first_in returns the first n requests in any of the states, from a class on.
-local function first_in(class, states, n)
-  local list = {}
-  for state in string.gmatch(states, '.') do
-    for _, r in ipairs(in_state(state, class, n)) do list[#list + 1] = r end
-  end
-  table.sort(list, earlier)
-  return { unpack(list, 1, n) }
+local function head_in(class, states)
+  local head = in_line(states, class, 1)[1]
+  return head and sub(head.place, 1, 3) == class and head
 end
 
 -- front_in returns the place that the line has reached in a class, as a number.
 local function front_in(class)
-  local head = first_in(class, 'wkp', 1)[1]
-  if not head or sub(head.place, 1, 3) ~= class then
-    head = first_in(class, 'oe', 1)[1]
-    return head and sub(head.place, 1, 3) == class and number_of(head.place)
+  local head = head_in(class, 'wkp')
+  if not head then
+    head = head_in(class, 'oe')
+    return head and number_of(head.place)
   end
   local group = last_id(head.about, class)
-  for _, r in ipairs(group and first_in(class, 'oe', min(before('o', head.place) + before('e', head.place), BACKLOG_SEARCH)) or {}) do
+  for _, r in ipairs(group and in_line('oe', class, min(before('o', head.place) + before('e', head.place), BACKLOG_SEARCH)) or {}) do
     if earlier(r, head) and last_id(r.about, class) == group then return number_of(r.place) end
   end
   return number_of(head.place)
@@ -86,9 +81,7 @@ local function note_last(r)
   if not id then return end
   local last = find(id)
   if last and number_of(last.about) > number_of(r.place) then return end
-  if last then remove(last) end
-  last = tombstone(id, 'z')
-  last.about, last.liveness = r.place, deadline(r) - now
+  put_tombstone(id, deadline(r) - now).about = r.place
 end
 
 -- enter inserts r into the line.

@@ -75,7 +75,6 @@ local function enroll_one(terms, rest, grace)
     place.state, place.mark = 'p', at_turn == '1' and 't' or '-'
   end
   enter(place)
-  if not find(IDLE) then set_idle_time(0) end
   return '1'
 end
 
@@ -88,7 +87,9 @@ function ops.enroll(params)
   for terms, rest in string.gmatch(jobs, '([^\n]+)\n([^\n]+)\n') do
     enrolled[#enrolled + 1] = enroll_one(terms, rest, grace + 0)
   end
-  say('G ' .. table.concat(enrolled))
+  enrolled = table.concat(enrolled)
+  if find_text(enrolled, '1', 1, true) and not find(IDLE) then set_idle_time(0) end
+  say('G ' .. enrolled)
   settle()
   return '-'
 end
