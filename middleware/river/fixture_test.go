@@ -152,6 +152,8 @@ func (f *fixture) insert(name string, opts *river.InsertOpts) {
 	result, err := f.admin.Insert(f.Context(), syncArgs{Name: name}, opts)
 	expect.OK(f, err)
 	f.ids[name] = result.Job.ID
+	// River sends no notification within FetchCooldown of its last, and these clients never poll.
+	expect.OK(f, f.waker.table.announce(f.Context(), []string{result.Job.Queue}))
 }
 
 // serve starts a client that never polls, so that only notifications bring it new jobs.
