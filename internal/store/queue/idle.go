@@ -19,7 +19,8 @@ const (
 	// idleMemory outlasts the longest fallback delay of a job.
 	idleMemory = 2 * time.Hour
 
-	// blockedID names the tombstone which says that a job has had a worker, and no room in the lock.
+	// blockedID names the tombstone which says that a job has had a worker and no room in the lock, or
+	// that the lock was paused.
 	blockedID     = "!blocked"
 	blockedMemory = 2 * time.Second
 )
@@ -56,11 +57,22 @@ func (t *txn) advanceIdleTime(state store.State) bool {
 	return true
 }
 
-// stopIdleTime keeps the time from being ahead when a pause begins.
+// stopIdleTime is for a pause that begins or changes. All time counts from now on. That before
+// does not, unless the lock was blocked: it may have had no more workers than it has room for.
 func (t *txn) stopIdleTime() {
-	if idle, found := t.find(store.IdleID); found && idle.Since > t.Now {
+	idle, found := t.find(store.IdleID)
+	_, blocked := t.find(blockedID)
+	if found && (!blocked || idle.Since > t.Now) {
 		t.setIdleTime(t.Now)
 	}
+	if found || blocked {
+		t.noteBlocked()
+	}
+}
+
+// noteBlocked outlasts a pause, so that one pause after another does not start the time anew.
+func (t *txn) noteBlocked() {
+	t.putTombstone(blockedID, max(t.pauseEnd(), t.Now).Sub(t.Now)+blockedMemory, Record{})
 }
 
 // isExcused is for a job that has asked, and waits. A lock with no more workers than it has room for can be
@@ -71,7 +83,7 @@ func (t *txn) isExcused(wasWoken bool) bool {
 		return wasWoken || !blocked
 	}
 	if !wasWoken { // an early wake says nothing about spare workers
-		t.putTombstone(blockedID, blockedMemory, Record{})
+		t.noteBlocked()
 	}
 	return false
 }

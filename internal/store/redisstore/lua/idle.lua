@@ -1,7 +1,7 @@
 -- For how long a lock has waited for its jobs, as in queue/idle.go.
 --
--- Reads:   IDLE; L, the requests and the lists of lock.lua; queue.lua.
--- Defines: set_idle_time, advance_idle_time, is_excused and forget_idle_time.
+-- Reads:   IDLE; L, the requests and the lists of lock.lua; flow.lua; queue.lua.
+-- Defines: set_idle_time, advance_idle_time, BLOCKED, note_blocked, is_excused and forget_idle_time.
 
 local function set_idle_time(at)
   local IDLE_MEMORY = 7200000000
@@ -20,10 +20,16 @@ local function advance_idle_time(record, state)
   if at > record.since then set_idle_time(min(at, now + IDLE_TURNS * L.hold)) end
 end
 
+local BLOCKED = '!blocked'
+
+local function note_blocked()
+  local BLOCKED_MEMORY = 2000000
+  put_tombstone(BLOCKED, max(pause_end() - now, 0) + BLOCKED_MEMORY)
+end
+
 local function is_excused(was_woken)
-  local BLOCKED, BLOCKED_MEMORY = '!blocked', 2000000
   if L.reserved ~= 0 then return not find(BLOCKED) or was_woken end
-  if not was_woken then put_tombstone(BLOCKED, BLOCKED_MEMORY) end
+  if not was_woken then note_blocked() end
 end
 
 local function forget_idle_time()

@@ -30,14 +30,19 @@ function ops.release_unused(params)
   return ops.release(ahead)
 end
 
+local function stop_idle_time()
+  local record, blocked = find(IDLE), find(BLOCKED)
+  if record and (not blocked or record.since > now) then set_idle_time(now) end
+  if record or blocked then note_blocked() end
+end
+
 -- pause: for at_least
 function ops.pause(params)
   local length, at_least = match(params, '^(%d+) (%d)$')
   local was = pause_end()
   if at_least == '0' or now + length > was then set(new_request(PAUSE, 'z', 0), now + length) end
   if was ~= 0 then stop_catching_up() end
-  local record = find(IDLE)
-  if record and record.since > now then set_idle_time(now) end
+  stop_idle_time()
   settle()
 end
 
