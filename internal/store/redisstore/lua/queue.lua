@@ -81,5 +81,6 @@ local function in_line(states, after, n)
     for _, r in ipairs(in_state(state, after, n)) do list[#list + 1] = r end
   end
   table.sort(list, earlier)
-  return { unpack(list, 1, n) }
+  for i = #list, n + 1, -1 do list[i] = nil end
+  return list
 end
