@@ -20,7 +20,7 @@ import (
 var luaFiles embed.FS
 
 var (
-	readScript = newScript("message", "copies", "read")
+	readScript = newScript("message", "read", "copies", "read_copy")
 	wakeScript = newScript("message", "copies", "wake")
 )
 

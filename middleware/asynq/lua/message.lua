@@ -23,6 +23,14 @@ local function varint(s, at)
   return value, at
 end
 
+-- Returns the tag of the field that starts at `at`, its number or its text's length, and where those end.
+local function header(msg, at)
+  local tag, value = string.byte(msg, at, at + 1)
+  if value and tag < 128 and value < 128 then return tag, value, at + 2 end -- the usual case, with no further call
+  tag, at = varint(msg, at)
+  if tag then return tag, varint(msg, at) end
+end
+
 -- Returns the fields of a task's protobuf message by number, or nil if it cannot
 -- read the message. A search of the whole for the error could be misled by the
 -- payload, which is large, and so is left out unless it is asked for.
@@ -30,11 +38,9 @@ local function read_fields(msg, with_payload)
   local fields, at = {'', '', [RETRY] = 0, [RETRIED] = 0, [ERROR] = '', [DEADLINE] = 0, [COMPLETED_AT] = 0}, 1
   while at <= #msg do
     local tag, value
-    tag, at = varint(msg, at)
-    if not tag then return nil end
-    value, at = varint(msg, at)
+    tag, value, at = header(msg, at)
     if not value then return nil end
-    local number = math.floor(tag / 8)
+    local number = (tag - tag % 8) / 8
     if tag % 8 == 2 then
       if number ~= PAYLOAD or with_payload then fields[number] = string.sub(msg, at, at + value - 1) end
       at = at + value
@@ -57,8 +63,7 @@ local function write_fields(msg, changes)
   local parts, at = {}, 1
   while at <= #msg do
     local start, tag, value = at
-    tag, at = varint(msg, at)
-    value, at = varint(msg, at)
+    tag, value, at = header(msg, at)
     if tag % 8 == 2 then at = at + value end
     if not changes[math.floor(tag / 8)] then parts[#parts + 1] = string.sub(msg, start, at - 1) end
   end
