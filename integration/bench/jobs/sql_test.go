@@ -43,7 +43,7 @@ func BenchmarkSQLIdleNames(b *testing.B) {
 			}
 			enqueueOrdered(b, system, core.PolicyOrdered, jobs)
 			observer, running := db.Client(b), 0
-			for _, processes := range []int{2, 8} {
+			for _, processes := range []int{2, 32} {
 				for ; running < processes; running++ {
 					stop, err := system.Serve(fleet.Server{Workers: workers, Locks: db.Client(b), Policy: core.PolicyOrdered, Handle: fleet.Work})
 					harness.Check(b, err)
@@ -56,7 +56,7 @@ func BenchmarkSQLIdleNames(b *testing.B) {
 					}
 				}
 				time.Sleep(2 * span) // the last deferred jobs are still watched
-				// On MariaDB one span can be far off, since InnoDB also logs its own background work.
+				// On MariaDB one span can be far off, since a write to a full page makes InnoDB log much more.
 				rates := make([]float64, 3)
 				for i := range rates {
 					before := db.Count(b, logged)

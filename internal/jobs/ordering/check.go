@@ -23,7 +23,7 @@ const (
 	// The other names can only have a job to clear away. They get a quarter as much, and at least otherPage.
 	otherPage = 16
 	// pageGap is the least time between the pages of all the processes, each of which is a write.
-	pageGap = checkEvery / 4
+	pageGap = checkEvery / 2
 	// formerSummaryLife is how long a summary under an earlier namespace may go unconfirmed. Until
 	// then a process that still has that namespace may be checking it.
 	formerSummaryLife = 30 * time.Second

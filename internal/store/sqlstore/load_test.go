@@ -201,7 +201,7 @@ func TestATransactionStartsOverIfItsRowHasMoved(t *testing.T) {
 func TestManyProcessesOfANamespaceAnnounceItLessOften(t *testing.T) {
 	t.Parallel()
 	db := sqltest.SQLite.Start(t)
-	for i := range 40 {
+	for i := range 10 {
 		db.Exec(t, fmt.Sprintf("INSERT INTO qlock_items VALUES (CAST('p1:n:crowded' AS blob), CAST('%d' AS blob), 0, %d, X'')", i, int64(1)<<52))
 	}
 	var s *sqlstore.Store

@@ -17,7 +17,7 @@ const (
 	listenerGrace = 2 * upkeepEvery
 	// listenersPerUpkeep is how many of a namespace announce themselves in each upkeepEvery. If there
 	// are more, they do so less often, since each announcement is a write.
-	listenersPerUpkeep = 16
+	listenersPerUpkeep = 4
 	// pollsText is the text of a listener that polls.
 	pollsText = "polls"
 )
