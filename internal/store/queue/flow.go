@@ -61,8 +61,9 @@ func (t *txn) pause(op store.Pause) {
 	}
 	if was != 0 {
 		t.stopCatchingUp()
+	} else if op.For > 0 {
+		t.stopIdleTime()
 	}
-	t.stopIdleTime()
 	t.settle(0)
 }
 

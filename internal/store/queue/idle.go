@@ -19,10 +19,10 @@ const (
 	// idleMemory outlasts the longest fallback delay of a job.
 	idleMemory = 2 * time.Hour
 
-	// blockedID names the tombstone which says that a job has had a worker and no room in the lock, or
-	// that the lock was paused.
-	blockedID     = "!blocked"
-	blockedMemory = 2 * time.Second
+	// blockedID names the tombstone which says when the lock was last blocked: paused, or full for a job that
+	// had a worker. It stays until a job is excused, which none is for excuseDelay.
+	blockedID   = "!blocked"
+	excuseDelay = 2 * time.Second
 )
 
 func (t *txn) watchIdleTime() {
@@ -57,39 +57,57 @@ func (t *txn) advanceIdleTime(state store.State) bool {
 	return true
 }
 
-// stopIdleTime is for a pause that begins or changes. All time counts from now on. That before
-// does not, unless the lock was blocked: it may have had no more workers than it has room for.
+// stopIdleTime is for a pause that begins, during which all time counts. Unless the lock was blocked, it may
+// have had no more workers than it has room for, so the time before its last grant does not count.
 func (t *txn) stopIdleTime() {
 	idle, found := t.find(store.IdleID)
-	_, blocked := t.find(blockedID)
-	if found && (!blocked || idle.Since > t.Now) {
-		t.setIdleTime(t.Now)
+	if !found {
+		return
 	}
-	if found || blocked {
-		t.noteBlocked()
+	at := idle.Since
+	if _, blocked := t.find(blockedID); !blocked {
+		at = max(at, t.lastGrant())
 	}
+	t.setIdleTime(min(at, t.Now))
+	t.noteBlocked()
 }
 
-// noteBlocked outlasts a pause, so that one pause after another does not start the time anew.
-func (t *txn) noteBlocked() {
-	t.putTombstone(blockedID, max(t.pauseEnd(), t.Now).Sub(t.Now)+blockedMemory, Record{})
+// lastGrant returns the latest among a batch of the holders, or now for a free lock.
+func (t *txn) lastGrant() (at store.Time) {
+	if t.Held == 0 {
+		return t.Now
+	}
+	for _, holder := range t.storage.List(store.Held, "", store.Batch) {
+		at = max(at, holder.Grant.At)
+	}
+	return at
 }
+
+func (t *txn) noteBlocked() { t.putTombstone(blockedID, idleMemory, Record{}) }
 
 // isExcused is for a job that has asked, and waits. A lock with no more workers than it has room for can be
 // in use all the time, but no delivery ever finds it full.
 func (t *txn) isExcused(wasWoken bool) bool {
-	if t.Reserved != 0 {
-		_, blocked := t.find(blockedID)
-		return wasWoken || !blocked
+	if wasWoken { // an early wake says nothing about spare workers
+		return t.Reserved != 0
 	}
-	if !wasWoken { // an early wake says nothing about spare workers
+	if t.Reserved == 0 {
 		t.noteBlocked()
+		return false
 	}
-	return false
+	if blocked, found := t.find(blockedID); found && t.Now.Sub(blocked.Renewed) < excuseDelay {
+		return false
+	}
+	t.discard(blockedID)
+	return true
 }
 
 func (t *txn) forgetIdleTime() {
-	if t.Held+t.Waiting+t.jobs() == 0 && t.Records > t.Flow {
-		t.discard(store.IdleID)
+	if t.Held+t.Waiting+t.jobs() > 0 || t.Records <= t.Flow {
+		return
+	}
+	if idle, found := t.storage.Get(store.IdleID); found {
+		t.remove(idle)
+		t.discard(blockedID)
 	}
 }

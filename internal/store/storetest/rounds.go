@@ -115,22 +115,30 @@ var roundTests = map[string]func(s script){
 		s.Do(store.Release{Lock: name, ID: "c2"})
 		equal(s, "records once the lock is unused", len(s.idleTime()), 0)
 	},
-	"the time before a pause counts only if the lock was found full, or paused, shortly before": func(s script) {
+	"a pause starts the time anew at the last grant, and not again until a job has been excused": func(s script) {
 		s.acquire("holder", held)
-		s.enroll(enrollment("a"), enrollment("b"))
+		s.enroll(enrollment("a"), enrollment("b"), enrollment("c"))
 		s.Advance(second)
-		first := s.Now()
-		s.Do(store.Pause{Lock: name, For: 3 * second})
-		equal(s, "at a first pause", s.idleTime()[0], first)
+		s.Do(store.Release{Lock: name, ID: "holder"})
+		granted := s.Now()
+		s.acquire("a2", held, job("a"))
+		before := s.idleTime()[0]
 		s.Advance(second)
-		s.acquire("b2", waiting, job("b"))
-		s.Advance(3 * second)
-		s.Do(store.Pause{Lock: name, For: time.Hour})
-		equal(s, "at one that follows closely", s.idleTime()[0], first)
 		s.Do(store.Pause{Lock: name})
-		s.Advance(3 * second)
+		equal(s, "at the end of no pause", s.idleTime()[0], before)
 		s.Do(store.Pause{Lock: name, For: second})
-		equal(s, "a while after that was lifted", s.idleTime()[0], s.Now())
+		equal(s, "at a first pause", s.idleTime()[0], granted)
+
+		s.Do(store.Release{Lock: name, ID: "a2"})
+		s.Advance(4 * second)
+		s.Do(store.Pause{Lock: name, For: time.Hour})
+		equal(s, "at a later one", s.idleTime()[0], granted)
+
+		s.Advance(2 * second)
+		s.Do(store.Pause{Lock: name})
+		equal(s, "excused", s.acquire("d", waiting, job("d")).Excused, true)
+		s.Do(store.Pause{Lock: name, For: second})
+		equal(s, "at one after that", s.idleTime()[0], s.Now())
 	},
 	"a job is excused while no delivery finds the lock full": func(s script) {
 		s.acquire("holder", held)

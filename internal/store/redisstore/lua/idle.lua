@@ -1,12 +1,11 @@
 -- For how long a lock has waited for its jobs, as in queue/idle.go.
 --
--- Reads:   IDLE; L, the requests and the lists of lock.lua; flow.lua; queue.lua.
+-- Reads:   IDLE; L, the requests and the lists of lock.lua; queue.lua.
 -- Defines: set_idle_time, advance_idle_time, BLOCKED, note_blocked, is_excused and forget_idle_time.
 
-local function set_idle_time(at)
-  local IDLE_MEMORY = 7200000000
-  put_tombstone(IDLE, IDLE_MEMORY).since = at
-end
+local BLOCKED, IDLE_MEMORY = '!blocked', 7200000000
+
+local function set_idle_time(at) put_tombstone(IDLE, IDLE_MEMORY).since = at end
 
 local function advance_idle_time(record, state)
   local IDLE_FACTOR, IDLE_TURNS = 10, 2
@@ -20,19 +19,22 @@ local function advance_idle_time(record, state)
   if at > record.since then set_idle_time(min(at, now + IDLE_TURNS * L.hold)) end
 end
 
-local BLOCKED = '!blocked'
-
-local function note_blocked()
-  local BLOCKED_MEMORY = 2000000
-  put_tombstone(BLOCKED, max(pause_end() - now, 0) + BLOCKED_MEMORY)
-end
+local function note_blocked() put_tombstone(BLOCKED, IDLE_MEMORY) end
 
 local function is_excused(was_woken)
-  if L.reserved ~= 0 then return not find(BLOCKED) or was_woken end
-  if not was_woken then note_blocked() end
+  local EXCUSE_DELAY = 2000000
+  if was_woken then return L.reserved ~= 0 end
+  if L.reserved == 0 then return note_blocked() end
+  local blocked = find(BLOCKED)
+  if blocked and now - blocked.renewed < EXCUSE_DELAY then return false end
+  if blocked then remove(blocked) end
+  return true
 end
 
 local function forget_idle_time()
   local record = L.h + L.w + L.k + L.p + L.o + L.e == 0 and L.size > L.flow and find(IDLE)
-  if record then remove(record) end
+  if not record then return end
+  remove(record)
+  local blocked = find(BLOCKED)
+  if blocked then remove(blocked) end
 end

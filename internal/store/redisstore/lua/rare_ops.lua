@@ -30,10 +30,18 @@ function ops.release_unused(params)
   return ops.release(ahead)
 end
 
+local function last_grant()
+  if L.h == 0 then return now end
+  local at = 0
+  for _, holder in ipairs(in_state('h', '', BATCH)) do at = max(at, holder.granted) end
+  return at
+end
+
 local function stop_idle_time()
-  local record, blocked = find(IDLE), find(BLOCKED)
-  if record and (not blocked or record.since > now) then set_idle_time(now) end
-  if record or blocked then note_blocked() end
+  local record = find(IDLE)
+  if not record then return end
+  set_idle_time(min(find(BLOCKED) and record.since or max(record.since, last_grant()), now))
+  note_blocked()
 end
 
 -- pause: for at_least
@@ -41,8 +49,11 @@ function ops.pause(params)
   local length, at_least = match(params, '^(%d+) (%d)$')
   local was = pause_end()
   if at_least == '0' or now + length > was then set(new_request(PAUSE, 'z', 0), now + length) end
-  if was ~= 0 then stop_catching_up() end
-  stop_idle_time()
+  if was ~= 0 then
+    stop_catching_up()
+  elseif length + 0 > 0 then
+    stop_idle_time()
+  end
   settle()
 end
 
