@@ -206,13 +206,15 @@ func TestTheWaitLimitsOfSuchABacklogRunOutOnceItsLockIsInTheWay(t *testing.T) {
 	})
 }
 
-func TestAShortPauseFailsNoJobOfSuchABacklog(t *testing.T) {
+func TestShortPausesFailNoJobOfSuchABacklog(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
 		jobs := withoutRetries(slices.Concat(fleet.Series("a", 100, 400*time.Millisecond), fleet.Series("b", 10, 0)))
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{Workers: 3, Lock: []core.Option{core.WithLimit(3), core.WithWait(4 * time.Second)}})
-		r.awaitStart(jobs[50])
-		expect.OK(r, r.locks().Pause(r.Context(), "a", 1500*time.Millisecond))
+		for _, job := range []fleet.Job{jobs[10], jobs[70]} {
+			r.awaitStart(job)
+			expect.OK(r, r.locks().Pause(r.Context(), "a", 1500*time.Millisecond))
+		}
 		r.ranOnce(jobs...)
 	})
 }

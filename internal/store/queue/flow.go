@@ -61,8 +61,9 @@ func (t *txn) pause(op store.Pause) {
 	}
 	if was != 0 {
 		t.stopCatchingUp()
-	} else if op.For > 0 {
-		t.stopIdleTime()
+	}
+	if was != 0 || op.For > 0 {
+		t.stopIdleTime(was == 0)
 	}
 	t.settle(0)
 }

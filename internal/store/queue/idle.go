@@ -19,10 +19,13 @@ const (
 	// idleMemory outlasts the longest fallback delay of a job.
 	idleMemory = 2 * time.Hour
 
-	// blockedID names the tombstone which says when the lock was last blocked: paused, or full for a job that
-	// had a worker. It stays until a job is excused, which none is for excuseDelay.
+	// blockedID names the tombstone which is renewed when the lock is paused, or full for a job that has a
+	// worker. Its Since is the end of that, and no job is excused for excuseDelay after its renewal.
 	blockedID   = "!blocked"
 	excuseDelay = 2 * time.Second
+	// recoveryFactor is how much faster than the clock the time advances between two pauses. So pauses add
+	// up only while they take over half of the time.
+	recoveryFactor = 2
 )
 
 func (t *txn) watchIdleTime() {
@@ -57,18 +60,20 @@ func (t *txn) advanceIdleTime(state store.State) bool {
 	return true
 }
 
-// stopIdleTime is for a pause that begins, during which all time counts. Unless the lock was blocked, it may
-// have had no more workers than it has room for, so the time before its last grant does not count.
-func (t *txn) stopIdleTime() {
+// stopIdleTime is for a pause that changes, or else begins. All of a pause counts. The time in which the lock
+// passed on before it does not, since the lock may have had no more workers than it has room for.
+func (t *txn) stopIdleTime(begins bool) {
 	idle, found := t.find(store.IdleID)
 	if !found {
 		return
 	}
-	at := idle.Since
-	if _, blocked := t.find(blockedID); !blocked {
-		at = max(at, t.lastGrant())
+	if begins {
+		at := t.lastGrant()
+		if blocked, found := t.find(blockedID); found {
+			at = min(at, idle.Since.Add(recoveryFactor*at.Sub(blocked.Since)))
+		}
+		t.setIdleTime(min(max(at, idle.Since), t.Now))
 	}
-	t.setIdleTime(min(at, t.Now))
 	t.noteBlocked()
 }
 
@@ -83,7 +88,9 @@ func (t *txn) lastGrant() (at store.Time) {
 	return at
 }
 
-func (t *txn) noteBlocked() { t.putTombstone(blockedID, idleMemory, Record{}) }
+func (t *txn) noteBlocked() {
+	t.putTombstone(blockedID, idleMemory, Record{Entry: store.Entry{Since: max(t.pauseEnd(), t.Now)}})
+}
 
 // isExcused is for a job that has asked, and waits. A lock with no more workers than it has room for can be
 // in use all the time, but no delivery ever finds it full.
@@ -95,11 +102,8 @@ func (t *txn) isExcused(wasWoken bool) bool {
 		t.noteBlocked()
 		return false
 	}
-	if blocked, found := t.find(blockedID); found && t.Now.Sub(blocked.Renewed) < excuseDelay {
-		return false
-	}
-	t.discard(blockedID)
-	return true
+	blocked, found := t.find(blockedID)
+	return !found || t.Now.Sub(blocked.Renewed) >= excuseDelay
 }
 
 func (t *txn) forgetIdleTime() {

@@ -115,30 +115,39 @@ var roundTests = map[string]func(s script){
 		s.Do(store.Release{Lock: name, ID: "c2"})
 		equal(s, "records once the lock is unused", len(s.idleTime()), 0)
 	},
-	"a pause starts the time anew at the last grant, and not again until a job has been excused": func(s script) {
+	"a pause leaves out the time in which the lock passed on, and as much of the time before": func(s script) {
 		s.acquire("holder", held)
-		s.enroll(enrollment("a"), enrollment("b"), enrollment("c"))
+		s.enroll(enrollment("a"), enrollment("b"), enrollment("c"), enrollment("d"))
 		s.Advance(second)
-		s.Do(store.Release{Lock: name, ID: "holder"})
-		granted := s.Now()
-		s.acquire("a2", held, job("a"))
-		before := s.idleTime()[0]
+		passOn := func(from, to string) store.Time {
+			s.Do(store.Release{Lock: name, ID: from})
+			s.acquire(to+"2", held, job(to))
+			return s.Now()
+		}
+		granted, before := passOn("holder", "a"), s.idleTime()[0]
 		s.Advance(second)
 		s.Do(store.Pause{Lock: name})
 		equal(s, "at the end of no pause", s.idleTime()[0], before)
 		s.Do(store.Pause{Lock: name, For: second})
 		equal(s, "at a first pause", s.idleTime()[0], granted)
 
-		s.Do(store.Release{Lock: name, ID: "a2"})
+		s.Do(store.Pause{Lock: name, For: 3 * second})
+		s.Advance(3 * second)
+		passOn("a2", "b")
 		s.Advance(4 * second)
 		s.Do(store.Pause{Lock: name, For: time.Hour})
-		equal(s, "at a later one", s.idleTime()[0], granted)
+		equal(s, "at one from the first holder after that", s.idleTime()[0], granted)
 
-		s.Advance(2 * second)
 		s.Do(store.Pause{Lock: name})
-		equal(s, "excused", s.acquire("d", waiting, job("d")).Excused, true)
+		s.Advance(second)
+		passOn("b2", "c")
 		s.Do(store.Pause{Lock: name, For: second})
-		equal(s, "at one after that", s.idleTime()[0], s.Now())
+		equal(s, "at one after a second's work", s.idleTime()[0], granted.Add(2*second))
+
+		s.Advance(10 * second)
+		granted = passOn("c2", "d")
+		s.Do(store.Pause{Lock: name, For: second})
+		equal(s, "at one after much work", s.idleTime()[0], granted)
 	},
 	"a job is excused while no delivery finds the lock full": func(s script) {
 		s.acquire("holder", held)

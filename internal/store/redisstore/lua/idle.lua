@@ -1,6 +1,6 @@
 -- For how long a lock has waited for its jobs, as in queue/idle.go.
 --
--- Reads:   IDLE; L, the requests and the lists of lock.lua; queue.lua.
+-- Reads:   IDLE; L, the requests and the lists of lock.lua; flow.lua; queue.lua.
 -- Defines: set_idle_time, advance_idle_time, BLOCKED, note_blocked, is_excused and forget_idle_time.
 
 local BLOCKED, IDLE_MEMORY = '!blocked', 7200000000
@@ -19,16 +19,14 @@ local function advance_idle_time(record, state)
   if at > record.since then set_idle_time(min(at, now + IDLE_TURNS * L.hold)) end
 end
 
-local function note_blocked() put_tombstone(BLOCKED, IDLE_MEMORY) end
+local function note_blocked() put_tombstone(BLOCKED, IDLE_MEMORY).since = max(pause_end(), now) end
 
 local function is_excused(was_woken)
   local EXCUSE_DELAY = 2000000
   if was_woken then return L.reserved ~= 0 end
   if L.reserved == 0 then return note_blocked() end
   local blocked = find(BLOCKED)
-  if blocked and now - blocked.renewed < EXCUSE_DELAY then return false end
-  if blocked then remove(blocked) end
-  return true
+  return not blocked or now - blocked.renewed >= EXCUSE_DELAY
 end
 
 local function forget_idle_time()

@@ -37,10 +37,15 @@ local function last_grant()
   return at
 end
 
-local function stop_idle_time()
+local function stop_idle_time(begins)
+  local RECOVERY_FACTOR = 2
   local record = find(IDLE)
   if not record then return end
-  set_idle_time(min(find(BLOCKED) and record.since or max(record.since, last_grant()), now))
+  if begins then
+    local at, blocked = last_grant(), find(BLOCKED)
+    if blocked then at = min(at, record.since + RECOVERY_FACTOR * (at - blocked.since)) end
+    set_idle_time(min(max(at, record.since), now))
+  end
   note_blocked()
 end
 
@@ -49,11 +54,8 @@ function ops.pause(params)
   local length, at_least = match(params, '^(%d+) (%d)$')
   local was = pause_end()
   if at_least == '0' or now + length > was then set(new_request(PAUSE, 'z', 0), now + length) end
-  if was ~= 0 then
-    stop_catching_up()
-  elseif length + 0 > 0 then
-    stop_idle_time()
-  end
+  if was ~= 0 then stop_catching_up() end
+  if was ~= 0 or length + 0 > 0 then stop_idle_time(was == 0) end
   settle()
 end
 
