@@ -23,8 +23,8 @@ const (
 	// worker. Its Since is the end of that, and no job is excused for excuseDelay after its renewal.
 	blockedID   = "!blocked"
 	excuseDelay = 2 * time.Second
-	// recoveryFactor is how much faster than the clock the time advances between two pauses. So pauses add
-	// up only while they take over half of the time.
+	// recoveryFactor is how much faster than the clock the time advances from the end of a pause to the
+	// last grant before the next. So it keeps up if the lock passes on for half of the time.
 	recoveryFactor = 2
 )
 
