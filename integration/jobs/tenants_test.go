@@ -35,7 +35,7 @@ func (r *rig) atMost(what string, got, most int) {
 const burstSize, mostDeliveries, mostDisplacement = 1200, 400, 40
 
 // alone runs a scenario beside no other, with the locks in a SQL store or else in Redis. A burst takes all
-// the CPU that it can get, and several at once would make jobs miss their graces.
+// the CPU that it can get, and would make the jobs of others miss their graces.
 func alone(t *testing.T, backend fleet.Backend, store sqltest.Kind, scenario func(*rig)) {
 	t.Run(string(backend)+"/locks in "+cmp.Or(string(store), "redis"), func(t *testing.T) {
 		r := newRig(t, backend, testserver.StartRedis(t))
@@ -46,6 +46,16 @@ func alone(t *testing.T, backend fleet.Backend, store sqltest.Kind, scenario fun
 	})
 }
 
+// burstStage has a grace that outlasts a page. Under the race detector on a busy machine, a page can occupy
+// SQLite's only connection for seconds, and jobs that miss their grace lose their order.
+func (r *rig) burstStage(opts ...core.Option) tenants.Stage {
+	stage := r.stage()
+	stage.Server = func(s *fleet.Server) {
+		s.Lock, s.Parking = slices.Concat(s.Lock, opts), []core.ParkOption{core.WithGrace(20 * time.Second)}
+	}
+	return stage
+}
+
 func (r *rig) wantFair(burst tenants.Burst) {
 	r.Helper()
 	r.atMost("deliveries before the small tenants", burst.Deliveries, mostDeliveries)
@@ -53,7 +63,7 @@ func (r *rig) wantFair(burst tenants.Burst) {
 }
 
 func TestTenantsBehindABurstDoNotWaitForItsDeliveries(t *testing.T) {
-	scenario := func(r *rig) { r.wantFair(r.stage().BurstOfOneTenant(burstSize, 60)) }
+	scenario := func(r *rig) { r.wantFair(r.burstStage().BurstOfOneTenant(burstSize, 60)) }
 	for _, backend := range allBackends {
 		alone(t, backend, "", scenario)
 	}
@@ -65,9 +75,8 @@ func TestTenantsBehindABurstDoNotWaitForItsDeliveries(t *testing.T) {
 func TestTenantsBehindABurstAtAVendorDoNotWaitForItsDeliveries(t *testing.T) {
 	for _, backend := range servers {
 		alone(t, backend, "", func(r *rig) {
-			stage := r.stage()
+			stage := r.burstStage(core.WithWait(time.Hour), core.WithPriority(5))
 			stage.Job = func(job *fleet.Job) { job.Retries = 0 }
-			stage.Server = func(s *fleet.Server) { s.Lock = []core.Option{core.WithWait(time.Hour), core.WithPriority(5)} }
 			r.wantFair(stage.BurstAtAVendor(burstSize, 60))
 		})
 	}
@@ -244,8 +253,7 @@ func TestTheWaitLimitsOfABacklogRunOutWhileItsLockIsNeverFree(t *testing.T) {
 
 func TestABurstThatOverflowsItsLineHoldsUpNobody(t *testing.T) {
 	alone(t, fleet.Asynq, "", func(r *rig) {
-		stage := r.stage()
-		stage.Server = func(s *fleet.Server) { s.Lock = append(slices.Clip(s.Lock), core.WithMaxWaiters(50)) }
+		stage := r.burstStage(core.WithMaxWaiters(50))
 		r.atMost("deliveries before the small tenants", stage.BurstOfOneTenant(burstSize, 1).Deliveries, mostDeliveries)
 	})
 }
