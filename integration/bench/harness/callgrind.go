@@ -31,9 +31,10 @@ func StartCountedRedis(b *testing.B, args ...string) *CountedRedis {
 		dir = kept
 	}
 	r, wrapper := &CountedRedis{profile: filepath.Join(dir, "callgrind.out")}, filepath.Join(dir, "redis")
-	// Two commands that nothing else sends start and end a count.
-	script := fmt.Sprintf("#!/bin/sh\nexec valgrind --tool=callgrind --zero-before=lolwutCommand --dump-before=lastsaveCommand "+
-		"--callgrind-out-file='%s' '%s' \"$@\"\n", r.profile, cmp.Or(os.Getenv("QLOCK_REDIS_SERVER"), "redis-server"))
+	// Two commands that nothing else sends start and end a count. valgrind runs one thread at a time, so
+	// without fair scheduling a thread of the module's runtime can spin for seconds while it waits for another.
+	script := fmt.Sprintf("#!/bin/sh\nexec valgrind --tool=callgrind --fair-sched=yes --zero-before=lolwutCommand "+
+		"--dump-before=lastsaveCommand --callgrind-out-file='%s' '%s' \"$@\"\n", r.profile, cmp.Or(os.Getenv("QLOCK_REDIS_SERVER"), "redis-server"))
 	Check(b, os.WriteFile(wrapper, []byte(script), 0o700))
 	b.Setenv("QLOCK_REDIS_SERVER", wrapper)
 	// callgrind cannot follow the signals with which the module's runtime preempts goroutines. That
