@@ -45,7 +45,7 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
 // to cover the lead, within the share of the workers that each of its holders has.
 func (p Pacer) WakeAhead(pace time.Duration, holders int) int {
-	return int(min(p.Lead/max(pace, time.Microsecond), time.Duration(p.share()*min(holders, store.Batch)), store.Batch))
+	return int(min(p.Lead/max(pace, time.Microsecond), time.Duration(p.share(min(holders, store.Batch))), store.Batch))
 }
 
 // EarlyWake returns when, during a hold of the usual length, to wake the next job. It reports false

@@ -64,16 +64,18 @@ func (w *Workers) spare() int { return max(2*w.slots-1-max(w.hot, 1), 0) }
 // slots, since with two workers it would otherwise have none.
 func (w *Workers) full() bool { return w.waiting >= w.slots || w.hot > 1 && w.waiting >= w.spare() }
 
-// share is how many jobs one hot lock may have awake.
-func (w *Workers) share() int {
+// share is how many jobs a hot lock with so many holders may have awake.
+func (w *Workers) share(holders int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	hot := max(w.hot, 1)
 	// Rounded up, since some of those awake are still on their way to a worker.
-	share := (w.slots + hot - 1) / hot
+	share := holders * ((w.slots + hot - 1) / hot)
 	switch {
 	case w.waiting >= w.slots || time.Since(w.lastNew) < backlogSpan:
-		return min(share, w.spare()/hot) // a busy job system delivers at once, and needs no lead
+		// A busy job system delivers at once, and needs no lead. So this is rounded down, but for the
+		// whole lock, since each holder's part alone is often less than one worker.
+		return min(share, holders*w.spare()/hot)
 	case w.full():
 		return 0
 	default:

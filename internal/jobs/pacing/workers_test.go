@@ -1,6 +1,9 @@
 package pacing
 
-import "testing"
+import (
+	"testing"
+	"time"
+)
 
 // A new job that waits in the last free worker blocks the backlog behind it, which
 // then moves at the pace of that job's lock.
@@ -26,6 +29,29 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 			}
 			if !slots.StartWait(true) {
 				t.Error("a job that was woken ahead got no slot")
+			}
+		})
+	}
+}
+
+// The holders of a semaphore often end together. If none of them woke a job, the job system would
+// find its queue empty, and rest.
+func TestALocksHoldersPoolTheirSharesOfTheSpareWorkers(t *testing.T) {
+	for name, test := range map[string]struct{ hot, holders, want int }{
+		"one mutex":                    {hot: 1, holders: 1, want: 5},
+		"more mutexes than are spare":  {hot: 5, holders: 1, want: 0},
+		"one semaphore":                {hot: 5, holders: 5, want: 4},
+		"two semaphores":               {hot: 6, holders: 3, want: 1},
+		"semaphores that leave no one": {hot: 9, holders: 3, want: 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			p := Pacer{Workers: NewWorkers(5), Lead: time.Second}
+			p.AddHot(test.hot)
+			for range 5 {
+				p.StartWait(true)
+			}
+			if got := p.WakeAhead(time.Millisecond, test.holders); got != test.want {
+				t.Errorf("%d jobs are woken ahead, want %d", got, test.want)
 			}
 		})
 	}
