@@ -56,8 +56,9 @@ func BenchmarkSQLIdleNames(b *testing.B) {
 					}
 				}
 				time.Sleep(2 * span) // the last deferred jobs are still watched
-				// On MariaDB one span can be far off, since a write to a full page makes InnoDB log much more.
-				rates := make([]float64, 3)
+				// One span can be far off: PostgreSQL analyses the tables that were just filled, and a write to
+				// a full page makes InnoDB log much more.
+				rates := make([]float64, 5)
 				for i := range rates {
 					before := db.Count(b, logged)
 					time.Sleep(span)

@@ -137,7 +137,7 @@ func compareHits(b *testing.B, cached, bare getter) {
 			measure(bare)
 
 			samples := harness.Samples{}
-			for range 15 {
+			for range 101 { // a round is short, and can be off by half
 				ours, theirs := measure(cached), measure(bare)
 				samples.Add(harness.Figures{"qlock-ns/hit": ours, "bare-ns/hit": theirs, "qlock-x-bare": ours / theirs})
 			}
