@@ -24,11 +24,12 @@ type Workers struct {
 func NewWorkers(slots int) *Workers { return &Workers{slots: slots} }
 
 // StartWait reports whether one more job may wait, and counts it if so. A job that was woken ahead
-// always may, since there was room for it then.
+// may go over the slots, since there was room for it then. But such jobs never fill the workers, since
+// one that is ahead of them in line may be delivered after them.
 func (w *Workers) StartWait(wokenAhead bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !wokenAhead && w.full() {
+	if w.waiting >= 2*w.slots-1 || !wokenAhead && w.full() {
 		return false
 	}
 	w.waiting++

@@ -27,10 +27,24 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 			if waiting != test.want {
 				t.Errorf("%d jobs wait in their workers, want %d", waiting, test.want)
 			}
-			if !slots.StartWait(true) {
-				t.Error("a job that was woken ahead got no slot")
-			}
 		})
+	}
+}
+
+// The job at the head of the line may be delivered after those behind it. If they took every worker,
+// it could not come, and nothing would run until they gave up.
+func TestJobsThatWereWokenAheadWaitInAllWorkersButOne(t *testing.T) {
+	for _, workers := range []int{1, 2, 4, 10} {
+		slots, waiting := NewWorkers(workers/2), 0
+		slots.AddHot(workers / 2)
+		for range workers {
+			if slots.StartWait(true) {
+				waiting++
+			}
+		}
+		if waiting != workers-1 {
+			t.Errorf("%d jobs wait in %d workers, want %d", waiting, workers, workers-1)
+		}
 	}
 }
 
