@@ -42,6 +42,15 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 	return stay
 }
 
+// LimitStay shortens the stay of a job that has begun to wait in the last worker. The head of its line
+// may be delivered after it, so that worker is given back once the other waits have stalled for two leads.
+func (p Pacer) LimitStay(stay time.Duration) time.Duration {
+	if since, ok := p.stalled(); ok {
+		return max(min(stay, 2*p.Lead-time.Since(since)), 0)
+	}
+	return stay
+}
+
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
 // to cover the lead, within the share of the workers that each of its holders has.
 func (p Pacer) WakeAhead(pace time.Duration, holders int) int {

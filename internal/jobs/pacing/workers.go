@@ -16,6 +16,7 @@ type Workers struct {
 
 	mu      sync.Mutex
 	waiting int
+	crowded time.Time // when waiting last rose to all the workers but one
 	hot     int       // running jobs that have sleeping ones behind them
 	lastNew time.Time // when a job last came that had no place in line
 }
@@ -24,16 +25,26 @@ type Workers struct {
 func NewWorkers(slots int) *Workers { return &Workers{slots: slots} }
 
 // StartWait reports whether one more job may wait, and counts it if so. A job that was woken ahead
-// may go over the slots, since there was room for it then. But such jobs never fill the workers, since
-// one that is ahead of them in line may be delivered after them.
+// always may, since there was room for it then. [Pacer.LimitStay] keeps those from blocking the workers.
 func (w *Workers) StartWait(wokenAhead bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.waiting >= 2*w.slots-1 || !wokenAhead && w.full() {
+	if !wokenAhead && w.full() {
 		return false
 	}
-	w.waiting++
+	if w.waiting++; w.waiting == w.allButOne() {
+		w.crowded = time.Now()
+	}
 	return true
+}
+
+func (w *Workers) allButOne() int { return 2*w.slots - 1 }
+
+// stalled reports whether jobs wait in all the workers and, if so, since when none but the last has moved on.
+func (w *Workers) stalled() (since time.Time, ok bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.crowded, w.waiting > w.allButOne()
 }
 
 // EndWait undoes a StartWait.
@@ -59,7 +70,7 @@ func (w *Workers) NoteNewJob() {
 
 // spare is how many workers may wait beside those of the hot locks. A job may not wait in the last
 // free worker, so that new jobs can still start.
-func (w *Workers) spare() int { return max(2*w.slots-1-max(w.hot, 1), 0) }
+func (w *Workers) spare() int { return max(w.allButOne()-max(w.hot, 1), 0) }
 
 // full says that one more waiting job would be too many. A single hot lock keeps its
 // slots, since with two workers it would otherwise have none.

@@ -2,6 +2,7 @@ package pacing
 
 import (
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -27,25 +28,39 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 			if waiting != test.want {
 				t.Errorf("%d jobs wait in their workers, want %d", waiting, test.want)
 			}
+			if !slots.StartWait(true) {
+				t.Error("a job that was woken ahead got no slot")
+			}
 		})
 	}
 }
 
-// The job at the head of the line may be delivered after those behind it. If they took every worker,
+// The job at the head of the line may be delivered after those behind it. If they kept every worker,
 // it could not come, and nothing would run until they gave up.
-func TestJobsThatWereWokenAheadWaitInAllWorkersButOne(t *testing.T) {
-	for _, workers := range []int{1, 2, 4, 10} {
-		slots, waiting := NewWorkers(workers/2), 0
-		slots.AddHot(workers / 2)
-		for range workers {
-			if slots.StartWait(true) {
-				waiting++
+func TestTheLastWorkerIsGivenBackOnceTheOtherWaitsStall(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const lead, stay = 100 * time.Millisecond, time.Second
+		p := Pacer{Workers: NewWorkers(5), Lead: lead}
+		arrive := func(who string, want time.Duration) {
+			t.Helper()
+			p.StartWait(true)
+			if got := p.LimitStay(stay); got != want {
+				t.Errorf("%s may stay for %v, want %v", who, got, want)
 			}
 		}
-		if waiting != workers-1 {
-			t.Errorf("%d jobs wait in %d workers, want %d", waiting, workers, workers-1)
+		for range 9 {
+			arrive("a job that leaves a worker free", stay)
 		}
-	}
+		arrive("the job in the last worker", 2*lead)
+		time.Sleep(3 * lead)
+		p.EndWait()
+		arrive("the next job in that worker", 0)
+		p.EndWait()
+
+		p.EndWait() // one of the nine has its turn
+		arrive("the job that follows that one", stay)
+		arrive("the job in the last worker, while the line moves", 2*lead)
+	})
 }
 
 // The holders of a semaphore often end together. If none of them woke a job, the job system would

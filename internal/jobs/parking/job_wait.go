@@ -173,7 +173,7 @@ func (j *JobWait) stay(status store.Status) time.Duration {
 	if !j.hasSlot {
 		return 0
 	}
-	return j.maxStay
+	return j.pacer.LimitStay(j.maxStay)
 }
 
 // pace is the time between two turns, if holders like l take hold each. It leaves out
