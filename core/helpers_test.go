@@ -93,7 +93,8 @@ func newFaulty(t *testing.T, opts ...core.ClientOption) (faulty, *core.Client) {
 	rdb := f.Client(t)
 	c := connect(t, rdb, opts...)
 	t.Cleanup(f.Resume)
-	expect.OK(t, hold(t, c, "warm-up").Release(t.Context()))
+	// The first call loads the script, which on a busy machine can outlast a test's short time-out.
+	testserver.Eventually(t, "a first lock", func() bool { return c.Do(t.Context(), "warm-up", nothing) == nil })
 	// A new connection needs replies to get going, so the pool is filled first.
 	conns := make([]*redis.Conn, 6)
 	for i := range conns {

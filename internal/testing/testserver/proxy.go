@@ -143,16 +143,12 @@ func (p *Proxy) accept(listener net.Listener) {
 		if err != nil {
 			return
 		}
-		p.mu.Lock()
-		target := p.target
-		p.mu.Unlock()
-		server, err := net.Dial("tcp", target)
+		l, err := p.connect(client)
 		if err != nil {
 			_ = client.Close()
 			continue
 		}
-		l := &link{client: client, server: server}
-		p.update(func() { p.links[l] = struct{}{} })
+		server := l.server
 		p.running.Go(func() {
 			p.forward(l, requests, client, server)
 			// A half close lets the server finish the requests it was sent.
@@ -164,6 +160,28 @@ func (p *Proxy) accept(listener net.Listener) {
 			p.forward(l, replies, server, client)
 			p.update(func() { p.cut(l) })
 		})
+	}
+}
+
+// connect links client to the target. It dials again if that has changed meanwhile, or the link would
+// outlive a Redirect and a Cut.
+func (p *Proxy) connect(client net.Conn) (*link, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for {
+		target := p.target
+		p.mu.Unlock()
+		server, err := net.Dial("tcp", target)
+		p.mu.Lock()
+		if err != nil {
+			return nil, err
+		}
+		if target == p.target {
+			l := &link{client: client, server: server}
+			p.links[l] = struct{}{}
+			return l, nil
+		}
+		_ = server.Close()
 	}
 }
 
