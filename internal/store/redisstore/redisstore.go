@@ -102,7 +102,7 @@ func (s *Store) Listen(namespace string) {
 	s.namespaces = append(s.namespaces, namespace)
 	s.mu.Unlock()
 	for _, n := range s.nodes.All() {
-		n.subscriber.Drop(nil)
+		n.subscriber.addChannels()
 	}
 }
 

@@ -37,6 +37,7 @@ type subscriber struct {
 	// answered is set by each reply, and cleared by a subscription that was cut.
 	answered atomic.Bool
 	start    sync.Once
+	pubsub   atomic.Pointer[redis.PubSub] // the latest subscription
 
 	mu       sync.Mutex
 	nextEcho time.Time
@@ -143,6 +144,15 @@ func (s *subscriber) run() {
 	s.Run(ctx)
 }
 
+// addChannels extends the subscription to the store's new channels. It does not replace it, since
+// Redis counts a wake as heard by a connection that is about to close, and the sender then gives up.
+func (s *subscriber) addChannels() {
+	if pubsub, owner := s.pubsub.Load(), s.node.store; pubsub != nil {
+		// A failure ends the subscription, and the next has all the channels.
+		go func() { _ = pubsub.Subscribe(owner.life, owner.channels()...) }()
+	}
+}
+
 func denied(err error) bool {
 	return redisx.IsDenied(err) || redis.HasErrorPrefix(err, "unknown command")
 }
@@ -154,6 +164,7 @@ func (s *subscriber) listen(ctx context.Context, tag string) error {
 	}
 	s.echoSoon()
 	pubsub := s.node.direct().Subscribe(ctx)
+	s.pubsub.Store(pubsub)
 	context.AfterFunc(ctx, func() { _ = pubsub.Close() }) // the only way to interrupt Receive
 	// The driver can be stuck for seconds on a dead link, and the next subscription must not wait for that.
 	_, err := bounded.Call(ctx, func() (struct{}, error) { return struct{}{}, s.receive(ctx, pubsub, tag) })

@@ -116,6 +116,14 @@ var parkingTests = map[string]func(s script){
 		})
 		equal(s, "wake", <-s.relayed, wake)
 	},
+	"no wake is lost while a client adds a namespace": func(s script) {
+		wake := store.Wake{Job: "j", Marker: "m", Client: Client, Since: s.Now()}
+		for _, namespace := range []string{"a", "b", "c", "d"} {
+			s.Store.Listen(namespace)
+			equal(s, "heard", s.Do(store.Relay{Lock: name, Namespace: "none", Wake: wake}).Heard, true)
+			equal(s, "wake", testserver.Receive(s.t, s.relayed), wake)
+		}
+	},
 	"the index hands a lock to one checker, and a park outruns its removal": func(s script) {
 		const odd = "a lock\n%"
 		enlist := store.Enlist{Namespace: "ns", Lock: odd, Every: second, Keep: time.Hour}
