@@ -28,7 +28,7 @@ const (
 // as text alone, and each version of Redis puts something else in front.
 var (
 	denied    = regexp.MustCompile(`\b(NOPERM|WRONGPASS|NOAUTH)\b|ACL failure|user executing the script|remote error: tls`)
-	transient = regexp.MustCompile(`\b(OOM|RECHECK|OTHERSERVER)\b|RESTORE was refused|max number of clients`)
+	transient = regexp.MustCompile(`\b(OOM|NOSCRIPT|RECHECK|OTHERSERVER)\b|RESTORE was refused|max number of clients`)
 	down      = regexp.MustCompile(`\b(LOADING|BUSY|CLUSTERDOWN|MASTERDOWN|READONLY|TRYAGAIN|MOVED|ASK|NOREPLICAS|MISCONF|UNBLOCKED)\b` +
 		`|non local key|cluster is down` +
 		// What twemproxy and Envoy answer for a server that they cannot reach.
