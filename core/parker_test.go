@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
@@ -161,6 +162,27 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 
 	expect.OK(t, c.Close())
 	s.putBack("1", core.ErrClosed)
+}
+
+func TestAJobWhoseTurnIsOverdueKeepsItsWorkerOnlyWhileAnotherIsFree(t *testing.T) {
+	const lead = 100 * time.Millisecond
+	for workers, stay := range map[int]time.Duration{2: 2 * lead, 4: time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			c := core.NewInMemory()
+			defer c.Close()
+			s := newSystem(t, c, nil, core.WithLead(lead), core.WithWaitSlots(workers/2))
+			deliver := func(id string, fn func(context.Context) error) error {
+				return s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: id}}, fn)
+			}
+			expect.OK(t, deliver("holder", func(context.Context) error {
+				start := time.Now()
+				_, isPutBack := errors.AsType[*core.PutBack](deliver("next", func(context.Context) error { return nil }))
+				expect.Equal(t, "the next job is put back", isPutBack, true)
+				expect.Equal(t, "its stay", time.Since(start), stay)
+				return nil
+			}))
+		})
+	}
 }
 
 func TestWithWaitCountsAJobsParkedTime(t *testing.T) {

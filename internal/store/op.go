@@ -66,7 +66,7 @@ type RenewWaiters struct {
 // Release removes request ID, holding or waiting.
 type Release struct {
 	Lock, ID string
-	// WakeAhead is how many at the front of the line should then be awake.
+	// WakeAhead is how many of the line should then be awake, behind those that could start at once.
 	WakeAhead int
 	// MayBeInFlight leaves a tombstone, which bars an Acquire of ID that is
 	// still on its way.

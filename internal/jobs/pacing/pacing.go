@@ -42,13 +42,14 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 	return stay
 }
 
-// LimitStay shortens the stay of a job that has begun to wait in the last worker. The head of its line
-// may be delivered after it, so that worker is given back once the other waits have stalled for two leads.
-func (p Pacer) LimitStay(stay time.Duration) time.Duration {
-	if since, ok := p.stalled(); ok {
-		return max(min(stay, 2*p.Lead-time.Since(since)), 0)
+// Interval returns how long a job waits in its worker before it asks again, by when its turn is overdue. Zero has
+// it give the worker back, since none is free, and new jobs or the head of its own line may need one.
+func (p Pacer) Interval(overdue bool) time.Duration {
+	interval := max(2*p.Lead, longestStay/10)
+	if p.stalled(overdue, interval) {
+		return 0
 	}
-	return stay
+	return interval
 }
 
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough

@@ -14,37 +14,27 @@ const backlogSpan = 300 * time.Millisecond
 type Workers struct {
 	slots int // how many may wait
 
-	mu      sync.Mutex
-	waiting int
-	crowded time.Time // when waiting last rose to all the workers but one
-	hot     int       // running jobs that have sleeping ones behind them
-	lastNew time.Time // when a job last came that had no place in line
+	mu        sync.Mutex
+	waiting   int
+	holding   int
+	hot       int       // running jobs that have sleeping ones behind them
+	lastNew   time.Time // when a job last came that had no place in line
+	lastStall time.Time // when one was last overdue while no worker was free
 }
 
 // NewWorkers returns twice as many workers as may wait.
 func NewWorkers(slots int) *Workers { return &Workers{slots: slots} }
 
 // StartWait reports whether one more job may wait, and counts it if so. A job that was woken ahead
-// always may, since there was room for it then. [Pacer.LimitStay] keeps those from blocking the workers.
+// always may, since there was room for it then. [Pacer.Interval] keeps those from blocking the workers.
 func (w *Workers) StartWait(wokenAhead bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if !wokenAhead && w.full() {
 		return false
 	}
-	if w.waiting++; w.waiting == w.allButOne() {
-		w.crowded = time.Now()
-	}
+	w.waiting++
 	return true
-}
-
-func (w *Workers) allButOne() int { return 2*w.slots - 1 }
-
-// stalled reports whether jobs wait in all the workers and, if so, since when none but the last has moved on.
-func (w *Workers) stalled() (since time.Time, ok bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.crowded, w.waiting > w.allButOne()
 }
 
 // EndWait undoes a StartWait.
@@ -52,6 +42,13 @@ func (w *Workers) EndWait() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.waiting--
+}
+
+// AddHolders changes the count of jobs that hold their locks.
+func (w *Workers) AddHolders(n int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.holding += n
 }
 
 // AddHot changes the count of running jobs that have sleeping ones behind them.
@@ -68,13 +65,26 @@ func (w *Workers) NoteNewJob() {
 	w.lastNew = time.Now()
 }
 
-// spare is how many workers may wait beside those of the hot locks. A job may not wait in the last
-// free worker, so that new jobs can still start.
-func (w *Workers) spare() int { return max(w.allButOne()-max(w.hot, 1), 0) }
+// stalled reports whether no worker is free, and a job has been overdue in that state within span. So
+// the jobs that were woken along with an overdue one need not each wait until they are too.
+func (w *Workers) stalled(overdue bool, span time.Duration) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waiting+w.holding < 2*w.slots {
+		return false
+	}
+	if overdue {
+		w.lastStall = time.Now()
+	}
+	return time.Since(w.lastStall) < span
+}
+
+// spare is how many workers may wait beside those of the hot locks, if so many are kept for new jobs.
+func (w *Workers) spare(kept int) int { return max(2*w.slots-kept-max(w.hot, 1), 0) }
 
 // full says that one more waiting job would be too many. A single hot lock keeps its
 // slots, since with two workers it would otherwise have none.
-func (w *Workers) full() bool { return w.waiting >= w.slots || w.hot > 1 && w.waiting >= w.spare() }
+func (w *Workers) full() bool { return w.waiting >= w.slots || w.hot > 1 && w.waiting >= w.spare(1) }
 
 // share is how many jobs a hot lock with so many holders may have awake.
 func (w *Workers) share(holders int) int {
@@ -83,13 +93,13 @@ func (w *Workers) share(holders int) int {
 	hot := max(w.hot, 1)
 	// Rounded up, since some of those awake are still on their way to a worker.
 	share := holders * ((w.slots + hot - 1) / hot)
+	// A busy job system delivers at once, and needs no lead. So then it is rounded down, but for the
+	// whole lock, since each holder's part alone is often less than one worker.
 	switch {
-	case w.waiting >= w.slots || time.Since(w.lastNew) < backlogSpan:
-		// A busy job system delivers at once, and needs no lead. So this is rounded down, but for the
-		// whole lock, since each holder's part alone is often less than one worker.
-		return min(share, holders*w.spare()/hot)
+	case time.Since(w.lastNew) < backlogSpan:
+		return min(share, holders*w.spare(1)/hot)
 	case w.full():
-		return 0
+		return min(share, holders*w.spare(0)/hot)
 	default:
 		return share
 	}

@@ -35,32 +35,32 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 	}
 }
 
-// The job at the head of the line may be delivered after those behind it. If they kept every worker,
-// it could not come, and nothing would run until they gave up.
-func TestTheLastWorkerIsGivenBackOnceTheOtherWaitsStall(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const lead, stay = 100 * time.Millisecond, time.Second
-		p := Pacer{Workers: NewWorkers(5), Lead: lead}
-		arrive := func(who string, want time.Duration) {
-			t.Helper()
-			p.StartWait(true)
-			if got := p.LimitStay(stay); got != want {
-				t.Errorf("%s may stay for %v, want %v", who, got, want)
+// The head of a line may be delivered after the jobs behind it, and a hold may run late. If waiting jobs
+// kept the remaining workers then, nothing else would run until they gave up.
+func TestWaitingJobsGiveWayOnceOneIsOverdueWithNoWorkerFree(t *testing.T) {
+	for _, holders := range []int{0, 6} {
+		synctest.Test(t, func(t *testing.T) {
+			const lead = 100 * time.Millisecond
+			p := Pacer{Workers: NewWorkers(5), Lead: lead}
+			check := func(who string, overdue bool, want time.Duration) {
+				t.Helper()
+				if got := p.Interval(overdue); got != want {
+					t.Errorf("beside %d holders, %s may stay for %v, want %v", holders, who, got, want)
+				}
 			}
-		}
-		for range 9 {
-			arrive("a job that leaves a worker free", stay)
-		}
-		arrive("the job in the last worker", 2*lead)
-		time.Sleep(3 * lead)
-		p.EndWait()
-		arrive("the next job in that worker", 0)
-		p.EndWait()
-
-		p.EndWait() // one of the nine has its turn
-		arrive("the job that follows that one", stay)
-		arrive("the job in the last worker, while the line moves", 2*lead)
-	})
+			p.AddHolders(holders)
+			for range 9 - holders {
+				p.StartWait(true)
+			}
+			check("an overdue job that leaves a worker free", true, 2*lead)
+			p.StartWait(true)
+			check("a new job in the last worker", false, 2*lead)
+			check("an overdue job that leaves none", true, 0)
+			check("the next job in its worker", false, 0)
+			time.Sleep(2 * lead)
+			check("a later job in that worker", false, 2*lead)
+		})
+	}
 }
 
 // The holders of a semaphore often end together. If none of them woke a job, the job system would
@@ -73,14 +73,30 @@ func TestALocksHoldersPoolTheirSharesOfTheSpareWorkers(t *testing.T) {
 		"two semaphores":               {hot: 6, holders: 3, want: 1},
 		"semaphores that leave no one": {hot: 9, holders: 3, want: 0},
 	} {
-		t.Run(name, func(t *testing.T) {
+		synctest.Test(t, func(t *testing.T) {
 			p := Pacer{Workers: NewWorkers(5), Lead: time.Second}
 			p.AddHot(test.hot)
-			for range 5 {
+			p.NoteNewJob()
+			if got := p.WakeAhead(time.Millisecond, test.holders); got != test.want {
+				t.Errorf("%s: %d jobs are woken ahead, want %d", name, got, test.want)
+			}
+		})
+	}
+}
+
+// asynq rests after a look at an empty queue, and looks whenever it has a free worker.
+func TestALockOnASmallServerHasTheLastWorkerUnlessNewJobsCome(t *testing.T) {
+	for _, holders := range []int{1, 2} {
+		synctest.Test(t, func(t *testing.T) {
+			p := Pacer{Workers: NewWorkers(holders), Lead: time.Second}
+			p.AddHot(holders)
+			for range holders {
 				p.StartWait(true)
 			}
-			if got := p.WakeAhead(time.Millisecond, test.holders); got != test.want {
-				t.Errorf("%d jobs are woken ahead, want %d", got, test.want)
+			alone := p.WakeAhead(time.Millisecond, holders)
+			p.NoteNewJob()
+			if beside := p.WakeAhead(time.Millisecond, holders); alone != holders || beside != holders-1 {
+				t.Errorf("with %d holders, %d jobs are woken ahead, and %d beside new jobs", holders, alone, beside)
 			}
 		})
 	}

@@ -40,6 +40,7 @@ type JobWait struct {
 	missed bool // see [store.Result.Missed]
 
 	maxStay time.Duration // for that one
+	stayEnd time.Time     // zero unless it may wait in its worker
 	line    Line
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
@@ -159,6 +160,7 @@ func (j *JobWait) stay(status store.Status) time.Duration {
 	if j.delivery.Pinned {
 		return session.Forever
 	}
+	j.stayEnd = time.Time{}
 	// Should the worker die meanwhile, the job system would give the job up without its having run.
 	j.atTurn = j.delivery.LastAttempt
 	paceKnown := status.Ahead == 0 || status.Hold > 0 || j.locks[j.next].isRated()
@@ -173,7 +175,19 @@ func (j *JobWait) stay(status store.Status) time.Duration {
 	if !j.hasSlot {
 		return 0
 	}
-	return j.pacer.LimitStay(j.maxStay)
+	stay := min(j.pacer.Interval(false), j.maxStay)
+	if stay > 0 {
+		j.stayEnd = time.Now().Add(j.maxStay)
+	}
+	return stay
+}
+
+// StayOn implements [session.Exit].
+func (j *JobWait) StayOn() time.Duration {
+	if left := time.Until(j.stayEnd); left > 0 {
+		return min(j.pacer.Interval(true), left)
+	}
+	return 0
 }
 
 // pace is the time between two turns, if holders like l take hold each. It leaves out

@@ -32,8 +32,7 @@ func (t *txn) wake(r Record, state store.State, bulk bool) {
 }
 
 // wakeNext wakes the parked jobs that would be granted along with the absent
-// head, and then those among the first wakeAhead of the line whose time is near. Under
-// a rate that has fallen behind, the overdue ones come on top of that number.
+// head, and then those among the next wakeAhead of the line whose time is near.
 func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 	if absent == nil && wakeAhead == 0 {
 		return
@@ -48,13 +47,22 @@ func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 		fits := absent != nil && turn == 0 &&
 			t.Weight+int64(awake)*int64(absent.Weight)+int64(r.Weight) <= min(t.limit(), absent.limit(), r.limit())
 		if !fits {
-			if wakeAhead == 0 || awake >= wakeAhead+t.overdue(r) || r.AtTurn || turn > t.Now.Add(t.lead) {
+			if wakeAhead == 0 || awake >= t.startable(absent, r)+wakeAhead || r.AtTurn || turn > t.Now.Add(t.lead) {
 				return
 			}
 			r.WokenEarly = true
 		}
 		t.wake(r, store.Woken, false)
 	}
+}
+
+// startable is how many jobs at the front of the line would not wait if they came now. Were they
+// counted among those ahead, a lock that has once run out of awake jobs would never have any again.
+func (t *txn) startable(absent *Record, r Record) int {
+	if absent == nil || absent.Limit == 0 || r.Rate.Interval != 0 {
+		return t.overdue(r)
+	}
+	return int((min(t.limit(), absent.limit()) - t.Weight) / int64(absent.Weight))
 }
 
 // wakeMany wakes the first n jobs in the state from past the place after, and

@@ -77,6 +77,15 @@ var parkingTests = map[string]func(s script){
 		s.woke(s.expect(absent, store.Check{Lock: name, WakeAhead: 9}), "")
 		s.woke(s.release("b"), "j1")
 	},
+	"the jobs that could start at once are not among those ahead": func(s script) {
+		s.acquire("a", held)
+		for _, id := range []string{"j1", "j2", "j3", "j4"} {
+			s.acquire(id, waiting, job(id), limit(2))
+			s.expect(store.Parked, store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: id})
+		}
+		s.woke(s.expect(store.Released, store.Release{Lock: name, ID: "a", WakeAhead: 1}), "j1 j2 j3")
+		s.woke(s.expect(absent, store.Check{Lock: name, WakeAhead: 1}), "")
+	},
 	"all the jobs that fit are woken at once": func(s script) {
 		s.acquire("a", held)
 		for _, id := range []string{"j1", "j2", "j3"} {

@@ -60,7 +60,7 @@ local function advance()
 end
 
 -- settle grants the lock to as much of the line as fits, and wakes the parked
--- jobs that are due, so that the first ahead of the line are awake.
+-- jobs that are due, and the next ahead behind those.
 local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
   op.held_until = 0

@@ -234,6 +234,7 @@ function paths.release(id, ahead)
     local line, grace, share = wake(head)
     if share ~= HELD then return end
     reply, load, reserved = reply .. line, FREE, format('%d', now + grace)
+    ahead = ahead + 1 -- the head is awake, but not ahead
   end
 
   for i = head == sleeping[1] and 2 or 1, #sleeping do

@@ -64,8 +64,15 @@ local function wake_all()
   end
 end
 
+-- startable is how many jobs at the front of the line would not wait if they came now.
+local function startable(absent, r)
+  if r.interval > 0 then return floor(max(now - schedule(r).due, 0) / r.interval) end
+  if not absent or absent.limit == 0 then return 0 end
+  return floor((min(limit(), limit_of(absent)) - L.weight) / absent.weight)
+end
+
 -- wake_next wakes the parked jobs that would be granted along with the absent
--- head, then those among the first ahead of the line whose time is near.
+-- head, then those among the next ahead of the line whose time is near.
 local function wake_next(absent, ahead)
   if not absent and ahead == 0 then return end
   for _ = 1, BATCH do
@@ -76,8 +83,7 @@ local function wake_next(absent, ahead)
     local due = absent and at == 0 and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
     if not due then
-      local overdue = r.interval > 0 and floor(max(now - schedule(r).due, 0) / r.interval) or 0
-      if ahead == 0 or awake >= ahead + overdue or r.mark == 't' or at > now + (op.lead or 0) then return end
+      if ahead == 0 or awake >= startable(absent, r) + ahead or r.mark == 't' or at > now + (op.lead or 0) then return end
       r.mark = 'i'
     end
     wake(r, 'k')
