@@ -79,28 +79,21 @@ func (w *Workers) stalled(overdue bool, span time.Duration) bool {
 	return time.Since(w.lastStall) < span
 }
 
-// spare is how many workers may wait beside those of the hot locks, if so many are kept for new jobs.
+// spare is how many workers may wait beside those of the hot locks, if so many are kept free.
 func (w *Workers) spare(kept int) int { return max(2*w.slots-kept-max(w.hot, 1), 0) }
 
 // full says that one more waiting job would be too many. A single hot lock keeps its
 // slots, since with two workers it would otherwise have none.
 func (w *Workers) full() bool { return w.waiting >= w.slots || w.hot > 1 && w.waiting >= w.spare(1) }
 
-// share is how many jobs a hot lock with so many holders may have awake.
+// share is how many jobs a hot lock with so many holders may have awake ahead of their turns.
 func (w *Workers) share(holders int) int {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	hot := max(w.hot, 1)
-	// Rounded up, since some of those awake are still on their way to a worker.
-	share := holders * ((w.slots + hot - 1) / hot)
-	// A busy job system delivers at once, and needs no lead. So then it is rounded down, but for the
-	// whole lock, since each holder's part alone is often less than one worker.
-	switch {
-	case time.Since(w.lastNew) < backlogSpan:
-		return min(share, holders*w.spare(1)/hot)
-	case w.full():
-		return min(share, holders*w.spare(0)/hot)
-	default:
-		return share
+	hot, kept := max(w.hot, 1), 0
+	if hot > holders || time.Since(w.lastNew) < backlogSpan {
+		kept = 1 // for the jobs of other locks, or new ones
 	}
+	// The holders pool their parts, since each alone is often less than one worker.
+	return holders * min(w.slots, w.spare(kept)) / hot
 }
