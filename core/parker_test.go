@@ -164,25 +164,29 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 	s.putBack("1", core.ErrClosed)
 }
 
-func TestAJobWhoseTurnIsOverdueKeepsItsWorkerOnlyWhileAnotherIsFree(t *testing.T) {
-	const lead = 100 * time.Millisecond
-	for workers, stay := range map[int]time.Duration{2: 2 * lead, 4: time.Second} {
-		synctest.Test(t, func(t *testing.T) {
-			c := core.NewInMemory()
-			defer c.Close()
-			s := newSystem(t, c, nil, core.WithLead(lead), core.WithWaitSlots(workers/2))
-			deliver := func(id string, fn func(context.Context) error) error {
-				return s.Do(t.Context(), "k", jobdriver.Delivery{Job: jobdriver.Job{ID: id}}, fn)
+// A hold may run late, or the head of the line be delivered after those behind it. However many
+// workers look free, jobs that take no lock may have them.
+func TestJobsGiveTheirWorkersBackOnceATurnIsOverdue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const lead = 100 * time.Millisecond
+		c := core.NewInMemory()
+		defer c.Close()
+		s := newSystem(t, c, nil, core.WithLead(lead), core.WithWaitSlots(100))
+		stay := func(lock string) time.Duration {
+			start, job := time.Now(), jobdriver.Delivery{Job: jobdriver.Job{ID: "job"}}
+			back, ok := errors.AsType[*core.PutBack](s.Do(t.Context(), lock, job, func(context.Context) error { return nil }))
+			if !ok || back.Cause != nil {
+				t.Fatalf("the job of %q was not parked", lock)
 			}
-			expect.OK(t, deliver("holder", func(context.Context) error {
-				start := time.Now()
-				_, isPutBack := errors.AsType[*core.PutBack](deliver("next", func(context.Context) error { return nil }))
-				expect.Equal(t, "the next job is put back", isPutBack, true)
-				expect.Equal(t, "its stay", time.Since(start), stay)
-				return nil
-			}))
-		})
-	}
+			return time.Since(start)
+		}
+		hold(t, c, "late")
+		hold(t, c, "other")
+		expect.Equal(t, "the first stay", stay("late"), 2*lead)
+		expect.Equal(t, "the next for that lock", stay("late"), 0)
+		expect.Equal(t, "one for another lock", stay("other"), 2*lead)
+		expect.Equal(t, "a later one", stay("late"), 2*lead)
+	})
 }
 
 func TestWithWaitCountsAJobsParkedTime(t *testing.T) {

@@ -24,9 +24,7 @@ const (
 type Exit interface {
 	// Stay is called when r has joined the line, and says how long it may wait here.
 	Stay(ctx context.Context, r *Request, p Progress) (time.Duration, error)
-	// StayOn is called after that time, and says how much longer it may, if at all.
-	StayOn() time.Duration
-	// Leave is called when it may not. It returns nil if r no longer waits.
+	// Leave is called after that time. It returns nil if r no longer waits.
 	Leave(ctx context.Context, r *Request, p Progress) error
 	// Extension is called when the wait's limit has run out. It returns how much longer it may go on, if at all.
 	Extension(ctx context.Context, r *Request, limit time.Duration) time.Duration
@@ -256,20 +254,15 @@ func (w *waiter) left(ctx context.Context, r *Request) time.Duration {
 }
 
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil
-// if the request may stay on, or was granted or lost its place in the meantime.
+// if the request was granted, or lost its place, in the meantime.
 func (w *waiter) timeUp(ctx context.Context, r *Request) error {
 	if w.wait.Exit == nil {
 		return w.giveUp(r, nil)
 	}
-	left := w.left(ctx, r)
-	switch more := w.wait.Exit.StayOn(); {
-	case r.View().Phase != Waiting:
+	if left := w.left(ctx, r); r.View().Phase != Waiting {
 		return nil
-	case left <= 0:
+	} else if left <= 0 {
 		return w.giveUp(r, nil)
-	case more > 0:
-		w.timeout = time.After(min(more, left))
-		return nil
 	}
 	err := w.wait.Exit.Leave(ctx, r, w.progress())
 	if err == nil && ctx.Err() != nil {

@@ -15,8 +15,7 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// longestStay is how long a job whose turn looked near waits before it gives its worker back after
-// all. It is many times the usual lead, since a hold can run late and a further delivery is costly.
+// longestStay bounds a job's wait in its worker, even while what it waits for comes nearer.
 const longestStay = time.Second
 
 // Pacer applies the rules to the jobs of some workers.
@@ -42,15 +41,18 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 	return stay
 }
 
-// Interval returns how long a job waits in its worker before it asks again, by when its turn is overdue. Zero has
-// it give the worker back, since none is free, and new jobs or the head of its own line may need one.
-func (p Pacer) Interval(overdue bool) time.Duration {
-	interval := max(2*p.Lead, longestStay/10)
-	if p.stalled(overdue, interval) {
+// Patience returns how long a job waits in its worker for a lock on which its turn looks near. It is
+// short, since jobs that qlock never sees may have the other workers, while the head of the line needs one.
+func (p Pacer) Patience(lock string) time.Duration {
+	if p.isStalled(lock) {
 		return 0
 	}
-	return interval
+	return 2 * p.Lead
 }
+
+// NoteOverdue notes that a job has waited for a lock for all its patience. The jobs that were woken
+// along with it would do the same, one after another, so for that long none waits for this lock.
+func (p Pacer) NoteOverdue(lock string) { p.noteStall(lock, 2*p.Lead) }
 
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
 // to cover the lead, within the share of the workers that each of its holders has.

@@ -1,6 +1,7 @@
 package pacing
 
 import (
+	"maps"
 	"sync"
 	"time"
 )
@@ -14,19 +15,18 @@ const backlogSpan = 300 * time.Millisecond
 type Workers struct {
 	slots int // how many may wait
 
-	mu        sync.Mutex
-	waiting   int
-	holding   int
-	hot       int       // running jobs that have sleeping ones behind them
-	lastNew   time.Time // when a job last came that had no place in line
-	lastStall time.Time // when one was last overdue while no worker was free
+	mu      sync.Mutex
+	waiting int
+	hot     int                  // running jobs that have sleeping ones behind them
+	lastNew time.Time            // when a job last came that had no place in line
+	stalls  map[string]time.Time // until when no job waits for a lock
 }
 
 // NewWorkers returns twice as many workers as may wait.
-func NewWorkers(slots int) *Workers { return &Workers{slots: slots} }
+func NewWorkers(slots int) *Workers { return &Workers{slots: slots, stalls: map[string]time.Time{}} }
 
 // StartWait reports whether one more job may wait, and counts it if so. A job that was woken ahead
-// always may, since there was room for it then. [Pacer.Interval] keeps those from blocking the workers.
+// always may, since there was room for it then. [Pacer.Patience] keeps those from blocking the workers.
 func (w *Workers) StartWait(wokenAhead bool) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -44,13 +44,6 @@ func (w *Workers) EndWait() {
 	w.waiting--
 }
 
-// AddHolders changes the count of jobs that hold their locks.
-func (w *Workers) AddHolders(n int) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.holding += n
-}
-
 // AddHot changes the count of running jobs that have sleeping ones behind them.
 func (w *Workers) AddHot(n int) {
 	w.mu.Lock()
@@ -65,18 +58,18 @@ func (w *Workers) NoteNewJob() {
 	w.lastNew = time.Now()
 }
 
-// stalled reports whether no worker is free, and a job has been overdue in that state within span. So
-// the jobs that were woken along with an overdue one need not each wait until they are too.
-func (w *Workers) stalled(overdue bool, span time.Duration) bool {
+func (w *Workers) noteStall(lock string, span time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.waiting+w.holding < 2*w.slots {
-		return false
-	}
-	if overdue {
-		w.lastStall = time.Now()
-	}
-	return time.Since(w.lastStall) < span
+	now := time.Now()
+	maps.DeleteFunc(w.stalls, func(_ string, end time.Time) bool { return now.After(end) })
+	w.stalls[lock] = now.Add(span)
+}
+
+func (w *Workers) isStalled(lock string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Now().Before(w.stalls[lock])
 }
 
 // spare is how many workers may wait beside those of the hot locks, if so many are kept free.

@@ -35,34 +35,6 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 	}
 }
 
-// The head of a line may be delivered after the jobs behind it, and a hold may run late. If waiting jobs
-// kept the remaining workers then, nothing else would run until they gave up.
-func TestWaitingJobsGiveWayOnceOneIsOverdueWithNoWorkerFree(t *testing.T) {
-	for _, holders := range []int{0, 6} {
-		synctest.Test(t, func(t *testing.T) {
-			const lead = 100 * time.Millisecond
-			p := Pacer{Workers: NewWorkers(5), Lead: lead}
-			check := func(who string, overdue bool, want time.Duration) {
-				t.Helper()
-				if got := p.Interval(overdue); got != want {
-					t.Errorf("beside %d holders, %s may stay for %v, want %v", holders, who, got, want)
-				}
-			}
-			p.AddHolders(holders)
-			for range 9 - holders {
-				p.StartWait(true)
-			}
-			check("an overdue job that leaves a worker free", true, 2*lead)
-			p.StartWait(true)
-			check("a new job in the last worker", false, 2*lead)
-			check("an overdue job that leaves none", true, 0)
-			check("the next job in its worker", false, 0)
-			time.Sleep(2 * lead)
-			check("a later job in that worker", false, 2*lead)
-		})
-	}
-}
-
 // The holders of a semaphore often end together. If none of them woke a job, the job system would
 // find its queue empty, and rest.
 func TestALocksHoldersPoolTheirSharesOfTheSpareWorkers(t *testing.T) {

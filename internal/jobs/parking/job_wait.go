@@ -40,7 +40,6 @@ type JobWait struct {
 	missed bool // see [store.Result.Missed]
 
 	maxStay time.Duration // for that one
-	stayEnd time.Time     // zero unless it may wait in its worker
 	line    Line
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
@@ -143,7 +142,7 @@ func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progre
 		r.Withdraw()
 		return 0, &session.BusyError{Ahead: p.Status.Ahead, Full: true}
 	}
-	stay := j.stay(p.Status)
+	stay := j.stay(r.Lock(), p.Status)
 	if stay == 0 {
 		return 0, nil
 	}
@@ -156,11 +155,10 @@ func (j *JobWait) Stay(ctx context.Context, r *session.Request, p session.Progre
 }
 
 // stay says how long the job may wait in its worker, and takes a slot for that.
-func (j *JobWait) stay(status store.Status) time.Duration {
+func (j *JobWait) stay(lock string, status store.Status) time.Duration {
 	if j.delivery.Pinned {
 		return session.Forever
 	}
-	j.stayEnd = time.Time{}
 	// Should the worker die meanwhile, the job system would give the job up without its having run.
 	j.atTurn = j.delivery.LastAttempt
 	paceKnown := status.Ahead == 0 || status.Hold > 0 || j.locks[j.next].isRated()
@@ -170,24 +168,13 @@ func (j *JobWait) stay(status store.Status) time.Duration {
 	if j.delivery.LastAttempt || !near || j.pacer.IsFar(status.UntilTurn()) || hasTime {
 		return 0
 	}
-	j.hasSlot = j.hasSlot || j.pacer.StartWait(status.WokenEarly)
+	stay := min(j.pacer.Patience(lock), j.maxStay)
+	j.hasSlot = j.hasSlot || stay > 0 && j.pacer.StartWait(status.WokenEarly)
 	j.atTurn = status.WokenEarly || !j.hasSlot
 	if !j.hasSlot {
 		return 0
 	}
-	stay := min(j.pacer.Interval(false), j.maxStay)
-	if stay > 0 {
-		j.stayEnd = time.Now().Add(j.maxStay)
-	}
 	return stay
-}
-
-// StayOn implements [session.Exit].
-func (j *JobWait) StayOn() time.Duration {
-	if left := time.Until(j.stayEnd); left > 0 {
-		return min(j.pacer.Interval(true), left)
-	}
-	return 0
 }
 
 // pace is the time between two turns, if holders like l take hold each. It leaves out
@@ -224,6 +211,9 @@ func (j *JobWait) Line() Line { return j.line }
 
 // Leave implements [session.Exit]: it parks the job.
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
+	if j.hasSlot {
+		j.pacer.NoteOverdue(r.Lock())
+	}
 	settings, status, lock := j.parker.settings, r.View().Status, j.locks[j.next]
 	j.line = Line{Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited}
 	if status.Paused {

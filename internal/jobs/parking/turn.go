@@ -33,7 +33,6 @@ func (j *JobWait) BeginTurn() *Turn {
 	})
 	s, r, status := j.parker.session, lock.request, lock.request.View().Status
 	t := &Turn{parker: j.parker, pacer: j.pacer, lock: lock, start: time.Now(), usualHold: status.Hold, hot: min(status.Asleep, 1)}
-	t.pacer.AddHolders(1)
 	t.pacer.AddHot(t.hot)
 	if after, ok := t.pacer.EarlyWake(status.Hold); ok {
 		t.cancelTimer = s.Tasks().After(after, func() {
@@ -61,7 +60,6 @@ func (t *Turn) End() {
 	if t.cancelTimer != nil {
 		t.cancelTimer()
 	}
-	t.pacer.AddHolders(-1)
 	t.pacer.AddHot(-t.hot)
 	// A worker that finds its queue empty does not look again for a while. So it is kept until the job
 	// that this one has woken is there.

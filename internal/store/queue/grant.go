@@ -5,7 +5,7 @@ import (
 )
 
 // settle grants the lock to as much of the line as fits, and wakes the parked
-// jobs that are due, and the wakeAhead behind those.
+// jobs that are due, and wakeAhead more after them.
 func (t *txn) settle(wakeAhead int) {
 	if t.result.More {
 		return // the sweep is not done, so the head may be a request that has expired

@@ -60,7 +60,7 @@ local function advance()
 end
 
 -- settle grants the lock to as much of the line as fits, and wakes the parked
--- jobs that are due, and the next ahead behind those.
+-- jobs that are due, and `ahead` more after them.
 local function settle(ahead)
   if op.more then return end -- the head may be dead, and the sweep has to say so first
   op.held_until = 0
