@@ -273,7 +273,7 @@ type ParkOption func(*parking.Settings)
 
 // WithLead wakes a parked job d before its expected turn, so that the lock does
 // not idle while the job system delivers it. It should be a little more than a
-// delivery takes. A job waits for a lock in its worker for at most twice d. The default is 80 ms.
+// delivery takes. The default is 80 ms.
 func WithLead(d time.Duration) ParkOption { return func(s *parking.Settings) { s.Lead = d } }
 
 // WithGrace keeps a free lock for d for a parked job whose turn has come. After

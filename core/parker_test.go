@@ -164,16 +164,16 @@ func TestJobsThatCannotGetInLineArePutBackOrWaitPinned(t *testing.T) {
 	s.putBack("1", core.ErrClosed)
 }
 
-// A hold may run late, or the head of the line be delivered after those behind it. However many
-// workers look free, jobs that take no lock may have them.
-func TestJobsGiveTheirWorkersBackOnceATurnIsOverdue(t *testing.T) {
+// A hold may run late, or the head of the line be delivered after those behind it.
+func TestAJobWhoseTurnIsOverdueKeepsItsWorkerOnlyWhileAnotherIsFree(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const lead = 100 * time.Millisecond
 		c := core.NewInMemory()
 		defer c.Close()
 		s := newSystem(t, c, nil, core.WithLead(lead), core.WithWaitSlots(100))
-		stay := func(lock string) time.Duration {
-			start, job := time.Now(), jobdriver.Delivery{Job: jobdriver.Job{ID: "job"}}
+		stay := func(lock string, busy int64) time.Duration {
+			start, job := time.Now(), jobdriver.Delivery{Job: jobdriver.Job{ID: "job"}, Workers: &jobdriver.Workers{Count: 4}}
+			job.Workers.Busy.Store(busy)
 			back, ok := errors.AsType[*core.PutBack](s.Do(t.Context(), lock, job, func(context.Context) error { return nil }))
 			if !ok || back.Cause != nil {
 				t.Fatalf("the job of %q was not parked", lock)
@@ -182,10 +182,10 @@ func TestJobsGiveTheirWorkersBackOnceATurnIsOverdue(t *testing.T) {
 		}
 		hold(t, c, "late")
 		hold(t, c, "other")
-		expect.Equal(t, "the first stay", stay("late"), 2*lead)
-		expect.Equal(t, "the next for that lock", stay("late"), 0)
-		expect.Equal(t, "one for another lock", stay("other"), 2*lead)
-		expect.Equal(t, "a later one", stay("late"), 2*lead)
+		expect.Equal(t, "the stay with no worker free", stay("late", 4), 2*lead)
+		expect.Equal(t, "the next for that lock", stay("late", 4), 0)
+		expect.Equal(t, "one for another lock, with a worker free", stay("other", 3), time.Second)
+		expect.Equal(t, "a later one, with workers that are not counted", stay("late", 0), 2*lead)
 	})
 }
 

@@ -8,6 +8,7 @@ package jobdriver
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -77,7 +78,12 @@ type Delivery struct {
 
 // Workers stands for the workers that share a queue in one process. Only some of them may wait for
 // locks, so make one for them, and give that pointer with every delivery of all their middlewares.
-type Workers struct{ Count int }
+type Workers struct {
+	Count int
+	// Busy is how many of them have a job, with or without a lock. If the middleware keeps it, a
+	// job whose turn is late waits longer in its worker while another is free.
+	Busy atomic.Int64
+}
 
 // PutBack is the error with which core.Parker.Do asks for a job to be returned to
 // its queue, at no cost in attempts. The job's function has not run, or has returned

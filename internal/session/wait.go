@@ -24,7 +24,9 @@ const (
 type Exit interface {
 	// Stay is called when r has joined the line, and says how long it may wait here.
 	Stay(ctx context.Context, r *Request, p Progress) (time.Duration, error)
-	// Leave is called after that time. It returns nil if r no longer waits.
+	// StayOn is called after that time, and says how much longer it may, if at all.
+	StayOn(r *Request) time.Duration
+	// Leave is called when it may not. It returns nil if r no longer waits.
 	Leave(ctx context.Context, r *Request, p Progress) error
 	// Extension is called when the wait's limit has run out. It returns how much longer it may go on, if at all.
 	Extension(ctx context.Context, r *Request, limit time.Duration) time.Duration
@@ -254,15 +256,20 @@ func (w *waiter) left(ctx context.Context, r *Request) time.Duration {
 }
 
 // timeUp ends the wait, by its exit if it has one and time is left. It returns nil
-// if the request was granted, or lost its place, in the meantime.
+// if the request may stay on, or was granted or lost its place in the meantime.
 func (w *waiter) timeUp(ctx context.Context, r *Request) error {
 	if w.wait.Exit == nil {
 		return w.giveUp(r, nil)
 	}
-	if left := w.left(ctx, r); r.View().Phase != Waiting {
+	left := w.left(ctx, r)
+	switch more := w.wait.Exit.StayOn(r); {
+	case r.View().Phase != Waiting:
 		return nil
-	} else if left <= 0 {
+	case left <= 0:
 		return w.giveUp(r, nil)
+	case more > 0:
+		w.timeout = time.After(min(more, left))
+		return nil
 	}
 	err := w.wait.Exit.Leave(ctx, r, w.progress())
 	if err == nil && ctx.Err() != nil {

@@ -15,7 +15,8 @@ import (
 	"github.com/queuedlock/qlock/internal/store"
 )
 
-// longestStay bounds a job's wait in its worker, even while what it waits for comes nearer.
+// longestStay is how long a job whose turn looked near waits before it gives its worker back after
+// all. It is many times the usual lead, since a hold can run late and a further delivery is costly.
 const longestStay = time.Second
 
 // Pacer applies the rules to the jobs of some workers.
@@ -41,18 +42,20 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 	return stay
 }
 
-// Patience returns how long a job waits in its worker for a lock on which its turn looks near. It is
-// short, since jobs that qlock never sees may have the other workers, while the head of the line needs one.
+// Patience returns how much of its stay a job waits for a lock before its turn is overdue. It then stays
+// on only while a worker is free, since other jobs, or the head of its own line, may need one.
 func (p Pacer) Patience(lock string) time.Duration {
 	if p.isStalled(lock) {
 		return 0
 	}
-	return 2 * p.Lead
+	return p.patience()
 }
 
-// NoteOverdue notes that a job has waited for a lock for all its patience. The jobs that were woken
-// along with it would do the same, one after another, so for that long none waits for this lock.
-func (p Pacer) NoteOverdue(lock string) { p.noteStall(lock, 2*p.Lead) }
+// NoteOverdue notes that a job has waited for a lock in vain. Those that were woken along
+// with it would do the same, one after another, so for a while they get no patience.
+func (p Pacer) NoteOverdue(lock string) { p.noteStall(lock, p.patience()) }
+
+func (p Pacer) patience() time.Duration { return max(2*p.Lead, longestStay/10) }
 
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
 // to cover the lead, within the share of the workers that each of its holders has.

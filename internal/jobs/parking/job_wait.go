@@ -40,6 +40,7 @@ type JobWait struct {
 	missed bool // see [store.Result.Missed]
 
 	maxStay time.Duration // for that one
+	stayEnd time.Time     // set when it takes a slot
 	line    Line
 	hasSlot bool
 	atTurn  bool // waking it early would only have it parked again
@@ -174,7 +175,25 @@ func (j *JobWait) stay(lock string, status store.Status) time.Duration {
 	if !j.hasSlot {
 		return 0
 	}
+	j.stayEnd = time.Now().Add(j.maxStay)
 	return stay
+}
+
+// StayOn implements [session.Exit].
+func (j *JobWait) StayOn(r *session.Request) time.Duration {
+	if !j.hasSlot || !hasFree(j.delivery.Workers) {
+		return 0
+	}
+	return min(j.pacer.Patience(r.Lock()), time.Until(j.stayEnd))
+}
+
+// hasFree is false if the busy workers are not counted, since the caller's own would be one.
+func hasFree(workers *jobdriver.Workers) bool {
+	if workers == nil {
+		return false
+	}
+	busy := workers.Busy.Load()
+	return 0 < busy && busy < int64(workers.Count)
 }
 
 // pace is the time between two turns, if holders like l take hold each. It leaves out
