@@ -72,6 +72,9 @@ const (
 	// DeferDelay is how long a deferred job sleeps if nothing wakes it. A sequence can stand still
 	// for weeks, and each time that this delay ends, each of its jobs costs a delivery.
 	DeferDelay = 24 * time.Hour
+	// JoinTime is how long a job that is in no sequence keeps its worker while it cannot join one. Later
+	// jobs find it while it is running, and would pass it if it were put back.
+	JoinTime = 30 * time.Second
 )
 
 // ErrSucceeded means that an ordered job was not run, because an earlier delivery's

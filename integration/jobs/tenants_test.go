@@ -118,10 +118,6 @@ func TestAGapWithoutWorkersCostsFewDeliveriesOfJobsWithAWaitLimit(t *testing.T) 
 	})
 }
 
-func TestOrderedJobsOfAPlainProducerKeepTheirOrder(t *testing.T) {
-	eachOnRedis(t, allBackends, func(r *rig) { r.atMost("inversions", r.stage().PlainProducer(), 0) })
-}
-
 func TestAJobOfATypeThatNoWorkerHasSeenKeepsItsPlaceInABurst(t *testing.T) {
 	for name, policy := range map[string]core.Policy{"waiting": core.PolicyWait, "ordered": core.PolicyOrdered} {
 		t.Run(name, func(t *testing.T) {

@@ -7,9 +7,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivertype"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/expect"
 	"github.com/queuedlock/qlock/internal/testing/testserver"
@@ -145,4 +148,39 @@ func TestSoundSetUpPassesTheStartUpChecksInSilence(t *testing.T) {
 			t.Errorf("logged %v", f.logs.All())
 		}
 	})
+}
+
+func TestAPlainProducersJobsKeepTheirOrderWhileTheDatabaseIsSlowAtFirst(t *testing.T) {
+	t.Parallel()
+	for name, startsFirst := range map[string]bool{"to give its name": false, "to show a job": true} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			url := testserver.PostgresDatabase(t)
+			f := newFixture(t, connect(t, url, ""), "")
+			names := []string{"a", "b", "c", "d", "e", "f", "g", "h"}
+			for _, name := range names {
+				f.insert(name, nil)
+			}
+			// The middleware has a connection of its own, which is in use for a while.
+			pool, err := pgxpool.New(t.Context(), url+"&pool_max_conns=1")
+			expect.OK(t, err)
+			t.Cleanup(pool.Close)
+			mw := New(f.locks, riverpgxv5.New(pool), JobKind(), WithPolicy(core.PolicyOrdered))
+			t.Cleanup(func() { _ = f.locks.Close() })
+			stall := startupWait
+			if startsFirst {
+				f.started(mw)
+				stall = queryTimeout
+			}
+			conn, err := pool.Acquire(t.Context())
+			expect.OK(t, err)
+			time.AfterFunc(stall+startupWait/2, conn.Release)
+			ran := make(chan string, len(names))
+			f.servePolling(mw.Configure(&river.Config{}), 20*time.Millisecond, 4, func(_ context.Context, job *river.Job[syncArgs]) error {
+				ran <- job.Args.Name
+				return nil
+			})
+			f.wantRuns(ran, names...)
+		})
+	}
 }

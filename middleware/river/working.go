@@ -10,6 +10,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -35,6 +36,9 @@ type working struct {
 func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
 	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
+	if w.sequencer != nil && n.Order == "" && !w.awaited.Load() {
+		w.awaitTable(ctx)
+	}
 	select {
 	case <-w.ready:
 	case <-time.After(startupWait):
@@ -58,6 +62,28 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	}
 	w.statements.warnIfUnindexed(ctx)
 	return w.describeOrder(ctx, d, n), nil
+}
+
+// awaitTable keeps a job that is in no sequence from being snoozed only because the database is
+// slow at first: see [jobdriver.JoinTime]. Once one job's wait has ended, no other waits.
+func (w working) awaitTable(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, jobdriver.JoinTime)
+	defer cancel()
+	select {
+	case <-w.ready:
+	case <-bounded.Done():
+	}
+	for !w.isInTable(bounded) {
+		if wrong, suspect := w.setup.doubts(); wrong || suspect {
+			return // it has answered, though the next job may get another answer
+		}
+		if !background.Sleep(bounded, stepRetry) {
+			break
+		}
+	}
+	if ctx.Err() == nil {
+		w.awaited.Store(true)
+	}
 }
 
 // describeOrder adds to d what the ordered policies need.

@@ -34,6 +34,8 @@ type turn struct {
 	pacer    pacing.Pacer
 	delivery jobdriver.Delivery
 	job      Job // as the delivery describes it
+	// joined says that the job is in a sequence.
+	joined bool
 	// front is the sequence's when the job last started, with the job first. took is how long it ran.
 	front []Job
 	took  time.Duration
@@ -50,7 +52,7 @@ func (o *Orderer) Do(
 	ctx context.Context, name string, d jobdriver.Delivery, lock Locker, fn func(context.Context) error,
 ) (ran bool, _ error) {
 	t := &turn{
-		orderer: o, pacer: o.parker.Pacer(d.Workers), delivery: d, stopTouching: func() {},
+		orderer: o, pacer: o.parker.Pacer(d.Workers), delivery: d, joined: d.Sequence != "", stopTouching: func() {},
 		job: Job{Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Failures: d.Failures, HaltOnFailure: d.HaltOnFailure},
 	}
 	defer t.followUp() // after a panic too, since the job system treats that as a failure
@@ -76,7 +78,7 @@ func (o *Orderer) Do(
 
 // awaitFirst returns nil when the job looks first, and else the delivery's outcome.
 func (t *turn) awaitFirst(ctx context.Context) error {
-	for {
+	for start := time.Now(); ; {
 		outcome, err := t.wait(ctx)
 		switch {
 		case err == nil:
@@ -84,16 +86,33 @@ func (t *turn) awaitFirst(ctx context.Context) error {
 		case ctx.Err() != nil:
 			return errors.Join(err, context.Cause(ctx))
 		}
-		if err := t.orderer.parker.Postpone(ctx, t.delivery.Pinned, err); err != nil {
+		if err := t.orderer.parker.Postpone(ctx, t.delivery.Pinned || t.staysToJoin(ctx, start), err); err != nil {
 			return err
 		}
 	}
+}
+
+// staysToJoin reports whether a job that has failed since start keeps its worker: see [jobdriver.JoinTime].
+// Once one has done so in vain, none does until a job has joined, so that a lasting failure blocks no other work.
+func (t *turn) staysToJoin(ctx context.Context, start time.Time) bool {
+	o, stayed := t.orderer, time.Since(start)
+	if t.joined || o.life().Err() != nil {
+		return false
+	}
+	// Half of the job's time is left for its work.
+	if deadline, ok := ctx.Deadline(); stayed > jobdriver.JoinTime || ok && stayed > time.Until(deadline) {
+		o.cannotJoin.Store(true)
+	}
+	return !o.cannotJoin.Load()
 }
 
 // wait stays in the worker for as long as the job's turn is near and comes nearer.
 // An error is the job system's.
 func (t *turn) wait(ctx context.Context) (outcome, err error) {
 	if err := t.followRenames(ctx); err != nil {
+		if !t.joined {
+			_, _, _ = t.locate(ctx) // so that it need not keep its worker until that works
+		}
 		return nil, err
 	}
 	first, stop := t.orderer.all.listen(parking.Key(t.orderer.identify(t.job)))
@@ -148,11 +167,14 @@ func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
 			return err
 		}
 		if at = slices.IndexFunc(front, isDelivered(d)); at >= 0 && front[at].HaltOnFailure == d.HaltOnFailure {
+			t.joined = true
 			return nil
 		}
 		if succeeded, err = o.sequencer.Join(ctx, d); err != nil || succeeded {
 			return err
 		}
+		t.joined = true
+		o.cannotJoin.Store(false)
 		front, err = o.advance(ctx, d.Lock)
 		if at = slices.IndexFunc(front, isDelivered(d)); at < 0 && len(front) < frontSize && err == nil {
 			return errNoPlace // deferred, it would have nobody to wake it

@@ -2,6 +2,7 @@ package joblock
 
 import (
 	"context"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,8 +20,10 @@ import (
 // other lock, and the user's functions need nothing but the job.
 
 const (
-	// ForeseeTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
-	ForeseeTime = time.Second
+	// PageTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
+	PageTime = time.Second
+	// AllTime takes its place for [Predecessors], since one that is left out would be passed.
+	AllTime time.Duration = math.MaxInt64
 	// JoinPage is how many of a queue's next jobs are read for [Joinable].
 	JoinPage = 1000
 	// joinWait is how long a job waits for an earlier one that it cannot put in the sequence itself. That is
@@ -83,21 +86,18 @@ func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, lef
 		queued.Unsure = !known && queued.Name != ""
 		return queued, 0
 	}
-	if known && !route.foreseeable {
-		queued.Unsure = true
-		return queued, 0
-	}
 	probe := &probeContext{Context: ctx, queue: d.Queue}
+	if known && !route.foreseeable {
+		return g.unsure(probe, job, d, known), 0
+	}
 	t, failed := g.termsOrNone(probe, job)
 	if probe.read.Load() && known {
 		g.routes.note(d, route.depth, false)
 		g.misconfigured.Warn("a burst of jobs holds up their queue, since their key function or WithLockFunc reads a value from its context",
 			zap.String("type", d.Type))
 	}
-	// A failure is to be expected for another middleware's jobs.
 	if failed || probe.read.Load() {
-		queued.Unsure = known
-		return queued, 0
+		return g.unsure(probe, job, d, known), 0
 	}
 	if left.Marker != "" && (left.Depth != route.depth || !slices.Contains(t.names, left.Lock)) {
 		return queued, 0 // its delivery gives up the place under the other name
@@ -113,15 +113,29 @@ func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, lef
 	return queued, route.depth
 }
 
+// unsure returns a job whose locks cannot be foreseen. If it is ordered, it still has its name, which depends on
+// the job alone. One with no name and of a type that is not known is most likely another middleware's.
+func (g *Guard[J]) unsure(ctx context.Context, job J, d jobdriver.Delivery, known bool) Queued {
+	queued := Queued{Delivery: d}
+	if d.Policy.IsOrdered() {
+		queued.Name = g.StoredName(ctx, job)
+	}
+	queued.Unsure = known || queued.Name != ""
+	return queued
+}
+
 // Predecessors returns those of the jobs that read gives which must join the sequence name ahead of the caller's.
-func Predecessors[T interface{ Foreseen() Queued }](ctx context.Context, name string, read func() ([]T, error)) ([]T, error) {
+// It leaves out any whose type may not come to g.
+func Predecessors[T interface{ Foreseen() Queued }, J any](
+	ctx context.Context, g *Guard[J], name string, read func() ([]T, error),
+) ([]T, error) {
+	isUnknown := func(job T) bool { return !g.HasLocked(job.Foreseen().Queue, job.Foreseen().Type) }
+	isJoining := func(job T) bool { return isUnknown(job) && job.Foreseen().Running && job.Foreseen().Sequence == "" }
 	for start := time.Now(); ; {
 		jobs, err := read()
 		jobs = slices.DeleteFunc(jobs, func(job T) bool { return job.Foreseen().Name != name })
-		isUnsure := func(job T) bool { return job.Foreseen().Unsure }
-		isJoining := func(job T) bool { return isUnsure(job) && job.Foreseen().Running && job.Foreseen().Sequence == "" }
 		if err != nil || !slices.ContainsFunc(jobs, isJoining) || time.Since(start) > joinWait || !background.Sleep(ctx, joinWait/10) {
-			return slices.DeleteFunc(jobs, isUnsure), err
+			return slices.DeleteFunc(jobs, isUnknown), err
 		}
 	}
 }
