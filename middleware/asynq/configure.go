@@ -20,6 +20,23 @@ const taskCheckInterval = 50 * time.Millisecond
 type configured struct {
 	workers *jobdriver.Workers
 	failed  atomic.Bool // the delivery has
+	busy    atomic.Bool // it counts among workers.Busy
+}
+
+// occupy counts the task's worker as busy, and reports false if a middleware further out has done that.
+func (c *configured) occupy() bool {
+	first := c.busy.CompareAndSwap(false, true)
+	if first {
+		c.workers.Busy.Add(1)
+	}
+	return first
+}
+
+// vacate undoes occupy, once.
+func (c *configured) vacate() {
+	if c.busy.CompareAndSwap(true, false) {
+		c.workers.Busy.Add(-1)
+	}
 }
 
 type configuredKey struct{}
@@ -112,6 +129,7 @@ func handleErrors(handler asynq.ErrorHandler) asynq.ErrorHandler {
 	return asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		if c := configuredOf(ctx); c != nil {
 			c.failed.Store(true)
+			c.vacate() // asynq does not wait for a handler that has timed out
 		}
 		if handler != nil && asPutBack(err) == nil {
 			handler.HandleError(ctx, task, err)

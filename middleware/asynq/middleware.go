@@ -86,6 +86,9 @@ func build(locks *core.Client, rdb redis.UniversalClient, key KeyFunc, opts []Op
 // Middleware further out must return that error, or one that wraps it.
 func (m *Middleware) Wrap(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		if c := configuredOf(ctx); c != nil && c.occupy() {
+			defer c.vacate()
+		}
 		for {
 			if err := m.process(ctx, task, next); err != errNotSaved { //nolint:errorlint // it is never wrapped
 				return err

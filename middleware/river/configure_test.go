@@ -168,3 +168,18 @@ func TestAMiddlewareThatIsInNoConfigIsReported(t *testing.T) {
 		t.Errorf("logged %v", f.logs.All())
 	}
 }
+
+func TestAJobCountsAsOneBusyWorkerInSeveralMiddlewares(t *testing.T) {
+	t.Parallel()
+	f := onSQLite(t)
+	cfg := f.middleware(ArgsField("", "name")).Configure(&river.Config{Queues: map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 1}}})
+	busy := make(chan int64, 2)
+	f.serveConfigured(f.middleware(ByType(map[string]KeyFunc{"other": JobKind()})), cfg, 1, func(ctx context.Context, job *river.Job[syncArgs]) error {
+		busy <- workersOf(ctx, job.Queue).Busy.Load()
+		return nil
+	})
+	for _, name := range []string{"a", "b"} {
+		f.insert(name, nil)
+		expect.Equal(t, "busy workers", testserver.Receive(t, busy), 1)
+	}
+}

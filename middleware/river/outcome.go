@@ -88,6 +88,10 @@ func (h *outcomeHooks) Work(ctx context.Context, job *rivertype.JobRow, doInner 
 	if ctx.Done() == nil {
 		return doInner(ctx)
 	}
+	if workers := h.workers[job.Queue]; workers != nil {
+		workers.Busy.Add(1)
+		defer workers.Busy.Add(-1)
+	}
 	o, returnedNil := &outcome{hooks: h, id: job.ID}, false
 	defer func() { // after a panic too
 		if o.verdict != nil && returnedNil {

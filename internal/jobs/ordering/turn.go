@@ -140,7 +140,8 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 		} else if at > 0 && at < best {
 			best, moved = at, time.Now()
 		}
-		near := t.isNear(front, at) && !t.pacer.IsFar(time.Since(moved)) && time.Since(start) < stay
+		givesWay := time.Since(moved) > t.pacer.Patience() && !t.pacer.HasFreeWorker()
+		near := t.isNear(front, at) && !givesWay && time.Since(start) < stay
 		if near && !hasSlot && t.pacer.StartWait(false) {
 			hasSlot = true
 			defer t.pacer.EndWait()

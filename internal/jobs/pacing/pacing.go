@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -22,7 +23,9 @@ const longestStay = time.Second
 // Pacer applies the rules to the jobs of some workers.
 type Pacer struct {
 	*Workers
-	Lead time.Duration
+	// Server has the job system's count of the busy ones. It is nil if they are not known.
+	Server *jobdriver.Workers
+	Lead   time.Duration
 }
 
 // IsNear reports whether a job should wait in its worker for a turn that is expected after wait.
@@ -42,20 +45,18 @@ func (p Pacer) Stay(ctx context.Context) time.Duration {
 	return stay
 }
 
-// Patience returns how much of its stay a job waits for a lock before its turn is overdue. It then stays
-// on only while a worker is free, since other jobs, or the head of its own line, may need one.
-func (p Pacer) Patience(lock string) time.Duration {
-	if p.isStalled(lock) {
-		return 0
+// Patience returns how much of its stay a job waits before its turn is overdue. It then stays on only
+// while a worker is free, since other jobs, or the head of its own line, may need one.
+func (p Pacer) Patience() time.Duration { return max(2*p.Lead, longestStay/10) }
+
+// HasFreeWorker is false if the busy workers are not counted, since the caller's own would be one.
+func (p Pacer) HasFreeWorker() bool {
+	if p.Server == nil {
+		return false
 	}
-	return p.patience()
+	busy := p.Server.Busy.Load()
+	return 0 < busy && busy < int64(p.Server.Count)
 }
-
-// NoteOverdue notes that a job has waited for a lock in vain. Those that were woken along
-// with it would do the same, one after another, so for a while they get no patience.
-func (p Pacer) NoteOverdue(lock string) { p.noteStall(lock, p.patience()) }
-
-func (p Pacer) patience() time.Duration { return max(2*p.Lead, longestStay/10) }
 
 // WakeAhead returns how many jobs should be awake behind a lock whose turns come every pace: enough
 // to cover the lead, within the share of the workers that each of its holders has.

@@ -13,7 +13,7 @@ const backlogSpan = 300 * time.Millisecond
 // Workers counts what a set of workers is doing. About half of them may wait for locks, so that the
 // rest stay free for jobs that can run.
 type Workers struct {
-	slots int // how many may wait
+	count int
 
 	mu      sync.Mutex
 	waiting int
@@ -22,8 +22,11 @@ type Workers struct {
 	stalls  map[string]time.Time // until when no job waits for a lock
 }
 
-// NewWorkers returns twice as many workers as may wait.
-func NewWorkers(slots int) *Workers { return &Workers{slots: slots, stalls: map[string]time.Time{}} }
+// NewWorkers returns count workers that are all idle.
+func NewWorkers(count int) *Workers { return &Workers{count: count, stalls: map[string]time.Time{}} }
+
+// slots is how many may wait.
+func (w *Workers) slots() int { return w.count / 2 }
 
 // StartWait reports whether one more job may wait, and counts it if so. A job that was woken ahead
 // always may, since there was room for it then. [Pacer.Patience] keeps those from blocking the workers.
@@ -58,7 +61,9 @@ func (w *Workers) NoteNewJob() {
 	w.lastNew = time.Now()
 }
 
-func (w *Workers) noteStall(lock string, span time.Duration) {
+// NoteStall notes that a job has waited for a lock in vain. Those that were woken along with it
+// would do the same, one after another, so for span the lock counts as stalled.
+func (w *Workers) NoteStall(lock string, span time.Duration) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
@@ -66,18 +71,19 @@ func (w *Workers) noteStall(lock string, span time.Duration) {
 	w.stalls[lock] = now.Add(span)
 }
 
-func (w *Workers) isStalled(lock string) bool {
+// IsStalled reports whether no job should wait for a lock: see [Workers.NoteStall].
+func (w *Workers) IsStalled(lock string) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return time.Now().Before(w.stalls[lock])
 }
 
 // spare is how many workers may wait beside those of the hot locks, if so many are kept free.
-func (w *Workers) spare(kept int) int { return max(2*w.slots-kept-max(w.hot, 1), 0) }
+func (w *Workers) spare(kept int) int { return max(w.count-kept-max(w.hot, 1), 0) }
 
 // full says that one more waiting job would be too many. A single hot lock keeps its
 // slots, since with two workers it would otherwise have none.
-func (w *Workers) full() bool { return w.waiting >= w.slots || w.hot > 1 && w.waiting >= w.spare(1) }
+func (w *Workers) full() bool { return w.waiting >= w.slots() || w.hot > 1 && w.waiting >= w.spare(1) }
 
 // share is how many jobs a hot lock with so many holders may have awake ahead of their turns.
 func (w *Workers) share(holders int) int {
@@ -88,5 +94,5 @@ func (w *Workers) share(holders int) int {
 		kept = 1 // for the jobs of other locks, or new ones
 	}
 	// The holders pool their parts, since each alone is often less than one worker.
-	return holders * min(w.slots, w.spare(kept)) / hot
+	return holders * min(w.slots(), w.spare(kept)) / hot
 }

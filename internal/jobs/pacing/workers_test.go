@@ -14,10 +14,11 @@ func TestWaitingJobsLeaveAWorkerForTheBacklog(t *testing.T) {
 		"hot locks leave enough":     {workers: 10, hot: 4, want: 5},
 		"hot locks leave three":      {workers: 10, hot: 7, want: 2},
 		"hot locks leave one":        {workers: 10, hot: 9, want: 0},
+		"an odd worker counts":       {workers: 7, hot: 4, want: 2},
 		"one hot lock has its slots": {workers: 2, hot: 1, want: 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			slots := NewWorkers(test.workers / 2)
+			slots := NewWorkers(test.workers)
 			slots.AddHot(test.hot)
 			waiting := 0
 			for range test.workers {
@@ -46,7 +47,7 @@ func TestALocksHoldersPoolTheirSharesOfTheSpareWorkers(t *testing.T) {
 		"semaphores that leave no one": {hot: 9, holders: 3, want: 0},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			p := Pacer{Workers: NewWorkers(5), Lead: time.Second}
+			p := Pacer{Workers: NewWorkers(10), Lead: time.Second}
 			p.AddHot(test.hot)
 			p.NoteNewJob()
 			if got := p.WakeAhead(time.Millisecond, test.holders); got != test.want {
@@ -60,7 +61,7 @@ func TestALocksHoldersPoolTheirSharesOfTheSpareWorkers(t *testing.T) {
 func TestALockOnASmallServerHasTheLastWorkerUnlessNewJobsCome(t *testing.T) {
 	for _, holders := range []int{1, 2} {
 		synctest.Test(t, func(t *testing.T) {
-			p := Pacer{Workers: NewWorkers(holders), Lead: time.Second}
+			p := Pacer{Workers: NewWorkers(2 * holders), Lead: time.Second}
 			p.AddHot(holders)
 			for range holders {
 				p.StartWait(true)

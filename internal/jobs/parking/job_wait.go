@@ -169,31 +169,22 @@ func (j *JobWait) stay(lock string, status store.Status) time.Duration {
 	if j.delivery.LastAttempt || !near || j.pacer.IsFar(status.UntilTurn()) || hasTime {
 		return 0
 	}
-	stay := min(j.pacer.Patience(lock), j.maxStay)
-	j.hasSlot = j.hasSlot || stay > 0 && j.pacer.StartWait(status.WokenEarly)
+	j.hasSlot = j.hasSlot || j.maxStay > 0 && !j.pacer.IsStalled(lock) && j.pacer.StartWait(status.WokenEarly)
+	// Woken ahead again, the jobs that gave way could fill the workers once more while the head of their line has none.
 	j.atTurn = status.WokenEarly || !j.hasSlot
 	if !j.hasSlot {
 		return 0
 	}
 	j.stayEnd = time.Now().Add(j.maxStay)
-	return stay
+	return min(j.pacer.Patience(), j.maxStay)
 }
 
 // StayOn implements [session.Exit].
 func (j *JobWait) StayOn(r *session.Request) time.Duration {
-	if !j.hasSlot || !hasFree(j.delivery.Workers) {
+	if !j.hasSlot || !j.pacer.HasFreeWorker() || j.pacer.IsStalled(r.Lock()) {
 		return 0
 	}
-	return min(j.pacer.Patience(r.Lock()), time.Until(j.stayEnd))
-}
-
-// hasFree is false if the busy workers are not counted, since the caller's own would be one.
-func hasFree(workers *jobdriver.Workers) bool {
-	if workers == nil {
-		return false
-	}
-	busy := workers.Busy.Load()
-	return 0 < busy && busy < int64(workers.Count)
+	return min(j.pacer.Patience(), time.Until(j.stayEnd))
 }
 
 // pace is the time between two turns, if holders like l take hold each. It leaves out
@@ -231,7 +222,7 @@ func (j *JobWait) Line() Line { return j.line }
 // Leave implements [session.Exit]: it parks the job.
 func (j *JobWait) Leave(ctx context.Context, r *session.Request, p session.Progress) error {
 	if j.hasSlot {
-		j.pacer.NoteOverdue(r.Lock())
+		j.pacer.NoteStall(r.Lock(), j.pacer.Patience())
 	}
 	settings, status, lock := j.parker.settings, r.View().Status, j.locks[j.next]
 	j.line = Line{Length: max(status.Ahead, status.Asleep) + 1, Pace: max(lock.pace(status.Hold), lock.terms.Rate.Interval), Waited: p.Waited}

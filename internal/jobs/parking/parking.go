@@ -74,7 +74,7 @@ type Parker struct {
 func (r *Router) NewParker(namespace string, waker jobdriver.Waker, settings Settings) *Parker {
 	p := &Parker{session: r.session, router: r, settings: settings, waker: waker}
 	p.wakes.parker = p
-	p.workers.Store(pacing.NewWorkers(settings.Slots))
+	p.workers.Store(pacing.NewWorkers(2 * settings.Slots))
 	p.life, p.stop = context.WithCancel(r.session.Context())
 	p.SetNamespace(namespace)
 	r.add(p)
@@ -145,7 +145,7 @@ func (p *Parker) Pacer(workers *jobdriver.Workers) pacing.Pacer {
 		counts = p.router.countsOf(workers)
 		p.workers.Store(counts)
 	}
-	return pacing.Pacer{Workers: counts, Lead: p.settings.Lead}
+	return pacing.Pacer{Workers: counts, Server: workers, Lead: p.settings.Lead}
 }
 
 // Wake has a job woken, in the background and after those that came before it.

@@ -46,7 +46,7 @@ func (r *Router) countsOf(workers *jobdriver.Workers) *pacing.Workers {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.workers[workers] == nil {
-		r.workers[workers] = pacing.NewWorkers(max(workers.Count, 0) / 2)
+		r.workers[workers] = pacing.NewWorkers(max(workers.Count, 0))
 	}
 	return r.workers[workers]
 }

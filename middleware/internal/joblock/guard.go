@@ -131,10 +131,6 @@ func (o Outcome) Deferred() bool {
 // no longer asks for that lock, which would otherwise be kept free for it.
 func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdriver.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
-	if depth == 0 && d.Workers != nil {
-		d.Workers.Busy.Add(1)
-		defer d.Workers.Busy.Add(-1)
-	}
 	t, err := g.terms(ctx, job)
 	if t.main == "" {
 		d = Unordered(d)
