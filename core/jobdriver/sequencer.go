@@ -73,8 +73,9 @@ const (
 	// for weeks, and each time that this delay ends, each of its jobs costs a delivery.
 	DeferDelay = 24 * time.Hour
 	// JoinTime is how long a job that is in no sequence keeps its worker while it cannot join one. Later
-	// jobs find it while it is running, and would pass it if it were put back.
-	JoinTime = 30 * time.Second
+	// jobs find it while it is running, and would pass it if it were put back. A job on its last attempt
+	// is put back all the same, since a crash would end it unrun.
+	JoinTime = 10 * time.Second
 )
 
 // ErrSucceeded means that an ordered job was not run, because an earlier delivery's

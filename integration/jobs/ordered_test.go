@@ -290,28 +290,3 @@ func TestAnOrderedJobTakesAllOfASemaphore(t *testing.T) {
 		}
 	})
 }
-
-func TestAnOrderedJobWhoseTurnIsLateKeepsItsWorkerWhileAnotherIsFree(t *testing.T) {
-	eachOnRedis(t, servers, func(r *rig) {
-		jobs, stays := fleet.Series("k", 2, 0), make(chan time.Duration, 1)
-		handle, open := gate("k")
-		r.serve(fleet.Server{
-			Policy: core.PolicyOrdered, Handle: handle,
-			Around: func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
-				start, err := time.Now(), locked(ctx)
-				if d.Job.Name == jobs[1].Name && r.Deliveries(d.Job.Name) == 1 {
-					stays <- time.Since(start)
-				}
-				return err
-			},
-		})
-		r.enqueue(jobs[0])
-		r.awaitStart(jobs[0])
-		r.enqueue(jobs[1])
-		if stay := testserver.Receive(r, stays); stay < time.Second {
-			r.Errorf("it was deferred after %v, want a whole stay", stay)
-		}
-		open()
-		r.ranOnce(jobs...)
-	})
-}

@@ -1,7 +1,6 @@
 package jobs
 
 import (
-	"context"
 	"slices"
 	"sync"
 	"testing"
@@ -42,34 +41,19 @@ func TestAPlainProducersJobsKeepTheirOrderThroughASlowStartUp(t *testing.T) {
 	})
 }
 
-func TestAPlainProducersJobsKeepTheirOrderWithASlowKeyFunction(t *testing.T) {
+func TestAPlainProducersJobKeepsItsPlaceIfItsLockOptionsFail(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) {
-		jobs, unlocked := fleet.Series("k", 2, 0), fleet.Series("unlocked", 3, 0)
-		handle, open := gate("unlocked")
-		overtaken := make(chan struct{})
-		r.serve(fleet.Server{
-			Workers: 6, Policy: core.PolicyOrdered, Handle: handle,
-			Key: func(job fleet.Job) (string, error) {
-				if job.Key == "unlocked" {
-					time.Sleep(400 * time.Millisecond)
-					return "", nil
-				}
-				return job.Key, nil
-			},
-			// The first job reaches the middleware only after the second has left it.
-			Around: func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
-				if d.Job.Name == jobs[0].Name {
-					<-overtaken
-				} else if d.Job.Name == jobs[1].Name && r.Deliveries(d.Job.Name) == 1 {
-					defer close(overtaken)
-				}
-				return locked(ctx)
-			},
-		})
-		r.enqueue(slices.Concat(unlocked, jobs)...)
-		r.ranOnce(jobs...)
-		open()
-		r.atMost("the first job's position", slices.Index(r.Started(), jobs[0].Name), slices.Index(r.Started(), jobs[1].Name))
+		jobs := fleet.Series("k", 3, 0)
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Workers: 1, Policy: core.PolicyOrdered, LockFunc: func(job fleet.Job) []core.Option {
+			if job.Name == jobs[0].Name && r.Deliveries(job.Name) == 1 {
+				return []core.Option{core.WithLimit(-1)}
+			}
+			return nil
+		}})
+		expect.Equal(r, "attempts that it spent", r.await(fleet.Done, jobs[0]).Spent, 1)
+		r.ranOnce(jobs[1:]...)
+		r.startedInOrder(jobs...)
 	})
 }
 
@@ -104,5 +88,19 @@ func TestALastingFailureToJoinBlocksTheWorkersOnlyOnce(t *testing.T) {
 		r.ranOnce(unlocked)
 		allow()
 		r.ranOnce(jobs...)
+	})
+}
+
+// A crash would end it unrun.
+func TestALastAttemptThatCannotJoinDoesNotKeepItsWorker(t *testing.T) {
+	eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
+		allow, last, jobs := r.refuseJoins(), fleet.Job{Name: "last", Key: "other"}, fleet.Series("k", 8, 0)
+		r.enqueue(append([]fleet.Job{last}, jobs...)...)
+		r.serve(fleet.Server{Policy: core.PolicyOrdered})
+		r.awaitDeliveries(1, jobs[3]) // in the worker that it has left
+		allow()
+		r.ranOnce(append(jobs, last)...)
+		started := slices.DeleteFunc(r.Started(), func(name string) bool { return name == last.Name })
+		expect.Equal(r, "the others, which have kept theirs, are in order", slices.IsSorted(started), true)
 	})
 }

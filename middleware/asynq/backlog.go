@@ -50,15 +50,15 @@ func (t tasks) backlog(ctx context.Context, queue string, args ...any) ([]string
 	return reply, nil
 }
 
-// peek takes a verb of lua/backlog.lua that reads tasks, and its argument. It goes through them for at most limit.
-func (w *waker) peek(ctx context.Context, limit time.Duration, queue string, args ...any) (found []queuedTask, more bool, _ error) {
+// peek takes a verb of lua/backlog.lua that reads tasks, and its argument.
+func (w *waker) peek(ctx context.Context, queue string, args ...any) (found []queuedTask, more bool, _ error) {
 	reply, err := w.tasks.backlog(ctx, queue, args...)
 	if err != nil {
 		return nil, false, err
 	}
 	start := time.Now()
 	for fields := range slices.Chunk(reply[1:], 3) {
-		if time.Since(start) > limit {
+		if time.Since(start) > joblock.ForeseeTime {
 			return found, true, nil
 		}
 		msg := parseMessage([]byte(fields[0]))
@@ -77,7 +77,7 @@ func (w *waker) peek(ctx context.Context, limit time.Duration, queue string, arg
 
 // Peek implements [jobdriver.Backlog].
 func (w *waker) Peek(ctx context.Context, queue string, n int) (jobdriver.Page[core.Option], error) {
-	found, more, err := w.peek(ctx, joblock.PageTime, queue, "front", n)
+	found, more, err := w.peek(ctx, queue, "front", n)
 	page := jobdriver.Page[core.Option]{More: more}
 	for _, task := range found {
 		page.Jobs = append(page.Jobs, task.Queued)

@@ -57,7 +57,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 // Workers get their tasks in order, but reach the middleware in any. A job with no id comes after them all.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
 	earlier, err := joblock.Predecessors(ctx, s.guard, job.Lock, func() ([]queuedTask, error) {
-		active, _, err := s.peek(ctx, joblock.AllTime, job.Queue, "active", job.Lock)
+		active, _, err := s.peek(ctx, job.Queue, "active", job.Lock)
 		if job.ID != "" {
 			active = active[:max(slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID }), 0)]
 		}
@@ -74,7 +74,7 @@ func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJ
 
 // JoinDue implements [jobdriver.Sequencer].
 func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
-	tasks, _, err := s.peek(ctx, joblock.PageTime, queue, "unplaced", joblock.JoinPage)
+	tasks, _, err := s.peek(ctx, queue, "unplaced", joblock.JoinPage)
 	for _, task := range joblock.Joinable(tasks, names) {
 		if err == nil && s.slotted.Load() {
 			err = s.joinPredecessors(ctx, jobdriver.OrderedJob{Lock: task.Name, Queue: queue})

@@ -45,9 +45,8 @@ type queuedJob struct {
 // Foreseen is for [joblock.Predecessors].
 func (j queuedJob) Foreseen() joblock.Queued { return j.Queued }
 
-// foresee runs a query that gives wholeRows, and goes through them for at most limit. It leaves out the
-// jobs that were woken for their turn.
-func (w *waker) foresee(ctx context.Context, limit time.Duration, sql string, args ...any) (jobs []queuedJob, more bool, _ error) {
+// foresee runs a query that gives wholeRows. It leaves out the jobs that were woken for their turn.
+func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []queuedJob, more bool, _ error) {
 	if wrong, _ := w.setup.doubts(); wrong {
 		return nil, false, errWrongTable
 	}
@@ -57,7 +56,7 @@ func (w *waker) foresee(ctx context.Context, limit time.Duration, sql string, ar
 	}
 	start := time.Now()
 	for _, whole := range found {
-		if time.Since(start) > limit {
+		if time.Since(start) > joblock.ForeseeTime {
 			return jobs, true, nil
 		}
 		more = more || whole.More
@@ -90,7 +89,7 @@ func (w *waker) foresee(ctx context.Context, limit time.Duration, sql string, ar
 
 // Peek implements [jobdriver.Backlog].
 func (w *waker) Peek(ctx context.Context, queue string, n int) (jobdriver.Page[core.Option], error) {
-	jobs, more, err := w.foresee(ctx, joblock.PageTime, w.table.dialect.peek, queue, n)
+	jobs, more, err := w.foresee(ctx, w.table.dialect.peek, queue, n)
 	page := jobdriver.Page[core.Option]{More: more}
 	for _, job := range jobs {
 		page.Jobs = append(page.Jobs, job.Queued)

@@ -107,7 +107,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 // jobs, those that are not due join too, or they would later pass for newer ones.
 func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
 	earlier, err := joblock.Predecessors(ctx, s.guard, job.Lock, func() ([]queuedJob, error) {
-		jobs, _, err := s.foresee(ctx, joblock.AllTime, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
+		jobs, _, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
 		return jobs, err
 	})
 	for _, other := range earlier {
@@ -120,7 +120,7 @@ func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJ
 
 // JoinDue implements [jobdriver.Sequencer].
 func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
-	jobs, _, err := s.foresee(ctx, joblock.PageTime, s.table.dialect.due, queue, joblock.JoinPage)
+	jobs, _, err := s.foresee(ctx, s.table.dialect.due, queue, joblock.JoinPage)
 	for _, job := range joblock.Joinable(jobs, names) {
 		if err == nil {
 			err = s.join(ctx, job.Name, job.id, job.HaltOnFailure)

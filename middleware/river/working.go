@@ -36,7 +36,7 @@ type working struct {
 func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
 	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
-	if w.sequencer != nil && n.Order == "" && !w.awaited.Load() {
+	if w.sequencer != nil && n.Order == "" && !d.LastAttempt && !w.awaited.Load() {
 		w.awaitTable(ctx)
 	}
 	select {

@@ -96,14 +96,14 @@ func (t *turn) awaitFirst(ctx context.Context) error {
 // Once one has done so in vain, none does until a job has joined, so that a lasting failure blocks no other work.
 func (t *turn) staysToJoin(ctx context.Context, start time.Time) bool {
 	o, stayed := t.orderer, time.Since(start)
-	if t.joined || o.life().Err() != nil {
+	if t.joined || t.delivery.LastAttempt || o.life().Err() != nil {
 		return false
 	}
-	// Half of the job's time is left for its work.
-	if deadline, ok := ctx.Deadline(); stayed > jobdriver.JoinTime || ok && stayed > time.Until(deadline) {
+	if stayed > jobdriver.JoinTime {
 		o.cannotJoin.Store(true)
 	}
-	return !o.cannotJoin.Load()
+	deadline, bounded := ctx.Deadline() // as in any stay, most of the job's time is left for its work
+	return !o.cannotJoin.Load() && (!bounded || stayed < deadline.Sub(start)/4)
 }
 
 // wait stays in the worker for as long as the job's turn is near and comes nearer.
@@ -140,8 +140,8 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 		} else if at > 0 && at < best {
 			best, moved = at, time.Now()
 		}
-		givesWay := time.Since(moved) > t.pacer.Patience() && !t.pacer.HasFreeWorker()
-		near := t.isNear(front, at) && !givesWay && time.Since(start) < stay
+		// A late job leaves even if a worker is free, since an ordered job that is woken ahead needs its slot.
+		near := t.isNear(front, at) && !t.pacer.IsFar(time.Since(moved)) && time.Since(start) < stay
 		if near && !hasSlot && t.pacer.StartWait(false) {
 			hasSlot = true
 			defer t.pacer.EndWait()

@@ -2,7 +2,6 @@ package joblock
 
 import (
 	"context"
-	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -20,10 +19,9 @@ import (
 // other lock, and the user's functions need nothing but the job.
 
 const (
-	// PageTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
-	PageTime = time.Second
-	// AllTime takes its place for [Predecessors], since one that is left out would be passed.
-	AllTime time.Duration = math.MaxInt64
+	// ForeseeTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
+	// It bounds the search for [Predecessors] too, which could otherwise use up a job's time on every delivery.
+	ForeseeTime = time.Second
 	// JoinPage is how many of a queue's next jobs are read for [Joinable].
 	JoinPage = 1000
 	// joinWait is how long a job waits for an earlier one that it cannot put in the sequence itself. That is

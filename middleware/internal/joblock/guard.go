@@ -132,6 +132,13 @@ func (o Outcome) Deferred() bool {
 func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdriver.Delivery, left Place, handler func(context.Context) error) Outcome {
 	depth, ctx := nest(ctx)
 	t, err := g.terms(ctx, job)
+	if failure := err; err != nil && d.Policy.IsOrdered() && d.Sequence == "" {
+		// It fails in its turn, so that it has a place during its retry.
+		if name := g.StoredName(ctx, job); name != "" {
+			t, err = terms{main: name, names: []string{name}}, nil
+			handler = func(context.Context) error { return failure }
+		}
+	}
 	if t.main == "" {
 		d = Unordered(d)
 	} else if g.settings.Policy.IsOrdered() {
