@@ -178,7 +178,8 @@ func BenchmarkOrderedIdleNames(b *testing.B) {
 			jobs[i].Delay = time.Hour
 		}
 		defer holdUp(b, system, jobs, lockRedis).stop()
-		time.Sleep(6 * time.Second) // the last deferred jobs are watched for that long
+		// The last deferred jobs are watched for 5 s, and an idle PostgreSQL session reports its time up to 10 s late.
+		time.Sleep(16 * time.Second)
 
 		stores := map[string]*redis.Client{"locks": lockRedis.Client(b)}
 		busy := func() float64 { return postgresBusy(b, addr) }
