@@ -61,8 +61,8 @@ func TestAPlainProducersJobKeepsItsPlaceIfItsLockOptionsFail(t *testing.T) {
 func (r *rig) refuseJoins() (allow func()) {
 	rdb := redis.NewClient(&redis.Options{Addr: r.addr})
 	r.Cleanup(func() { _ = rdb.Close() })
-	expect.OK(r, rdb.ACLSetUser(r.Context(), "default", "-lrange").Err())
-	return func() { expect.OK(r, rdb.ACLSetUser(r.Context(), "default", "+lrange").Err()) }
+	expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "-lrange").Err())
+	return func() { expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "+lrange").Err()) }
 }
 
 func TestAPlainProducersJobsKeepTheirOrderThroughAFailureToJoin(t *testing.T) {
