@@ -15,9 +15,10 @@ import (
 type Sequencer interface {
 	Waker
 
-	// Join puts a job that is being delivered at the back of the sequence job.Lock, unless it is
-	// in it, and stores job.HaltOnFailure with it. If the job is completed or its success is on
-	// record, Join only reports that. A record ends when the job system completes the job.
+	// Join puts a job that is being delivered into the sequence job.Lock, unless it is in it, and stores
+	// job.HaltOnFailure with it. The earlier jobs of that name and queue that are in none go ahead of it.
+	// If the job is completed or its success is on record, Join only reports that. A record ends when the
+	// job system completes the job.
 	Join(ctx context.Context, job OrderedJob) (succeeded bool, _ error)
 	// JoinDue puts the jobs at the front of a queue that are due, are in no sequence and have one of the
 	// names at the back of their sequences, in their order. They stay in the queue. It is for
@@ -72,15 +73,15 @@ const (
 	// DeferDelay is how long a deferred job sleeps if nothing wakes it. A sequence can stand still
 	// for weeks, and each time that this delay ends, each of its jobs costs a delivery.
 	DeferDelay = 24 * time.Hour
-	// JoinTime is how long a job that is in no sequence keeps its worker while it cannot join one. Later
-	// jobs find it while it is running, and would pass it if it were put back. A job on its last attempt
-	// is put back all the same, since a crash would end it unrun.
-	JoinTime = 10 * time.Second
 )
 
 // ErrSucceeded means that an ordered job was not run, because an earlier delivery's
 // success is on record. A middleware acknowledges such a job as done.
 var ErrSucceeded = errors.New("qlock: the job has already succeeded")
+
+// ErrNotJoined is part of the error, or of the [PutBack.Cause], with which a delivery ends before its job is
+// in a sequence. The middleware must then see to it that the [Sequencer.Join] of later jobs finds this one.
+var ErrNotJoined = errors.New("qlock: the job has no place in the order yet")
 
 // RescueError is the text of the error that [Sequencer.Rescue] stores with a job.
 const RescueError = "qlock: the job's worker is gone"

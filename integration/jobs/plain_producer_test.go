@@ -1,8 +1,12 @@
 package jobs
 
 import (
+	"context"
+	"database/sql"
+	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -57,50 +61,198 @@ func TestAPlainProducersJobKeepsItsPlaceIfItsLockOptionsFail(t *testing.T) {
 	})
 }
 
-// refuseJoins has asynq's Redis refuse a command that a task needs to join its sequence, and asynq does not.
-func (r *rig) refuseJoins() (allow func()) {
+// restrict applies rules to the only user of asynq's Redis.
+func (r *rig) restrict(rules ...any) (allow func()) {
 	rdb := redis.NewClient(&redis.Options{Addr: r.addr})
 	r.Cleanup(func() { _ = rdb.Close() })
-	expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "-lrange").Err())
-	return func() { expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "+lrange").Err()) }
+	expect.OK(r, rdb.Do(r.Context(), append([]any{"acl", "setuser", "default"}, rules...)...).Err())
+	return func() { expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "allkeys", "allcommands").Err()) }
 }
 
-func TestAPlainProducersJobsKeepTheirOrderThroughAFailureToJoin(t *testing.T) {
+// refuseJoins has the job system go on with its own work, and refuse to add a job to a sequence.
+func (r *rig) refuseJoins() (allow func()) {
+	const joins = `NEW.state = OLD.state AND NEW.metadata ->> 'qlock_order' IS NOT NULL AND OLD.metadata ->> 'qlock_order' IS NULL`
+	driver, addr, drop := "pgx", r.addr, `DROP FUNCTION refuse CASCADE`
+	create := `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''refused''; END';
+		CREATE TRIGGER refuse BEFORE UPDATE ON river_job FOR EACH ROW WHEN (` + joins + `) EXECUTE FUNCTION refuse()`
+	if r.backend == fleet.Asynq {
+		return r.restrict("resetkeys", "~asynq:[^{]*", "~asynq:{default}:*") // as when the sequences' node of a cluster is down
+	} else if r.backend == fleet.RiverSQLite {
+		driver, addr, drop = "sqlite", r.addr+"?_pragma=busy_timeout(10000)", `DROP TRIGGER refuse`
+		create = `CREATE TRIGGER refuse BEFORE UPDATE ON river_job WHEN ` + joins + ` BEGIN SELECT RAISE(ABORT, 'refused'); END`
+	}
+	db, err := sql.Open(driver, addr)
+	expect.OK(r, err)
+	r.Cleanup(func() { _ = db.Close() })
+	exec := func(statement string) {
+		_, err := db.ExecContext(r.Context(), statement)
+		expect.OK(r, err)
+	}
+	exec(create)
+	return func() { exec(drop) }
+}
+
+func keyOrNone(job fleet.Job) (string, error) { return job.Key, nil }
+
+// withLastAttempts leaves every second job no retry.
+func withLastAttempts(jobs []fleet.Job) []fleet.Job {
+	for i := 0; i < len(jobs); i += 2 {
+		jobs[i].Retries = 0
+	}
+	return jobs
+}
+
+func TestJobsThatCannotJoinFreeTheirWorkersAndKeepTheirOrder(t *testing.T) {
+	scenario := func(r *rig) {
+		jobs, unlocked := withLastAttempts(fleet.Series("k", 44, 0)), fleet.Job{Name: "unlocked"}
+		r.serve(fleet.Server{Policy: core.PolicyOrdered, Key: keyOrNone})
+		r.enqueue(jobs[0])
+		r.ranOnce(jobs[0])
+		allow := r.refuseJoins()
+		r.enqueue(append(jobs[1:40:40], unlocked)...)
+		r.ranOnce(unlocked)
+		allow()
+		r.enqueue(jobs[40:]...)
+		r.ranOnce(jobs...)
+		r.startedInOrder(slices.Insert(jobs, 1, unlocked)...)
+		if exposed, ok := r.system.(fleet.Exposed); ok {
+			testserver.Eventually(r, "nothing to be left", func() bool { return len(exposed.Leftovers(r)) == 0 })
+		}
+	}
+	eachOnRedis(t, allBackends, scenario)
+	t.Run("asynq on a cluster", func(t *testing.T) {
+		t.Parallel()
+		// One node is enough for Redis to keep slots apart.
+		addr := testserver.StartCluster(t, 1, false).Addrs()[0]
+		system, err := fleet.Asynq.Open(t.Context(), addr)
+		expect.OK(t, err)
+		t.Cleanup(system.Close)
+		scenario(&rig{T: t, backend: fleet.Asynq, system: system, addr: addr, lockRedis: testserver.StartRedis(t)})
+	})
+}
+
+func TestTasksWhoseOrderCannotBeRecordedKeepTheirWorkers(t *testing.T) {
 	eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
-		allow, jobs := r.refuseJoins(), fleet.Series("k", 12, 0)
+		allow, jobs := r.restrict("-lrange"), withLastAttempts(fleet.Series("k", 12, 0))
 		sink, logs := observer.New(zap.WarnLevel)
 		r.enqueue(jobs...)
 		r.serve(fleet.Server{Policy: core.PolicyOrdered, Locks: r.locks(core.WithLogger(zap.New(sink)))})
-		testserver.Eventually(r, "a warning", func() bool { return logs.FilterMessageSnippet("the order of jobs").Len() > 0 })
+		testserver.Eventually(r, "a warning", func() bool { return logs.FilterMessageSnippet("order").Len() > 0 })
 		allow()
 		r.ranOnce(jobs...)
 		r.startedInOrder(jobs...)
 	})
 }
 
-func TestALastingFailureToJoinBlocksTheWorkersOnlyOnce(t *testing.T) {
-	eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
-		allow, jobs := r.refuseJoins(), fleet.Series("k", 12, 0)
-		unlocked := fleet.Job{Name: "unlocked"}
-		r.enqueue(append(jobs, unlocked)...)
-		r.serve(fleet.Server{Workers: 1, Policy: core.PolicyOrdered, Key: func(job fleet.Job) (string, error) { return job.Key, nil }})
-		r.awaitDeliveries(1, jobs[1])
-		r.ranOnce(unlocked)
-		allow()
+// overtaking returns a middleware that holds the job slow back until the job fast has had some deliveries.
+func (r *rig) overtaking(slow, fast fleet.Job, deliveries int) func(context.Context, fleet.Delivery, func(context.Context) error) error {
+	overtaken := make(chan struct{})
+	return func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
+		if d.Job.Name == slow.Name {
+			<-overtaken
+		} else if d.Job.Name == fast.Name && r.Deliveries(fast.Name) == deliveries {
+			defer close(overtaken)
+		}
+		return locked(ctx)
+	}
+}
+
+func TestAJobThatCouldNotJoinStillWaitsForAnEarlierOne(t *testing.T) {
+	eachOnRedis(t, allBackends, func(r *rig) {
+		allow, jobs := r.refuseJoins(), fleet.Series("k", 2, 0)
+		allowOnce := sync.OnceFunc(allow)
+		around := r.overtaking(jobs[0], jobs[1], 2)
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Policy: core.PolicyOrdered, Around: func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
+			defer allowOnce()
+			return around(ctx, d, locked)
+		}})
 		r.ranOnce(jobs...)
+		r.startedInOrder(jobs...)
 	})
 }
 
-// A crash would end it unrun.
-func TestALastAttemptThatCannotJoinDoesNotKeepItsWorker(t *testing.T) {
-	eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
-		allow, last, jobs := r.refuseJoins(), fleet.Job{Name: "last", Key: "other"}, fleet.Series("k", 8, 0)
-		r.enqueue(append([]fleet.Job{last}, jobs...)...)
-		r.serve(fleet.Server{Policy: core.PolicyOrdered})
-		r.awaitDeliveries(1, jobs[3]) // in the worker that it has left
-		allow()
-		r.ranOnce(append(jobs, last)...)
-		started := slices.DeleteFunc(r.Started(), func(name string) bool { return name == last.Name })
-		expect.Equal(r, "the others, which have kept theirs, are in order", slices.IsSorted(started), true)
+func TestAPlainProducersJobsKeepTheirOrderWithASlowKeyFunction(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs, unlocked := fleet.Series("k", 2, 0), fleet.Series("unlocked", 3, 0)
+		handle, open := gate("unlocked")
+		r.enqueue(slices.Concat(unlocked, jobs)...)
+		r.serve(fleet.Server{
+			Workers: 6, Policy: core.PolicyOrdered, Handle: handle, Around: r.overtaking(jobs[0], jobs[1], 1),
+			Key: func(job fleet.Job) (string, error) {
+				if job.Key == "unlocked" {
+					time.Sleep(400 * time.Millisecond)
+					return "", nil
+				}
+				return job.Key, nil
+			},
+		})
+		r.ranOnce(jobs...)
+		open()
+		started := r.Started()
+		expect.Equal(r, "in order", slices.Index(started, jobs[0].Name) < slices.Index(started, jobs[1].Name), true)
+	})
+}
+
+func TestTasksThatAShutdownRequeuesBeforeTheyJoinKeepTheirOrder(t *testing.T) {
+	for name, policy := range map[string]core.Policy{"ordered": core.PolicyOrdered, "latest": core.PolicyLatest} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
+				jobs, unlocked := fleet.Series("k", 10, 0), fleet.Job{Name: "unlocked"}
+				// The tasks stay in their search for earlier ones.
+				var calls atomic.Int32
+				stalled := make(chan struct{})
+				defer close(stalled)
+				r.enqueue(append([]fleet.Job{unlocked}, jobs...)...)
+				stop := r.serve(fleet.Server{Workers: 11, Policy: policy, Key: func(job fleet.Job) (string, error) {
+					if job.Name == unlocked.Name {
+						calls.Add(1)
+						<-stalled
+					}
+					return job.Key, nil
+				}})
+				testserver.Eventually(r, "every worker to stall", func() bool { return calls.Load() >= 11 })
+				stop()
+
+				r.serve(fleet.Server{Workers: 1, Policy: policy, Key: keyOrNone})
+				r.await(fleet.Done, jobs...)
+				started := slices.DeleteFunc(r.Started(), func(name string) bool { return name == unlocked.Name })
+				if !slices.IsSorted(started) || !slices.Contains(started, jobs[9].Name) {
+					r.Errorf("tasks started as %v, want them in order up to the newest", started)
+				}
+			})
+		})
+	}
+}
+
+func TestARiverJobWaitsForAnEarlierOneOfAKindThatItsProcessHasNotSeen(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		jobs := fleet.Series("k", 2, 0)
+		jobs[0].Other = true
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{Policy: core.PolicyOrdered, Around: r.overtaking(jobs[0], jobs[1], 1)})
+		r.ranOnce(jobs...)
+		r.startedInOrder(jobs...)
+	})
+}
+
+func TestARiverJobWaitsForAnEarlierOneThatFailedBeforeTheMiddleware(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		jobs := fleet.Series("k", 2, 0)
+		r.enqueue(jobs[0])
+		r.serve(fleet.Server{
+			Policy: core.PolicyOrdered, RetryDelay: time.Hour,
+			Around: func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
+				if d.Job.Name == jobs[0].Name && d.Spent == 0 {
+					return errors.New("not yet")
+				}
+				return locked(ctx)
+			},
+		})
+		r.await(fleet.Retrying, jobs[0])
+		r.park(jobs[1])
+		expect.OK(r, r.system.Retry(r.Context(), jobs[0].Name))
+		r.ranOnce(jobs[1])
+		r.startedInOrder(jobs...)
 	})
 }

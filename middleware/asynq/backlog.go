@@ -37,7 +37,7 @@ type queuedTask struct {
 	note         note
 }
 
-// Foreseen is for [joblock.Predecessors].
+// Foreseen is for [joblock.Joinable].
 func (t queuedTask) Foreseen() joblock.Queued { return t.Queued }
 
 func (t tasks) backlog(ctx context.Context, queue string, args ...any) ([]string, error) {
@@ -117,11 +117,12 @@ func (w *waker) parkAll(ctx context.Context, found []queuedTask, backs []*core.P
 
 // deferAll sets done for the tasks that it defers.
 func (w *waker) deferAll(ctx context.Context, found []queuedTask, backs []*core.PutBack, done []bool) error {
+	searched := map[string]bool{}
 	for i, back := range backs {
 		if back == nil || back.Marker != jobdriver.OrderMarker {
 			continue
 		}
-		reply, err := w.sequencer.joinQueued(ctx, found[i], !found[i].Running)
+		reply, err := w.sequencer.joinPeeked(ctx, found[i], !found[i].Running, searched)
 		if err != nil {
 			return err
 		}

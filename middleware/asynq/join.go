@@ -17,7 +17,7 @@ import (
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-var joinScript = newScript("message", "join")
+var joinScript = newScript("message", "copies", "join")
 
 // The replies of lua/join.lua that are no tickets.
 const (
@@ -35,55 +35,46 @@ type joining struct {
 	digest string
 	// defers has the task deferred unless it is first.
 	defers bool
-	// nearFront says where in its queue to look for it.
-	nearFront bool
-	space     space
+	// ranked says that it comes from the front of its queue, and so may have a rank: see lua/arrive.lua.
+	ranked bool
+	space  space
 }
 
 // Join implements [jobdriver.Sequencer].
 func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
-	if err := s.joinPredecessors(ctx, job); err != nil {
+	if err := s.joinEarlier(ctx, job.Queue, job.ID, job.Lock); err != nil {
 		return false, err
 	}
 	job.Due = time.Now()
-	reply, err := s.join(ctx, joining{OrderedJob: job})
+	reply, err := s.join(ctx, joining{OrderedJob: job, ranked: true})
 	if reply == joinMissing { // only another delivery can have removed a task that was active
 		err = s.setup.confirmRedis(ctx, job.Queue)
 	}
 	return err == nil && (reply == joinSucceeded || reply == joinMissing), err
 }
 
-// joinPredecessors has the tasks of the same name that asynq delivered before job join ahead of it.
-// Workers get their tasks in order, but reach the middleware in any. A job with no id comes after them all.
-func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
-	earlier, err := joblock.Predecessors(ctx, s.guard, job.Lock, func() ([]queuedTask, error) {
-		active, _, err := s.peek(ctx, job.Queue, "active", job.Lock)
-		if job.ID != "" {
-			active = active[:max(slices.IndexFunc(active, func(task queuedTask) bool { return task.ID == job.ID }), 0)]
-		}
-		return active, err
-	})
-	for _, task := range earlier {
-		// In a cluster, a task that has the name may still lack its entry.
-		if err == nil && (task.Sequence == "" || s.slotted.Load()) {
-			_, err = s.joinQueued(ctx, task, false)
+// JoinDue implements [jobdriver.Sequencer].
+func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
+	tasks, _, err := s.peek(ctx, queue, "unplaced", joblock.JoinPage)
+	searched := map[string]bool{}
+	for _, task := range joblock.Joinable(tasks, names) {
+		if err == nil {
+			_, err = s.joinPeeked(ctx, task, false, searched)
 		}
 	}
 	return err
 }
 
-// JoinDue implements [jobdriver.Sequencer].
-func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
-	tasks, _, err := s.peek(ctx, queue, "unplaced", joblock.JoinPage)
-	for _, task := range joblock.Joinable(tasks, names) {
-		if err == nil && s.slotted.Load() {
-			err = s.joinPredecessors(ctx, jobdriver.OrderedJob{Lock: task.Name, Queue: queue})
+// joinPeeked is joinQueued for a task of a page. That lacks the tasks that were put back before they could
+// join, so it first looks for those, once for each name.
+func (s *sequencer) joinPeeked(ctx context.Context, task queuedTask, defers bool, searched map[string]bool) (string, error) {
+	if task.Sequence == "" && !searched[task.Name] {
+		if err := s.joinEarlier(ctx, task.Queue, "", task.Name); err != nil {
+			return "", err
 		}
-		if err == nil {
-			_, err = s.joinQueued(ctx, task, false)
-		}
+		searched[task.Name] = true
 	}
-	return err
+	return s.joinQueued(ctx, task, defers)
 }
 
 // joinQueued is join for a task that is not being delivered to the caller.
@@ -91,7 +82,7 @@ func (s *sequencer) joinQueued(ctx context.Context, task queuedTask, defers bool
 	job := jobdriver.OrderedJob{
 		Lock: task.Name, Queue: task.Queue, ID: task.ID, Type: task.Type, HaltOnFailure: task.HaltOnFailure, Due: time.Now(),
 	}
-	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, nearFront: true})
+	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, ranked: true})
 }
 
 // digestOf tells a task from another that has taken its id.
@@ -101,7 +92,7 @@ func digestOf(task *asynq.Task) string {
 }
 
 // join puts a task at the back of its sequence. That takes one call where Redis allows it, and
-// else up to four.
+// else up to five.
 func (s *sequencer) join(ctx context.Context, j joining) (reply string, err error) {
 	if j.space, err = s.spaces.get(ctx, true); err != nil {
 		return "", err
@@ -111,7 +102,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	}
 	j.Ticket = rand.Text()
 	prefix := queuePrefix(j.Queue)
-	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled"}
+	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled", s.arrivalsKey(j.Queue, j.Lock)}
 	sequenceKeys := append(j.space.keys(j.Lock), spacesKey)
 	if !s.slotted.Load() {
 		if reply, err = s.step(ctx, "all", j, append(taskKeys, sequenceKeys...)); !redis.HasErrorPrefix(err, "CROSSSLOT") {
@@ -123,7 +114,11 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	if j.Ticket, err = s.step(ctx, "mark", j, taskKeys); err != nil || j.Ticket == joinMissing || j.Ticket == joinOver || j.Ticket == joinSucceeded {
 		return j.Ticket, err
 	}
-	if reply, err = s.step(ctx, "append", j, sequenceKeys); reply != joinBehind || !j.defers {
+	reply, err = s.step(ctx, "append", j, sequenceKeys)
+	if err == nil && j.ranked {
+		_, err = s.step(ctx, "unrank", j, taskKeys)
+	}
+	if err != nil || reply != joinBehind || !j.defers {
 		return reply, err
 	}
 	// The task has its place, so the rest only spares it a delivery, and may fail.
@@ -141,6 +136,6 @@ func (s *sequencer) step(ctx context.Context, step string, j joining, keys []str
 		fallback = strconv.FormatInt(time.Now().Add(jobdriver.DeferDelay).Unix(), 10)
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
-	return joinScript.Run(ctx, s.tasks.rdb, keys, step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID, j.HaltOnFailure, j.digest,
-		fallback, due, s.spaces.namespace, string(j.space), j.nearFront).Text()
+	return joinScript.Run(ctx, s.tasks.rdb, keys, queuePrefix(j.Queue), step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID,
+		j.HaltOnFailure, j.digest, fallback, due, s.spaces.namespace, string(j.space), j.ranked).Text()
 }

@@ -34,6 +34,18 @@ type wholeRow struct {
 	More bool
 }
 
+// asDelivered returns the row as a worker would get it, for the key function.
+func (r wholeRow) asDelivered() *rivertype.JobRow {
+	row := r.row()
+	row.EncodedArgs, row.MaxAttempts, row.Tags, row.Errors, row.AttemptedBy = r.Args, r.MaxAttempts, r.Tags, r.Errors, r.AttemptedBy
+	row.ScheduledAt = cmp.Or(notesOf(row).Wait.ScheduledAt, row.ScheduledAt)
+	row.UniqueKey, _ = hex.DecodeString(r.UniqueKey) // the database has formed it
+	if row.State != rivertype.JobStateRunning {
+		row.State, row.Attempt = rivertype.JobStateRunning, row.Attempt+1
+	}
+	return row
+}
+
 // queuedJob is a job that is not being delivered to this process.
 type queuedJob struct {
 	joblock.Queued
@@ -42,7 +54,7 @@ type queuedJob struct {
 	wait    waitNote
 }
 
-// Foreseen is for [joblock.Predecessors].
+// Foreseen is for [joblock.Joinable].
 func (j queuedJob) Foreseen() joblock.Queued { return j.Queued }
 
 // foresee runs a query that gives wholeRows. It leaves out the jobs that were woken for their turn.
@@ -66,15 +78,8 @@ func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []qu
 			continue
 		}
 		job := queuedJob{id: row.ID, attempt: row.Attempt, wait: n.Wait}
-		job.wait.ScheduledAt = cmp.Or(n.Wait.ScheduledAt, row.ScheduledAt)
-
-		// The key function gets the row as a worker would.
-		row.EncodedArgs, row.MaxAttempts, row.Tags = whole.Args, whole.MaxAttempts, whole.Tags
-		row.Errors, row.AttemptedBy, row.ScheduledAt = whole.Errors, whole.AttemptedBy, job.wait.ScheduledAt
-		row.UniqueKey, _ = hex.DecodeString(whole.UniqueKey) // the database has formed it
-		if !running {
-			row.State, row.Attempt = rivertype.JobStateRunning, row.Attempt+1
-		}
+		row = whole.asDelivered()
+		job.wait.ScheduledAt = row.ScheduledAt
 		d, left := describe(w.guard, row), n.Wait.place()
 		if isOwner(n.Owner, row.Kind, row.ID) {
 			d.Sequence = string(n.Order)

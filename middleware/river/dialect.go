@@ -29,11 +29,14 @@ const (
 	storedFields = `'id', id, 'queue', queue, 'kind', kind, 'state', state, 'attempt', attempt, 'priority', priority`
 	otherFields  = `'max_attempts', max_attempts`
 	isUnrun      = `(CAST(state AS text) IN ('available', 'scheduled') AND attempt = 0)`
+	// wasFetched says that a job waits for another attempt, or is snoozed.
+	wasFetched = `(CAST(state AS text) IN ('available', 'scheduled', 'retryable') AND attempted_at IS NOT NULL)`
 	// markerOf is the marker in a job's waitNote.
 	markerOf = `coalesce(job.metadata -> '` + waitKey + `' ->> 'marker', '')`
 	// A page of large jobs is cut short at this many bytes of arguments.
 	maxPageBytes = "4194304"
-	// A job with a lower id is still available only if a fetch has skipped it, or its priority is lower.
+	// A job with a lower id still waits without a place only if a fetch has skipped it, its priority is lower,
+	// or it has not got as far as the middleware.
 	// Looking further back for those would cost each delivery a scan.
 	recentIDs = "200"
 )
@@ -102,7 +105,7 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE state = 'running' AND queue = $1 AND id + 0 < $2::bigint
 				UNION ALL
 				SELECT * FROM {table} WHERE id < $2 AND id > $2 - ` + recentIDs + `
-					AND queue = $1 AND (state::text = 'available' AND scheduled_at <= now() OR $3 AND ` + isUnrun + `)
+					AND queue = $1 AND (state::text = 'available' AND scheduled_at <= now() OR ` + wasFetched + ` OR $3 AND ` + isUnrun + `)
 			) AS job WHERE ` + nameOf + ` IS NULL`,
 		due: `
 			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY id), '[]')::text
@@ -195,7 +198,7 @@ var dialects = map[string]dialect{
 				SELECT * FROM {table} WHERE state = 'running' AND queue = ?1 AND +id < ?2
 				UNION ALL
 				SELECT * FROM {table} WHERE id < ?2 AND id > ?2 - ` + recentIDs + `
-					AND +queue = ?1 AND (+state = 'available' AND scheduled_at <= ` + sqliteNow + ` OR ?3 AND ` + isUnrun + `)
+					AND +queue = ?1 AND (+state = 'available' AND scheduled_at <= ` + sqliteNow + ` OR ` + wasFetched + ` OR ?3 AND ` + isUnrun + `)
 			) WHERE ` + nameOf + ` IS NULL`,
 		due: `
 			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY id)

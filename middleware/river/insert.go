@@ -56,14 +56,19 @@ func (m *Middleware) withPlace(job *rivertype.JobInsertParams, name string) ([]b
 	if err := json.Unmarshal(job.Metadata, &fields); err != nil || fields == nil {
 		return nil, fmt.Errorf("riverlock: %w", joblock.Invalid("the metadata of an ordered job must be a JSON object"))
 	}
-	place := map[string]string{orderKey: escape(name), spaceKey: spaceFor(m.settings.Namespace), ownerKey: job.Kind}
-	if m.settings.HaltOnFailure {
-		place[haltKey] = willHalt
-	}
-	for key, value := range place {
+	for key, value := range m.place(name, job.Kind) {
 		fields[key], _ = json.Marshal(value) // a string always encodes
 	}
 	return json.Marshal(fields)
+}
+
+// place returns the metadata that puts a job into the sequence name, by its id.
+func (m *Middleware) place(name, owner string) map[string]string {
+	place := map[string]string{orderKey: escape(name), spaceKey: spaceFor(m.settings.Namespace), ownerKey: owner}
+	if m.settings.HaltOnFailure {
+		place[haltKey] = willHalt
+	}
+	return place
 }
 
 // indexable returns key, but with an error for a name that an index cannot hold.

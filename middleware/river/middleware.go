@@ -119,11 +119,16 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 		w := working{m, m.current.Load().use(), job, client}
 		d, err := w.prepare(ctx, notes)
 		if err != nil {
+			if w.sequencer != nil {
+				w.keepOrder(ctx, notes, m.guard.StoredName(ctx, job))
+			}
 			return err
 		}
 		left := notes.Wait.place()
 		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
-		if out = m.guard.Run(ctx, w.parker, job, d, left, doInner); out.PutBack != nil {
+		out = m.guard.Run(ctx, w.parker, job, d, left, doInner)
+		w.keepOrder(ctx, notes, out.Unplaced)
+		if out.PutBack != nil {
 			return w.snooze(ctx, d, out)
 		}
 		if out.Started && out.Err == nil && m.configured.Load() {

@@ -16,8 +16,10 @@ const (
 	// ownerKey says which job these fields were written for, since metadata can be copied to
 	// another. It is the job's kind at its insert, when the id is not known, and later its id.
 	ownerKey = "qlock_for"
-	// positionKey stands in for the id of a job that joined late.
+	// positionKey stands in for the id of a job that has joined a second time.
 	positionKey = "qlock_position"
+	// uncheckedKey says that a job has its place from a delivery that could not look for earlier jobs.
+	uncheckedKey = "qlock_unchecked"
 	// haltKey is willHalt or hasHalted, for a job that halts on failure.
 	haltKey = "qlock_halt"
 	// startedKey is the attempted_at of an attempt whose work has begun, if that is the last.
@@ -41,7 +43,7 @@ const (
 )
 
 // placeKeys are removed when a job leaves its sequence.
-var placeKeys = []string{orderKey, spaceKey, positionKey, haltKey, startedKey, touchesKey, runByKey}
+var placeKeys = []string{orderKey, spaceKey, positionKey, uncheckedKey, haltKey, startedKey, touchesKey, runByKey}
 
 // SQL that both databases read alike.
 const (
@@ -52,8 +54,9 @@ const (
 	isDeferred = inSequence + ` AND (metadata ->> '` + markKey + `') LIKE '` + jobdriver.OrderMarker + `@%'`
 	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
 	isOwn      = joblookup.RiverIsOwn
-	// isNew says that the job has never been in a sequence, nor failed.
-	isNew = `(metadata ->> '` + ownerKey + `' IS NULL AND attempt <= 1)`
+	// isNew says that the job has never been in a sequence.
+	isNew       = `(metadata ->> '` + ownerKey + `' IS NULL OR NOT ` + isOwn + `)`
+	isUnchecked = `metadata -> '` + uncheckedKey + `' IS NOT NULL`
 	// isCancelling says that an operator has cancelled the job, or asked for that.
 	isCancelling = `metadata -> 'cancel_attempted_at' IS NOT NULL`
 	// A cast of the state keeps the planner off River's index of all the jobs in that state.
@@ -93,7 +96,7 @@ type orderSQL struct {
 	// These take a name to go on after, and a limit.
 	allNames, waitingNames string
 
-	join    string // takes a name, willHalt or "", a job's id, and whether a job that is new to qlock goes by that
+	join    string // takes a name, willHalt or "", and a job's id
 	adopt   string // takes a queue and a kind; takes over the sequences that have such a job
 	move    string // takes a name, ids, and their new name
 	begin   string // takes a job's id

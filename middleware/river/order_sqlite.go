@@ -55,13 +55,13 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 
 		join: `
 			UPDATE ` + table + ` SET metadata = json_set(
-				json_remove(CASE WHEN ` + isOwn + ` THEN json(metadata) ELSE ` + unmarked + ` END, '$.` + successKey + `'),
+				json_remove(CASE WHEN ` + isOwn + ` THEN json(metadata) ELSE ` + unmarked + ` END, '$.` + successKey + `', '$.` + uncheckedKey + `'),
 				` + owned + `, '$.` + orderKey + `', ?1, '$.` + spaceKey + `', '` + space + `', '$.` + haltKey + `', ?2, '$.` + positionKey + `',
-				CASE WHEN NOT ` + inSequence + ` AND NOT (?4 AND ` + isNew + `)
+				CASE WHEN NOT ` + inSequence + ` AND NOT ` + isNew + `
 				THEN 1 + max((SELECT max(id) FROM ` + table + `) << 20, coalesce((SELECT max(` + position + `) FROM ` + sequence("?1") + `), 0))
 				WHEN ` + isOwn + ` THEN ` + position + ` ELSE id << 20 END)
 			WHERE id = ?3 AND state <> 'completed' AND (NOT ` + isOwn + ` OR coalesce(metadata ->> '` + successKey + `' < ` + net + `, true)
-				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = '') OR NOT ` + inSpace(space) + `))`,
+				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = '') OR NOT ` + inSpace(space) + ` OR ` + isUnchecked + `))`,
 		adopt: `
 			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + spaceKey + `', '` + space + `')
 			WHERE ` + inOtherSpaces(table, space, "?1", "?2"),
@@ -74,7 +74,7 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, ` + owned + `, '$.` + successKey + `', ?2)
 			WHERE id = ?1 AND ` + inSequence,
 		halt: `
-			UPDATE ` + table + ` SET metadata = json_set(metadata, ` + owned + `, '$.` + haltKey + `', '` + hasHalted + `')
+			UPDATE ` + table + ` SET metadata = json_set(metadata, ` + owned + `, '$.` + haltKey + `', '` + hasHalted + `', '$.` + positionKey + `', 0)
 			WHERE id = ?1 AND ` + hasFailed + ` AND ` + inSequence,
 		remove: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + `

@@ -5,7 +5,6 @@ import (
 	"context"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -34,8 +33,6 @@ type schemaState struct {
 	begin sync.Once
 	used  chan struct{} // closed by use
 	stop  func()        // ends its background work
-
-	awaited atomic.Bool // see [working.awaitTable]
 
 	ready chan struct{} // closed once the next two are set
 	// firstNamespace is the one that the user gave, or the default without the table's

@@ -85,7 +85,7 @@ func escape(name string) string { return joblock.Name(name).Escaped() }
 
 // Join implements [jobdriver.Sequencer].
 func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
-	if err := s.joinPredecessors(ctx, job); err != nil {
+	if err := s.joinEarlier(ctx, job); err != nil {
 		return false, err
 	}
 	if err := s.join(ctx, job.Lock, parseID(job.ID), job.HaltOnFailure); err != nil {
@@ -102,20 +102,25 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 	}
 }
 
-// joinPredecessors has the jobs of the same name and queue that have lower ids and no place join ahead
+// joinEarlier has the jobs of the same name and queue that have lower ids and no place join ahead
 // of job. Workers get their jobs in order, but reach the middleware in any. Under a policy that supersedes
-// jobs, those that are not due join too, or they would later pass for newer ones.
-func (s *sequencer) joinPredecessors(ctx context.Context, job jobdriver.OrderedJob) error {
-	earlier, err := joblock.Predecessors(ctx, s.guard, job.Lock, func() ([]queuedJob, error) {
-		jobs, _, err := s.foresee(ctx, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
-		return jobs, err
-	})
-	for _, other := range earlier {
-		if err == nil {
-			err = s.join(ctx, job.Lock, other.id, job.HaltOnFailure)
+// jobs, those that are not due join too, so that they give way.
+func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) error {
+	return s.guard.JoinEarlier(ctx, job.Lock, func() (earlier []joblock.Earlier[*rivertype.JobRow], _ bool, _ error) {
+		found, err := query[[]wholeRow](ctx, s.table, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
+		for _, whole := range found {
+			row := whole.asDelivered()
+			if notesOf(row).Success != nil {
+				continue
+			}
+			earlier = append(earlier, joblock.Earlier[*rivertype.JobRow]{
+				Job: row, Queue: row.Queue, Type: row.Kind, Key: fmt.Sprint(row.ID, row.CreatedAt.UnixMicro()), // SQLite uses ids again
+				Comes: s.configured.Load(), Running: whole.State == rivertype.JobStateRunning,
+				Join: func(ctx context.Context) error { return s.join(ctx, job.Lock, row.ID, job.HaltOnFailure) },
+			})
 		}
-	}
-	return err
+		return earlier, false, err
+	})
 }
 
 // JoinDue implements [jobdriver.Sequencer].
@@ -134,7 +139,7 @@ func (s *sequencer) join(ctx context.Context, name string, id int64, haltOnFailu
 	if haltOnFailure {
 		halt = willHalt
 	}
-	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id, s.guard.Supersedes())
+	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id)
 }
 
 // List implements [jobdriver.Sequencer].

@@ -3,6 +3,7 @@ package riverlock
 import (
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
 	"github.com/riverqueue/river"
@@ -10,7 +11,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -36,9 +36,6 @@ type working struct {
 func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
 	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
-	if w.sequencer != nil && n.Order == "" && !d.LastAttempt && !w.awaited.Load() {
-		w.awaitTable(ctx)
-	}
 	select {
 	case <-w.ready:
 	case <-time.After(startupWait):
@@ -64,32 +61,22 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	return w.describeOrder(ctx, d, n), nil
 }
 
-// awaitTable keeps a job that is in no sequence from being snoozed only because the database is
-// slow at first: see [jobdriver.JoinTime]. Once one job's wait has ended, no other waits.
-func (w working) awaitTable(ctx context.Context) {
-	bounded, cancel := context.WithTimeout(ctx, jobdriver.JoinTime)
-	defer cancel()
-	select {
-	case <-w.ready:
-	case <-bounded.Done():
+// keepOrder is for a delivery that ends before its job has joined the sequence name. Later jobs might
+// not find it, so River stores its place along with the outcome.
+func (w working) keepOrder(ctx context.Context, n notes, name string) {
+	if name == "" || n.Owner != "" { // it has a place, or has had one and goes to the back
+		return
 	}
-	for !w.isInTable(bounded) {
-		if wrong, suspect := w.setup.doubts(); wrong || suspect {
-			return // it has answered, though the next job may get another answer
-		}
-		if !background.Sleep(bounded, stepRetry) {
-			break
-		}
+	for key, value := range w.middleware.place(name, strconv.FormatInt(w.job.ID, 10)) {
+		_ = river.MetadataSet(ctx, key, value) // a client's worker has what that needs
 	}
-	if ctx.Err() == nil {
-		w.awaited.Store(true)
-	}
+	_ = river.MetadataSet(ctx, uncheckedKey, true)
 }
 
 // describeOrder adds to d what the ordered policies need.
 func (w working) describeOrder(ctx context.Context, d jobdriver.Delivery, n notes) jobdriver.Delivery {
 	m := w.middleware
-	if isOwner(n.Owner, w.job.Kind, w.job.ID) {
+	if isOwner(n.Owner, w.job.Kind, w.job.ID) && !n.Unchecked {
 		d.Sequence = string(n.Order)
 	}
 	w.write(ctx, "could not look for ordered jobs under another namespace", func(ctx context.Context, job *rivertype.JobRow) error {

@@ -85,7 +85,6 @@ type Orderer struct {
 	checking sync.Mutex
 	// failingSince is when the job system first failed in the last minute, in Unix nanoseconds.
 	failingSince atomic.Int64
-	cannotJoin   atomic.Bool // see [turn.staysToJoin]
 }
 
 // Close stops the background work. It waits until the jobs that have just ended have freed their

@@ -3,6 +3,7 @@ package ordering
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -34,7 +35,7 @@ type turn struct {
 	pacer    pacing.Pacer
 	delivery jobdriver.Delivery
 	job      Job // as the delivery describes it
-	// joined says that the job is in a sequence.
+	// joined says that this delivery has had the job join its sequence.
 	joined bool
 	// front is the sequence's when the job last started, with the job first. took is how long it ran.
 	front []Job
@@ -52,7 +53,7 @@ func (o *Orderer) Do(
 	ctx context.Context, name string, d jobdriver.Delivery, lock Locker, fn func(context.Context) error,
 ) (ran bool, _ error) {
 	t := &turn{
-		orderer: o, pacer: o.parker.Pacer(d.Workers), delivery: d, joined: d.Sequence != "", stopTouching: func() {},
+		orderer: o, pacer: o.parker.Pacer(d.Workers), delivery: d, stopTouching: func() {},
 		job: Job{Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, Failures: d.Failures, HaltOnFailure: d.HaltOnFailure},
 	}
 	defer t.followUp() // after a panic too, since the job system treats that as a failure
@@ -78,41 +79,34 @@ func (o *Orderer) Do(
 
 // awaitFirst returns nil when the job looks first, and else the delivery's outcome.
 func (t *turn) awaitFirst(ctx context.Context) error {
-	for start := time.Now(); ; {
+	for {
 		outcome, err := t.wait(ctx)
 		switch {
 		case err == nil:
 			return outcome
-		case ctx.Err() != nil:
+		case errors.Is(err, jobdriver.ErrSucceeded):
+			return err
+		case t.delivery.Sequence == "" && !t.joined:
+			err = fmt.Errorf("%w: %w", jobdriver.ErrNotJoined, err)
+		}
+		if ctx.Err() != nil {
 			return errors.Join(err, context.Cause(ctx))
 		}
-		if err := t.orderer.parker.Postpone(ctx, t.delivery.Pinned || t.staysToJoin(ctx, start), err); err != nil {
+		if err := t.orderer.parker.Postpone(ctx, t.delivery.Pinned, err); err != nil {
 			return err
 		}
 	}
 }
 
-// staysToJoin reports whether a job that has failed since start keeps its worker: see [jobdriver.JoinTime].
-// Once one has done so in vain, none does until a job has joined, so that a lasting failure blocks no other work.
-func (t *turn) staysToJoin(ctx context.Context, start time.Time) bool {
-	o, stayed := t.orderer, time.Since(start)
-	if t.joined || t.delivery.LastAttempt || o.life().Err() != nil {
-		return false
-	}
-	if stayed > jobdriver.JoinTime {
-		o.cannotJoin.Store(true)
-	}
-	deadline, bounded := ctx.Deadline() // as in any stay, most of the job's time is left for its work
-	return !o.cannotJoin.Load() && (!bounded || stayed < deadline.Sub(start)/4)
-}
-
 // wait stays in the worker for as long as the job's turn is near and comes nearer.
-// An error is the job system's.
+// An error is the job system's, or [jobdriver.ErrSucceeded].
 func (t *turn) wait(ctx context.Context) (outcome, err error) {
-	if err := t.followRenames(ctx); err != nil {
-		if !t.joined {
-			_, _, _ = t.locate(ctx) // so that it need not keep its worker until that works
+	if t.delivery.Sequence == "" && !t.joined { // nothing slow may come first, since its order is not on record
+		if err := t.join(ctx); err != nil {
+			return nil, err
 		}
+	}
+	if err := t.followRenames(ctx); err != nil {
 		return nil, err
 	}
 	first, stop := t.orderer.all.listen(parking.Key(t.orderer.identify(t.job)))
@@ -121,9 +115,7 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 	start, hasSlot, swept := time.Now(), false, false
 	for best, moved := frontSize, start; ; {
 		front, at, err := t.locate(ctx)
-		if errors.Is(err, jobdriver.ErrSucceeded) {
-			return err, nil
-		} else if err != nil {
+		if err != nil {
 			return nil, err
 		}
 		if !swept {
@@ -159,33 +151,41 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 	}
 }
 
-// locate returns the front of the sequence and the job's index in it, or -1 if it
-// is further back. A job that has no place takes one.
-func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
-	o, d, succeeded := t.orderer, t.job, false
-	err := o.step(ctx, func(ctx context.Context) (err error) {
-		if front, err = o.advance(ctx, d.Lock); err != nil {
-			return err
-		}
-		if at = slices.IndexFunc(front, isDelivered(d)); at >= 0 && front[at].HaltOnFailure == d.HaltOnFailure {
-			t.joined = true
-			return nil
-		}
-		if succeeded, err = o.sequencer.Join(ctx, d); err != nil || succeeded {
-			return err
-		}
-		t.joined = true
-		o.cannotJoin.Store(false)
-		front, err = o.advance(ctx, d.Lock)
-		if at = slices.IndexFunc(front, isDelivered(d)); at < 0 && len(front) < frontSize && err == nil {
-			return errNoPlace // deferred, it would have nobody to wake it
-		}
+// join has the job take a place, unless it has one or has succeeded.
+func (t *turn) join(ctx context.Context) error {
+	succeeded := false
+	err := t.orderer.step(ctx, func(ctx context.Context) (err error) {
+		succeeded, err = t.orderer.sequencer.Join(ctx, t.job)
 		return err
 	})
 	if succeeded {
-		return nil, 0, jobdriver.ErrSucceeded
+		return jobdriver.ErrSucceeded
 	}
-	return front, at, err
+	t.joined = t.joined || err == nil
+	return err
+}
+
+// locate returns the front of the sequence and the job's index in it, or -1 if it
+// is further back. A job that has lost its place takes another.
+func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
+	o := t.orderer
+	for rejoined := false; ; rejoined = true {
+		missing := false
+		err := o.step(ctx, func(ctx context.Context) (err error) {
+			front, err = o.advance(ctx, t.job.Lock)
+			at = slices.IndexFunc(front, isDelivered(t.job))
+			if missing = at < 0 && len(front) < frontSize; missing && rejoined && err == nil {
+				return errNoPlace // deferred, it would have nobody to wake it
+			}
+			return err
+		})
+		if err != nil || rejoined || t.joined && !missing || at >= 0 && front[at].HaltOnFailure == t.job.HaltOnFailure {
+			return front, at, err
+		}
+		if err := t.join(ctx); err != nil {
+			return nil, 0, err
+		}
+	}
 }
 
 // isNear reports whether the job at an index should be first within moments.

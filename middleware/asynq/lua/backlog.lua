@@ -28,10 +28,8 @@ local function add(ids, state, is_wanted)
   end
 end
 
-local function add_active(is_wanted) add(redis.call('LRANGE', active, 0, -1), 'active', is_wanted) end
-
 local function add_front(n, is_wanted)
-  add_active(is_wanted)
+  add(redis.call('LRANGE', active, 0, -1), 'active', is_wanted)
   local is_full = add(redis.call('LRANGE', pending, -n, -1), 'pending', is_wanted)
   if is_full or redis.call('LLEN', pending) > n + 0 then page[1] = '1' end
 end
@@ -39,12 +37,6 @@ end
 -- front reads the active tasks and the next n.
 function verbs.front(n)
   add_front(n, function() return true end)
-  return page
-end
-
--- active reads the active tasks that are in the sequence name, or may be about to join it.
-function verbs.active(name)
-  add_active(function(sequence) return not sequence or sequence == name end)
   return page
 end
 

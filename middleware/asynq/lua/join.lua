@@ -5,16 +5,16 @@
 -- the sequence. Ids are used again, and a ticket is not. So a step that comes late,
 -- or a crash between two, leaves at worst an entry that is found to be gone.
 --
--- KEYS   for mark and defer: the task's hash, the pending list, the scheduled set; then for
---        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
--- ARGV   the step, the name, a ticket, the rest of the entry, the task's id, "1" to halt on
---        failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
+-- KEYS   for mark, unrank and defer: the task's hash, the pending list, the scheduled set, the name's arrivals;
+--        then for append: the sequence, the set of all names, that of waiting names, the hash of key spaces
+-- ARGV   the queue's key prefix, the step, the name, a ticket, the rest of the entry, the task's id, "1" to
+--        halt on failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
 --        when it is due and its delay, the namespace and its key space, "1" if it is near the front
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, near_front = unpack(ARGV)
-local task, pending, scheduled = KEYS[1], KEYS[2], KEYS[3]
+local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, near_front = unpack(ARGV, 2)
+local task, pending, scheduled, arrivals = unpack(KEYS)
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
 -- Reports whether a success is of the task as asynq now delivers it. If asynq has
@@ -33,8 +33,9 @@ end
 
 -- Gives the task a ticket for the name, unless it has one.
 local function mark()
-  local state, its_name, its_ticket, success, its_halt =
-    unpack(redis.call('HMGET', task, 'state', 'qlock_order', 'qlock_ticket', 'qlock_success', 'qlock_halt'))
+  if digest ~= '' and near_front == '1' then resolve_copy(id) end
+  local state, its_name, its_ticket, success, its_halt, token =
+    unpack(redis.call('HMGET', task, 'state', 'qlock_order', 'qlock_ticket', 'qlock_success', 'qlock_halt', 'qlock_copy'))
   if not state then return 'missing' end
   if digest ~= '' then
     -- A worker may have got to the task first, and its id may even be another's by now.
@@ -47,13 +48,24 @@ local function mark()
     if stands(success) then return 'succeeded' end
     redis.call('HDEL', task, 'qlock_success')
   end
-  if its_ticket and its_name == name then
+  local hashes, is_new = {task}, not its_ticket or its_name ~= name
+  if not is_new then
     ticket, halt = its_ticket, halt == '1' and its_halt == 'halted' and its_halt or halt
-  else
-    redis.call('HSET', task, 'qlock_due', due)
+  elseif token and not its_ticket and redis.call('EXISTS', copy_of(token)) == 1 then -- asynq is about to revoke it
+    ticket, hashes[2] = token, copy_of(token)
   end
-  redis.call('HSET', task, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
+  for _, hash in ipairs(hashes) do
+    if is_new then redis.call('HSET', hash, 'qlock_due', due) end
+    redis.call('HSET', hash, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
+  end
   return ticket, state
+end
+
+-- Undoes arrive.lua, for a task that has its entry or needs none.
+local function unrank()
+  redis.call('ZREM', arrivals, id)
+  redis.call('HDEL', task, 'qlock_rank', 'qlock_arrived')
+  return ''
 end
 
 -- Adds the entry to the back, unless the sequence has it. Its score is the time, so that entries
@@ -88,14 +100,17 @@ local function defer(state)
 end
 
 if step == 'append' then return append() end
+if step == 'unrank' then return unrank() end
 if step == 'defer' then
   local state, its_ticket = unpack(redis.call('HMGET', task, 'state', 'qlock_ticket'))
   if its_ticket == ticket then defer(state) end
   return 'behind'
 end
 local marked, state = mark()
+if not state then unrank() end
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
+if near_front == '1' then unrank() end
 if place == 'behind' and fallback ~= '' then defer(state) end
 return place

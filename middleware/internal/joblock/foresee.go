@@ -3,7 +3,6 @@ package joblock
 import (
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -11,7 +10,6 @@ import (
 
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/background"
 )
 
 // The locks of a job that is not being delivered are only a guess, and a wrong one makes the job wait
@@ -20,48 +18,24 @@ import (
 
 const (
 	// ForeseeTime is how long a caller should go on with the jobs of one page, since the user's functions may be slow.
-	// It bounds the search for [Predecessors] too, which could otherwise use up a job's time on every delivery.
 	ForeseeTime = time.Second
 	// JoinPage is how many of a queue's next jobs are read for [Joinable].
 	JoinPage = 1000
-	// joinWait is how long a job waits for an earlier one that it cannot put in the sequence itself. That is
-	// in a worker, and about to join.
-	joinWait = 250 * time.Millisecond
 )
 
 // Queued is a job that is not being delivered.
 type Queued = jobdriver.QueuedJob[core.Option]
 
-// maxRoutes bounds the memory for an application that makes up job types as it goes.
-const maxRoutes = 4096
-
-// routes has the types of job that have been given locks, in each queue.
-type routes struct {
-	mu     sync.Mutex
-	byType map[[2]string]route
-}
-
+// route is what is known of a type of job that has been given locks, in one queue.
 type route struct {
 	depth       int // as in Place
 	foreseeable bool
 }
 
-func (r *routes) note(d jobdriver.Delivery, depth int, foreseeable bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.byType == nil || len(r.byType) >= maxRoutes {
-		r.byType = map[[2]string]route{}
-	}
-	key := [2]string{d.Queue, d.Type}
-	earlier, known := r.byType[key]
-	r.byType[key] = route{depth, foreseeable && (!known || earlier.foreseeable)}
-}
-
-func (r *routes) of(queue, jobType string) (_ route, known bool) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	route, known := r.byType[[2]string{queue, jobType}]
-	return route, known
+func (g *Guard[J]) noteRoute(d jobdriver.Delivery, depth int, foreseeable bool) {
+	g.routes.update([2]string{d.Queue, d.Type}, func(earlier route, known bool) route {
+		return route{depth, foreseeable && (!known || earlier.foreseeable)}
+	})
 }
 
 // Supersedes reports whether the guard's policy skips a job for a later one.
@@ -69,7 +43,7 @@ func (g *Guard[J]) Supersedes() bool { return g.settings.Policy.Supersedes() }
 
 // HasLocked reports whether the guard has given locks to a job of a queue and a type.
 func (g *Guard[J]) HasLocked(queue, jobType string) bool {
-	_, known := g.routes.of(queue, jobType)
+	_, known := g.routes.get([2]string{queue, jobType})
 	return known
 }
 
@@ -77,7 +51,7 @@ func (g *Guard[J]) HasLocked(queue, jobType string) bool {
 // for its [Place]. left is the place that is stored with it, if any.
 func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, left Place) (_ Queued, depth int) {
 	queued := Queued{Delivery: d}
-	route, known := g.routes.of(d.Queue, d.Type)
+	route, known := g.routes.get([2]string{d.Queue, d.Type})
 	if g.Supersedes() {
 		// Such a job is never put back early, so only its name matters, and that depends on the job alone.
 		queued.Name = g.StoredName(ctx, job)
@@ -90,7 +64,7 @@ func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, lef
 	}
 	t, failed := g.termsOrNone(probe, job)
 	if probe.read.Load() && known {
-		g.routes.note(d, route.depth, false)
+		g.noteRoute(d, route.depth, false)
 		g.misconfigured.Warn("a burst of jobs holds up their queue, since their key function or WithLockFunc reads a value from its context",
 			zap.String("type", d.Type))
 	}
@@ -120,22 +94,6 @@ func (g *Guard[J]) unsure(ctx context.Context, job J, d jobdriver.Delivery, know
 	}
 	queued.Unsure = known || queued.Name != ""
 	return queued
-}
-
-// Predecessors returns those of the jobs that read gives which must join the sequence name ahead of the caller's.
-// It leaves out any whose type may not come to g.
-func Predecessors[T interface{ Foreseen() Queued }, J any](
-	ctx context.Context, g *Guard[J], name string, read func() ([]T, error),
-) ([]T, error) {
-	isUnknown := func(job T) bool { return !g.HasLocked(job.Foreseen().Queue, job.Foreseen().Type) }
-	isJoining := func(job T) bool { return isUnknown(job) && job.Foreseen().Running && job.Foreseen().Sequence == "" }
-	for start := time.Now(); ; {
-		jobs, err := read()
-		jobs = slices.DeleteFunc(jobs, func(job T) bool { return job.Foreseen().Name != name })
-		if err != nil || !slices.ContainsFunc(jobs, isJoining) || time.Since(start) > joinWait || !background.Sleep(ctx, joinWait/10) {
-			return slices.DeleteFunc(jobs, isUnknown), err
-		}
-	}
 }
 
 // Joinable returns those of jobs that are to join the sequences names. It leaves out any that

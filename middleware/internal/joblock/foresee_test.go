@@ -3,13 +3,10 @@ package joblock
 import (
 	"context"
 	"errors"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/queuedlock/qlock/core"
-	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
@@ -60,27 +57,4 @@ func TestNoLockIsForeseenInsideAnother(t *testing.T) {
 		return w.guard.Run(ctx, w.parker, "7", w.guard.Delivery("default", "1", "job"), Place{}, func(context.Context) error { return nil }).Err
 	}, core.WithoutDefaults()))
 	expect.Equal(t, "name", w.foresee("job", "7", Place{}), "?")
-}
-
-type foreseen Queued
-
-func (f foreseen) Foreseen() Queued { return Queued(f) }
-
-func TestAPredecessorIsFoundByItsNameAlone(t *testing.T) {
-	readsContext := func(ctx context.Context, _ string) ([]core.Option, error) {
-		_ = ctx.Value(tenantKey{})
-		return nil, nil
-	}
-	w := newWorker(t, byID, Settings[string]{LockFuncs: []func(context.Context, string) ([]core.Option, error){readsContext}})
-	w.deliver("1", "7", Place{})
-	w.guard.settings.Policy = core.PolicyOrdered // the worker has no sequences to deliver to
-	earlier, err := Predecessors(t.Context(), w.guard, "account:7", func() (jobs []foreseen, _ error) {
-		for i, job := range [][2]string{{"job", "7"}, {"job", "8"}, {"unknown", "7"}, {"job", "7"}} {
-			queued, _ := w.guard.Foresee(t.Context(), job[1], w.guard.Delivery("default", strconv.Itoa(i), job[0]), Place{})
-			jobs = append(jobs, foreseen(queued))
-		}
-		return jobs, nil
-	})
-	expect.OK(t, err)
-	expect.Equal(t, "ids", strings.Join(slicex.Map(earlier, func(job foreseen) string { return job.ID }), " "), "0 3")
 }

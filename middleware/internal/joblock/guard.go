@@ -75,7 +75,8 @@ type Guard[J any] struct {
 	locks    *core.Client
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
-	routes   routes
+	routes   memo[route]
+	names    memo[string] // of the jobs that JoinEarlier has looked at
 	// misconfigured says each thing once.
 	misconfigured *zap.Logger
 }
@@ -115,7 +116,9 @@ type Outcome struct {
 	PutBack *core.PutBack
 	// Place names the job's lock. After a put-back it must be stored with the job.
 	Place Place
-	Err   error
+	// Unplaced is the name of the sequence that the job has failed to join, if any: see [jobdriver.ErrNotJoined].
+	Unplaced string
+	Err      error
 }
 
 // Skipped reports whether the job's policy ended it without its work.
@@ -154,7 +157,7 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 
 	if len(t.names) > 0 {
 		_, nested := core.FromContext(ctx)
-		g.routes.note(d, depth, !nested)
+		g.noteRoute(d, depth, !nested)
 		if nested && d.Policy == core.PolicyReplace && d.Sequence == "" {
 			g.misconfigured.Warn("a job that waits for a lock further out replaces no other: " +
 				"enqueue it through the middleware with PolicyReplace, or take that lock by WithAlso")
@@ -189,6 +192,9 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 	} else if moved && left.Depth > depth {
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
+	}
+	if !out.Started && (errors.Is(out.Err, jobdriver.ErrNotJoined) || out.PutBack != nil && errors.Is(out.PutBack.Cause, jobdriver.ErrNotJoined)) {
+		out.Unplaced = t.main
 	}
 	if g.settings.Policy.IsOrdered() && (out.Deferred() || out.Acknowledged || out.Skipped()) {
 		left.forget(parker, d) // it may not have got as far as its place

@@ -1,0 +1,65 @@
+package asynqlock
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"go.uber.org/zap"
+
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
+)
+
+var arriveScript = newScript("message", "copies", "arrive")
+
+func (s *sequencer) arrivalsKey(queue, name string) string {
+	return queuePrefix(queue) + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name
+}
+
+// arrive runs lua/arrive.lua.
+func (s *sequencer) arrive(ctx context.Context, queue, id, name string) (earlier []joblock.Earlier[*asynq.Task], more bool, _ error) {
+	prefix := queuePrefix(queue)
+	keys := []string{prefix + "active", s.arrivalsKey(queue, name)}
+	reply, err := arriveScript.Run(ctx, s.tasks.rdb, keys, prefix, id, name, s.slotted.Load()).StringSlice()
+	if err != nil {
+		return nil, false, fmt.Errorf("asynqlock: record the order of queue %q: %w", queue, err)
+	}
+	for fields := range slices.Chunk(reply[1:], 3) {
+		msg := parseMessage([]byte(fields[0]))
+		task := queuedTask{task: msg.task, Queued: joblock.Queued{Name: name, Delivery: s.guard.Delivery(queue, msg.id, msg.task.Type())}}
+		earlier = append(earlier, joblock.Earlier[*asynq.Task]{
+			Job: msg.task, Queue: queue, Type: task.Type, Key: fields[1] + msg.id, Named: fields[2] != "", Running: true,
+			Join: func(ctx context.Context) error {
+				_, err := s.joinQueued(ctx, task, false)
+				return err
+			},
+		})
+	}
+	return earlier, reply[0] != "", nil
+}
+
+// joinEarlier has the tasks of a name that asynq delivered before the one with the given id join ahead of it.
+// Workers get their tasks in order, but reach the middleware in any. With no id, it joins them all.
+func (s *sequencer) joinEarlier(ctx context.Context, queue, id, name string) error {
+	return s.guard.JoinEarlier(ctx, name, func() ([]joblock.Earlier[*asynq.Task], bool, error) { return s.arrive(ctx, queue, id, name) })
+}
+
+// keepOrder is for a task that is about to be put back, and is in no sequence. Later tasks would pass it
+// unless its order is on record, so it stays in its worker until Redis takes that.
+func (m *Middleware) keepOrder(ctx context.Context, d jobdriver.Delivery, name string) {
+	end := time.Now().Add(joblock.Stay(ctx))
+	for first := true; ; first = false {
+		_, _, err := m.sequencer.arrive(ctx, d.Queue, d.ID, name)
+		if err != nil && first {
+			m.log.Warn("could not record a task's order, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
+		}
+		if err == nil || time.Now().After(end) || !background.Sleep(ctx, saveRetry) {
+			return
+		}
+	}
+}
