@@ -75,11 +75,13 @@ func (r *rig) refuseJoins() (allow func()) {
 	driver, addr, drop := "pgx", r.addr, `DROP FUNCTION refuse CASCADE`
 	create := `CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''refused''; END';
 		CREATE TRIGGER refuse BEFORE UPDATE ON river_job FOR EACH ROW WHEN (` + joins + `) EXECUTE FUNCTION refuse()`
-	if r.backend == fleet.Asynq {
+	switch r.backend {
+	case fleet.Asynq:
 		return r.restrict("resetkeys", "~asynq:[^{]*", "~asynq:{default}:*") // as when the sequences' node of a cluster is down
-	} else if r.backend == fleet.RiverSQLite {
+	case fleet.RiverSQLite:
 		driver, addr, drop = "sqlite", r.addr+"?_pragma=busy_timeout(10000)", `DROP TRIGGER refuse`
 		create = `CREATE TRIGGER refuse BEFORE UPDATE ON river_job WHEN ` + joins + ` BEGIN SELECT RAISE(ABORT, 'refused'); END`
+	default:
 	}
 	db, err := sql.Open(driver, addr)
 	expect.OK(r, err)
@@ -254,5 +256,19 @@ func TestARiverJobWaitsForAnEarlierOneThatFailedBeforeTheMiddleware(t *testing.T
 		expect.OK(r, r.system.Retry(r.Context(), jobs[0].Name))
 		r.ranOnce(jobs[1])
 		r.startedInOrder(jobs...)
+	})
+}
+
+func TestAPlainProducersJobWithALowerIDDoesNotPassAHalt(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		o, jobs := newOrderedRig(r, fleet.Server{Halt: true}), named("delayed", "halting")
+		jobs[0].Delay, jobs[1].Retries = time.Hour, 0
+		o.failing.Store("halting", true)
+		o.enqueue(jobs...)
+		o.start()
+		o.awaitEvent(core.EventHalted)
+		expect.OK(o, o.system.Retry(o.Context(), "delayed"))
+		o.await(fleet.Parked, jobs[0])
+		o.started("halting")
 	})
 }

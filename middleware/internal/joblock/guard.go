@@ -129,6 +129,13 @@ func (o Outcome) Deferred() bool {
 	return o.PutBack != nil && o.PutBack.Marker == jobdriver.OrderMarker
 }
 
+func (o Outcome) failedToJoin() bool {
+	if o.PutBack != nil {
+		return errors.Is(o.PutBack.Cause, jobdriver.ErrNotJoined)
+	}
+	return !o.Started && errors.Is(o.Err, jobdriver.ErrNotJoined)
+}
+
 // Run calls handler under the job's lock, or unlocked if its keys are empty. left
 // is the place that was stored with the job, if any. Run gives it up if the job
 // no longer asks for that lock, which would otherwise be kept free for it.
@@ -193,7 +200,7 @@ func (g *Guard[J]) Run(ctx context.Context, parker *core.Parker, job J, d jobdri
 		// Only now is it certain that no middleware further in will take the place.
 		left.forget(parker, d)
 	}
-	if !out.Started && (errors.Is(out.Err, jobdriver.ErrNotJoined) || out.PutBack != nil && errors.Is(out.PutBack.Cause, jobdriver.ErrNotJoined)) {
+	if out.failedToJoin() {
 		out.Unplaced = t.main
 	}
 	if g.settings.Policy.IsOrdered() && (out.Deferred() || out.Acknowledged || out.Skipped()) {
