@@ -61,10 +61,15 @@ func TestAPlainProducersJobKeepsItsPlaceIfItsLockOptionsFail(t *testing.T) {
 	})
 }
 
-// restrict applies rules to the only user of asynq's Redis.
-func (r *rig) restrict(rules ...any) (allow func()) {
+func (r *rig) asynqRedis() *redis.Client {
 	rdb := redis.NewClient(&redis.Options{Addr: r.addr})
 	r.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+// restrict applies rules to the only user of asynq's Redis.
+func (r *rig) restrict(rules ...any) (allow func()) {
+	rdb := r.asynqRedis()
 	expect.OK(r, rdb.Do(r.Context(), append([]any{"acl", "setuser", "default"}, rules...)...).Err())
 	return func() { expect.OK(r, rdb.Do(r.Context(), "acl", "setuser", "default", "allkeys", "allcommands").Err()) }
 }
@@ -196,24 +201,52 @@ func TestAPlainProducersJobsKeepTheirOrderWithASlowKeyFunction(t *testing.T) {
 	})
 }
 
+func TestAJobKeepsItsOrderIfItsKeyFailsOnlyInALaterJobsSearch(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		jobs, failed := fleet.Series("k", 2, 0), make(chan struct{})
+		var calls atomic.Int32
+		r.enqueue(jobs...)
+		r.serve(fleet.Server{
+			Policy: core.PolicyOrdered,
+			Key: func(job fleet.Job) (string, error) {
+				if job.Name == jobs[0].Name && calls.Add(1) == 1 {
+					close(failed)
+					return "", errors.New("no answer")
+				}
+				return job.Key, nil
+			},
+			Around: func(ctx context.Context, d fleet.Delivery, locked func(context.Context) error) error {
+				if d.Job.Name == jobs[0].Name {
+					<-failed
+					time.Sleep(300 * time.Millisecond) // it is slow
+				}
+				return locked(ctx)
+			},
+		})
+		r.ranOnce(jobs...)
+		r.startedInOrder(jobs...)
+	})
+}
+
 func TestTasksThatAShutdownRequeuesBeforeTheyJoinKeepTheirOrder(t *testing.T) {
 	for name, policy := range map[string]core.Policy{"ordered": core.PolicyOrdered, "latest": core.PolicyLatest} {
 		t.Run(name, func(t *testing.T) {
 			eachOnRedis(t, []fleet.Backend{fleet.Asynq}, func(r *rig) {
 				jobs, unlocked := fleet.Series("k", 10, 0), fleet.Job{Name: "unlocked"}
 				// The tasks stay in their search for earlier ones.
-				var calls atomic.Int32
 				stalled := make(chan struct{})
 				defer close(stalled)
 				r.enqueue(append([]fleet.Job{unlocked}, jobs...)...)
 				stop := r.serve(fleet.Server{Workers: 11, Policy: policy, Key: func(job fleet.Job) (string, error) {
 					if job.Name == unlocked.Name {
-						calls.Add(1)
 						<-stalled
 					}
 					return job.Key, nil
 				}})
-				testserver.Eventually(r, "every worker to stall", func() bool { return calls.Load() >= 11 })
+				rdb := r.asynqRedis()
+				testserver.Eventually(r, "the tasks to arrive", func() bool {
+					return rdb.ZCard(r.Context(), `asynq:{default}:qlock:arrivals:""k`).Val() == int64(len(jobs))
+				})
 				stop()
 
 				r.serve(fleet.Server{Workers: 1, Policy: policy, Key: keyOrNone})

@@ -17,14 +17,10 @@ import (
 
 var arriveScript = newScript("message", "copies", "arrive")
 
-func (s *sequencer) arrivalsKey(queue, name string) string {
-	return queuePrefix(queue) + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name
-}
-
 // arrive runs lua/arrive.lua.
 func (s *sequencer) arrive(ctx context.Context, queue, id, name string) (earlier []joblock.Earlier[*asynq.Task], more bool, _ error) {
 	prefix := queuePrefix(queue)
-	keys := []string{prefix + "active", s.arrivalsKey(queue, name)}
+	keys := []string{prefix + "active", prefix + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name}
 	reply, err := arriveScript.Run(ctx, s.tasks.rdb, keys, prefix, id, name, s.slotted.Load()).StringSlice()
 	if err != nil {
 		return nil, false, fmt.Errorf("asynqlock: record the order of queue %q: %w", queue, err)
@@ -51,14 +47,19 @@ func (s *sequencer) joinEarlier(ctx context.Context, queue, id, name string) err
 
 // keepOrder is for a task that is about to be put back, and is in no sequence. Later tasks would pass it
 // unless its order is on record, so it stays in its worker until Redis takes that.
-func (m *Middleware) keepOrder(ctx context.Context, d jobdriver.Delivery, name string) {
+func (m *Middleware) keepOrder(ctx context.Context, d jobdriver.Delivery, name string, putBack error) {
 	end := time.Now().Add(joblock.Stay(ctx))
 	for first := true; ; first = false {
 		_, _, err := m.sequencer.arrive(ctx, d.Queue, d.ID, name)
-		if err != nil && first {
+		if err == nil || time.Now().After(end) {
+			return
+		} else if first {
 			m.log.Warn("could not record a task's order, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
 		}
-		if err == nil || time.Now().After(end) || !background.Sleep(ctx, saveRetry) {
+		if d.LastAttempt { // or a crash would end it unrun
+			_, _ = m.save(ctx, d, putBack, 0)
+		}
+		if !background.Sleep(ctx, saveRetry) {
 			return
 		}
 	}

@@ -1,14 +1,19 @@
 package asynqlock
 
 import (
+	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 
+	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/expect"
+	"github.com/queuedlock/qlock/internal/testing/testserver"
 )
 
 // arrived leaves a plain producer's task as one that has reached the middleware, and could not join.
@@ -37,7 +42,7 @@ func TestATaskFromTheQueueJoinsBehindAllThatHaveArrived(t *testing.T) {
 	_, err := p.mw.sequencer.joinPeeked(t.Context(), later, false, map[string]bool{})
 	expect.OK(p, err)
 	p.wantSequence(want + "later:ready")
-	expect.Equal(p, "arrivals left", p.rdb.ZCard(t.Context(), p.mw.sequencer.arrivalsKey("default", "sync")).Val(), 0)
+	expect.Equal(p, "arrivals left", len(p.rdb.Keys(t.Context(), "*arrivals*").Val()), 0)
 }
 
 func TestATaskThatAnotherJoinsDuringItsRevocationKeepsItsPlace(t *testing.T) {
@@ -55,4 +60,70 @@ func TestATaskThatAnotherJoinsDuringItsRevocationKeepsItsPlace(t *testing.T) {
 	if err != nil || len(jobs) != 1 || jobs[0].State == jobdriver.Gone {
 		t.Errorf("the sequence is %+v, %v; want the task in it", jobs, err)
 	}
+}
+
+func TestATaskThatArrivesUnderANewNameLeavesTheOldOne(t *testing.T) {
+	p := newProducer(t)
+	p.arrived("task")
+	_, err := p.mw.sequencer.Join(t.Context(), jobdriver.OrderedJob{Lock: "renamed", Queue: "default", ID: "task"})
+	expect.OK(p, err)
+	expect.Equal(p, "keys left", len(p.rdb.Keys(t.Context(), "*arrivals*").Val()), 0)
+}
+
+// hang holds the commands on some keys until its channel is closed, whatever their contexts say.
+type hang struct {
+	keys  string
+	until <-chan struct{}
+}
+
+func (hang) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (hang) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (h hang) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		if strings.Contains(fmt.Sprint(cmd.Args()), h.keys) {
+			<-h.until
+		}
+		return next(ctx, cmd)
+	}
+}
+
+func TestANodeThatHangsCostsATaskNoAttempt(t *testing.T) {
+	for name, keys := range map[string]string{"all sequences": "{qlock:order}", "its sequence": ":s:sync", "the id": idKey} {
+		t.Run(name, func(t *testing.T) {
+			p := newProducer(t)
+			resume, stop := context.WithCancel(t.Context())
+			defer stop()
+			rdb := p.fixture.client(redis.Options{})
+			rdb.AddHook(hang{keys, resume.Done()})
+			p.add("placed", asynq.MaxRetry(0), asynq.Timeout(8*time.Second))
+			p.enqueue("plain", "{}", asynq.MaxRetry(0), asynq.Timeout(8*time.Second))
+			p.mw = New(p.locks, rdb, TaskType(), WithPolicy(core.PolicyOrdered))
+			ran := p.work(p.mw.Configure(asynq.Config{}))
+			testserver.Eventually(t, "the tasks to leave their workers", func() bool {
+				n, _ := p.rdb.Get(t.Context(), queuePrefix("default")+"processed").Int()
+				return n >= 2
+			})
+			stop()
+			expect.Equal(p, "archived", p.rdb.ZCard(t.Context(), queuePrefix("default")+"archived").Val(), 0)
+			wantRuns(t, ran, "placed", "plain")
+		})
+	}
+}
+
+func TestALastAttemptThatWaitsToRecordItsOrderSurvivesACrash(t *testing.T) {
+	p := newProducer(t)
+	p.enqueue("task", "{}", asynq.MaxRetry(0))
+	expect.OK(p, p.rdb.Do(t.Context(), "acl", "setuser", "default", "-lrange").Err())
+	ran := p.work(p.mw.Configure(asynq.Config{}))
+	testserver.Eventually(t, "a copy to restore", func() bool {
+		return p.rdb.HExists(t.Context(), queuePrefix("default")+"qlock:saved", "task").Val()
+	})
+	expect.OK(p, p.rdb.Do(t.Context(), "acl", "setuser", "default", "+lrange").Err())
+	wantRuns(t, ran, "task")
+	p.await("default", "task", asynq.TaskStateCompleted)
+	expect.Equal(p, "copies left", p.rdb.Exists(t.Context(), queuePrefix("default")+"qlock:saved").Val(), 0)
 }

@@ -102,7 +102,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	}
 	j.Ticket = rand.Text()
 	prefix := queuePrefix(j.Queue)
-	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled", s.arrivalsKey(j.Queue, j.Lock)}
+	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled"}
 	sequenceKeys := append(j.space.keys(j.Lock), spacesKey)
 	if !s.slotted.Load() {
 		if reply, err = s.step(ctx, "all", j, append(taskKeys, sequenceKeys...)); !redis.HasErrorPrefix(err, "CROSSSLOT") {
@@ -136,6 +136,6 @@ func (s *sequencer) step(ctx context.Context, step string, j joining, keys []str
 		fallback = strconv.FormatInt(time.Now().Add(jobdriver.DeferDelay).Unix(), 10)
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
-	return joinScript.Run(ctx, s.tasks.rdb, keys, queuePrefix(j.Queue), step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID,
+	return runBounded(ctx, joinScript, s.tasks.rdb, keys, queuePrefix(j.Queue), step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID,
 		j.HaltOnFailure, j.digest, fallback, due, s.spaces.namespace, string(j.space), j.ranked).Text()
 }

@@ -107,10 +107,10 @@ func (m *Middleware) process(ctx context.Context, task *asynq.Task, next asynq.H
 	})
 	switch {
 	case out.PutBack != nil:
-		if out.Unplaced != "" {
-			m.keepOrder(ctx, d, out.Unplaced)
-		}
 		err := note{place: out.Place, lastErr: stored.note.lastErr}.wrap(out.PutBack)
+		if out.Unplaced != "" {
+			m.keepOrder(ctx, d, out.Unplaced, err)
+		}
 		if d.LastAttempt || !isConfigured(ctx) {
 			return m.revoke(ctx, d, err, out.PutBack.Delay)
 		}

@@ -34,7 +34,7 @@ var errNotSaved = errors.New("asynqlock: could not save a copy of the task")
 // revoke returns the error with which to end a delivery in place of putBack, which has the task
 // come back after delay.
 func (m *Middleware) revoke(ctx context.Context, d jobdriver.Delivery, putBack error, delay time.Duration) error {
-	saved, err := m.tasks.copies(ctx, d.Queue, "save", d.ID, rand.Text(), putBack.Error(), time.Now().Add(delay).Unix())
+	saved, err := m.save(ctx, d, putBack, delay)
 	if err != nil {
 		if ctx.Err() == nil {
 			m.log.Warn("could not save a copy of a task, so it waits in its worker", zap.String("job", d.ID), zap.Error(err))
@@ -49,6 +49,11 @@ func (m *Middleware) revoke(ctx context.Context, d jobdriver.Delivery, putBack e
 		go m.restore(d.Queue, d.ID)
 	}
 	return fmt.Errorf("%w: %w", putBack, asynq.RevokeTask)
+}
+
+// save saves a copy of a task, which replaces any other. It returns 1, or 0 if the task is gone.
+func (m *Middleware) save(ctx context.Context, d jobdriver.Delivery, putBack error, delay time.Duration) (int, error) {
+	return m.tasks.copies(ctx, d.Queue, "save", d.ID, rand.Text(), putBack.Error(), time.Now().Add(delay).Unix())
 }
 
 // restore restores a task as soon as asynq has revoked it.

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/bounded"
 )
 
 var (
@@ -65,7 +66,9 @@ func (s *sequencer) list(ctx context.Context, in space, name string, after *jobd
 	if after != nil {
 		span.Min = "(" + strconv.FormatInt(after.Position, 10)
 	}
-	entries, err := s.tasks.rdb.ZRangeByScoreWithScores(ctx, in.sequence(name), span).Result()
+	entries, err := bounded.Call(ctx, func() ([]redis.Z, error) { // as in runBounded
+		return s.tasks.rdb.ZRangeByScoreWithScores(ctx, in.sequence(name), span).Result()
+	})
 	if err != nil {
 		return nil, fmt.Errorf("asynqlock: read the sequence of %q: %w", name, err)
 	}
@@ -88,7 +91,7 @@ func (s *sequencer) Heads(ctx context.Context, names []string) ([]jobdriver.Head
 	for i, name := range names {
 		keys[i] = in.sequence(name)
 	}
-	reply, err := sequenceScript.Run(ctx, s.tasks.rdb, keys, "heads").StringSlice()
+	reply, err := runBounded(ctx, sequenceScript, s.tasks.rdb, keys, "heads").StringSlice()
 	if err != nil {
 		return nil, fmt.Errorf("asynqlock: read sequences: %w", err)
 	}
@@ -156,7 +159,7 @@ func (s *sequencer) Move(ctx context.Context, jobs []jobdriver.OrderedJob, name 
 	}
 	from := jobs[0].Lock
 	keys := append(in.keys(from), in.keys(name)...)
-	if err := sequenceScript.Run(ctx, s.tasks.rdb, keys, withEntries(jobs, "move", from, name)...).Err(); err != nil {
+	if err := runBounded(ctx, sequenceScript, s.tasks.rdb, keys, withEntries(jobs, "move", from, name)...).Err(); err != nil {
 		return fmt.Errorf("asynqlock: move tasks to the sequence of %q: %w", name, err)
 	}
 	moved := slices.Clone(jobs)
@@ -184,5 +187,5 @@ func (s *sequencer) takeOut(ctx context.Context, verb string, jobs []jobdriver.O
 		return out, err
 	}
 	name := jobs[0].Lock
-	return out, sequenceScript.Run(ctx, s.tasks.rdb, in.keys(name), withEntries(out, "remove", name)...).Err()
+	return out, runBounded(ctx, sequenceScript, s.tasks.rdb, in.keys(name), withEntries(out, "remove", name)...).Err()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/internal/joblookup"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 // Applications with namespaces of their own may share a Redis, so each namespace keeps its
@@ -52,7 +53,7 @@ func (s *spaces) get(ctx context.Context, take bool) (space, error) {
 		return *settled, nil
 	}
 	digest := sha256.Sum256([]byte(s.namespace))
-	reply, err := sequenceScript.Run(ctx, s.rdb, []string{spacesKey}, "space", s.namespace, hex.EncodeToString(digest[:8]), take).StringSlice()
+	reply, err := runBounded(ctx, sequenceScript, s.rdb, []string{spacesKey}, "space", s.namespace, hex.EncodeToString(digest[:8]), take).StringSlice()
 	if err != nil {
 		return "", fmt.Errorf("asynqlock: find the keys of the sequences: %w", err)
 	}
@@ -70,12 +71,14 @@ func (s *sequencer) adopt(ctx context.Context, from space, name string) error {
 	if err != nil || own == from {
 		return err
 	}
-	return sequenceScript.Run(ctx, s.tasks.rdb, append(from.keys(name), own.keys(name)...), "adopt", name, name).Err()
+	return runBounded(ctx, sequenceScript, s.tasks.rdb, append(from.keys(name), own.keys(name)...), "adopt", name, name).Err()
 }
 
 // adoptDelivered adopts the sequence of a task that is being delivered, unless that only passes
 // through this middleware.
 func (s *sequencer) adoptDelivered(ctx context.Context, task *asynq.Task, stored storedTask) error {
+	ctx, cancel := context.WithTimeout(ctx, joblock.Stay(ctx))
+	defer cancel()
 	own, err := s.spaces.get(ctx, true)
 	if err != nil || own == stored.space || s.guard.StoredName(ctx, task) == "" {
 		return err

@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/bounded"
 	"github.com/queuedlock/qlock/internal/joblookup"
 )
 
@@ -45,6 +46,16 @@ type tasks struct{ rdb redis.UniversalClient }
 func queuePrefix(queue string) string { return joblookup.AsynqQueue(queue) }
 
 func taskKey(queue, id string) string { return queuePrefix(queue) + "t:" + id }
+
+// runBounded runs a script, and returns when ctx ends, which go-redis does not. It is for the keys of
+// sequences. In a cluster their node may hang while a queue's goes on, and counts its tasks' time.
+func runBounded(ctx context.Context, script *redis.Script, rdb redis.Scripter, keys []string, args ...any) *redis.Cmd {
+	cmd, err := bounded.Call(ctx, func() (*redis.Cmd, error) { return script.Run(ctx, rdb, keys, args...), nil })
+	if err != nil {
+		return redis.NewCmdResult(nil, err)
+	}
+	return cmd
+}
 
 // storedTask is what Redis has of a task.
 type storedTask struct {

@@ -10,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/queuedlock/qlock/internal/background"
+	"github.com/queuedlock/qlock/internal/bounded"
+	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
 const (
@@ -38,10 +40,15 @@ func (m *Middleware) identify(ctx context.Context) {
 		return
 	}
 	const idLength = 10 // of 5 bits each
-	if m.tasks.rdb.SetNX(ctx, idKey, strings.ToLower(rand.Text()[:idLength]), 0).Err() != nil {
-		return
-	}
-	if id, err := m.tasks.rdb.Get(ctx, idKey).Result(); err == nil {
+	ctx, cancel := context.WithTimeout(ctx, joblock.Stay(ctx))
+	defer cancel()
+	id, err := bounded.Call(ctx, func() (string, error) { // as in runBounded
+		if err := m.tasks.rdb.SetNX(ctx, idKey, strings.ToLower(rand.Text()[:idLength]), 0).Err(); err != nil {
+			return "", err
+		}
+		return m.tasks.rdb.Get(ctx, idKey).Result()
+	})
+	if err == nil {
 		m.identified.Store(m.parker.SetNamespace("asynq:"+id) == nil)
 	}
 }

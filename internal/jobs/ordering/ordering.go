@@ -111,7 +111,11 @@ func (o *Orderer) place(job Job) jobdriver.ParkedJob {
 // step runs f, which calls the job system, for a bounded time. A panic becomes an error, since
 // the sequencer and the key function are the user's code, and the goroutine may be ours.
 func (o *Orderer) step(ctx context.Context, f func(context.Context) error) (err error) {
-	bounded, cancel := context.WithTimeout(ctx, callTimeout)
+	limit := callTimeout
+	if deadline, ok := ctx.Deadline(); ok { // a job that times out spends an attempt, and one that is put back does not
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	bounded, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	defer func() {
 		if value := recover(); value != nil {

@@ -15,7 +15,7 @@ local id, name, slotted = ARGV[2], ARGV[3], ARGV[4] == '1'
 local PAGE = 16
 local LIFETIME = 30 * 86400 -- of arrivals whose tasks were all deleted
 
-local state, sequence, rank = unpack(redis.call('HMGET', key_of(id), 'state', 'qlock_order', 'qlock_rank'))
+local state, sequence, rank, former = unpack(redis.call('HMGET', key_of(id), 'state', 'qlock_order', 'qlock_rank', 'qlock_arrived'))
 if id ~= '' and (not state or sequence == name and not rank) then return {''} end
 
 local time = redis.call('TIME')
@@ -44,9 +44,10 @@ end
 
 if id ~= '' then
   rank = rank or give_rank(id)
+  if former and former ~= arrivals then redis.call('ZREM', former, id) end
   redis.call('ZADD', arrivals, rank, id)
   redis.call('EXPIRE', arrivals, LIFETIME)
-  redis.call('HSET', key_of(id), 'qlock_arrived', '1')
+  redis.call('HSET', key_of(id), 'qlock_arrived', arrivals)
 end
 
 local page = redis.call('ZRANGEBYSCORE', arrivals, '-inf', rank and '(' .. rank or '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)

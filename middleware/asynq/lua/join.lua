@@ -5,16 +5,17 @@
 -- the sequence. Ids are used again, and a ticket is not. So a step that comes late,
 -- or a crash between two, leaves at worst an entry that is found to be gone.
 --
--- KEYS   for mark, unrank and defer: the task's hash, the pending list, the scheduled set, the name's arrivals;
---        then for append: the sequence, the set of all names, that of waiting names, the hash of key spaces
+-- KEYS   for mark, unrank and defer: the task's hash, the pending list, the scheduled set; then for
+--        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
 -- ARGV   the queue's key prefix, the step, the name, a ticket, the rest of the entry, the task's id, "1" to
 --        halt on failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
---        when it is due and its delay, the namespace and its key space, "1" if it is near the front
+--        when it is due and its delay, the namespace and its key space, "1" if it may have a rank, and so is
+--        near the front of its queue
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, near_front = unpack(ARGV, 2)
-local task, pending, scheduled, arrivals = unpack(KEYS)
+local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, ranked = unpack(ARGV, 2)
+local task, pending, scheduled = unpack(KEYS)
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
 -- Reports whether a success is of the task as asynq now delivers it. If asynq has
@@ -33,7 +34,7 @@ end
 
 -- Gives the task a ticket for the name, unless it has one.
 local function mark()
-  if digest ~= '' and near_front == '1' then resolve_copy(id) end
+  if digest ~= '' and ranked == '1' then resolve_copy(id) end
   local state, its_name, its_ticket, success, its_halt, token =
     unpack(redis.call('HMGET', task, 'state', 'qlock_order', 'qlock_ticket', 'qlock_success', 'qlock_halt', 'qlock_copy'))
   if not state then return 'missing' end
@@ -63,7 +64,8 @@ end
 
 -- Undoes arrive.lua, for a task that has its entry or needs none.
 local function unrank()
-  redis.call('ZREM', arrivals, id)
+  local arrivals = redis.call('HGET', task, 'qlock_arrived')
+  if arrivals then redis.call('ZREM', arrivals, id) end
   redis.call('HDEL', task, 'qlock_rank', 'qlock_arrived')
   return ''
 end
@@ -92,7 +94,7 @@ local function defer(state)
   local own_time = '0'
   if state == 'scheduled' then
     own_time = redis.call('HGET', task, 'qlock_deferred') or redis.call('ZSCORE', scheduled, id)
-  elseif state ~= 'pending' or redis.call('LREM', pending, near_front == '1' and '-1' or '1', id) == 0 then
+  elseif state ~= 'pending' or redis.call('LREM', pending, ranked == '1' and '-1' or '1', id) == 0 then
     return
   end
   redis.call('ZADD', scheduled, own_time == '0' and fallback or math.max(fallback, own_time), id)
@@ -111,6 +113,6 @@ if not state then unrank() end
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if near_front == '1' then unrank() end
+if ranked == '1' then unrank() end
 if place == 'behind' and fallback ~= '' then defer(state) end
 return place

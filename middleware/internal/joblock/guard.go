@@ -76,7 +76,7 @@ type Guard[J any] struct {
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
 	routes   memo[route]
-	names    memo[string] // of the jobs that JoinEarlier has looked at
+	namings  memo[*naming]
 	// misconfigured says each thing once.
 	misconfigured *zap.Logger
 }

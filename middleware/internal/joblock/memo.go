@@ -18,12 +18,14 @@ func (m *memo[V]) get(key [2]string) (_ V, known bool) {
 	return value, known
 }
 
-func (m *memo[V]) update(key [2]string, f func(earlier V, known bool) V) {
+func (m *memo[V]) update(key [2]string, f func(earlier V, known bool) V) V {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.values == nil || len(m.values) >= memoSize {
 		m.values = map[[2]string]V{}
 	}
 	earlier, known := m.values[key]
-	m.values[key] = f(earlier, known)
+	value := f(earlier, known)
+	m.values[key] = value
+	return value
 }

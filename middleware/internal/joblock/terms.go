@@ -27,10 +27,18 @@ func (g *Guard[J]) Name(ctx context.Context, job J) (string, error) {
 
 // StoredName is Name for a job that is not being delivered, and may be another middleware's. It
 // returns "" if the key function fails or panics.
-func (g *Guard[J]) StoredName(ctx context.Context, job J) (name string) {
-	defer func() { _ = recover() }()
-	name, _ = g.Name(ctx, job)
+func (g *Guard[J]) StoredName(ctx context.Context, job J) string {
+	name, _ := g.storedName(ctx, job)
 	return name
+}
+
+func (g *Guard[J]) storedName(ctx context.Context, job J) (_ string, err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("%s: lock key: panic: %v", g.name, value)
+		}
+	}()
+	return g.Name(ctx, job)
 }
 
 // checkName returns the error of a key that has given name and err.

@@ -1,0 +1,140 @@
+package joblock
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/queuedlock/qlock/internal/slicex"
+)
+
+const (
+	// joinWait is how long jobs wait for an earlier one of a type that may never come to the middleware. A
+	// longer wait would hold them up for all of that one's work, which may in turn wait for them.
+	joinWait = 250 * time.Millisecond
+	// nameWait is how long they wait to learn an earlier job's name. It could be any, so that holds up the whole queue.
+	nameWait = 10 * time.Second
+	// searchPause is the least time for which a search waits before it reads again.
+	searchPause = 25 * time.Millisecond
+)
+
+var errLongSearch = errors.New("the search for earlier jobs takes long, and goes on at the next delivery")
+
+// Earlier is a job that is in no sequence, and came before one that is about to join.
+type Earlier[J any] struct {
+	Job         J
+	Queue, Type string
+	// Key tells it from any other job of its queue.
+	Key string
+	// Named says that its own worker has given it the name that is searched for.
+	Named bool
+	// Comes says that jobs of its type are known to come to the middleware.
+	Comes   bool
+	Running bool
+	// Join adds it to the sequence.
+	Join func(context.Context) error
+}
+
+// JoinEarlier has those of the jobs that read gives, in their order, join the sequence name if they belong
+// there. read reports whether it will give more once those have.
+//
+// Key functions may be slow, so it fails once it has used its [Stay]. Their calls go on, and serve the next search.
+func (g *Guard[J]) JoinEarlier(ctx context.Context, name string, read func() (_ []Earlier[J], more bool, _ error)) error {
+	for start, stay := time.Now(), Stay(ctx); ; {
+		jobs, more, err := read()
+		if err != nil {
+			return err
+		}
+		waited, err := g.joinInOrder(ctx, jobs, name, max(searchPause, time.Since(start)/4))
+		switch {
+		case err != nil || !more && !waited:
+			return err
+		case time.Since(start) > stay:
+			return errLongSearch
+		}
+	}
+}
+
+// joinInOrder stops at the first job that is in doubt, and then returns after the pause.
+func (g *Guard[J]) joinInOrder(ctx context.Context, jobs []Earlier[J], name string, pause time.Duration) (waited bool, _ error) {
+	paused, cancel := context.WithTimeout(ctx, pause)
+	defer cancel()
+	namings := slicex.Map(jobs, func(job Earlier[J]) *naming { return g.startNaming(ctx, job) })
+	for i, job := range jobs {
+		joins, doubt := job.Named, false
+		if !joins {
+			joins, doubt = namings[i].decide(paused, name, job.Comes || g.HasLocked(job.Queue, job.Type), job.Running)
+		}
+		if doubt {
+			<-paused.Done()
+			return true, ctx.Err()
+		} else if !joins {
+			continue
+		}
+		if err := job.Join(ctx); err != nil {
+			return false, err
+		}
+	}
+	return false, nil
+}
+
+// naming is a call of the key function on an earlier job. All the searches of a process share it.
+type naming struct {
+	start time.Time
+	done  chan struct{} // closed once the rest is set
+	end   time.Time
+	name  string
+	err   error
+}
+
+// startNaming returns nil for a job that needs none.
+func (g *Guard[J]) startNaming(ctx context.Context, job Earlier[J]) *naming {
+	if job.Named {
+		return nil
+	}
+	return g.namings.update([2]string{job.Queue, job.Key}, func(n *naming, known bool) *naming {
+		if known {
+			return n
+		}
+		n = &naming{start: time.Now(), done: make(chan struct{})}
+		go func() {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), nameWait)
+			defer cancel()
+			n.name, n.err = g.storedName(ctx, job.Job)
+			n.end = time.Now()
+			close(n.done)
+		}()
+		return n
+	})
+}
+
+// decide reports whether the job is to join the sequence name, or whether that is still in doubt. It waits
+// for the key function until ctx ends.
+func (n *naming) decide(ctx context.Context, name string, comes, running bool) (joins, doubt bool) {
+	isRecent := time.Since(n.start) < nameWait
+	if isRecent {
+		select {
+		case <-n.done:
+		case <-ctx.Done():
+		}
+	}
+	select {
+	case <-n.done:
+	default:
+		return false, isRecent
+	}
+	if n.err != nil { // its own worker may do better, and will otherwise fail it
+		return false, comes && running && isRecent
+	}
+	return n.name == name && comes, n.name == name && !comes && running && time.Since(n.end) < joinWait
+}
+
+// Stay returns how long a job with the given context may spend on finding its place. That leaves most of its
+// time for its work.
+func Stay(ctx context.Context) time.Duration {
+	deadline, bounded := ctx.Deadline()
+	if !bounded {
+		return time.Minute
+	}
+	return time.Until(deadline) / 4
+}
