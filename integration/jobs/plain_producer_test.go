@@ -305,3 +305,15 @@ func TestAPlainProducersJobWithALowerIDDoesNotPassAHalt(t *testing.T) {
 		o.started("halting")
 	})
 }
+
+func TestARiverJobThatHasItsPlaceWaitsForAnEarlierOneOfAPlainProducer(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		o, jobs := newOrderedRig(r, fleet.Server{}), fleet.Series("k", 2, 0)
+		o.enqueue(jobs[0])
+		o.add(jobs[1])
+		o.server.Around = r.overtaking(jobs[0], jobs[1], 1)
+		o.start()
+		o.ranOnce(jobs...)
+		o.startedInOrder(jobs...)
+	})
+}

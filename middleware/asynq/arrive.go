@@ -39,10 +39,12 @@ func (s *sequencer) arrive(ctx context.Context, queue, id, name string) (earlier
 	return earlier, reply[0] != "", nil
 }
 
-// joinEarlier has the tasks of a name that asynq delivered before the one with the given id join ahead of it.
-// Workers get their tasks in order, but reach the middleware in any. With no id, it joins them all.
-func (s *sequencer) joinEarlier(ctx context.Context, queue, id, name string) error {
-	return s.guard.JoinEarlier(ctx, name, func() ([]joblock.Earlier[*asynq.Task], bool, error) { return s.arrive(ctx, queue, id, name) })
+// joinEarlier has the tasks of the same name that asynq delivered before job join ahead of it. Workers
+// get their tasks in order, but reach the middleware in any. A job with no id comes after them all.
+func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) error {
+	return s.guard.JoinEarlier(ctx, job, func() ([]joblock.Earlier[*asynq.Task], bool, error) {
+		return s.arrive(ctx, job.Queue, job.ID, job.Lock)
+	})
 }
 
 // keepOrder is for a task that is about to be put back, and is in no sequence. Later tasks would pass it

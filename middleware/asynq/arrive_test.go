@@ -52,7 +52,7 @@ func TestATaskThatAnotherJoinsDuringItsRevocationKeepsItsPlace(t *testing.T) {
 	_, err := p.mw.tasks.copies(t.Context(), "default", "save", "task", "token", putBackTag(marker), time.Now().Add(time.Hour).Unix())
 	expect.OK(p, err)
 
-	expect.OK(p, p.mw.sequencer.joinEarlier(t.Context(), "default", "", "sync"))
+	expect.OK(p, p.mw.sequencer.joinEarlier(t.Context(), jobdriver.OrderedJob{Lock: "sync", Queue: "default"}))
 	expect.OK(p, p.rdb.Del(t.Context(), taskKey("default", "task")).Err()) // as asynq revokes it
 	_, err = p.mw.tasks.copies(t.Context(), "default", "resolve")
 	expect.OK(p, err)

@@ -42,7 +42,7 @@ type joining struct {
 
 // Join implements [jobdriver.Sequencer].
 func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
-	if err := s.joinEarlier(ctx, job.Queue, job.ID, job.Lock); err != nil {
+	if err := s.joinEarlier(ctx, job); err != nil {
 		return false, err
 	}
 	job.Due = time.Now()
@@ -69,7 +69,7 @@ func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) e
 // join, so it first looks for those, once for each name.
 func (s *sequencer) joinPeeked(ctx context.Context, task queuedTask, defers bool, searched map[string]bool) (string, error) {
 	if task.Sequence == "" && !searched[task.Name] {
-		if err := s.joinEarlier(ctx, task.Queue, "", task.Name); err != nil {
+		if err := s.joinEarlier(ctx, jobdriver.OrderedJob{Lock: task.Name, Queue: task.Queue}); err != nil {
 			return "", err
 		}
 		searched[task.Name] = true

@@ -67,12 +67,12 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 
 		// A number from the ids' own sequence is behind every job so far, and ahead of the next.
 		join: `
-			UPDATE ` + table + ` SET metadata = (CASE WHEN ` + isOwn + ` THEN metadata ELSE ` + unmarked + ` END - '{` + successKey + `,` + uncheckedKey + `}'::text[]) ||
+			UPDATE ` + table + ` SET metadata = (CASE WHEN ` + isOwn + ` THEN metadata ELSE ` + unmarked + ` END - '` + successKey + `') ||
 				` + owned + ` || jsonb_build_object('` + orderKey + `', $1::text, '` + spaceKey + `', '` + space + `', '` + haltKey + `', $2::text) ||
 				CASE WHEN ` + hasPlace + ` OR ` + isNew + ` THEN '{}'
 				ELSE jsonb_build_object('` + positionKey + `', nextval('` + table + `_id_seq')) END
 			WHERE id = $3 AND state::text <> 'completed' AND (NOT ` + isOwn + ` OR coalesce((metadata ->> '` + successKey + `')::int < ` + net + `, true)
-				AND (` + nameOf + ` IS DISTINCT FROM $1::text OR (` + haltOf + ` = '') <> ($2::text = '') OR NOT ` + inSpace(space) + ` OR ` + isUnchecked + `))`,
+				AND (` + nameOf + ` IS DISTINCT FROM $1::text OR (` + haltOf + ` = '') <> ($2::text = '') OR NOT ` + inSpace(space) + `))`,
 		adopt: `
 			UPDATE ` + table + ` SET metadata = metadata || '{"` + spaceKey + `": "` + space + `"}'
 			WHERE ` + inOtherSpaces(table, space, "$1", "$2"),

@@ -18,8 +18,6 @@ const (
 	ownerKey = "qlock_for"
 	// positionKey stands in for the id of a job that has joined a second time.
 	positionKey = "qlock_position"
-	// uncheckedKey says that a job has its place from a delivery that could not look for earlier jobs.
-	uncheckedKey = "qlock_unchecked"
 	// haltKey is willHalt or hasHalted, for a job that halts on failure.
 	haltKey = "qlock_halt"
 	// startedKey is the attempted_at of an attempt whose work has begun, if that is the last.
@@ -43,7 +41,7 @@ const (
 )
 
 // placeKeys are removed when a job leaves its sequence.
-var placeKeys = []string{orderKey, spaceKey, positionKey, uncheckedKey, haltKey, startedKey, touchesKey, runByKey}
+var placeKeys = []string{orderKey, spaceKey, positionKey, haltKey, startedKey, touchesKey, runByKey}
 
 // SQL that both databases read alike.
 const (
@@ -55,8 +53,7 @@ const (
 	touches    = `coalesce(CAST(metadata ->> '` + touchesKey + `' AS integer), 0)`
 	isOwn      = joblookup.RiverIsOwn
 	// isNew says that the job has never been in a sequence.
-	isNew       = `(metadata ->> '` + ownerKey + `' IS NULL OR NOT ` + isOwn + `)`
-	isUnchecked = `metadata -> '` + uncheckedKey + `' IS NOT NULL`
+	isNew = `(metadata ->> '` + ownerKey + `' IS NULL OR NOT ` + isOwn + `)`
 	// isCancelling says that an operator has cancelled the job, or asked for that.
 	isCancelling = `metadata -> 'cancel_attempted_at' IS NOT NULL`
 	// A cast of the state keeps the planner off River's index of all the jobs in that state.

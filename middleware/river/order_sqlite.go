@@ -55,13 +55,13 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 
 		join: `
 			UPDATE ` + table + ` SET metadata = json_set(
-				json_remove(CASE WHEN ` + isOwn + ` THEN json(metadata) ELSE ` + unmarked + ` END, '$.` + successKey + `', '$.` + uncheckedKey + `'),
+				json_remove(CASE WHEN ` + isOwn + ` THEN json(metadata) ELSE ` + unmarked + ` END, '$.` + successKey + `'),
 				` + owned + `, '$.` + orderKey + `', ?1, '$.` + spaceKey + `', '` + space + `', '$.` + haltKey + `', ?2, '$.` + positionKey + `',
 				CASE WHEN NOT ` + inSequence + ` AND NOT ` + isNew + `
 				THEN 1 + max((SELECT max(id) FROM ` + table + `) << 20, coalesce((SELECT max(` + position + `) FROM ` + sequence("?1") + `), 0))
 				WHEN ` + isOwn + ` THEN ` + position + ` ELSE id << 20 END)
 			WHERE id = ?3 AND state <> 'completed' AND (NOT ` + isOwn + ` OR coalesce(metadata ->> '` + successKey + `' < ` + net + `, true)
-				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = '') OR NOT ` + inSpace(space) + ` OR ` + isUnchecked + `))`,
+				AND (` + nameOf + ` IS NOT ?1 OR (` + haltOf + ` = '') <> (?2 = '') OR NOT ` + inSpace(space) + `))`,
 		adopt: `
 			UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + spaceKey + `', '` + space + `')
 			WHERE ` + inOtherSpaces(table, space, "?1", "?2"),

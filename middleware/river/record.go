@@ -48,15 +48,14 @@ const (
 
 // notes is what this package reads of a job's metadata.
 type notes struct {
-	Mark      string       `json:"qlock_park"`
-	Wait      waitNote     `json:"qlock_wait"`
-	Skipped   joblock.Name `json:"qlock_skipped"`
-	Success   *int         `json:"qlock_success"`
-	Order     joblock.Name `json:"qlock_order"`
-	Space     *string      `json:"qlock_space"`
-	Owner     string       `json:"qlock_for"`
-	Passed    bool         `json:"qlock_passed"`
-	Unchecked bool         `json:"qlock_unchecked"`
+	Mark    string       `json:"qlock_park"`
+	Wait    waitNote     `json:"qlock_wait"`
+	Skipped joblock.Name `json:"qlock_skipped"`
+	Success *int         `json:"qlock_success"`
+	Order   joblock.Name `json:"qlock_order"`
+	Space   *string      `json:"qlock_space"`
+	Owner   string       `json:"qlock_for"`
+	Passed  bool         `json:"qlock_passed"`
 
 	// These are River's.
 	CancelledAt json.RawMessage            `json:"cancel_attempted_at"`

@@ -106,7 +106,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 // of job. Workers get their jobs in order, but reach the middleware in any. Under a policy that supersedes
 // jobs, those that are not due join too, so that they give way.
 func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) error {
-	return s.guard.JoinEarlier(ctx, job.Lock, func() (earlier []joblock.Earlier[*rivertype.JobRow], _ bool, _ error) {
+	return s.guard.JoinEarlier(ctx, job, func() (earlier []joblock.Earlier[*rivertype.JobRow], _ bool, _ error) {
 		found, err := query[[]wholeRow](ctx, s.table, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
 		for _, whole := range found {
 			row := whole.asDelivered()

@@ -70,24 +70,35 @@ func (w working) keepOrder(ctx context.Context, n notes, name string) {
 	for key, value := range w.middleware.place(name, strconv.FormatInt(w.job.ID, 10)) {
 		_ = river.MetadataSet(ctx, key, value) // a client's worker has what that needs
 	}
-	_ = river.MetadataSet(ctx, uncheckedKey, true)
 }
 
 // describeOrder adds to d what the ordered policies need.
 func (w working) describeOrder(ctx context.Context, d jobdriver.Delivery, n notes) jobdriver.Delivery {
 	m := w.middleware
-	if isOwner(n.Owner, w.job.Kind, w.job.ID) && !n.Unchecked {
+	if isOwner(n.Owner, w.job.Kind, w.job.ID) {
 		d.Sequence = string(n.Order)
 	}
 	w.write(ctx, "could not look for ordered jobs under another namespace", func(ctx context.Context, job *rivertype.JobRow) error {
 		return w.sequencer.adopt(ctx, job, d.Sequence != "" && n.Space != nil && *n.Space != spaceFor(m.settings.Namespace))
 	})
+	if d.Sequence != "" && w.joinEarlier(ctx, d) != nil {
+		d.Sequence = "" // so it joins again, which looks for them too
+	}
 	var hooked bool
 	if d.Verdict, hooked = verdictOf(ctx, w.client, w.job); !hooked {
 		m.misconfigured.Warn("each ordered job waits until River has stored the outcome of the one before: " +
 			"pass the client's Config through Middleware.Configure, after you have set its ErrorHandler and Logger")
 	}
 	return d
+}
+
+// joinEarlier is for a job that has its place. It got that from its insert or its snooze, with no look for earlier jobs.
+func (w working) joinEarlier(ctx context.Context, d jobdriver.Delivery) error {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	return w.sequencer.joinEarlier(ctx, jobdriver.OrderedJob{
+		Lock: d.Sequence, Queue: d.Queue, ID: d.ID, HaltOnFailure: d.HaltOnFailure, LastAttempt: d.LastAttempt,
+	})
 }
 
 func (w working) isInTable(ctx context.Context) bool {

@@ -5,7 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/queuedlock/qlock/internal/slicex"
+	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/background"
 )
 
 const (
@@ -14,11 +15,13 @@ const (
 	joinWait = 250 * time.Millisecond
 	// nameWait is how long they wait to learn an earlier job's name. It could be any, so that holds up the whole queue.
 	nameWait = 10 * time.Second
+	// keyTries is how often a key function is called, within joinWait, before its error counts.
+	keyTries = 3
 	// searchPause is the least time for which a search waits before it reads again.
 	searchPause = 25 * time.Millisecond
 )
 
-var errLongSearch = errors.New("the search for earlier jobs takes long, and goes on at the next delivery")
+var errLongSearch = errors.New("the key function is slow for earlier jobs, or many have to join")
 
 // Earlier is a job that is in no sequence, and came before one that is about to join.
 type Earlier[J any] struct {
@@ -35,21 +38,22 @@ type Earlier[J any] struct {
 	Join func(context.Context) error
 }
 
-// JoinEarlier has those of the jobs that read gives, in their order, join the sequence name if they belong
+// JoinEarlier has those of the jobs that read gives, in their order, join job's sequence if they belong
 // there. read reports whether it will give more once those have.
 //
 // Key functions may be slow, so it fails once it has used its [Stay]. Their calls go on, and serve the next search.
-func (g *Guard[J]) JoinEarlier(ctx context.Context, name string, read func() (_ []Earlier[J], more bool, _ error)) error {
+// A job on its last attempt does not wait for them, since a crash would end it unrun.
+func (g *Guard[J]) JoinEarlier(ctx context.Context, job jobdriver.OrderedJob, read func() (_ []Earlier[J], more bool, _ error)) error {
 	for start, stay := time.Now(), Stay(ctx); ; {
 		jobs, more, err := read()
 		if err != nil {
 			return err
 		}
-		waited, err := g.joinInOrder(ctx, jobs, name, max(searchPause, time.Since(start)/4))
+		waited, err := g.joinInOrder(ctx, jobs, job.Lock, max(searchPause, time.Since(start)/4))
 		switch {
 		case err != nil || !more && !waited:
 			return err
-		case time.Since(start) > stay:
+		case time.Since(start) > stay, waited && job.LastAttempt:
 			return errLongSearch
 		}
 	}
@@ -59,11 +63,17 @@ func (g *Guard[J]) JoinEarlier(ctx context.Context, name string, read func() (_ 
 func (g *Guard[J]) joinInOrder(ctx context.Context, jobs []Earlier[J], name string, pause time.Duration) (waited bool, _ error) {
 	paused, cancel := context.WithTimeout(ctx, pause)
 	defer cancel()
-	namings := slicex.Map(jobs, func(job Earlier[J]) *naming { return g.startNaming(ctx, job) })
+	namings := make([]*naming, len(jobs))
+	for i, job := range jobs {
+		if !job.Named {
+			jobs[i].Comes = job.Comes || g.HasLocked(job.Queue, job.Type)
+			namings[i] = g.startNaming(ctx, jobs[i])
+		}
+	}
 	for i, job := range jobs {
 		joins, doubt := job.Named, false
 		if !joins {
-			joins, doubt = namings[i].decide(paused, name, job.Comes || g.HasLocked(job.Queue, job.Type), job.Running)
+			joins, doubt = namings[i].decide(paused, name, job.Comes, job.Running)
 		}
 		if doubt {
 			<-paused.Done()
@@ -83,15 +93,10 @@ type naming struct {
 	start time.Time
 	done  chan struct{} // closed once the rest is set
 	end   time.Time
-	name  string
-	err   error
+	name  string // empty if the function has failed
 }
 
-// startNaming returns nil for a job that needs none.
 func (g *Guard[J]) startNaming(ctx context.Context, job Earlier[J]) *naming {
-	if job.Named {
-		return nil
-	}
 	return g.namings.update([2]string{job.Queue, job.Key}, func(n *naming, known bool) *naming {
 		if known {
 			return n
@@ -100,7 +105,13 @@ func (g *Guard[J]) startNaming(ctx context.Context, job Earlier[J]) *naming {
 		go func() {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), nameWait)
 			defer cancel()
-			n.name, n.err = g.storedName(ctx, job.Job)
+			for try := 1; ; try++ {
+				var err error
+				// For another middleware's job, an error is to be expected.
+				if n.name, err = g.storedName(ctx, job.Job); err == nil || !job.Comes || try == keyTries || !background.Sleep(ctx, joinWait/keyTries) {
+					break
+				}
+			}
 			n.end = time.Now()
 			close(n.done)
 		}()
@@ -122,9 +133,6 @@ func (n *naming) decide(ctx context.Context, name string, comes, running bool) (
 	case <-n.done:
 	default:
 		return false, isRecent
-	}
-	if n.err != nil { // its own worker may do better, and will otherwise fail it
-		return false, comes && running && isRecent
 	}
 	return n.name == name && comes, n.name == name && !comes && running && time.Since(n.end) < joinWait
 }

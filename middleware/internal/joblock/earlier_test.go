@@ -5,22 +5,26 @@ import (
 	"errors"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/testing/expect"
 )
 
 // search is a guard whose jobs are their own names, and a queue of jobs that have no place.
 type search struct {
 	guard  Guard[string]
+	job    jobdriver.OrderedJob
 	jobs   []Earlier[string]
 	joined []string
 }
 
 func newSearch(jobs ...Earlier[string]) *search {
-	s := &search{jobs: jobs}
+	s := &search{job: jobdriver.OrderedJob{Lock: "a"}, jobs: jobs}
+	var calls atomic.Int32
 	s.guard.key = func(ctx context.Context, job string) (string, error) {
 		switch job {
 		case "slow":
@@ -29,6 +33,11 @@ func newSearch(jobs ...Earlier[string]) *search {
 		case "hangs":
 			<-ctx.Done()
 			return "", ctx.Err()
+		case "flaky":
+			if calls.Add(1) == 1 {
+				return "", errors.New("no answer")
+			}
+			return "a", nil
 		case "panics":
 			panic(job)
 		}
@@ -47,7 +56,7 @@ func newSearch(jobs ...Earlier[string]) *search {
 func (s *search) run(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 	defer cancel()
-	return s.guard.JoinEarlier(ctx, "a", func() ([]Earlier[string], bool, error) { return s.jobs, false, nil })
+	return s.guard.JoinEarlier(ctx, s.job, func() ([]Earlier[string], bool, error) { return s.jobs, false, nil })
 }
 
 func TestEarlierJobsJoinIfTheyHaveTheNameAndComeToTheMiddleware(t *testing.T) {
@@ -76,11 +85,10 @@ func TestASearchWaitsForANameForALimitedTime(t *testing.T) {
 		wait   time.Duration
 		joined string
 	}{
-		"a slow key":                    {Earlier[string]{Job: "slow", Comes: true}, 1500 * time.Millisecond, "0 1"},
-		"a key that hangs":              {Earlier[string]{Job: "hangs"}, nameWait, "1"},
-		"a running job's failure":       {Earlier[string]{Job: "panics", Comes: true, Running: true}, nameWait, "1"},
-		"a waiting job's failure":       {Earlier[string]{Job: "panics", Comes: true}, 0, "1"},
-		"a failure for an unknown type": {Earlier[string]{Job: "panics", Running: true}, 0, "1"},
+		"a slow key":              {Earlier[string]{Job: "slow", Comes: true}, 1500 * time.Millisecond, "0 1"},
+		"a key that hangs":        {Earlier[string]{Job: "hangs"}, nameWait, "1"},
+		"a key that fails once":   {Earlier[string]{Job: "flaky", Comes: true}, 0, "0 1"},
+		"a key that always fails": {Earlier[string]{Job: "panics", Comes: true, Running: true}, 0, "1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -93,4 +101,14 @@ func TestASearchWaitsForANameForALimitedTime(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestALastAttemptDoesNotWaitForAName(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, start := newSearch(Earlier[string]{Job: "slow"}), time.Now()
+		s.job.LastAttempt = true
+		expect.Equal(t, "cut short", errors.Is(s.run(t.Context()), errLongSearch), true)
+		expect.Equal(t, "the wait", time.Since(start), searchPause)
+		time.Sleep(nameWait) // for the call to end
+	})
 }
