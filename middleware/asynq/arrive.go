@@ -15,13 +15,17 @@ import (
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-var arriveScript = newScript("message", "copies", "arrive")
+var arriveScript = newScript("message", "copies", "ranks", "arrive")
+
+func (s *sequencer) arrivalsKey(queue, name string) string {
+	return queuePrefix(queue) + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name
+}
 
 // arrive runs lua/arrive.lua.
 func (s *sequencer) arrive(ctx context.Context, queue, id, name string) (earlier []joblock.Earlier[*asynq.Task], more bool, _ error) {
 	prefix := queuePrefix(queue)
-	keys := []string{prefix + "active", prefix + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name}
-	reply, err := arriveScript.Run(ctx, s.tasks.rdb, keys, prefix, id, name, s.slotted.Load()).StringSlice()
+	keys := []string{prefix + "active", s.arrivalsKey(queue, name)}
+	reply, err := arriveScript.Run(ctx, s.tasks.rdb, keys, prefix, id, name).StringSlice()
 	if err != nil {
 		return nil, false, fmt.Errorf("asynqlock: record the order of queue %q: %w", queue, err)
 	}

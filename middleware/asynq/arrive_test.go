@@ -127,3 +127,23 @@ func TestALastAttemptThatWaitsToRecordItsOrderSurvivesACrash(t *testing.T) {
 	p.await("default", "task", asynq.TaskStateCompleted)
 	expect.Equal(p, "copies left", p.rdb.Exists(t.Context(), queuePrefix("default")+"qlock:saved").Val(), 0)
 }
+
+func TestInAClusterATaskThatAnotherHasHalfJoinedStaysAhead(t *testing.T) {
+	p := newProducer(t)
+	p.mw.sequencer.slotted.Store(true)
+	_, err := p.mw.sequencer.spaces.get(t.Context(), true)
+	expect.OK(p, err)
+	join := func(id string) error {
+		p.enqueue(id, "{}")
+		task := queuedTask{task: asynq.NewTask("sync", []byte("{}"))}
+		task.Name, task.Delivery = "sync", p.mw.guard.Delivery("default", id, "sync")
+		_, err := p.mw.sequencer.joinPeeked(t.Context(), task, false, map[string]bool{})
+		return err
+	}
+	expect.OK(p, p.rdb.Do(t.Context(), "acl", "setuser", "default", "resetkeys", "~asynq:[^{]*", "~asynq:{default}:*").Err())
+	expect.Equal(p, "the first join fails", join("first") != nil, true)
+	expect.OK(p, p.rdb.Do(t.Context(), "acl", "setuser", "default", "allkeys").Err())
+	expect.OK(p, join("second"))
+	p.wantSequence("first:ready second:ready")
+	expect.Equal(p, "keys left", len(p.rdb.Keys(t.Context(), "*arrivals*").Val()), 0)
+}

@@ -17,7 +17,7 @@ import (
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
-var joinScript = newScript("message", "copies", "join")
+var joinScript = newScript("message", "copies", "ranks", "join")
 
 // The replies of lua/join.lua that are no tickets.
 const (
@@ -35,7 +35,7 @@ type joining struct {
 	digest string
 	// defers has the task deferred unless it is first.
 	defers bool
-	// ranked says that it comes from the front of its queue, and so may have a rank: see lua/arrive.lua.
+	// ranked says that it comes from the front of its queue, and so may have a rank: see lua/ranks.lua.
 	ranked bool
 	space  space
 }
@@ -102,7 +102,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 	}
 	j.Ticket = rand.Text()
 	prefix := queuePrefix(j.Queue)
-	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled"}
+	taskKeys := []string{taskKey(j.Queue, j.ID), prefix + "pending", prefix + "scheduled", s.arrivalsKey(j.Queue, j.Lock)}
 	sequenceKeys := append(j.space.keys(j.Lock), spacesKey)
 	if !s.slotted.Load() {
 		if reply, err = s.step(ctx, "all", j, append(taskKeys, sequenceKeys...)); !redis.HasErrorPrefix(err, "CROSSSLOT") {

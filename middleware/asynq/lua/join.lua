@@ -5,8 +5,8 @@
 -- the sequence. Ids are used again, and a ticket is not. So a step that comes late,
 -- or a crash between two, leaves at worst an entry that is found to be gone.
 --
--- KEYS   for mark, unrank and defer: the task's hash, the pending list, the scheduled set; then for
---        append: the sequence, the set of all names, that of waiting names, the hash of key spaces
+-- KEYS   for mark, unrank and defer: the task's hash, the pending list, the scheduled set, the name's arrivals;
+--        then for append: the sequence, the set of all names, that of waiting names, the hash of key spaces
 -- ARGV   the queue's key prefix, the step, the name, a ticket, the rest of the entry, the task's id, "1" to
 --        halt on failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
 --        when it is due and its delay, the namespace and its key space, "1" if it may have a rank, and so is
@@ -15,7 +15,7 @@
 --        append: "first" or "behind"; all: one of those that is no ticket
 
 local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, ranked = unpack(ARGV, 2)
-local task, pending, scheduled = unpack(KEYS)
+local task, pending, scheduled, arrivals = unpack(KEYS)
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
 -- Reports whether a success is of the task as asynq now delivers it. If asynq has
@@ -59,15 +59,9 @@ local function mark()
     if is_new then redis.call('HSET', hash, 'qlock_due', due) end
     redis.call('HSET', hash, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
   end
+  -- Its entry takes another call, which may fail.
+  if is_new and step == 'mark' and ranked == '1' then enter_arrivals(arrivals, id, last_rank(arrivals)) end
   return ticket, state
-end
-
--- Undoes arrive.lua, for a task that has its entry or needs none.
-local function unrank()
-  local arrivals = redis.call('HGET', task, 'qlock_arrived')
-  if arrivals then redis.call('ZREM', arrivals, id) end
-  redis.call('HDEL', task, 'qlock_rank', 'qlock_arrived')
-  return ''
 end
 
 -- Adds the entry to the back, unless the sequence has it. Its score is the time, so that entries
@@ -102,17 +96,17 @@ local function defer(state)
 end
 
 if step == 'append' then return append() end
-if step == 'unrank' then return unrank() end
+if step == 'unrank' then return unrank(arrivals, id) end
 if step == 'defer' then
   local state, its_ticket = unpack(redis.call('HMGET', task, 'state', 'qlock_ticket'))
   if its_ticket == ticket then defer(state) end
   return 'behind'
 end
 local marked, state = mark()
-if not state then unrank() end
+if not state then unrank(arrivals, id) end
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if ranked == '1' then unrank() end
+if ranked == '1' then unrank(arrivals, id) end
 if place == 'behind' and fallback ~= '' then defer(state) end
 return place
