@@ -17,6 +17,7 @@ import (
 
 var arriveScript = newScript("message", "copies", "ranks", "arrive")
 
+// arrivalsKey with no name gives the key of the names that have arrivals.
 func (s *sequencer) arrivalsKey(queue, name string) string {
 	return queuePrefix(queue) + "qlock:arrivals:" + strconv.Quote(s.spaces.namespace) + name
 }
@@ -49,6 +50,21 @@ func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) e
 	return s.guard.JoinEarlier(ctx, job, func() ([]joblock.Earlier[*asynq.Task], bool, error) {
 		return s.arrive(ctx, job.Queue, job.ID, job.Lock)
 	})
+}
+
+// joinArrivals sees to the tasks of a queue that have arrived, and whose workers may have died since. Those
+// that still exist join their sequences, and so can be rescued.
+func (s *sequencer) joinArrivals(ctx context.Context, queue string) error {
+	const page = 100
+	ctx, cancel := context.WithTimeout(ctx, upkeepEvery)
+	defer cancel()
+	names, err := s.tasks.rdb.SRandMemberN(ctx, s.arrivalsKey(queue, ""), page).Result()
+	for _, name := range names {
+		if err == nil {
+			err = s.joinEarlier(ctx, jobdriver.OrderedJob{Lock: name, Queue: queue})
+		}
+	}
+	return err
 }
 
 // keepOrder is for a task that is about to be put back, and is in no sequence. Later tasks would pass it

@@ -67,6 +67,8 @@ func TestATaskThatArrivesUnderANewNameLeavesTheOldOne(t *testing.T) {
 	p.arrived("task")
 	_, err := p.mw.sequencer.Join(t.Context(), jobdriver.OrderedJob{Lock: "renamed", Queue: "default", ID: "task"})
 	expect.OK(p, err)
+	expect.OK(p, p.mw.sequencer.joinArrivals(t.Context(), "default"))
+	p.wantSequence("")
 	expect.Equal(p, "keys left", len(p.rdb.Keys(t.Context(), "*arrivals*").Val()), 0)
 }
 
@@ -146,4 +148,14 @@ func TestInAClusterATaskThatAnotherHasHalfJoinedStaysAhead(t *testing.T) {
 	expect.OK(p, join("second"))
 	p.wantSequence("first:ready second:ready")
 	expect.Equal(p, "keys left", len(p.rdb.Keys(t.Context(), "*arrivals*").Val()), 0)
+}
+
+func TestAServerSeesToArrivalsThatACrashHasLeft(t *testing.T) {
+	p := newProducer(t)
+	p.arrived("deleted")
+	p.arrived("waiting")
+	expect.OK(p, p.inspector.DeleteTask("default", "deleted"))
+	p.mw.Configure(asynq.Config{})
+	testserver.Eventually(t, "no arrivals", func() bool { return len(p.rdb.Keys(t.Context(), "*arrivals*").Val()) == 0 })
+	p.wantSequence("waiting:scheduled")
 }

@@ -18,8 +18,8 @@ const (
 	// idKey has the random id by which asynq's database is known. Nothing else would do: two
 	// servers can have the same address in different networks, and one server several.
 	idKey = "asynq:qlock:id"
-	// upkeepEvery is how often a server looks for tasks that a crash has left revoked. It is how
-	// often asynq looks for due tasks by default.
+	// upkeepEvery is how often a server looks for tasks that a crash has left revoked or with no place. It is
+	// how often asynq looks for due tasks by default.
 	upkeepEvery = 5 * time.Second
 )
 
@@ -60,8 +60,12 @@ func (m *Middleware) upkeep() {
 	defer cancel()
 	for pause := time.Duration(0); background.Sleep(ctx, pause); {
 		m.identify(ctx)
-		for queue := range m.queues.Range {
-			_, _ = m.tasks.copies(ctx, queue.(string), "resolve") //nolint:forcetypeassert // it has no other keys
+		for key := range m.queues.Range {
+			queue := key.(string) //nolint:forcetypeassert // it has no other keys
+			_, _ = m.tasks.copies(ctx, queue, "resolve")
+			if m.sequencer != nil {
+				_ = m.sequencer.joinArrivals(ctx, queue)
+			}
 		}
 		if pause = upkeepEvery; !m.identified.Load() {
 			pause = time.Second

@@ -26,7 +26,7 @@ for i = #ids, 1, -1 do
   end
   last = math.max(last, its_rank or 0)
 end
-if id ~= '' then rank = enter_arrivals(arrivals, id, last) end
+if id ~= '' then rank = enter_arrivals(arrivals, name, id, last) end
 
 local page = redis.call('ZRANGEBYSCORE', arrivals, '-inf', rank and '(' .. rank or '+inf', 'WITHSCORES', 'LIMIT', 0, PAGE)
 for i = 1, #page, 2 do
@@ -38,6 +38,7 @@ for i = 1, #page, 2 do
     redis.call('ZREM', arrivals, page[i])
   end
 end
+if id == '' then forget_if_empty(arrivals, name) end
 
 local more = #page == 2 * PAGE
 local reply, bound = {more and '1' or ''}, tonumber(more and page[#page] or rank or last)

@@ -60,7 +60,7 @@ local function mark()
     redis.call('HSET', hash, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
   end
   -- Its entry takes another call, which may fail.
-  if is_new and step == 'mark' and ranked == '1' then enter_arrivals(arrivals, id, last_rank(arrivals)) end
+  if is_new and step == 'mark' and ranked == '1' then enter_arrivals(arrivals, name, id, last_rank(arrivals)) end
   return ticket, state
 end
 
@@ -96,17 +96,17 @@ local function defer(state)
 end
 
 if step == 'append' then return append() end
-if step == 'unrank' then return unrank(arrivals, id) end
+if step == 'unrank' then return unrank(arrivals, name, id) end
 if step == 'defer' then
   local state, its_ticket = unpack(redis.call('HMGET', task, 'state', 'qlock_ticket'))
   if its_ticket == ticket then defer(state) end
   return 'behind'
 end
 local marked, state = mark()
-if not state then unrank(arrivals, id) end
+if not state then unrank(arrivals, name, id) end
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if ranked == '1' then unrank(arrivals, id) end
+if ranked == '1' then unrank(arrivals, name, id) end
 if place == 'behind' and fallback ~= '' then defer(state) end
 return place
