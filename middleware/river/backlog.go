@@ -34,16 +34,17 @@ type wholeRow struct {
 	More bool
 }
 
-// asDelivered returns the row as a worker would get it, for the key function.
-func (r wholeRow) asDelivered() *rivertype.JobRow {
+// asDelivered returns the row as a worker would get it, for the key function, and its notes.
+func (r wholeRow) asDelivered() (*rivertype.JobRow, notes) {
 	row := r.row()
+	n := notesOf(row)
 	row.EncodedArgs, row.MaxAttempts, row.Tags, row.Errors, row.AttemptedBy = r.Args, r.MaxAttempts, r.Tags, r.Errors, r.AttemptedBy
-	row.ScheduledAt = cmp.Or(notesOf(row).Wait.ScheduledAt, row.ScheduledAt)
+	row.ScheduledAt = cmp.Or(n.Wait.ScheduledAt, row.ScheduledAt)
 	row.UniqueKey, _ = hex.DecodeString(r.UniqueKey) // the database has formed it
 	if row.State != rivertype.JobStateRunning {
 		row.State, row.Attempt = rivertype.JobStateRunning, row.Attempt+1
 	}
-	return row
+	return row, n
 }
 
 // queuedJob is a job that is not being delivered to this process.
@@ -72,13 +73,13 @@ func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []qu
 			return jobs, true, nil
 		}
 		more = more || whole.More
-		row := whole.row()
-		n, running := notesOf(row), row.State == rivertype.JobStateRunning
-		if !running && n.Wait.Marker != "" && row.ScheduledAt.Before(turnCutoff()) || n.Success != nil {
+		row, n := whole.asDelivered()
+		stored := whole.row()
+		running := stored.State == rivertype.JobStateRunning
+		if !running && n.Wait.Marker != "" && stored.ScheduledAt.Before(turnCutoff()) || n.Success != nil {
 			continue
 		}
-		job := queuedJob{id: row.ID, attempt: row.Attempt, wait: n.Wait}
-		row = whole.asDelivered()
+		job := queuedJob{id: row.ID, attempt: stored.Attempt, wait: n.Wait}
 		job.wait.ScheduledAt = row.ScheduledAt
 		d, left := describe(w.guard, row), n.Wait.place()
 		if isOwner(n.Owner, row.Kind, row.ID) {

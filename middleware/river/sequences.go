@@ -109,8 +109,8 @@ func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) e
 	return s.guard.JoinEarlier(ctx, job, func() (earlier []joblock.Earlier[*rivertype.JobRow], _ bool, _ error) {
 		found, err := query[[]wholeRow](ctx, s.table, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
 		for _, whole := range found {
-			row := whole.asDelivered()
-			if notesOf(row).Success != nil {
+			row, n := whole.asDelivered()
+			if n.Success != nil {
 				continue
 			}
 			earlier = append(earlier, joblock.Earlier[*rivertype.JobRow]{
