@@ -9,10 +9,10 @@ package pacing
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/memo"
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -70,30 +70,20 @@ func (p Pacer) EarlyWake(usual time.Duration) (after time.Duration, ok bool) {
 	return usual - p.Lead, usual > p.Lead && p.Lead > 0
 }
 
-// maxPaces bounds the names whose pace is remembered.
-const maxPaces = 4096
-
 // Paces has, for names with jobs waiting, how long their recent jobs in this process
 // ran. A lock keeps that itself, but an ordered name's lock is forgotten between its jobs.
 // It only guides how many jobs are woken ahead, and so may forget.
 type Paces struct {
-	mu     sync.Mutex
-	byName map[string]time.Duration
+	byName memo.Map[string, time.Duration]
 }
 
 // Get returns zero for a pace that is not known.
 func (p *Paces) Get(name string) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.byName[name]
+	pace, _ := p.byName.Get(name)
+	return pace
 }
 
 // Note takes the time of one job. It counts for a quarter, as it does in a lock.
 func (p *Paces) Note(name string, took time.Duration) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.byName == nil || len(p.byName) >= maxPaces {
-		p.byName = map[string]time.Duration{}
-	}
-	p.byName[name] = (3*cmp.Or(p.byName[name], took) + took) / 4
+	p.byName.Update(name, func(pace time.Duration, _ bool) time.Duration { return (3*cmp.Or(pace, took) + took) / 4 })
 }

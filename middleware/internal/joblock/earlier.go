@@ -97,7 +97,7 @@ type naming struct {
 }
 
 func (g *Guard[J]) startNaming(ctx context.Context, job Earlier[J]) *naming {
-	return g.namings.update([2]string{job.Queue, job.Key}, func(n *naming, known bool) *naming {
+	return g.namings.Update(inQueue{job.Queue, job.Key}, func(n *naming, known bool) *naming {
 		if known {
 			return n
 		}

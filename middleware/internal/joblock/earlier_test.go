@@ -112,3 +112,24 @@ func TestALastAttemptDoesNotWaitForAName(t *testing.T) {
 		time.Sleep(nameWait) // for the call to end
 	})
 }
+
+func TestAKeyThatHangsIsWaitedForOnceHoweverManyJobsFollow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSearch(Earlier[string]{Job: "stuck"}, Earlier[string]{Job: "b"})
+		key, unstuck := s.guard.key, make(chan struct{})
+		defer close(unstuck)
+		s.guard.key = func(ctx context.Context, job string) (string, error) {
+			if job == "stuck" {
+				<-unstuck
+			}
+			return key(ctx, job)
+		}
+		for s.run(t.Context()) != nil {
+			continue
+		}
+		for i := range 20_000 {
+			s.jobs[1].Key = "later " + strconv.Itoa(i)
+			expect.OK(t, s.run(t.Context()))
+		}
+	})
+}

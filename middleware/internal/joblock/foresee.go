@@ -26,6 +26,9 @@ const (
 // Queued is a job that is not being delivered.
 type Queued = jobdriver.QueuedJob[core.Option]
 
+// inQueue identifies a job, or a type of job, in one queue.
+type inQueue struct{ queue, key string }
+
 // route is what is known of a type of job that has been given locks, in one queue.
 type route struct {
 	depth       int // as in Place
@@ -33,7 +36,7 @@ type route struct {
 }
 
 func (g *Guard[J]) noteRoute(d jobdriver.Delivery, depth int, foreseeable bool) {
-	g.routes.update([2]string{d.Queue, d.Type}, func(earlier route, known bool) route {
+	g.routes.Update(inQueue{d.Queue, d.Type}, func(earlier route, known bool) route {
 		return route{depth, foreseeable && (!known || earlier.foreseeable)}
 	})
 }
@@ -43,7 +46,7 @@ func (g *Guard[J]) Supersedes() bool { return g.settings.Policy.Supersedes() }
 
 // HasLocked reports whether the guard has given locks to a job of a queue and a type.
 func (g *Guard[J]) HasLocked(queue, jobType string) bool {
-	_, known := g.routes.get([2]string{queue, jobType})
+	_, known := g.routes.Get(inQueue{queue, jobType})
 	return known
 }
 
@@ -51,7 +54,7 @@ func (g *Guard[J]) HasLocked(queue, jobType string) bool {
 // for its [Place]. left is the place that is stored with it, if any.
 func (g *Guard[J]) Foresee(ctx context.Context, job J, d jobdriver.Delivery, left Place) (_ Queued, depth int) {
 	queued := Queued{Delivery: d}
-	route, known := g.routes.get([2]string{d.Queue, d.Type})
+	route, known := g.routes.Get(inQueue{d.Queue, d.Type})
 	if g.Supersedes() {
 		// Such a job is never put back early, so only its name matters, and that depends on the job alone.
 		queued.Name = g.StoredName(ctx, job)

@@ -14,6 +14,7 @@ import (
 	"github.com/queuedlock/qlock/core"
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/logging"
+	"github.com/queuedlock/qlock/internal/memo"
 )
 
 // Settings is what a middleware's options set. J is its job type.
@@ -75,8 +76,8 @@ type Guard[J any] struct {
 	locks    *core.Client
 	key      func(context.Context, J) (string, error)
 	settings Settings[J]
-	routes   memo[route]
-	namings  memo[*naming]
+	routes   memo.Map[inQueue, route]
+	namings  memo.Map[inQueue, *naming]
 	// misconfigured says each thing once.
 	misconfigured *zap.Logger
 }
