@@ -35,9 +35,10 @@ type joining struct {
 	digest string
 	// defers has the task deferred unless it is first.
 	defers bool
-	// ranked says that it comes from the front of its queue, and so may have a rank: see lua/ranks.lua.
-	ranked bool
-	space  space
+	// atFront says that it comes from the front of its queue, and not from a producer. Only such a task can
+	// have a rank: see lua/ranks.lua.
+	atFront bool
+	space   space
 }
 
 // Join implements [jobdriver.Sequencer].
@@ -46,7 +47,7 @@ func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, e
 		return false, err
 	}
 	job.Due = time.Now()
-	reply, err := s.join(ctx, joining{OrderedJob: job, ranked: true})
+	reply, err := s.join(ctx, joining{OrderedJob: job, atFront: true})
 	if reply == joinMissing { // only another delivery can have removed a task that was active
 		err = s.setup.confirmRedis(ctx, job.Queue)
 	}
@@ -82,7 +83,7 @@ func (s *sequencer) joinQueued(ctx context.Context, task queuedTask, defers bool
 	job := jobdriver.OrderedJob{
 		Lock: task.Name, Queue: task.Queue, ID: task.ID, Type: task.Type, HaltOnFailure: task.HaltOnFailure, Due: time.Now(),
 	}
-	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, ranked: true})
+	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, atFront: true})
 }
 
 // digestOf tells a task from another that has taken its id.
@@ -115,7 +116,7 @@ func (s *sequencer) join(ctx context.Context, j joining) (reply string, err erro
 		return j.Ticket, err
 	}
 	reply, err = s.step(ctx, "append", j, sequenceKeys)
-	if err == nil && j.ranked {
+	if err == nil && j.atFront {
 		_, err = s.step(ctx, "unrank", j, taskKeys)
 	}
 	if err != nil || reply != joinBehind || !j.defers {
@@ -137,5 +138,5 @@ func (s *sequencer) step(ctx context.Context, step string, j joining, keys []str
 	}
 	due := fmt.Sprint(j.Due.UnixMilli(), j.Delay.Milliseconds())
 	return runBounded(ctx, joinScript, s.tasks.rdb, keys, queuePrefix(j.Queue), step, j.Lock, j.Ticket, locator(j.Queue, j.ID), j.ID,
-		j.HaltOnFailure, j.digest, fallback, due, s.spaces.namespace, string(j.space), j.ranked).Text()
+		j.HaltOnFailure, j.digest, fallback, due, s.spaces.namespace, string(j.space), j.atFront).Text()
 }

@@ -74,12 +74,11 @@ func (w *waker) foresee(ctx context.Context, sql string, args ...any) (jobs []qu
 		}
 		more = more || whole.More
 		row, n := whole.asDelivered()
-		stored := whole.row()
-		running := stored.State == rivertype.JobStateRunning
-		if !running && n.Wait.Marker != "" && stored.ScheduledAt.Before(turnCutoff()) || n.Success != nil {
+		running := whole.State == rivertype.JobStateRunning
+		if !running && n.Wait.Marker != "" && time.UnixMicro(whole.Scheduled).Before(turnCutoff()) || n.Success != nil {
 			continue
 		}
-		job := queuedJob{id: row.ID, attempt: stored.Attempt, wait: n.Wait}
+		job := queuedJob{id: row.ID, attempt: whole.Attempt, wait: n.Wait}
 		job.wait.ScheduledAt = row.ScheduledAt
 		d, left := describe(w.guard, row), n.Wait.place()
 		if isOwner(n.Owner, row.Kind, row.ID) {

@@ -168,25 +168,33 @@ func (t *turn) join(ctx context.Context) error {
 
 // locate returns the front of the sequence and the job's index in it, or -1 if it
 // is further back. A job that has lost its place takes another.
-func (t *turn) locate(ctx context.Context) (front []Job, at int, _ error) {
-	o := t.orderer
-	for rejoined := false; ; rejoined = true {
-		missing := false
-		err := o.step(ctx, func(ctx context.Context) (err error) {
-			front, err = o.advance(ctx, t.job.Lock)
-			at = slices.IndexFunc(front, isDelivered(t.job))
-			if missing = at < 0 && len(front) < frontSize; missing && rejoined && err == nil {
-				return errNoPlace // deferred, it would have nobody to wake it
-			}
-			return err
-		})
-		if err != nil || rejoined || t.joined && !missing || at >= 0 && front[at].HaltOnFailure == t.job.HaltOnFailure {
-			return front, at, err
-		}
-		if err := t.join(ctx); err != nil {
-			return nil, 0, err
-		}
+func (t *turn) locate(ctx context.Context) ([]Job, int, error) {
+	front, at, err := t.look(ctx)
+	// Only a join shows that a job further back still has its place, or stores another HaltOnFailure.
+	inDoubt := err == nil && !t.joined && (at < 0 || front[at].HaltOnFailure != t.job.HaltOnFailure)
+	if !inDoubt && !errors.Is(err, errNoPlace) {
+		return front, at, err
 	}
+	if err := t.join(ctx); err != nil {
+		return nil, 0, err
+	}
+	if front, at, err = t.look(ctx); errors.Is(err, errNoPlace) {
+		t.orderer.noteFailure(err)
+	}
+	return front, at, err
+}
+
+// look is locate without a join. It fails for a job that has no place, since nobody would wake that if it were deferred.
+func (t *turn) look(ctx context.Context) (front []Job, at int, _ error) {
+	err := t.orderer.step(ctx, func(ctx context.Context) (err error) {
+		front, err = t.orderer.advance(ctx, t.job.Lock)
+		return err
+	})
+	at = slices.IndexFunc(front, isDelivered(t.job))
+	if err == nil && at < 0 && len(front) < frontSize {
+		err = errNoPlace
+	}
+	return front, at, err
 }
 
 // isNear reports whether the job at an index should be first within moments.

@@ -9,12 +9,13 @@
 --        then for append: the sequence, the set of all names, that of waiting names, the hash of key spaces
 -- ARGV   the queue's key prefix, the step, the name, a ticket, the rest of the entry, the task's id, "1" to
 --        halt on failure, the digest of a producer's task, the fallback delay or "" not to defer the task,
---        when it is due and its delay, the namespace and its key space, "1" if it may have a rank, and so is
---        near the front of its queue
+--        when it is due and its delay, the namespace and its key space, "1" if the task comes from the
+--        front of its queue, where it may have got a rank
 -- Reply  mark: the task's ticket, "missing", "over" or "succeeded"
 --        append: "first" or "behind"; all: one of those that is no ticket
 
-local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space, ranked = unpack(ARGV, 2)
+local step, name, ticket, entry, id, halt, digest, fallback, due, namespace, space = unpack(ARGV, 2, 12)
+local at_front = ARGV[13] == '1'
 local task, pending, scheduled, arrivals = unpack(KEYS)
 local sequence, all_names, waiting_names, spaces = unpack(KEYS, math.max(#KEYS - 3, 1))
 
@@ -34,7 +35,7 @@ end
 
 -- Gives the task a ticket for the name, unless it has one.
 local function mark()
-  if digest ~= '' and ranked == '1' then resolve_copy(id) end
+  if digest ~= '' and at_front then resolve_copy(id) end
   local state, its_name, its_ticket, success, its_halt, token =
     unpack(redis.call('HMGET', task, 'state', 'qlock_order', 'qlock_ticket', 'qlock_success', 'qlock_halt', 'qlock_copy'))
   if not state then return 'missing' end
@@ -60,7 +61,7 @@ local function mark()
     redis.call('HSET', hash, 'qlock_order', name, 'qlock_space', space, 'qlock_ticket', ticket, 'qlock_halt', halt)
   end
   -- Its entry takes another call, which may fail.
-  if is_new and step == 'mark' and ranked == '1' then enter_arrivals(arrivals, name, id, last_rank(arrivals)) end
+  if is_new and step == 'mark' and at_front then enter_arrivals(arrivals, name, id, last_rank(arrivals)) end
   return ticket, state
 end
 
@@ -88,7 +89,7 @@ local function defer(state)
   local own_time = '0'
   if state == 'scheduled' then
     own_time = redis.call('HGET', task, 'qlock_deferred') or redis.call('ZSCORE', scheduled, id)
-  elseif state ~= 'pending' or redis.call('LREM', pending, ranked == '1' and '-1' or '1', id) == 0 then
+  elseif state ~= 'pending' or redis.call('LREM', pending, at_front and '-1' or '1', id) == 0 then
     return
   end
   redis.call('ZADD', scheduled, own_time == '0' and fallback or math.max(fallback, own_time), id)
@@ -107,6 +108,6 @@ if not state then unrank(arrivals, name, id) end
 if step == 'mark' or not state then return marked end
 ticket = marked
 local place = append()
-if ranked == '1' then unrank(arrivals, name, id) end
+if at_front then unrank(arrivals, name, id) end
 if place == 'behind' and fallback ~= '' then defer(state) end
 return place
