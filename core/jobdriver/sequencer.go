@@ -120,6 +120,9 @@ type OrderedJob struct {
 	// Heartbeat is for a running job. It changes with each delivery, with each
 	// [Sequencer.Touch], and whenever the job system hears from the worker.
 	Heartbeat string
+	// Unmonitored says, in [Sequencer.Running], that its worker may lack the middleware and give no
+	// heartbeats, as during a deploy. Silence is then no sign that the worker is gone.
+	Unmonitored bool
 
 	// HasFailed says that an attempt has failed, and Failures how many have.
 	HasFailed bool

@@ -317,3 +317,23 @@ func TestARiverJobThatHasItsPlaceWaitsForAnEarlierOneOfAPlainProducer(t *testing
 		o.startedInOrder(jobs...)
 	})
 }
+
+func TestALastAttemptWaitsInItsWorkerForTheNameOfAnEarlierJob(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		unlocked, last := fleet.Job{Name: "unlocked", Key: "unlocked"}, fleet.Job{Name: "last", Key: "k"}
+		handle, open := gate("unlocked")
+		defer open()
+		r.enqueue(unlocked)
+		r.serve(fleet.Server{Policy: core.PolicyOrdered, Handle: handle, Key: func(job fleet.Job) (string, error) {
+			if job.Key == "unlocked" {
+				time.Sleep(100 * time.Millisecond)
+				return "", nil
+			}
+			return job.Key, nil
+		}})
+		r.awaitStart(unlocked)
+		r.enqueue(last)
+		r.ranOnce(last)
+		expect.Equal(r, "deliveries", r.Deliveries(last.Name), 1)
+	})
+}

@@ -77,13 +77,18 @@ func TestAJobThatRunsUnlockedIsNotRescuedWhenTheStoreReturns(t *testing.T) {
 }
 
 func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
-	eachOrdered(t, allBackends, fleet.Server{}, func(o *orderedRig) {
+	scenario := func(o *orderedRig) {
 		o.liveness = shortLiveness
 		job, stuck := fleet.Job{Name: "a", Key: "k"}, make(chan struct{})
-		o.add(job)
+		earlier := fleet.Job{Name: "earlier", Key: "other"} // by which the worker shows that it has the policy
+		o.add(earlier, job)
 		// The first delivery goes no further than that of a worker which is killed.
 		hung := o.withLocks()
-		hung.Workers, hung.Brisk, hung.Delivered = 1, true, func(fleet.Job) { o.Deliver(job); <-stuck }
+		hung.Workers, hung.Brisk, hung.Delivered = 1, true, func(delivered fleet.Job) {
+			if o.Deliver(delivered); delivered.Name == job.Name {
+				<-stuck
+			}
+		}
 		hung.Handle = func(_ context.Context, job fleet.Job) error { o.Begin(job)(); return nil }
 		shutdown, err := o.system.Serve(hung)
 		expect.OK(o, err)
@@ -95,8 +100,10 @@ func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
 		o.await(fleet.Done, job)
 		resume()
 		o.awaitEvent(core.EventAcknowledged)
-		o.started("a")
-	})
+		o.started("earlier a")
+	}
+	eachOrdered(t, allBackends, fleet.Server{}, scenario)
+	t.Run("without Configure", func(t *testing.T) { eachOrdered(t, allBackends[1:], fleet.Server{Unconfigured: true}, scenario) })
 }
 
 func TestNoJobIsRescuedWhileItHoldsItsLockOrTheStoreIsDown(t *testing.T) {
@@ -121,4 +128,26 @@ func TestNoJobIsRescuedWhileItHoldsItsLockOrTheStoreIsDown(t *testing.T) {
 			r.Errorf("the job was rescued %d times", rescues)
 		}
 	})
+}
+
+// Such a job has no request in the lock, as if its worker were dead.
+func TestAJobIsNotRescuedFromAWorkerThatDoesNotOrderItYet(t *testing.T) {
+	for name, policy := range map[string]core.Policy{"for its policy": core.PolicyWait, "for its key": core.PolicyOrdered} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, allBackends[1:], func(r *rig) {
+				o, jobs := newOrderedRig(r, fleet.Server{}), named("a", "b")
+				handle, open := gate("k")
+				o.liveness = shortLiveness
+				o.enqueue(jobs[0])
+				o.serve(fleet.Server{Workers: 1, Policy: policy, Handle: handle, Key: func(fleet.Job) (string, error) { return "", nil }})
+				o.awaitStart(jobs[0])
+				o.start()
+				o.park(jobs[1])
+				time.Sleep(3 * shortLiveness) // nothing is to happen, so there is no signal to wait for
+				open()
+				o.ranOnce(jobs...)
+				expect.Equal(o, "rescues", o.count(core.EventRescued), 0)
+			})
+		})
+	}
 }

@@ -20,6 +20,13 @@ func (m *Map[K, V]) Get(key K) (_ V, known bool) {
 	return m.get(key)
 }
 
+// Set stores the value of key.
+func (m *Map[K, V]) Set(key K, value V) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.set(key, value)
+}
+
 // Update stores and returns what f makes of the value of key. f must not use the Map.
 func (m *Map[K, V]) Update(key K, f func(earlier V, known bool) V) V {
 	m.mu.Lock()

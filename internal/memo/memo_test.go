@@ -10,8 +10,8 @@ func TestAMapKeepsTheKeysInUseAndForgetsTheOthers(t *testing.T) {
 	const read, updated, unused, rounds = -1, -2, -3, 5 * generation
 	var m Map[int, int]
 	count := func(n int, _ bool) int { return n + 1 }
-	m.Update(read, count)
-	m.Update(unused, count)
+	m.Set(read, 1)
+	m.Set(unused, 1)
 	for i := range rounds {
 		m.Update(i, count)
 		m.Update(updated, count)

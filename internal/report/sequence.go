@@ -41,7 +41,7 @@ type Worker string
 const (
 	// WorkerGone has stopped renewing the job's lease.
 	WorkerGone Worker = "gone"
-	// WorkerUnseen has no request in the lock. It is gone, or the job has just begun or ended.
+	// WorkerUnseen has no request in the lock. It is gone or lacks the policy, or the job has just begun or ended.
 	WorkerUnseen Worker = "unseen"
 	// WorkerNone has taken a job that is ready, or long due.
 	WorkerNone Worker = "none"
@@ -175,7 +175,7 @@ func (s Sequence) standing() string {
 		return map[Worker]string{
 			"":           "is running",
 			WorkerGone:   "was running, but its worker is gone",
-			WorkerUnseen: "was running, but does not hold the lock: unless it has just begun or ended, its worker is gone",
+			WorkerUnseen: "was running, but does not hold the lock: unless it has just begun or ended, its worker is gone or lacks the ordered policy",
 		}[s.Worker]
 	case jobdriver.Scheduled:
 		return s.schedule()

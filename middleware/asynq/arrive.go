@@ -2,12 +2,14 @@ package asynqlock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
@@ -31,17 +33,30 @@ func (s *sequencer) arrive(ctx context.Context, queue, id, name string) (earlier
 		return nil, false, fmt.Errorf("asynqlock: record the order of queue %q: %w", queue, err)
 	}
 	for fields := range slices.Chunk(reply[1:], 3) {
-		msg := parseMessage([]byte(fields[0]))
-		task := queuedTask{task: msg.task, Queued: joblock.Queued{Name: name, Delivery: s.guard.Delivery(queue, msg.id, msg.task.Type())}}
+		id, rank, msg := fields[0], fields[1], fields[2]
 		earlier = append(earlier, joblock.Earlier[*asynq.Task]{
-			Job: msg.task, Queue: queue, Type: task.Type, Key: fields[1] + msg.id, Named: fields[2] != "", Running: true,
-			Join: func(ctx context.Context) error {
-				_, err := s.joinQueued(ctx, task, false)
-				return err
-			},
+			Key: rank + id, Named: msg != "", Running: true,
+			Load: func(ctx context.Context) (*joblock.Loaded[*asynq.Task], error) { return s.load(ctx, queue, id, msg) },
 		})
 	}
 	return earlier, reply[0] != "", nil
+}
+
+// load is a [joblock.Earlier.Load]. It reads the task's message unless it is given.
+func (s *sequencer) load(ctx context.Context, queue, id, msg string) (_ *joblock.Loaded[*asynq.Task], err error) {
+	if msg == "" {
+		if msg, err = s.tasks.rdb.HGet(ctx, taskKey(queue, id), "msg").Result(); errors.Is(err, redis.Nil) {
+			return nil, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("asynqlock: read task %q of queue %q: %w", id, queue, err)
+		}
+	}
+	task := parseMessage([]byte(msg)).task
+	d, digest := s.guard.Delivery(queue, id, task.Type()), digestOf(task)
+	return &joblock.Loaded[*asynq.Task]{Job: task, Type: d.Type, Join: func(ctx context.Context, name string) error {
+		_, err := s.joinQueued(ctx, name, d, digest, false)
+		return err
+	}}, nil
 }
 
 // joinEarlier has the tasks of the same name that asynq delivered before job join ahead of it. Workers

@@ -75,15 +75,13 @@ func (s *sequencer) joinPeeked(ctx context.Context, task queuedTask, defers bool
 		}
 		searched[task.Name] = true
 	}
-	return s.joinQueued(ctx, task, defers)
+	return s.joinQueued(ctx, task.Name, task.Delivery, digestOf(task.task), defers)
 }
 
 // joinQueued is join for a task that is not being delivered to the caller.
-func (s *sequencer) joinQueued(ctx context.Context, task queuedTask, defers bool) (string, error) {
-	job := jobdriver.OrderedJob{
-		Lock: task.Name, Queue: task.Queue, ID: task.ID, Type: task.Type, HaltOnFailure: task.HaltOnFailure, Due: time.Now(),
-	}
-	return s.join(ctx, joining{OrderedJob: job, digest: digestOf(task.task), defers: defers, atFront: true})
+func (s *sequencer) joinQueued(ctx context.Context, name string, d jobdriver.Delivery, digest string, defers bool) (string, error) {
+	job := jobdriver.OrderedJob{Lock: name, Queue: d.Queue, ID: d.ID, Type: d.Type, HaltOnFailure: d.HaltOnFailure, Due: time.Now()}
+	return s.join(ctx, joining{OrderedJob: job, digest: digest, defers: defers, atFront: true})
 }
 
 // digestOf tells a task from another that has taken its id.

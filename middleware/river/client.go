@@ -13,6 +13,7 @@ import (
 
 // workingClient is a [river.Client] of any transaction type.
 type workingClient interface {
+	ID() string
 	Schema() string
 	Stopped() <-chan struct{}
 }

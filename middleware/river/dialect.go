@@ -9,8 +9,10 @@ type dialect struct {
 	wake       string   // takes a JSON array of wakeRow
 	restore    string   // takes a time and a job's id
 	refund     string   // takes a job's id and its attempt
+	uncancel   string   // takes a job's id, and its cancelKey as JSON
 	peek       string   // takes a queue and a limit; gives its running and its next jobs, as wholeRows
-	unplaced   string   // takes a queue, an id, and whether jobs that are not due count; gives the wholeRows with lower ids in no sequence
+	unplaced   string   // takes a queue, an id, and whether jobs that are not due count; gives the unplacedRows with lower ids
+	whole      string   // takes a job's id; gives its wholeRow, in an array
 	due        string   // takes a queue and a limit; gives those of its running and due wholeRows that are in no sequence
 	snooze     string   // takes a JSON array of snoozeRow; gives the ids that it changed, in order
 	snoozed    string   // gives those in its stead, unless it is empty
@@ -31,6 +33,8 @@ const (
 	isUnrun      = `(CAST(state AS text) IN ('available', 'scheduled') AND attempt = 0)`
 	// wasFetched says that a job waits for another attempt, or is snoozed.
 	wasFetched = `(CAST(state AS text) IN ('available', 'scheduled', 'retryable') AND attempted_at IS NOT NULL)`
+	// isUnplaced says that a job is in no sequence, and has not left one by its success.
+	isUnplaced = nameOf + ` IS NULL AND metadata ->> '` + successKey + `' IS NULL`
 	// markerOf is the marker in a job's waitNote.
 	markerOf = `coalesce(job.metadata -> '` + waitKey + `' ->> 'marker', '')`
 	// A page of large jobs is cut short at this many bytes of arguments.
@@ -85,7 +89,8 @@ var dialects = map[string]dialect{
 		restore: `
 			UPDATE {table} SET scheduled_at = $1::text::timestamptz, metadata = metadata - '` + waitKey + `'
 			WHERE id = $2 AND state = 'running'`,
-		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
+		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
+		uncancel: `UPDATE {table} SET metadata = metadata - '` + cancelKey + `' WHERE id = $1 AND metadata -> '` + cancelKey + `' = $2::text::jsonb`,
 		peek: `
 			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `,
 				'more', place = $2 OR bytes + pg_column_size(args) >= ` + maxPageBytes + `) ORDER BY place, attempted_at, id), '[]')::text
@@ -99,14 +104,15 @@ var dialects = map[string]dialect{
 					) AS job
 					WINDOW fetched AS (ORDER BY priority, scheduled_at, id))
 			) AS job WHERE bytes < ` + maxPageBytes,
+		whole: `SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `)), '[]')::text FROM {table} WHERE id = $1`,
 		unplaced: `
-			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY id), '[]')::text
+			SELECT coalesce(json_agg(json_build_object('id', id, 'state', state, 'created', created_at) ORDER BY id), '[]')::text
 			FROM (
 				SELECT * FROM {table} WHERE state = 'running' AND queue = $1 AND id + 0 < $2::bigint
 				UNION ALL
 				SELECT * FROM {table} WHERE id < $2 AND id > $2 - ` + recentIDs + `
 					AND queue = $1 AND (state::text = 'available' AND scheduled_at <= now() OR ` + wasFetched + ` OR $3 AND ` + isUnrun + `)
-			) AS job WHERE ` + nameOf + ` IS NULL`,
+			) AS job WHERE ` + isUnplaced,
 		due: `
 			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `) ORDER BY id), '[]')::text
 			FROM (
@@ -179,7 +185,8 @@ var dialects = map[string]dialect{
 		restore: `
 			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
 			WHERE id = ? AND state = 'running'`,
-		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
+		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
+		uncancel: `UPDATE {table} SET metadata = json_remove(metadata, '$.` + cancelKey + `') WHERE id = ? AND metadata ->> '` + cancelKey + `' = (? ->> '$')`,
 		peek: `
 			SELECT json_group_array(json_object(` + sqliteWhole + `,
 				'more', json(iif(place = ?2 OR bytes + length(args) >= ` + maxPageBytes + `, 'true', 'false'))) ORDER BY place, attempted_at, id)
@@ -192,14 +199,15 @@ var dialects = map[string]dialect{
 					ORDER BY priority, scheduled_at, id LIMIT ?2)
 				WINDOW fetched AS (ORDER BY priority, scheduled_at, id)
 			) WHERE bytes < ` + maxPageBytes,
+		whole: `SELECT json_group_array(json_object(` + sqliteWhole + `)) FROM {table} WHERE id = ?`,
 		unplaced: `
-			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY id)
+			SELECT json_group_array(json_object('id', id, 'state', state, 'created', CAST(created_at AS text)) ORDER BY id)
 			FROM (
 				SELECT * FROM {table} WHERE state = 'running' AND queue = ?1 AND +id < ?2
 				UNION ALL
 				SELECT * FROM {table} WHERE id < ?2 AND id > ?2 - ` + recentIDs + `
 					AND +queue = ?1 AND (+state = 'available' AND scheduled_at <= ` + sqliteNow + ` OR ` + wasFetched + ` OR ?3 AND ` + isUnrun + `)
-			) WHERE ` + nameOf + ` IS NULL`,
+			) WHERE ` + isUnplaced,
 		due: `
 			SELECT json_group_array(json_object(` + sqliteWhole + `) ORDER BY id)
 			FROM (

@@ -124,6 +124,9 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 			}
 			return err
 		}
+		if w.sequencer != nil {
+			doInner = w.sequencer.touchingUnordered(job, doInner)
+		}
 		left := notes.Wait.place()
 		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
 		out = m.guard.Run(ctx, w.parker, job, d, left, doInner)

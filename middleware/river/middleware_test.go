@@ -303,3 +303,20 @@ func TestConstructorsPanicOnNonsense(t *testing.T) {
 		})
 	}
 }
+
+// Older Rivers leave the mark of the cancellation, by which they take any later snooze for another.
+func TestAJobThatIsRetriedAfterItsCancellationCanWaitAgain(t *testing.T) {
+	eachDatabase(t, func(f *fixture) {
+		release := f.hold("sync")
+		f.insert("a", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
+		_, err := f.admin.JobCancel(f.Context(), f.ids["a"])
+		expect.OK(f, err)
+		_, err = f.admin.JobRetry(f.Context(), f.ids["a"])
+		expect.OK(f, err)
+		f.serveConfigured(f.middleware(Fixed("sync")), &river.Config{}, 1, func(context.Context, *river.Job[syncArgs]) error { return nil })
+		testserver.Eventually(f, "its snooze", func() bool { job := f.job("a"); return RecordOf(job).Parked || job.FinalizedAt != nil })
+		expect.Equal(f, "its state", f.job("a").State, rivertype.JobStateScheduled)
+		release()
+		f.await("a", rivertype.JobStateCompleted)
+	})
+}

@@ -15,7 +15,8 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		fetched   = `coalesce(extract(epoch FROM attempted_at)::text, '')`
 		heartbeat = `(` + fetched + ` || '+' || ` + touches + `)`
 		row       = `json_build_object(` + rowFields + `, 'position', ` + position + `, 'at', scheduled_at, 'created', created_at,
-			'heartbeat', ` + heartbeat + `, 'errors', cardinality(errors), 'error', errors[cardinality(errors)] ->> 'error')`
+			'heartbeat', ` + heartbeat + `, 'client', attempted_by[cardinality(attempted_by)],
+			'errors', cardinality(errors), 'error', errors[cardinality(errors)] ->> 'error')`
 		rows       = `SELECT coalesce(json_agg(` + row + ` ORDER BY ` + position + `), '[]')::text FROM `
 		owned      = `jsonb_build_object('` + ownerKey + `', id::text)`
 		net        = `attempt - coalesce(cardinality(errors), 0)`
@@ -64,6 +65,8 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		args:     `SELECT coalesce(json_object_agg(id, args), '{}')::text FROM ` + table + ` WHERE ` + among("$1"),
 		changed:  `SELECT coalesce(json_agg(id), '[]')::text FROM ` + table + ` WHERE ` + among("$1") + ` AND metadata ->> '` + changeKey + `' = $2`,
 		allNames: names(inSequence), waitingNames: names(isDeferred),
+		// For a count the planner takes River's index on the metadata. For EXISTS it would hope to be lucky in a scan.
+		signed: `SELECT count(*)::text FROM ` + table + ` WHERE metadata @> jsonb_build_object('` + clientsKey + `', jsonb_build_object($1::text, true))`,
 
 		// A number from the ids' own sequence is behind every job so far, and ahead of the next.
 		join: `
@@ -82,7 +85,11 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		begin: `
 			UPDATE ` + table + ` SET metadata = (metadata - '` + runByKey + `') || jsonb_build_object('` + startedKey + `', ` + fetched + `)
 			WHERE id = $1 AND ` + hasPlace,
-		touch: `UPDATE ` + table + ` SET metadata = metadata || jsonb_build_object('` + touchesKey + `', ` + touches + ` + 1) WHERE id = $1 AND ` + hasPlace,
+		touch: `UPDATE ` + table + ` SET metadata = metadata || jsonb_build_object('` + touchesKey + `', ` + touches + ` + 1) WHERE ` + among("$1") + ` AND ` + hasPlace,
+		sign: `
+			UPDATE ` + table + ` SET metadata = metadata ||
+				jsonb_build_object('` + clientsKey + `', coalesce(metadata -> '` + clientsKey + `', '{}') || jsonb_build_object($2::text, true))
+			WHERE id = $1`,
 		succeed: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + ` || ` + owned + ` || jsonb_build_object('` + successKey + `', $2::int)
 			WHERE id = $1 AND ` + hasPlace,

@@ -33,6 +33,8 @@ const (
 	// changeKey is a random text by which a process finds the rows that its own statement has
 	// skipped or rescued. The driver reports no row counts.
 	changeKey = "qlock_change"
+	// clientsKey is an object with the names of clients that have an ordered middleware: see clients.go.
+	clientsKey = "qlock_clients"
 
 	willHalt, hasHalted = "on failure", "halted"
 
@@ -55,12 +57,12 @@ const (
 	// isNew says that the job has never been in a sequence.
 	isNew = `(metadata ->> '` + ownerKey + `' IS NULL OR NOT ` + isOwn + `)`
 	// isCancelling says that an operator has cancelled the job, or asked for that.
-	isCancelling = `metadata -> 'cancel_attempted_at' IS NOT NULL`
+	isCancelling = `metadata -> '` + cancelKey + `' IS NOT NULL`
 	// A cast of the state keeps the planner off River's index of all the jobs in that state.
 	hasFailed = `(CAST(state AS text) = 'discarded' OR CAST(state AS text) = 'cancelled' AND NOT ` + isCancelling + `)`
 	isWaiting = `CAST(state AS text) IN ('available', 'scheduled', 'retryable', 'pending')`
 	// rowFields are the arguments for a JSON object that decodes as an orderedRow, apart from
-	// its position, times and errors.
+	// its position, times, client and errors.
 	rowFields = `'name', ` + nameOf + `, 'id', id, 'queue', queue, 'kind', kind, 'state', state, 'attempt', attempt,
 		'max_attempts', max_attempts, 'mark', metadata ->> '` + markKey + `', 'halt', ` + haltOf + `,
 		'owner', metadata ->> '` + ownerKey + `', 'promise', metadata -> '` + runByKey + `',
@@ -90,6 +92,7 @@ type orderSQL struct {
 	heads   string // takes a JSON array of names, and where to stop counting
 	args    string // takes ids; gives an object with each one's args
 	changed string // takes ids and a change's text; gives those that have it
+	signed  string // takes a client's name; gives how many rows have it
 	// These take a name to go on after, and a limit.
 	allNames, waitingNames string
 
@@ -97,7 +100,8 @@ type orderSQL struct {
 	adopt   string // takes a queue and a kind; takes over the sequences that have such a job
 	move    string // takes a name, ids, and their new name
 	begin   string // takes a job's id
-	touch   string // takes a job's id
+	touch   string // takes ids
+	sign    string // takes a job's id and a client's name
 	succeed string // takes a job's id, and its attempts less its errors
 	halt    string // takes a job's id
 	remove  string // takes a name, ids, and whether to remove unfinished jobs too

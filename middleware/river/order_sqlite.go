@@ -23,7 +23,7 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 	rfc3339 := func(time string) string { return `strftime('%Y-%m-%dT%H:%M:%fZ', ` + time + `)` }
 	scheduledAt := rfc3339(sqliteTime("scheduled_at"))
 	row := `json_object(` + rowFields + `, 'position', ` + position + `, 'at', ` + scheduledAt + `, 'created', ` + rfc3339(sqliteTime("created_at")) + `,
-		'heartbeat', ` + heartbeat + `, 'errors', json_array_length(errors), 'error', errors ->> '$[#-1].error')`
+		'heartbeat', ` + heartbeat + `, 'client', attempted_by ->> '$[#-1]', 'errors', json_array_length(errors), 'error', errors ->> '$[#-1].error')`
 	rows := `SELECT json_group_array(` + row + ` ORDER BY ` + position + `) FROM `
 	unmarked := `json_remove(metadata, '$.` + strings.Join(placeKeys, `', '$.`) + `')`
 	deferredAt := `'$.` + markKey + `', '` + jobdriver.OrderMarker + `@' || attempt,
@@ -52,6 +52,9 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		args:     `SELECT json_group_object(CAST(id AS text), json(args)) FROM ` + table + ` WHERE ` + among("?1"),
 		changed:  `SELECT json_group_array(id) FROM ` + table + ` WHERE ` + among("?1") + ` AND metadata ->> '` + changeKey + `' = ?2`,
 		allNames: names(inSequence), waitingNames: names(isDeferred),
+		signed: `
+			SELECT CAST(count(*) AS text) FROM (
+				SELECT 1 FROM ` + table + ` AS job, json_each(job.metadata, '$.` + clientsKey + `') WHERE key = ?1 ORDER BY job.id DESC LIMIT 1)`,
 
 		join: `
 			UPDATE ` + table + ` SET metadata = json_set(
@@ -69,7 +72,8 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		begin: `
 			UPDATE ` + table + ` SET metadata = json_set(json_remove(metadata, '$.` + runByKey + `'), '$.` + startedKey + `', ` + fetched + `)
 			WHERE id = ?1 AND ` + inSequence,
-		touch: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + touchesKey + `', ` + touches + ` + 1) WHERE id = ?1 AND ` + inSequence,
+		touch: `UPDATE ` + table + ` SET metadata = json_set(metadata, '$.` + touchesKey + `', ` + touches + ` + 1) WHERE ` + among("?1") + ` AND +` + inSequence,
+		sign:  `UPDATE ` + table + ` SET metadata = json_patch(metadata, json_object('` + clientsKey + `', json_object(?2, json('true')))) WHERE id = ?1`,
 		succeed: `
 			UPDATE ` + table + ` SET metadata = json_set(` + unmarked + `, ` + owned + `, '$.` + successKey + `', ?2)
 			WHERE id = ?1 AND ` + inSequence,

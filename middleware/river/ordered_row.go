@@ -19,6 +19,7 @@ type orderedRow struct {
 	// Due is the scheduled_at that a parked job had, if it is one.
 	At, Created, Due time.Time
 	Heartbeat        string
+	Client           string // that fetched it last
 	Attempt, Errors  int
 	MaxAttempts      int    `json:"max_attempts"`
 	Error            string // the last

@@ -22,7 +22,7 @@ func TestOnSQLiteAStatementWithIDsFindsItsRowsByThem(t *testing.T) {
 	d, order := newFixture(t, riversqlite.New(db), "").waker.table.dialect, sqliteOrder("", "", false)
 	for name, statement := range map[string]string{
 		"read": d.read, "wake": d.wake, "snooze": d.snooze, "snoozed": d.snoozed, "pass": d.pass,
-		"args": order.args, "changed": order.changed, "move": order.move, "remove": order.remove, "skip": order.skip,
+		"args": order.args, "changed": order.changed, "move": order.move, "remove": order.remove, "skip": order.skip, "touch": order.touch,
 	} {
 		if plan := planOf(t, db, statement); !strings.Contains(plan, "(rowid=?)") || readsOtherRows.MatchString(plan) {
 			t.Errorf("%s: %s", name, plan)

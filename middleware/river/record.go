@@ -46,6 +46,9 @@ const (
 	skippedKey = "qlock_skipped"
 )
 
+// cancelKey is River's field for the time at which an operator has cancelled a job.
+const cancelKey = "cancel_attempted_at"
+
 // notes is what this package reads of a job's metadata.
 type notes struct {
 	Mark    string       `json:"qlock_park"`

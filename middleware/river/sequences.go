@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,6 +15,7 @@ import (
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
+	"github.com/queuedlock/qlock/internal/memo"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -35,6 +35,11 @@ type sequencer struct {
 
 	adopting sync.Mutex
 	adopted  map[[2]string]bool
+
+	// signed has when this process last wrote each of its clients' names, and known the names that it has found.
+	signed    memo.Map[string, time.Time]
+	known     memo.Map[string, bool]
+	unordered unorderedJobs
 }
 
 var _ jobdriver.Sequencer = (*sequencer)(nil)
@@ -83,65 +88,6 @@ func idsOf(jobs []jobdriver.OrderedJob) string {
 
 func escape(name string) string { return joblock.Name(name).Escaped() }
 
-// Join implements [jobdriver.Sequencer].
-func (s *sequencer) Join(ctx context.Context, job jobdriver.OrderedJob) (bool, error) {
-	if err := s.joinEarlier(ctx, job); err != nil {
-		return false, err
-	}
-	if err := s.join(ctx, job.Lock, parseID(job.ID), job.HaltOnFailure); err != nil {
-		return false, err
-	}
-	rows, err := s.read(ctx, jobdriver.ParkedJob{Job: jobdriver.Job{ID: job.ID}})
-	switch {
-	case err != nil:
-		return false, err
-	case rows[0] == nil:
-		return false, errors.New("riverlock: the job's row is gone")
-	default:
-		return rows[0].State == rivertype.JobStateCompleted || notesOf(rows[0]).Success != nil, nil
-	}
-}
-
-// joinEarlier has the jobs of the same name and queue that have lower ids and no place join ahead
-// of job. Workers get their jobs in order, but reach the middleware in any. Under a policy that supersedes
-// jobs, those that are not due join too, so that they give way.
-func (s *sequencer) joinEarlier(ctx context.Context, job jobdriver.OrderedJob) error {
-	return s.guard.JoinEarlier(ctx, job, func() (earlier []joblock.Earlier[*rivertype.JobRow], _ bool, _ error) {
-		found, err := query[[]wholeRow](ctx, s.table, s.table.dialect.unplaced, job.Queue, parseID(job.ID), s.guard.Supersedes())
-		for _, whole := range found {
-			row, n := whole.asDelivered()
-			if n.Success != nil {
-				continue
-			}
-			earlier = append(earlier, joblock.Earlier[*rivertype.JobRow]{
-				Job: row, Queue: row.Queue, Type: row.Kind, Key: fmt.Sprint(row.ID, row.CreatedAt.UnixMicro()), // SQLite uses ids again
-				Comes: s.configured.Load(), Running: whole.State == rivertype.JobStateRunning,
-				Join: func(ctx context.Context) error { return s.join(ctx, job.Lock, row.ID, job.HaltOnFailure) },
-			})
-		}
-		return earlier, false, err
-	})
-}
-
-// JoinDue implements [jobdriver.Sequencer].
-func (s *sequencer) JoinDue(ctx context.Context, queue string, names []string) error {
-	jobs, _, err := s.foresee(ctx, s.table.dialect.due, queue, joblock.JoinPage)
-	for _, job := range joblock.Joinable(jobs, names) {
-		if err == nil {
-			err = s.join(ctx, job.Name, job.id, job.HaltOnFailure)
-		}
-	}
-	return err
-}
-
-func (s *sequencer) join(ctx context.Context, name string, id int64, haltOnFailure bool) error {
-	halt := ""
-	if haltOnFailure {
-		halt = willHalt
-	}
-	return s.write(ctx, s.sql.get(ctx).join, escape(name), halt, id)
-}
-
 // List implements [jobdriver.Sequencer].
 func (s *sequencer) List(ctx context.Context, name string, after *jobdriver.OrderedJob, n int) ([]jobdriver.OrderedJob, error) {
 	from := int64(-1)
@@ -159,15 +105,6 @@ func (s *sequencer) Refresh(ctx context.Context, job jobdriver.OrderedJob) (jobd
 		return job, err
 	}
 	return jobs[0], nil
-}
-
-// Running implements [jobdriver.Sequencer].
-func (s *sequencer) Running(ctx context.Context) ([]jobdriver.OrderedJob, error) {
-	if wrong, _ := s.setup.doubts(); wrong {
-		return nil, errWrongTable
-	}
-	jobs, err := s.jobs(ctx, s.sql.get(ctx).running)
-	return slices.DeleteFunc(jobs, func(job jobdriver.OrderedJob) bool { return job.State != jobdriver.Running }), err
 }
 
 // Heads implements [jobdriver.Sequencer].
@@ -223,7 +160,7 @@ func (s *sequencer) Begin(ctx context.Context, job jobdriver.OrderedJob) error {
 
 // Touch implements [jobdriver.Sequencer].
 func (s *sequencer) Touch(ctx context.Context, job jobdriver.OrderedJob) error {
-	return s.write(ctx, s.sql.get(ctx).touch, parseID(job.ID))
+	return s.write(ctx, s.sql.get(ctx).touch, idsOf([]jobdriver.OrderedJob{job}))
 }
 
 // Succeed implements [jobdriver.Sequencer].

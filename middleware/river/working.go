@@ -36,6 +36,9 @@ type working struct {
 func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, error) {
 	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
+	if w.sequencer != nil {
+		w.sign(ctx) // first, since no rescue makes up for a crash before it
+	}
 	select {
 	case <-w.ready:
 	case <-time.After(startupWait):
@@ -46,6 +49,11 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	// That alone proves nothing, since a search path may lead to the same table.
 	if w.client.Schema() != w.table.schema {
 		w.isInTable(ctx) // it warns
+	}
+	if n.CancelledAt != nil {
+		w.write(ctx, "could not clear a retried job's cancellation", func(ctx context.Context, job *rivertype.JobRow) error {
+			return w.table.uncancel(ctx, job, n.CancelledAt)
+		})
 	}
 	if err := w.restoreTime(ctx, n.Wait.ScheduledAt); err != nil || w.sequencer == nil {
 		return d, err
@@ -92,13 +100,11 @@ func (w working) describeOrder(ctx context.Context, d jobdriver.Delivery, n note
 	return d
 }
 
-// joinEarlier is for a job that has its place. It got that from its insert or its snooze, with no look for earlier jobs.
+// joinEarlier is for a job that has its place. It may have got that with no look for earlier jobs, as from its insert.
 func (w working) joinEarlier(ctx context.Context, d jobdriver.Delivery) error {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	return w.sequencer.joinEarlier(ctx, jobdriver.OrderedJob{
-		Lock: d.Sequence, Queue: d.Queue, ID: d.ID, HaltOnFailure: d.HaltOnFailure, LastAttempt: d.LastAttempt,
-	})
+	return w.sequencer.joinEarlier(ctx, jobdriver.OrderedJob{Lock: d.Sequence, Queue: d.Queue, ID: d.ID, HaltOnFailure: d.HaltOnFailure})
 }
 
 func (w working) isInTable(ctx context.Context) bool {

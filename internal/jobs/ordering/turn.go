@@ -153,10 +153,9 @@ func (t *turn) wait(ctx context.Context) (outcome, err error) {
 
 // join has the job take a place, unless it has one or has succeeded.
 func (t *turn) join(ctx context.Context) error {
-	job, succeeded := t.job, false
-	job.LastAttempt = t.delivery.LastAttempt
+	succeeded := false
 	err := t.orderer.step(ctx, func(ctx context.Context) (err error) {
-		succeeded, err = t.orderer.sequencer.Join(ctx, job)
+		succeeded, err = t.orderer.sequencer.Join(ctx, t.job)
 		return err
 	})
 	if succeeded {

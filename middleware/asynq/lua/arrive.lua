@@ -3,8 +3,8 @@
 --
 -- KEYS   the active list, the name's arrivals
 -- ARGV   the queue's key prefix, the task's id or "" for none, the name
--- Reply  "1" if there are more; then for each earlier task, in order: its message, its rank, and "1" if it
---        is known to have the name
+-- Reply  "1" if there are more; then for each earlier task, in order: its id, its rank, and its message if
+--        it is known to have the name
 
 local active, arrivals = KEYS[1], KEYS[2]
 local id, name = ARGV[2], ARGV[3]
@@ -22,7 +22,7 @@ for i = #ids, 1, -1 do
     is_before = false
   elseif its_state and not its_sequence and not arrived and not success and (its_rank or is_before) then
     its_rank = its_rank or set_rank(ids[i], last + 1)
-    earlier[#earlier + 1] = {ids[i], its_rank, ''}
+    earlier[#earlier + 1] = {ids[i], its_rank}
   end
   last = math.max(last, its_rank or 0)
 end
@@ -33,7 +33,7 @@ for i = 1, #page, 2 do
   resolve_copy(page[i])
   local its_rank = redis.call('HGET', key_of(page[i]), 'qlock_rank')
   if its_rank and its_rank + 0 == page[i + 1] + 0 then
-    earlier[#earlier + 1] = {page[i], its_rank, '1'}
+    earlier[#earlier + 1] = {page[i], its_rank, true}
   else
     redis.call('ZREM', arrivals, page[i])
   end
@@ -45,6 +45,6 @@ local reply, bound = {more and '1' or ''}, tonumber(more and page[#page] or rank
 table.sort(earlier, function(a, b) return a[2] + 0 < b[2] + 0 end)
 for _, task in ipairs(earlier) do
   if task[2] + 0 > bound then break end
-  reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = redis.call('HGET', key_of(task[1]), 'msg'), task[2], task[3]
+  reply[#reply + 1], reply[#reply + 2], reply[#reply + 3] = task[1], task[2], task[3] and redis.call('HGET', key_of(task[1]), 'msg') or ''
 end
 return reply

@@ -16,14 +16,21 @@ import (
 
 // search is a guard whose jobs are their own names, and a queue of jobs that have no place.
 type search struct {
+	loads  atomic.Int32
 	guard  Guard[string]
 	job    jobdriver.OrderedJob
 	jobs   []Earlier[string]
 	joined []string
 }
 
-func newSearch(jobs ...Earlier[string]) *search {
-	s := &search{job: jobdriver.OrderedJob{Lock: "a"}, jobs: jobs}
+// queued describes one of those.
+type queued struct {
+	Job, Type             string
+	Named, Comes, Running bool
+}
+
+func newSearch(jobs ...queued) *search {
+	s := &search{job: jobdriver.OrderedJob{Lock: "a"}}
 	var calls atomic.Int32
 	s.guard.key = func(ctx context.Context, job string) (string, error) {
 		switch job {
@@ -43,12 +50,16 @@ func newSearch(jobs ...Earlier[string]) *search {
 		}
 		return job, nil
 	}
-	for i := range jobs {
-		jobs[i].Key = strconv.Itoa(i)
-		jobs[i].Join = func(context.Context) error {
-			s.joined = append(s.joined, jobs[i].Key)
-			return nil
+	for i, job := range jobs {
+		key := strconv.Itoa(i)
+		load := func(context.Context) (*Loaded[string], error) {
+			s.loads.Add(1)
+			return &Loaded[string]{Job: job.Job, Type: job.Type, Join: func(context.Context, string) error {
+				s.joined = append(s.joined, key)
+				return nil
+			}}, nil
 		}
+		s.jobs = append(s.jobs, Earlier[string]{Key: key, Named: job.Named, Comes: job.Comes, Running: job.Running, Load: load})
 	}
 	return s
 }
@@ -62,11 +73,11 @@ func (s *search) run(ctx context.Context) error {
 func TestEarlierJobsJoinIfTheyHaveTheNameAndComeToTheMiddleware(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSearch(
-			Earlier[string]{Job: "a", Type: "unknown", Running: true},
-			Earlier[string]{Job: "a", Type: "seen"},
-			Earlier[string]{Job: "b", Type: "seen"},
-			Earlier[string]{Job: "a", Comes: true},
-			Earlier[string]{Job: "named by its worker", Named: true},
+			queued{Job: "a", Type: "unknown", Running: true},
+			queued{Job: "a", Type: "seen"},
+			queued{Job: "b", Type: "seen"},
+			queued{Job: "a", Comes: true},
+			queued{Job: "named by its worker", Named: true},
 		)
 		s.guard.noteRoute(s.guard.Delivery("", "", "seen"), 0, true)
 		start := time.Now()
@@ -81,18 +92,18 @@ func TestEarlierJobsJoinIfTheyHaveTheNameAndComeToTheMiddleware(t *testing.T) {
 
 func TestASearchWaitsForANameForALimitedTime(t *testing.T) {
 	for name, c := range map[string]struct {
-		job    Earlier[string]
+		job    queued
 		wait   time.Duration
 		joined string
 	}{
-		"a slow key":              {Earlier[string]{Job: "slow", Comes: true}, 1500 * time.Millisecond, "0 1"},
-		"a key that hangs":        {Earlier[string]{Job: "hangs"}, nameWait, "1"},
-		"a key that fails once":   {Earlier[string]{Job: "flaky", Comes: true}, 0, "0 1"},
-		"a key that always fails": {Earlier[string]{Job: "panics", Comes: true, Running: true}, 0, "1"},
+		"a slow key":              {queued{Job: "slow", Comes: true}, 1500 * time.Millisecond, "0 1"},
+		"a key that hangs":        {queued{Job: "hangs"}, nameWait, "1"},
+		"a key that fails once":   {queued{Job: "flaky", Comes: true}, 0, "0 1"},
+		"a key that always fails": {queued{Job: "panics", Comes: true, Running: true}, 0, "1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s, start := newSearch(c.job, Earlier[string]{Job: "a", Comes: true}), time.Now()
+				s, start := newSearch(c.job, queued{Job: "a", Comes: true}), time.Now()
 				for err := s.run(t.Context()); err != nil; err = s.run(t.Context()) {
 					expect.Equal(t, "cut short, with no job joined", errors.Is(err, errLongSearch) && s.joined == nil, true)
 				}
@@ -103,19 +114,36 @@ func TestASearchWaitsForANameForALimitedTime(t *testing.T) {
 	}
 }
 
-func TestALastAttemptDoesNotWaitForAName(t *testing.T) {
+func TestAJobIsLoadedOnceForAllSearches(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, start := newSearch(Earlier[string]{Job: "slow"}), time.Now()
-		s.job.LastAttempt = true
-		expect.Equal(t, "cut short", errors.Is(s.run(t.Context()), errLongSearch), true)
-		expect.Equal(t, "the wait", time.Since(start), searchPause)
-		time.Sleep(nameWait) // for the call to end
+		s := newSearch(queued{Job: "b", Comes: true})
+		for range 3 {
+			expect.OK(t, s.run(t.Context()))
+		}
+		expect.Equal(t, "loads", s.loads.Load(), 1)
+	})
+}
+
+func TestAJobThatCouldNotBeLoadedIsNotPassed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, refused := newSearch(queued{Job: "a", Comes: true}), errors.New("refused")
+		load, failures := s.jobs[0].Load, []error{refused, nil} // then it is gone for a moment
+		s.jobs[0].Load = func(ctx context.Context) (_ *Loaded[string], err error) {
+			if len(failures) == 0 {
+				return load(ctx)
+			}
+			err, failures = failures[0], failures[1:]
+			return nil, err
+		}
+		expect.Equal(t, "the first search fails", errors.Is(s.run(t.Context()), refused), true)
+		expect.OK(t, s.run(t.Context()))
+		expect.Equal(t, "joined", strings.Join(s.joined, " "), "0")
 	})
 }
 
 func TestAKeyThatHangsIsWaitedForOnceHoweverManyJobsFollow(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := newSearch(Earlier[string]{Job: "stuck"}, Earlier[string]{Job: "b"})
+		s := newSearch(queued{Job: "stuck"}, queued{Job: "b"})
 		key, unstuck := s.guard.key, make(chan struct{})
 		defer close(unstuck)
 		s.guard.key = func(ctx context.Context, job string) (string, error) {

@@ -230,10 +230,13 @@ func Unordered(d jobdriver.Delivery) jobdriver.Delivery {
 
 type orderKey struct{}
 
+// IsOrdered reports whether an ordered middleware has given a name to the job that ctx belongs to.
+func IsOrdered(ctx context.Context) bool { return ctx.Value(orderKey{}) != nil }
+
 // claimOrder fails inside another ordered middleware. A job has one place in one
 // sequence, which the two would take from each other for ever.
 func (g *Guard[J]) claimOrder(ctx context.Context) (context.Context, error) {
-	if ctx.Value(orderKey{}) != nil {
+	if IsOrdered(ctx) {
 		return ctx, fmt.Errorf("%s: %w", g.name, Invalid("a job can pass through only one middleware with an ordered policy"))
 	}
 	return context.WithValue(ctx, orderKey{}, true), nil
