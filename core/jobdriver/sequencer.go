@@ -33,7 +33,8 @@ type Sequencer interface {
 	// Names returns, in any fixed order, the next n names with sequences. The first
 	// call has an empty after. With waiting, it may leave out those with no deferred job.
 	Names(ctx context.Context, after string, n int, waiting bool) ([]string, error)
-	// Running returns the jobs of all sequences that are in the state [Running].
+	// Running returns the jobs of all sequences that are in the state [Running], to be rescued if their
+	// workers are silent. So it leaves out any whose worker may have neither the middleware nor heartbeats.
 	Running(ctx context.Context) ([]OrderedJob, error)
 	// Keys returns the name that the middleware's key function now gives each job. It is
 	// empty for a job that is gone, and if the function fails.
@@ -120,9 +121,6 @@ type OrderedJob struct {
 	// Heartbeat is for a running job. It changes with each delivery, with each
 	// [Sequencer.Touch], and whenever the job system hears from the worker.
 	Heartbeat string
-	// Unmonitored says, in [Sequencer.Running], that its worker may lack the middleware and give no
-	// heartbeats, as during a deploy. Silence is then no sign that the worker is gone.
-	Unmonitored bool
 
 	// HasFailed says that an attempt has failed, and Failures how many have.
 	HasFailed bool

@@ -151,3 +151,44 @@ func TestAJobIsNotRescuedFromAWorkerThatDoesNotOrderItYet(t *testing.T) {
 		})
 	}
 }
+
+// The dead worker's request for that job is still in the lock.
+func TestARescuedJobIsNotRescuedAgainFromAWorkerThatDoesNotOrderIt(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		o, c, job := newOrderedRig(r, fleet.Server{}), cluster{r, r.lockRedis.Client(r)}, named("a")[0]
+		o.liveness, job.Work = shortLiveness, -1
+		o.add(job)
+		victim := c.spawnWith(core.PolicyOrdered)
+		c.awaitEntry("start a")
+		victim.Kill()
+		resume := make(chan struct{})
+		o.serve(fleet.Server{Key: func(fleet.Job) (string, error) { return "", nil }, Handle: func(context.Context, fleet.Job) error {
+			<-resume
+			return nil
+		}})
+		o.server.Queues, o.server.OwnQueues = []string{"other"}, true // it only rescues
+		o.start()
+		o.awaitStart(job)
+		time.Sleep(3 * shortLiveness) // nothing is to happen, so there is no signal to wait for
+		close(resume)
+		expect.Equal(o, "attempts that it spent", o.await(fleet.Done, job).Spent, 1)
+	})
+}
+
+func TestAKilledWorkersJobIsRescuedAfterItsEarlierJobsAreDeleted(t *testing.T) {
+	eachOnRedis(t, allBackends[1:], func(r *rig) {
+		o, c, jobs := newOrderedRig(r, fleet.Server{}), cluster{r, r.lockRedis.Client(r)}, named("earlier", "a")
+		o.liveness, jobs[1].Work = shortLiveness, -1
+		o.add(jobs[0])
+		victim := c.spawnWith(core.PolicyOrdered)
+		o.await(fleet.Done, jobs[0])
+		o.enqueue(jobs[1])
+		c.awaitEntry("start a")
+		victim.Kill()
+		expect.OK(o, o.system.Delete(o.Context(), jobs[0].Name))
+		o.wipeLocks()
+		o.server.Handle = func(context.Context, fleet.Job) error { return nil }
+		o.start()
+		o.await(fleet.Done, jobs[1])
+	})
+}

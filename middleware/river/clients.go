@@ -18,33 +18,48 @@ import (
 // River has no heartbeats. A running job with no request in its lock may have lost its worker, or have one
 // that does not order it, as during a deploy. A rescue would then run it twice at once.
 //
-// So a client with an ordered middleware signs a row now and then, and only such clients' jobs are taken for
-// dead. The rows outlast both the process and the locks' store. Such a client in turn touches the jobs that it
-// runs unordered, since another process's key function may have given them a place.
+// So a client with an ordered middleware signs rows, and only such clients' jobs are taken for dead. The rows
+// outlast both the process and the locks' store. Such a client in turn touches the jobs that it runs
+// unordered, since another process's key function may have given them a place.
 
 const (
-	// signEvery keeps a client's name in the table although River deletes finished jobs.
+	// signEvery is how often a client signs a row as it is delivered. That serves its jobs that die before they start.
 	signEvery = 10 * time.Second
+	// unsignedFor is how long it is remembered that a client has signed no row, since SQLite reads them all to tell.
+	unsignedFor = 5 * time.Second
 	// touchEvery is less than a rescue takes under any liveness timeout.
 	touchEvery = 500 * time.Millisecond
 )
 
-// forKind is the name under which a client signs if the middleware may not get all its kinds of job.
+// forKind is the signature of a client whose middleware may not get all its kinds of job.
 func forKind(client, kind string) string { return client + " " + kind }
 
-// sign writes the name of the job's client into its row, unless a recent job has that.
-func (w working) sign(ctx context.Context) {
-	s, name := w.sequencer, w.client.ID()
+// sign writes the signature of the job's client into its row, unless a row has got that within an interval.
+func (w working) sign(ctx context.Context, interval time.Duration) {
+	s, signature := w.sequencer, w.client.ID()
 	if !s.configured.Load() {
-		name = forKind(name, w.job.Kind)
+		signature = forKind(signature, w.job.Kind)
 	}
-	if last, _ := s.signed.Get(name); time.Since(last) < signEvery {
+	if last, _ := s.signed.Get(signature); time.Since(last) < interval {
 		return
 	}
 	if w.write(ctx, "could not record that the client orders jobs", func(ctx context.Context, job *rivertype.JobRow) error {
-		return s.write(ctx, s.sql.get(ctx).sign, job.ID, name)
+		return s.write(ctx, s.sql.get(ctx).sign, job.ID, signature)
 	}) {
-		s.signed.Set(name, time.Now())
+		s.signed.Set(signature, time.Now())
+	}
+}
+
+// monitored returns doInner for a job that may be rescued. An ordered job's own row is signed, since it may
+// run for longer than River keeps the others.
+func (w working) monitored(doInner func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		if joblock.IsOrdered(ctx) {
+			w.sign(ctx, 0)
+		} else {
+			defer w.sequencer.keepTouching(w.job)()
+		}
+		return doInner(ctx)
 	}
 }
 
@@ -54,25 +69,33 @@ func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.OrderedJob, _
 		return nil, errWrongTable
 	}
 	rows, err := query[[]orderedRow](ctx, s.table, s.sql.get(ctx).running)
-	absent := map[string]bool{}
-	hasSigned := func(name string) bool {
-		if _, known := s.known.Get(name); known || absent[name] || err != nil {
-			return known
-		}
-		var n int
-		if n, err = query[int](ctx, s.table, s.sql.get(ctx).signed, name); n > 0 {
-			s.known.Set(name, true)
-		}
-		absent[name] = n == 0
-		return n > 0
-	}
 	for _, row := range rows {
-		if job := row.job(); job.State == jobdriver.Running {
-			job.Unmonitored = !hasSigned(row.Client) && !hasSigned(forKind(row.Client, row.Kind))
+		signed, err := s.hasSigned(ctx, row.Client, row.Kind)
+		if err != nil {
+			return nil, err
+		}
+		if job := row.job(); signed && job.State == jobdriver.Running {
 			jobs = append(jobs, job)
 		}
 	}
 	return jobs, err
+}
+
+// finding is the result of a search for a signature.
+type finding struct {
+	signed bool
+	at     time.Time
+}
+
+func (s *sequencer) hasSigned(ctx context.Context, client, kind string) (bool, error) {
+	if last, _ := s.findings.Get(forKind(client, kind)); last.signed || time.Since(last.at) < unsignedFor {
+		return last.signed, nil
+	}
+	n, err := query[int](ctx, s.table, s.sql.get(ctx).signed, client, forKind(client, kind))
+	if err == nil {
+		s.findings.Set(forKind(client, kind), finding{n > 0, time.Now()})
+	}
+	return n > 0, err
 }
 
 // unorderedJobs are those that run in this process, and to which the key function has given no name.
@@ -80,16 +103,6 @@ type unorderedJobs struct {
 	mu   sync.Mutex
 	jobs map[*rivertype.JobRow]jobdriver.OrderedJob
 	stop func() // ends their touches
-}
-
-// touchingUnordered returns doInner, but with the job touched while it runs unordered.
-func (s *sequencer) touchingUnordered(job *rivertype.JobRow, doInner func(context.Context) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		if !joblock.IsOrdered(ctx) {
-			defer s.keepTouching(job)()
-		}
-		return doInner(ctx)
-	}
 }
 
 // keepTouching has one statement serve all the jobs, since few ever get a place. It outlasts the locks' Close, as a job may.

@@ -9,7 +9,7 @@ type dialect struct {
 	wake       string   // takes a JSON array of wakeRow
 	restore    string   // takes a time and a job's id
 	refund     string   // takes a job's id and its attempt
-	uncancel   string   // takes a job's id, and its cancelKey as JSON
+	rename     string   // takes a job's id, two fields of its metadata, and the value that the first must have; leaves the second if that is set
 	peek       string   // takes a queue and a limit; gives its running and its next jobs, as wholeRows
 	unplaced   string   // takes a queue, an id, and whether jobs that are not due count; gives the unplacedRows with lower ids
 	whole      string   // takes a job's id; gives its wholeRow, in an array
@@ -89,8 +89,10 @@ var dialects = map[string]dialect{
 		restore: `
 			UPDATE {table} SET scheduled_at = $1::text::timestamptz, metadata = metadata - '` + waitKey + `'
 			WHERE id = $2 AND state = 'running'`,
-		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
-		uncancel: `UPDATE {table} SET metadata = metadata - '` + cancelKey + `' WHERE id = $1 AND metadata -> '` + cancelKey + `' = $2::text::jsonb`,
+		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = $1 AND attempt = $2 AND state = 'running'`,
+		rename: `
+			UPDATE {table} SET metadata = jsonb_build_object($3::text, metadata -> $2::text) || (metadata - $2::text)
+			WHERE id = $1 AND metadata -> $2::text = $4::text::jsonb`,
 		peek: `
 			SELECT coalesce(json_agg(json_build_object(` + postgresWhole + `,
 				'more', place = $2 OR bytes + pg_column_size(args) >= ` + maxPageBytes + `) ORDER BY place, attempted_at, id), '[]')::text
@@ -185,8 +187,10 @@ var dialects = map[string]dialect{
 		restore: `
 			UPDATE {table} SET scheduled_at = ?, metadata = json_remove(metadata, '$.` + waitKey + `')
 			WHERE id = ? AND state = 'running'`,
-		refund:   `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
-		uncancel: `UPDATE {table} SET metadata = json_remove(metadata, '$.` + cancelKey + `') WHERE id = ? AND metadata ->> '` + cancelKey + `' = (? ->> '$')`,
+		refund: `UPDATE {table} SET attempt = attempt - 1 WHERE id = ? AND attempt = ? AND state = 'running'`,
+		rename: `
+			UPDATE {table} SET metadata = json_insert(json_remove(metadata, '$.' || ?2), '$.' || ?3, metadata -> ?2)
+			WHERE id = ?1 AND metadata ->> ?2 = (?4 ->> '$')`,
 		peek: `
 			SELECT json_group_array(json_object(` + sqliteWhole + `,
 				'more', json(iif(place = ?2 OR bytes + length(args) >= ` + maxPageBytes + `, 'true', 'false'))) ORDER BY place, attempted_at, id)

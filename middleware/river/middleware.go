@@ -125,14 +125,14 @@ func (m *Middleware) Work(ctx context.Context, job *rivertype.JobRow, doInner fu
 			return err
 		}
 		if w.sequencer != nil {
-			doInner = w.sequencer.touchingUnordered(job, doInner)
+			doInner = w.monitored(doInner)
 		}
 		left := notes.Wait.place()
 		left.Namespace = cmp.Or(left.Namespace, w.firstNamespace)
 		out = m.guard.Run(ctx, w.parker, job, d, left, doInner)
 		w.keepOrder(ctx, notes, out.Unplaced)
 		if out.PutBack != nil {
-			return w.snooze(ctx, d, out)
+			return w.snooze(ctx, d, notes, out)
 		}
 		if out.Started && out.Err == nil && m.configured.Load() {
 			m.warnOfUnused()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -304,19 +305,34 @@ func TestConstructorsPanicOnNonsense(t *testing.T) {
 	}
 }
 
-// Older Rivers leave the mark of the cancellation, by which they take any later snooze for another.
-func TestAJobThatIsRetriedAfterItsCancellationCanWaitAgain(t *testing.T) {
+// Older Rivers leave the mark of the cancellation, by which they take any later snooze or failure for another.
+func TestAJobThatIsRetriedAfterItsCancellationEndsAsIfItHadNotWaited(t *testing.T) {
 	eachDatabase(t, func(f *fixture) {
+		retry := func(name string) {
+			f.insert(name, &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
+			_, err := f.admin.JobCancel(f.Context(), f.ids[name])
+			expect.OK(f, err)
+			_, err = f.admin.JobRetry(f.Context(), f.ids[name])
+			expect.OK(f, err)
+		}
+		work := func(ctx context.Context, _ *river.Job[syncArgs]) error {
+			return errors.Join(river.MetadataSet(ctx, "ran", true), river.JobSnooze(time.Hour))
+		}
+		afterItsRun := func(name string) rivertype.JobState {
+			testserver.Eventually(f, name+" to run", func() bool { return strings.Contains(string(f.job(name).Metadata), `"ran"`) })
+			return f.job(name).State
+		}
+		retry("without qlock")
+		plain := f.serve(&river.Config{}, 1, work)
+		want := afterItsRun("without qlock")
+		expect.OK(f, plain.Stop(f.Context()))
+
 		release := f.hold("sync")
-		f.insert("a", &river.InsertOpts{ScheduledAt: time.Now().Add(time.Hour)})
-		_, err := f.admin.JobCancel(f.Context(), f.ids["a"])
-		expect.OK(f, err)
-		_, err = f.admin.JobRetry(f.Context(), f.ids["a"])
-		expect.OK(f, err)
-		f.serveConfigured(f.middleware(Fixed("sync")), &river.Config{}, 1, func(context.Context, *river.Job[syncArgs]) error { return nil })
-		testserver.Eventually(f, "its snooze", func() bool { job := f.job("a"); return RecordOf(job).Parked || job.FinalizedAt != nil })
+		retry("a")
+		f.serveConfigured(f.middleware(Fixed("sync")), &river.Config{}, 1, work)
+		testserver.Eventually(f, "its park", func() bool { job := f.job("a"); return RecordOf(job).Parked || job.FinalizedAt != nil })
 		expect.Equal(f, "its state", f.job("a").State, rivertype.JobStateScheduled)
 		release()
-		f.await("a", rivertype.JobStateCompleted)
+		expect.Equal(f, "its state after its run", afterItsRun("a"), want)
 	})
 }

@@ -31,6 +31,9 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 	among := func(ids string) string {
 		return `id = ANY (ARRAY(SELECT jsonb_array_elements_text(` + ids + `::text::jsonb)::bigint))`
 	}
+	signedBy := func(signature string) string {
+		return `metadata @> jsonb_build_object('` + clientsKey + `', jsonb_build_object(` + signature + `::text, true))`
+	}
 	// Without our indexes, River's own on the metadata finds the rows. With ours the
 	// planner must not be offered that one, since it would then sort a whole sequence.
 	named := func(name string) string {
@@ -66,7 +69,7 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		changed:  `SELECT coalesce(json_agg(id), '[]')::text FROM ` + table + ` WHERE ` + among("$1") + ` AND metadata ->> '` + changeKey + `' = $2`,
 		allNames: names(inSequence), waitingNames: names(isDeferred),
 		// For a count the planner takes River's index on the metadata. For EXISTS it would hope to be lucky in a scan.
-		signed: `SELECT count(*)::text FROM ` + table + ` WHERE metadata @> jsonb_build_object('` + clientsKey + `', jsonb_build_object($1::text, true))`,
+		signed: `SELECT count(*)::text FROM ` + table + ` WHERE ` + signedBy("$1") + ` OR ` + signedBy("$2"),
 
 		// A number from the ids' own sequence is behind every job so far, and ahead of the next.
 		join: `
@@ -89,7 +92,7 @@ func postgresOrder(prefix, space string, indexed bool) orderSQL {
 		sign: `
 			UPDATE ` + table + ` SET metadata = metadata ||
 				jsonb_build_object('` + clientsKey + `', coalesce(metadata -> '` + clientsKey + `', '{}') || jsonb_build_object($2::text, true))
-			WHERE id = $1`,
+			WHERE id = $1 AND NOT ` + signedBy("$2"),
 		succeed: `
 			UPDATE ` + table + ` SET metadata = ` + unmarked + ` || ` + owned + ` || jsonb_build_object('` + successKey + `', $2::int)
 			WHERE id = $1 AND ` + hasPlace,

@@ -33,7 +33,7 @@ const (
 	// changeKey is a random text by which a process finds the rows that its own statement has
 	// skipped or rescued. The driver reports no row counts.
 	changeKey = "qlock_change"
-	// clientsKey is an object with the names of clients that have an ordered middleware: see clients.go.
+	// clientsKey is an object with the signatures of clients that have an ordered middleware: see clients.go.
 	clientsKey = "qlock_clients"
 
 	willHalt, hasHalted = "on failure", "halted"
@@ -92,7 +92,7 @@ type orderSQL struct {
 	heads   string // takes a JSON array of names, and where to stop counting
 	args    string // takes ids; gives an object with each one's args
 	changed string // takes ids and a change's text; gives those that have it
-	signed  string // takes a client's name; gives how many rows have it
+	signed  string // takes two signatures; gives a number above 0 if a row has either
 	// These take a name to go on after, and a limit.
 	allNames, waitingNames string
 
@@ -101,7 +101,7 @@ type orderSQL struct {
 	move    string // takes a name, ids, and their new name
 	begin   string // takes a job's id
 	touch   string // takes ids
-	sign    string // takes a job's id and a client's name
+	sign    string // takes a job's id and a signature
 	succeed string // takes a job's id, and its attempts less its errors
 	halt    string // takes a job's id
 	remove  string // takes a name, ids, and whether to remove unfinished jobs too

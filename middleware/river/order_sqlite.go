@@ -54,7 +54,7 @@ func sqliteOrder(prefix, space string, indexed bool) orderSQL {
 		allNames: names(inSequence), waitingNames: names(isDeferred),
 		signed: `
 			SELECT CAST(count(*) AS text) FROM (
-				SELECT 1 FROM ` + table + ` AS job, json_each(job.metadata, '$.` + clientsKey + `') WHERE key = ?1 ORDER BY job.id DESC LIMIT 1)`,
+				SELECT 1 FROM ` + table + ` AS job, json_each(job.metadata, '$.` + clientsKey + `') WHERE key IN (?1, ?2) ORDER BY job.id DESC LIMIT 1)`,
 
 		join: `
 			UPDATE ` + table + ` SET metadata = json_set(

@@ -44,6 +44,8 @@ const (
 	passedKey = "qlock_passed"
 	// skippedKey names the lock for which the job was skipped.
 	skippedKey = "qlock_skipped"
+	// parkedCancelKey holds the value of cancelKey while the job is parked.
+	parkedCancelKey = "qlock_cancelled"
 )
 
 // cancelKey is River's field for the time at which an operator has cancelled a job.
@@ -60,8 +62,10 @@ type notes struct {
 	Owner   string       `json:"qlock_for"`
 	Passed  bool         `json:"qlock_passed"`
 
+	ParkedCancel *json.RawMessage `json:"qlock_cancelled"`
+
 	// These are River's.
-	CancelledAt json.RawMessage            `json:"cancel_attempted_at"`
+	CancelledAt *json.RawMessage           `json:"cancel_attempted_at"`
 	Step        string                     `json:"river:resumable_step"`
 	Cursors     map[string]json.RawMessage `json:"river:resumable_cursor"`
 }

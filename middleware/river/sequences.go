@@ -36,9 +36,8 @@ type sequencer struct {
 	adopting sync.Mutex
 	adopted  map[[2]string]bool
 
-	// signed has when this process last wrote each of its clients' names, and known the names that it has found.
-	signed    memo.Map[string, time.Time]
-	known     memo.Map[string, bool]
+	signed    memo.Map[string, time.Time] // when this process last wrote a signature
+	findings  memo.Map[string, finding]
 	unordered unorderedJobs
 }
 

@@ -55,7 +55,7 @@ func newTable[TTx any](driver riverdriver.Driver[TTx], schema string) (*table, e
 		prefix = `"` + schema + `".`
 	}
 	for _, query := range []*string{
-		&d.read, &d.wake, &d.restore, &d.refund, &d.uncancel, &d.peek, &d.unplaced, &d.whole, &d.due, &d.snooze, &d.snoozed, &d.next, &d.pass,
+		&d.read, &d.wake, &d.restore, &d.refund, &d.rename, &d.peek, &d.unplaced, &d.whole, &d.due, &d.snooze, &d.snoozed, &d.next, &d.pass,
 	} {
 		*query = strings.ReplaceAll(*query, "{table}", prefix+"river_job")
 	}
@@ -160,12 +160,6 @@ func (t *table) restore(ctx context.Context, job *rivertype.JobRow) error {
 // snooze, that write would snooze its next run.
 func (t *table) refund(ctx context.Context, job *rivertype.JobRow) error {
 	return t.exec.Exec(ctx, t.dialect.refund, job.ID, job.Attempt)
-}
-
-// uncancel removes the mark of a cancellation that came before a job's fetch, unless another has come since.
-// Older Rivers leave it on a job that an operator retries, and would cancel that at its next snooze.
-func (t *table) uncancel(ctx context.Context, job *rivertype.JobRow, mark json.RawMessage) error {
-	return t.exec.Exec(ctx, t.dialect.uncancel, job.ID, string(mark))
 }
 
 // identify names the database and the schema in which the table is looked for.

@@ -1,7 +1,9 @@
 package riverlock
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"strconv"
 	"time"
@@ -37,7 +39,7 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	m, d := w.middleware, describe(w.middleware.guard, w.job)
 	d.Workers = workersOf(ctx, w.job.Queue)
 	if w.sequencer != nil {
-		w.sign(ctx) // first, since no rescue makes up for a crash before it
+		w.sign(ctx, signEvery) // first, since no rescue makes up for a crash before it
 	}
 	select {
 	case <-w.ready:
@@ -50,11 +52,7 @@ func (w working) prepare(ctx context.Context, n notes) (jobdriver.Delivery, erro
 	if w.client.Schema() != w.table.schema {
 		w.isInTable(ctx) // it warns
 	}
-	if n.CancelledAt != nil {
-		w.write(ctx, "could not clear a retried job's cancellation", func(ctx context.Context, job *rivertype.JobRow) error {
-			return w.table.uncancel(ctx, job, n.CancelledAt)
-		})
-	}
+	w.moveCancellation(ctx, n.ParkedCancel, parkedCancelKey, cancelKey)
 	if err := w.restoreTime(ctx, n.Wait.ScheduledAt); err != nil || w.sequencer == nil {
 		return d, err
 	}
@@ -123,7 +121,7 @@ func (w working) restoreTime(ctx context.Context, original time.Time) error {
 	return annotate(river.MetadataSet(ctx, waitKey, nil))
 }
 
-func (w working) snooze(ctx context.Context, d jobdriver.Delivery, out joblock.Outcome) error {
+func (w working) snooze(ctx context.Context, d jobdriver.Delivery, n notes, out joblock.Outcome) error {
 	place := out.Place
 	wait := waitNote{
 		Namespace: joblock.Name(place.Namespace), Lock: joblock.Name(place.Lock), Marker: place.Marker, Depth: place.Depth,
@@ -134,9 +132,20 @@ func (w working) snooze(ctx context.Context, d jobdriver.Delivery, out joblock.O
 	if err != nil {
 		return annotate(err)
 	}
+	w.moveCancellation(ctx, cmp.Or(n.CancelledAt, n.ParkedCancel), cancelKey, parkedCancelKey)
 	w.write(ctx, "could not refund a parked job's attempt ahead of its snooze", w.table.refund)
 	w.parker.Throttle(ctx, d)
 	return river.JobSnooze(max(out.PutBack.Delay, 0))
+}
+
+// moveCancellation moves the time of a cancellation that came before the job's fetch, if one did, to another field.
+// Older Rivers leave it on a job that an operator retries, and would cancel that job for a park.
+func (w working) moveCancellation(ctx context.Context, at *json.RawMessage, from, to string) {
+	if at != nil {
+		w.write(ctx, "could not move the mark of a job's earlier cancellation", func(ctx context.Context, job *rivertype.JobRow) error {
+			return w.table.exec.Exec(ctx, w.table.dialect.rename, job.ID, from, to, string(*at))
+		})
+	}
 }
 
 // write updates the job's row, and reports whether it did. The job does not depend on it, so a

@@ -104,7 +104,7 @@ func (r *rescuer) findSuspects(ctx context.Context) error {
 	var entries []string
 	for i, seen := range r.sight(ctx, jobs) {
 		switch job, entry := jobs[i], suspectPrefix+fingerprint(jobs[i])+" "; {
-		case seen.live, seen.expires.IsZero() && job.Unmonitored:
+		case seen.live:
 		case seen.expires.IsZero():
 			unseen, entries = append(unseen, job), append(entries, entry+seen.holder)
 		default:
