@@ -106,6 +106,15 @@ func TestTenantsTakeTurnsAtAVendor(t *testing.T) {
 	}
 }
 
+// More of its jobs are woken than there are workers, and they come in any order. Last attempts cannot wait for each other.
+func TestABurstUnderALimitAboveTheWorkersCostsFewDeliveries(t *testing.T) {
+	eachOnRedis(t, servers, func(r *rig) {
+		stage := r.stage()
+		stage.Job = func(job *fleet.Job) { job.Retries = 0 }
+		r.atMost("deliveries that ran nothing", stage.LimitAboveTheWorkers(), 500)
+	})
+}
+
 func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {
 	eachOnRedis(t, servers, func(r *rig) { r.atMost("deliveries that ran nothing", r.stage().GapWithoutWorkers(600, 100), 200) })
 }

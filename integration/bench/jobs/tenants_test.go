@@ -53,6 +53,7 @@ func BenchmarkTenants(b *testing.B) {
 		count("shared-vendor="+vendor, "starts", func(s tenants.Stage) int { return s.SharedVendor(vendor, 100) })
 	}
 	count("gap", "idle-deliveries", func(s tenants.Stage) int { return s.GapWithoutWorkers(3000, 3000) })
+	count("limit-above-workers", "idle-deliveries", tenants.Stage.LimitAboveTheWorkers)
 	count("plain-producer", "inversions", tenants.Stage.PlainProducer)
 	onEachStage(b, "semaphore", func(s tenants.Stage) harness.Figures { return harness.Figures{"in-use": s.Semaphore()} })
 }

@@ -137,6 +137,19 @@ func (s Stage) PlainProducer() (inversions int) {
 	return inversions
 }
 
+// LimitAboveTheWorkers has a burst parked under a limit of twice the workers. It returns how many deliveries run
+// nothing until a thousand of its jobs have started.
+func (s Stage) LimitAboveTheWorkers() int {
+	const drained = 1000
+	r := s.newRun()
+	r.enqueue(fleet.Series("big", 2*drained, shortWork)...)
+	defer r.serve(fleet.Server{Lock: []core.Option{core.WithLimit(2 * servers * workers)}})()
+	r.await(drained, "big")
+	deliveries, starts := r.counts()
+	r.hurryUp()
+	return deliveries - starts
+}
+
 // Semaphore has 2,500 jobs share a limit of 5, and returns the share of it that is in use after the first 500.
 func (s Stage) Semaphore() float64 {
 	const jobs, first, limit = 2500, 500, 5

@@ -65,6 +65,39 @@ func (t *txn) advance() (absent *Record) {
 	return nil
 }
 
+// besideShare is the share of an absent head's grace in which a job must have been woken to start ahead of it. That
+// covers a usual delivery, and bounds how many do.
+const besideShare = 16
+
+// grantBeside grants the request id, of a job that has come back to its place, if only jobs are ahead of it and the
+// lock has room for them all too. Jobs that are woken together come in any order. If each had to wait for the one
+// before, those with no wait slot would park again, and then be late themselves.
+func (t *txn) grantBeside(place Record, id string) {
+	if t.Reserved == 0 || t.result.More || place.State != store.Woken || place.capacity() < 2 {
+		return
+	}
+	r, _ := t.storage.Get(id)
+	if r.State != store.Waiting {
+		return
+	}
+	n := t.ahead(r)
+	if n == 0 || n > store.Batch || t.turn(r, n) != 0 || t.Held > 0 && t.storage.HeldBy(r.Job) {
+		return
+	}
+	ahead := t.list("", n, store.Waiting, store.Woken, store.Parked)
+	weight, limit := t.Weight+int64(r.Weight), min(t.limit(), r.limit())
+	for _, other := range ahead {
+		if weight, limit = weight+int64(other.Weight), min(limit, other.limit()); other.Job == "" || weight > limit {
+			return
+		}
+	}
+	reserved, grace := t.Reserved, ahead[0].Parking.Grace
+	if besideShare*place.Parking.WokenAt.Sub(reserved.Add(-grace)) <= grace {
+		t.grant(r)
+		t.Reserved = reserved
+	}
+}
+
 func (t *txn) grant(r Record) {
 	if t.Passed > store.Batch && t.before(r.Place, store.Passed) > store.Batch {
 		t.allowWakeAll()

@@ -71,6 +71,7 @@ func (t *txn) takePlace(r, place Record) {
 	r.Place, r.Since, r.WokenEarly = place.Place, place.Since, place.WokenEarly
 	t.enter(r)
 	t.settle(0)
+	t.grantBeside(place, r.ID)
 	if r.capacity() > place.capacity() {
 		t.wakeFollowers(r.Place, r.capacity())
 	}

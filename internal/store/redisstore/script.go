@@ -15,7 +15,7 @@ var (
 	script = lua("single", "prelude", "quarantine", "fastpath", "common") +
 		loader("load_mutex", lua("mutex"), "apply") +
 		loader("load_others", lua("index", "summaries"), "others") +
-		loader("load_general", lua("write", "lock", "flow", "queue", "rounds", "idle", "wake", "grant", "status", "ops")+
+		loader("load_general", lua("write", "lock", "flow", "queue", "rounds", "idle", "wake", "status", "grant", "ops")+
 			loader("load_rare", lua("rare_ops", "standby"), "")+lua("general"), "apply") +
 		lua("apply")
 		// The script's hash is boxed once, and not for each command.

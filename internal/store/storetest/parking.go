@@ -88,15 +88,38 @@ var parkingTests = map[string]func(s script){
 	},
 	"all the jobs that fit are woken at once": func(s script) {
 		s.acquire("a", held)
-		for _, id := range []string{"j1", "j2", "j3"} {
-			s.acquire(id, waiting, job(id), limit(2))
-			s.expect(store.Parked, store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: id})
-		}
+		s.parkWith(limit(2), "j1", "j2", "j3")
 		s.woke(s.release("a"), "j1 j2")
-		// One that is early and parks again must not spin.
-		s.acquire("back", waiting, job("j2"), limit(2))
-		s.woke(s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, Job: "j2"}), "")
-		s.woke(s.acquire("late", held, job("j1"), limit(2)), "j2")
+	},
+	"a woken job starts ahead of one that is on its way, but not for long": func(s script) {
+		s.acquire("a", held)
+		s.parkWith(limit(2), "j1", "j2", "j3", "j4")
+		s.release("a")
+		s.acquire("second", held, job("j2"), limit(2))
+		s.woke(s.release("second"), "j3")
+		s.Advance(grace / 4)
+		s.acquire("third", held, job("j3"), limit(2))
+		s.woke(s.release("third"), "j4")
+		s.acquire("back", waiting, job("j4"), limit(2))
+		// One that parks again must not spin.
+		s.woke(s.expect(store.Parked, store.Park{Lock: name, ID: "back", Keep: time.Hour, Grace: grace, Job: "j4"}), "")
+		s.woke(s.acquire("late", held, job("j1"), limit(2)), "j4")
+	},
+	"a woken job takes no room that an earlier one needs": func(s script) {
+		s.acquire("a", held)
+		s.parkWith(limit(3), "j1")
+		s.parkWith(limit(2), "j2")
+		s.parkWith(limit(3), "j3")
+		s.woke(s.release("a"), "j1 j2 j3")
+		s.acquire("third", waiting, job("j3"), limit(3))
+	},
+	"a woken job passes no caller that is no job": func(s script) {
+		s.acquire("a", held)
+		s.parkWith(limit(3), "j1")
+		s.acquire("b", waiting, limit(3))
+		s.parkWith(limit(3), "j2")
+		s.woke(s.release("a"), "j1 j2")
+		s.acquire("second", waiting, job("j2"), limit(3))
 	},
 	"a drop needs the marker, and moves the line on": func(s script) {
 		s.acquire("a", held)

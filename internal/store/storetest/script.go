@@ -71,8 +71,13 @@ func (s script) check() store.Result {
 // park puts each job in line and parks it, with its own name as the marker.
 func (s script) park(jobs ...string) {
 	s.t.Helper()
+	s.parkWith(limit(1), jobs...)
+}
+
+func (s script) parkWith(with term, jobs ...string) {
+	s.t.Helper()
 	for _, id := range jobs {
-		s.acquire(id, store.Waiting, job(id))
+		s.acquire(id, store.Waiting, job(id), with)
 		s.expect(store.Parked, store.Park{Lock: name, ID: id, Keep: time.Hour, Grace: grace, Job: id})
 	}
 }

@@ -1,7 +1,10 @@
 -- Who gets the lock.
 --
--- Reads:   quarantine_end; lock.lua's L and lists; flow.lua; queue.lua; wake.lua.
--- Defines: settle, which every operation calls once it has made its own change.
+-- Reads:   quarantine_end; lock.lua's L and lists; flow.lua; queue.lua; wake.lua; ahead_of.
+-- Defines: settle, which every operation calls once it has made its own change; capacity, grant_beside.
+
+-- capacity is how many requests like r can hold the lock together.
+local function capacity(r) return floor(limit_of(r) / r.weight) end
 
 local function grant(r)
   if L.o > BATCH and before('o', r.place) > BATCH then
@@ -17,6 +20,24 @@ local function grant(r)
   if r.interval > 0 then spend(r, r.since) end
   L.reserved, op.check_moved = 0, true
   if r.id ~= op.id then notify(r) end
+end
+
+-- grant_beside grants r, a job that has come back to its place, if only jobs are ahead of it and the lock has
+-- room for them all too. 16 is besideShare of queue/grant.go.
+local function grant_beside(place, r)
+  if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' then return end
+  local n = ahead_of(r)
+  if n == 0 or n > BATCH or turn(r, n) ~= 0 or L.h > 0 and running(r.job) then return end
+  local ahead, weight, least = in_line('wkp', '', n), L.weight + r.weight, min(limit(), limit_of(r))
+  for _, other in ipairs(ahead) do
+    weight, least = weight + other.weight, min(least, limit_of(other))
+    if other.job == '' or weight > least then return end
+  end
+  local reserved, grace = L.reserved, ahead[1].ttl
+  if 16 * (place.granted - (reserved - grace)) <= grace then
+    grant(r)
+    L.reserved = reserved
+  end
 end
 
 -- stays_away reports whether the parked job at the head has had its grace.

@@ -2,7 +2,7 @@
 -- separated by spaces, times are in microseconds, and a flag is 0 or 1. Each
 -- returns the request to report on, or else the first line of its reply.
 --
--- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; idle.lua; wake_followers, settle and ahead_of.
+-- Reads:   out_of_memory; lock.lua; queue.lua; rounds.lua; idle.lua; wake_followers, grant.lua and ahead_of.
 -- Defines: ops, the operations by verb, with acquire, renew, release, withdraw and park.
 
 -- As in queue/ops.go and store.go.
@@ -71,9 +71,6 @@ local function shuffle(r, random)
   settle()
 end
 
--- capacity is how many requests like r can hold the lock together.
-local function capacity(r) return floor(limit_of(r) / r.weight) end
-
 -- acquire: liveness ttl weight limit client job about, a newline, life class try room
 -- shuffle, and for acquire_rated: interval burst. The life is that of a key with this holder alone, in milliseconds.
 function ops.acquire(params)
@@ -102,6 +99,7 @@ function ops.acquire(params)
   end
   local rank = r.place -- a grant changes it
   settle()
+  if place then grant_beside(place, r) end
   if place and capacity(r) > capacity(place) then wake_followers(rank, capacity(r)) end
 
   if r.state == 'w' and not place then
