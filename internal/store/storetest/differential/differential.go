@@ -61,6 +61,9 @@ func Run(t *testing.T, tested *storetest.Rig, mix Mix, hooks Hooks) {
 		m := &model{
 			t: t, plain: mix == Plain, flow: mix == Flow, places: map[string]string{}, tested: tested, memory: memory, name: "lock" + strconv.Itoa(runs), hooks: hooks,
 		}
+		if !m.plain && pick(m, "burst", false, false, true) {
+			m.burst()
+		}
 		m.apply(m.acquire())
 		for range rapid.IntRange(1, 120).Draw(t, "steps") {
 			m.step()
@@ -191,9 +194,7 @@ func (m *model) step() {
 			m.memory.Quarantine(d)
 		}
 	case "wait":
-		d := pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second)
-		m.tested.Advance(d)
-		m.memory.Advance(d)
+		m.advance(pick(m, "pause", time.Microsecond, 30*time.Millisecond, time.Second, time.Second+store.Overtime, 2*time.Second, 4*time.Second))
 	}
 }
 
@@ -239,6 +240,32 @@ func (m *model) enroll(of store.Acquire) store.Enroll {
 		of = m.acquire()
 	}
 	return op
+}
+
+// burst parks jobs on a semaphore, and has them come back in any order. Single steps seldom do that.
+func (m *model) burst() {
+	var terms []store.Terms
+	for i := range rapid.IntRange(2, 6).Draw(m.t, "burst of") {
+		op := m.acquire()
+		op.Job, op.Limit, op.Weight, op.Try = "j"+strconv.Itoa(i), pick(m, "limit", 3, 3, 3, 2, 0), pick(m, "weight", 1, 1, 1, 2), false
+		m.acquires[len(m.acquires)-1], terms = op, append(terms, op.Terms)
+		m.apply(store.Enroll{Lock: m.name, Grace: 2 * time.Second, Jobs: []store.Enrollment{{Terms: op.Terms, Marker: op.ID, Keep: time.Hour}}})
+	}
+	for _, terms := range rapid.Permutation(terms).Draw(m.t, "order") {
+		op := m.acquire()
+		op.Job, op.Limit, op.Weight, op.Rate = terms.Job, terms.Limit, terms.Weight, terms.Rate
+		m.acquires[len(m.acquires)-1] = op
+		m.apply(op)
+		m.advance(pick(m, "pause", 0, 125*time.Millisecond, time.Microsecond))
+		if pick(m, "release", true, false) {
+			m.apply(store.Release{Lock: m.name, ID: op.ID})
+		}
+	}
+}
+
+func (m *model) advance(d time.Duration) {
+	m.tested.Advance(d)
+	m.memory.Advance(d)
 }
 
 func (m *model) evict() store.Evict {
