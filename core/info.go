@@ -53,8 +53,8 @@ const (
 	// StatePassedOver: it is a woken job that did not come back in time. It
 	// keeps its rank, but holds nobody up.
 	StatePassedOver State = "passed over"
-	// StateStandingBy: it is a job that waits for another of its locks. It keeps its
-	// rank, but holds nobody up.
+	// StateStandingBy: it is a job that waits for another of its locks, or that was running a
+	// moment ago and may be about to ask. It keeps its rank, but holds nobody up.
 	StateStandingBy State = "standing by"
 )
 

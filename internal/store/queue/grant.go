@@ -66,7 +66,7 @@ func (t *txn) advance() (absent *Record) {
 }
 
 // besideShare is the share of an absent head's grace in which a job must have been woken to start ahead of it. That
-// covers a usual delivery, and bounds how many do.
+// covers a usual delivery, and keeps the rest of a long line from passing a job that stays away.
 const besideShare = 16
 
 // grantBeside grants the request id, of a job that has come back to its place, if only jobs are ahead of it and the
