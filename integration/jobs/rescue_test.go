@@ -80,8 +80,12 @@ func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
 	scenario := func(o *orderedRig) {
 		o.liveness = shortLiveness
 		job, stuck := fleet.Job{Name: "a", Key: "k"}, make(chan struct{})
-		earlier := fleet.Job{Name: "earlier", Key: "other"} // by which the worker shows that it has the policy
-		o.add(earlier, job)
+		want := "a"
+		if o.server.Unconfigured { // its id does not show that it has the policy, but an earlier job does
+			o.add(fleet.Job{Name: "earlier", Key: "other"})
+			want = "earlier a"
+		}
+		o.add(job)
 		// The first delivery goes no further than that of a worker which is killed.
 		hung := o.withLocks()
 		hung.Workers, hung.Brisk, hung.Delivered = 1, true, func(delivered fleet.Job) {
@@ -100,7 +104,7 @@ func TestALastAttemptThatIsRescuedBeforeItBeganStillRuns(t *testing.T) {
 		o.await(fleet.Done, job)
 		resume()
 		o.awaitEvent(core.EventAcknowledged)
-		o.started("earlier a")
+		o.started(want)
 	}
 	eachOrdered(t, allBackends, fleet.Server{}, scenario)
 	t.Run("without Configure", func(t *testing.T) { eachOrdered(t, allBackends[1:], fleet.Server{Unconfigured: true}, scenario) })
@@ -172,23 +176,5 @@ func TestARescuedJobIsNotRescuedAgainFromAWorkerThatDoesNotOrderIt(t *testing.T)
 		time.Sleep(3 * shortLiveness) // nothing is to happen, so there is no signal to wait for
 		close(resume)
 		expect.Equal(o, "attempts that it spent", o.await(fleet.Done, job).Spent, 1)
-	})
-}
-
-func TestAKilledWorkersJobIsRescuedAfterItsEarlierJobsAreDeleted(t *testing.T) {
-	eachOnRedis(t, allBackends[1:], func(r *rig) {
-		o, c, jobs := newOrderedRig(r, fleet.Server{}), cluster{r, r.lockRedis.Client(r)}, named("earlier", "a")
-		o.liveness, jobs[1].Work = shortLiveness, -1
-		o.add(jobs[0])
-		victim := c.spawnWith(core.PolicyOrdered)
-		o.await(fleet.Done, jobs[0])
-		o.enqueue(jobs[1])
-		c.awaitEntry("start a")
-		victim.Kill()
-		expect.OK(o, o.system.Delete(o.Context(), jobs[0].Name))
-		o.wipeLocks()
-		o.server.Handle = func(context.Context, fleet.Job) error { return nil }
-		o.start()
-		o.await(fleet.Done, jobs[1])
 	})
 }

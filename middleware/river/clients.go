@@ -2,9 +2,13 @@ package riverlock
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,11 +22,12 @@ import (
 // River has no heartbeats. A running job with no request in its lock may have lost its worker, or have one
 // that does not order it, as during a deploy. A rescue would then run it twice at once.
 //
-// So a client with an ordered middleware signs rows, and only such clients' jobs are taken for dead. The rows
-// outlast both the process and the locks' store. Such a client in turn touches the jobs that it runs
-// unordered, since another process's key function may have given them a place.
+// So only the jobs of clients with an ordered middleware are taken for dead. Configure shows that in the
+// client's id, which River stores with each fetch. A client with any other id signs rows instead. Either
+// touches the jobs that it runs unordered, since another process's key function may have given them a place.
 
 const (
+	orderedSuffix = "_qlock_ordered"
 	// signEvery is how often a client signs a row as it is delivered. That serves its jobs that die before they start.
 	signEvery = 10 * time.Second
 	// unsignedFor is how long it is remembered that a client has signed no row, since SQLite reads them all to tell.
@@ -30,6 +35,14 @@ const (
 	// touchEvery is less than a rescue takes under any liveness timeout.
 	touchEvery = 500 * time.Millisecond
 )
+
+// orderedID returns a new id for a client with an ordered middleware. Like River's own, it starts with the host's name.
+func orderedID() string {
+	host, _ := os.Hostname() // the rest is unique without it
+	return fmt.Sprintf("%.60s_%.12s%s", host, rand.Text(), orderedSuffix)
+}
+
+func showsOrder(client string) bool { return strings.HasSuffix(client, orderedSuffix) }
 
 // forKind is the signature of a client whose middleware may not get all its kinds of job.
 func forKind(client, kind string) string { return client + " " + kind }
@@ -40,7 +53,7 @@ func (w working) sign(ctx context.Context, interval time.Duration) {
 	if !s.configured.Load() {
 		signature = forKind(signature, w.job.Kind)
 	}
-	if last, _ := s.signed.Get(signature); time.Since(last) < interval {
+	if last, _ := s.signed.Get(signature); showsOrder(w.client.ID()) || time.Since(last) < interval {
 		return
 	}
 	if w.write(ctx, "could not record that the client orders jobs", func(ctx context.Context, job *rivertype.JobRow) error {
@@ -70,11 +83,11 @@ func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.OrderedJob, _
 	}
 	rows, err := query[[]orderedRow](ctx, s.table, s.sql.get(ctx).running)
 	for _, row := range rows {
-		signed, err := s.hasSigned(ctx, row.Client, row.Kind)
+		orders, err := s.ordersJobs(ctx, row.Client, row.Kind)
 		if err != nil {
 			return nil, err
 		}
-		if job := row.job(); signed && job.State == jobdriver.Running {
+		if job := row.job(); orders && job.State == jobdriver.Running {
 			jobs = append(jobs, job)
 		}
 	}
@@ -87,7 +100,10 @@ type finding struct {
 	at     time.Time
 }
 
-func (s *sequencer) hasSigned(ctx context.Context, client, kind string) (bool, error) {
+func (s *sequencer) ordersJobs(ctx context.Context, client, kind string) (bool, error) {
+	if showsOrder(client) {
+		return true, nil
+	}
 	if last, _ := s.findings.Get(forKind(client, kind)); last.signed || time.Since(last.at) < unsignedFor {
 		return last.signed, nil
 	}

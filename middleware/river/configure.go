@@ -24,6 +24,8 @@ const (
 //   - The middleware is in Middleware. Unless you have listed it, it goes in front of your own.
 //   - ErrorHandler and Logger are yours, or River's defaults, and also tell the middleware how a
 //     job ends. The next ordered job then need not wait for River to store that.
+//   - ID, unless you set it, shows whether a middleware has an ordered policy. So call Configure
+//     once for each client.
 //   - FetchCooldown is 10 ms unless you set it.
 //   - FetchPollInterval is 50 ms unless you set it, with PollOnly or a driver that has no listener.
 //
@@ -66,8 +68,11 @@ func listedIn(cfg *river.Config) (found []*Middleware) {
 	return found
 }
 
-// learn takes what the middleware needs to know from cfg, and sets its timing.
+// learn takes what the middleware needs to know from cfg, and sets its id and its timing.
 func (m *Middleware) learn(cfg *river.Config) error {
+	if m.settings.Policy.IsOrdered() && (cfg.ID == "" || showsOrder(cfg.ID)) {
+		cfg.ID = orderedID()
+	}
 	cfg.FetchCooldown = cmp.Or(cfg.FetchCooldown, fetchCooldown)
 	cooldown := cfg.FetchCooldown
 	for _, queue := range cfg.Queues {
