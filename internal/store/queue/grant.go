@@ -77,7 +77,7 @@ func (t *txn) grantBeside(place Record, id string) {
 		return
 	}
 	r, _ := t.storage.Get(id)
-	if r.State != store.Waiting {
+	if r.State != store.Waiting || r.Rate.Interval != 0 { // a rate gives out its times in the line's order
 		return
 	}
 	n := t.ahead(r)

@@ -25,7 +25,7 @@ end
 -- grant_beside grants r, a job that has come back to its place, if only jobs are ahead of it and the lock has
 -- room for them all too. 16 is besideShare of queue/grant.go.
 local function grant_beside(place, r)
-  if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' then return end
+  if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' or r.interval > 0 then return end
   local n = ahead_of(r)
   if n == 0 or n > BATCH or turn(r, n) ~= 0 or L.h > 0 and running(r.job) then return end
   local ahead, weight, least = in_line('wkp', '', n), L.weight + r.weight, min(limit(), limit_of(r))
