@@ -4,18 +4,13 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/riverqueue/river/rivertype"
 
 	"github.com/queuedlock/qlock/core/jobdriver"
-	"github.com/queuedlock/qlock/internal/background"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -23,8 +18,7 @@ import (
 // that does not order it, as during a deploy. A rescue would then run it twice at once.
 //
 // So only the jobs of clients with an ordered middleware are taken for dead. Configure shows that in the
-// client's id, which River stores with each fetch. A client with any other id signs rows instead. Either
-// touches the jobs that it runs unordered, since another process's key function may have given them a place.
+// client's id, which River stores with each fetch. A client with any other id signs rows instead.
 
 const (
 	orderedSuffix = "_qlock_ordered"
@@ -32,8 +26,6 @@ const (
 	signEvery = 10 * time.Second
 	// unsignedFor is how long it is remembered that a client has signed no row, since SQLite reads them all to tell.
 	unsignedFor = 5 * time.Second
-	// touchEvery is less than a rescue takes under any liveness timeout.
-	touchEvery = 500 * time.Millisecond
 )
 
 // orderedID returns a new id for a client with an ordered middleware. Like River's own, it starts with the host's name.
@@ -50,10 +42,13 @@ func forKind(client, kind string) string { return client + " " + kind }
 // sign writes the signature of the job's client into its row, unless a row has got that within an interval.
 func (w working) sign(ctx context.Context, interval time.Duration) {
 	s, signature := w.sequencer, w.client.ID()
+	if showsOrder(signature) {
+		return
+	}
 	if !s.configured.Load() {
 		signature = forKind(signature, w.job.Kind)
 	}
-	if last, _ := s.signed.Get(signature); showsOrder(w.client.ID()) || time.Since(last) < interval {
+	if last, _ := s.signed.Get(signature); time.Since(last) < interval {
 		return
 	}
 	if w.write(ctx, "could not record that the client orders jobs", func(ctx context.Context, job *rivertype.JobRow) error {
@@ -83,11 +78,15 @@ func (s *sequencer) Running(ctx context.Context) (jobs []jobdriver.OrderedJob, _
 	}
 	rows, err := query[[]orderedRow](ctx, s.table, s.sql.get(ctx).running)
 	for _, row := range rows {
+		job := row.job()
+		if job.State != jobdriver.Running {
+			continue
+		}
 		orders, err := s.ordersJobs(ctx, row.Client, row.Kind)
 		if err != nil {
 			return nil, err
 		}
-		if job := row.job(); orders && job.State == jobdriver.Running {
+		if orders {
 			jobs = append(jobs, job)
 		}
 	}
@@ -112,42 +111,4 @@ func (s *sequencer) ordersJobs(ctx context.Context, client, kind string) (bool, 
 		s.findings.Set(forKind(client, kind), finding{n > 0, time.Now()})
 	}
 	return n > 0, err
-}
-
-// unorderedJobs are those that run in this process, and to which the key function has given no name.
-type unorderedJobs struct {
-	mu   sync.Mutex
-	jobs map[*rivertype.JobRow]jobdriver.OrderedJob
-	stop func() // ends their touches
-}
-
-// keepTouching has one statement serve all the jobs, since few ever get a place. It outlasts the locks' Close, as a job may.
-func (s *sequencer) keepTouching(job *rivertype.JobRow) (stop func()) {
-	u := &s.unordered
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if len(u.jobs) == 0 {
-		ctx, cancel := context.WithCancel(context.Background())
-		u.jobs, u.stop = map[*rivertype.JobRow]jobdriver.OrderedJob{}, cancel
-		go func() {
-			for background.Sleep(ctx, touchEvery) {
-				_ = attempt(context.WithoutCancel(ctx), s.touchUnordered) // a cancelled query would cost its connection
-			}
-		}()
-	}
-	u.jobs[job] = jobdriver.OrderedJob{ID: strconv.FormatInt(job.ID, 10)}
-	return func() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
-		if delete(u.jobs, job); len(u.jobs) == 0 {
-			u.stop()
-		}
-	}
-}
-
-func (s *sequencer) touchUnordered(ctx context.Context) error {
-	s.unordered.mu.Lock()
-	ids := idsOf(slices.Collect(maps.Values(s.unordered.jobs)))
-	s.unordered.mu.Unlock()
-	return s.write(ctx, s.sql.get(ctx).touch, ids)
 }

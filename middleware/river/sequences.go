@@ -16,6 +16,7 @@ import (
 
 	"github.com/queuedlock/qlock/core/jobdriver"
 	"github.com/queuedlock/qlock/internal/memo"
+	"github.com/queuedlock/qlock/internal/slicex"
 	"github.com/queuedlock/qlock/middleware/internal/joblock"
 )
 
@@ -55,11 +56,7 @@ func query[T any](ctx context.Context, t *table, sql string, args ...any) (T, er
 // jobs runs a query that gives orderedRows.
 func (s *sequencer) jobs(ctx context.Context, sql string, args ...any) ([]jobdriver.OrderedJob, error) {
 	rows, err := query[[]orderedRow](ctx, s.table, sql, args...)
-	jobs := make([]jobdriver.OrderedJob, len(rows))
-	for i, row := range rows {
-		jobs[i] = row.job()
-	}
-	return jobs, err
+	return slicex.Map(rows, orderedRow.job), err
 }
 
 func (s *sequencer) write(ctx context.Context, sql string, args ...any) error {
@@ -75,12 +72,12 @@ func (s *sequencer) changed(ctx context.Context, jobs []jobdriver.OrderedJob, ch
 	return slices.DeleteFunc(slices.Clone(jobs), func(job jobdriver.OrderedJob) bool { return !slices.Contains(ids, parseID(job.ID)) }), err
 }
 
-// idsOf returns a JSON array.
 func idsOf(jobs []jobdriver.OrderedJob) string {
-	ids := make([]int64, len(jobs))
-	for i, job := range jobs {
-		ids[i] = parseID(job.ID)
-	}
+	return idList(slicex.Map(jobs, func(job jobdriver.OrderedJob) int64 { return parseID(job.ID) }))
+}
+
+// idList returns a JSON array.
+func idList(ids []int64) string {
 	list, _ := json.Marshal(ids) // numbers always encode
 	return string(list)
 }
