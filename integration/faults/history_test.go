@@ -23,6 +23,18 @@ func (i instant) sub(j instant) time.Duration { return time.Duration(i - j) }
 
 func (i instant) String() string { return time.Unix(0, int64(i)).Format("15:04:05.000000") }
 
+// span is the time between two instants.
+type span struct{ from, to instant }
+
+// without returns how much of s lies outside the others, which do not overlap each other.
+func (s span) without(others []span) time.Duration {
+	length := s.to.sub(s.from)
+	for _, other := range others {
+		length -= max(min(s.to, other.to).sub(max(s.from, other.from)), 0)
+	}
+	return length
+}
+
 // hold is a worker's account of one grant.
 type hold struct {
 	Worker int

@@ -36,13 +36,20 @@ func (r *orderRun) start(producer bool) *orderChild {
 	c := &orderChild{Child: testserver.StartChild(r.t, "order", string(text)), serial: r.setup.Serial, ended: make(chan struct{})}
 	working := make(chan struct{})
 	go func() {
-		heard := sync.OnceFunc(func() { close(working) })
+		ended := func() {}
+		heard := sync.OnceFunc(func() {
+			if !producer {
+				ended = r.history.workerBegan()
+			}
+			close(working)
+		})
 		defer close(c.ended)
-		defer heard()
 		readReports(c.Child, func(rep report) {
 			heard()
 			r.history.record(*rep.Order)
 		})
+		heard()
+		ended()
 	}()
 	testserver.Receive(r.t, working)
 	return c

@@ -6,7 +6,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/queuedlock/qlock/integration/jobs/fleet"
 )
@@ -138,6 +137,10 @@ type orderHistory struct {
 	tally  map[happening]int
 	// rescues has the instants of those, by lock name.
 	rescues map[string][]instant
+	// unserved has the times with no worker, but for one that began at lastEnd.
+	unserved []span
+	workers  int
+	lastEnd  instant
 }
 
 func newOrderHistory() *orderHistory {
@@ -170,14 +173,28 @@ func (h *orderHistory) record(e orderEvent) {
 	}
 }
 
+// workerBegan counts a worker as being at work until ended is called.
+func (h *orderHistory) workerBegan() (ended func()) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.workers++; h.workers == 1 {
+		h.unserved = append(h.unserved, span{h.lastEnd, now()})
+	}
+	return func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.workers, h.lastEnd = h.workers-1, now()
+	}
+}
+
 // during lists the faults and one name's events around a span of time.
-func (h *orderHistory) during(name string, from instant, span time.Duration) (text string) {
+func (h *orderHistory) during(name string, s span) (text string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, e := range h.events {
 		i, ofJob := h.byKey[e.Key]
 		concerns := ofJob && h.jobs[i].Lock == name || e.Lock == name || slices.Contains(orderFaults, e.What)
-		if concerns && e.At > from-instant(liveness) && e.At <= from+instant(span) {
+		if concerns && e.At > s.from.add(-liveness) && e.At <= s.to {
 			text += fmt.Sprintf("\n    %v %s %s", e.At, e.Key, e.What)
 		}
 	}

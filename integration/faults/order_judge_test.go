@@ -65,8 +65,9 @@ func byName(lives []life) map[string][]life {
 }
 
 // longestStall returns the longest time for which a name had a job in place, and none of its jobs
-// ran, was removed or was rescued.
-func longestStall(lives []life, rescues map[string][]instant) (longest time.Duration, from instant, name string) {
+// ran, was removed or was rescued. Time with no worker does not count: kills can come one after another, and a
+// busy machine takes seconds to start a process.
+func longestStall(lives []life, rescues map[string][]instant, unserved []span) (longest time.Duration, when span, name string) {
 	for lock, jobs := range byName(lives) {
 		moves := slices.Clone(rescues[lock])
 		for _, l := range jobs {
@@ -81,13 +82,14 @@ func longestStall(lives []life, rescues map[string][]instant) (longest time.Dura
 			since, until := l.placed(), l.doneAt(jobs)
 			next, _ := slices.BinarySearch(moves, since)
 			for ; since != 0 && next < len(moves) && since < until; since, next = moves[next], next+1 {
-				if stall := time.Duration(min(moves[next], until) - since); stall > longest {
-					longest, from, name = stall, since, lock
+				still := span{since, min(moves[next], until)}
+				if stall := still.without(unserved); stall > longest {
+					longest, when, name = stall, still, lock
 				}
 			}
 		}
 	}
-	return longest, from, name
+	return longest, when, name
 }
 
 var progress = []happening{runStarted, runFailed, runFailedOutside, runSnoozed, runGaveUp, runSucceeded, jobDeleted, jobCancelled}
@@ -170,9 +172,12 @@ func TestTheJudgeOfOrderBlamesOnlyWhatTheRulesForbid(t *testing.T) {
 		}
 	}
 	killed := lived(orderedJob{}, at{1: enqueueReturned, 2: runStarted, 18: runStarted, 19: runSucceeded})
-	for want, rescues := range map[time.Duration][]instant{16: nil, 10: {12}} {
-		if got, _, _ := longestStall([]life{killed, later}, map[string][]instant{"": rescues}); got != want {
-			t.Errorf("with rescues at %v the longest stall is %d, want %d", rescues, got, want)
+	for want, test := range map[time.Duration]struct {
+		rescues  []instant
+		unserved []span
+	}{16: {}, 10: {rescues: []instant{12}}, 11: {unserved: []span{{0, 4}, {6, 9}, {30, 40}}}} {
+		if got, _, _ := longestStall([]life{killed, later}, map[string][]instant{"": test.rescues}, test.unserved); got != want {
+			t.Errorf("with %+v the longest stall is %d, want %d", test, got, want)
 		}
 	}
 }

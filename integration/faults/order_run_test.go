@@ -189,9 +189,9 @@ func (r *orderRun) check() {
 	for _, violation := range violations[:min(len(violations), 3)] {
 		r.t.Error(violation)
 	}
-	stall, from, name := longestStall(r.history.lives(), r.history.rescues)
+	stall, when, name := longestStall(r.history.lives(), r.history.rescues, r.history.unserved)
 	if stall > liveness+5*time.Second {
-		r.t.Errorf("stall: %s stood still for %v from %v:%s", name, stall, from, r.history.during(name, from, stall))
+		r.t.Errorf("stall: %s stood still for %v from %v:%s", name, stall, when.from, r.history.during(name, when))
 	}
 	counts := r.history.counts()
 	r.t.Logf("%d jobs, %d kills, %d ordered pairs, %d violations, longest stall %v: %v",

@@ -241,14 +241,20 @@ func (r *run) awaitProgress() {
 	if len(starved) == 0 {
 		return
 	}
-	r.mu.Lock()
-	refusals := maps.Clone(r.lastRefusal)
-	r.mu.Unlock()
 	for _, lock := range busyLocks {
 		info, err := r.locks.Inspect(r.t.Context(), lock)
-		r.t.Logf("%s is %+v (%v), and was last refused with: %s", lock, info, err, refusals[lock])
+		r.t.Logf("%s is %+v (%v)", lock, info, err)
 	}
 	r.t.FailNow()
+}
+
+// logRefusals tells a store that was too slow for the workers' breakers from a lock that stood still.
+func (r *run) logRefusals() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, lock := range busyLocks {
+		r.t.Logf("%s was held %d times, and last refused with: %s", lock, len(r.holds[lock]), r.lastRefusal[lock])
+	}
 }
 
 // starved returns, by worker, the busy locks that it has not held since then.

@@ -89,6 +89,7 @@ func suite(t *testing.T, topologies []namedTopology, length time.Duration, oldWo
 			defer func() {
 				if t.Failed() {
 					t.Log("the faults were:\n" + strings.Join(r.diary, "\n"))
+					r.logRefusals()
 				}
 			}()
 			firstFault := r.play(r.lasting(length, len(topologies)))
