@@ -91,7 +91,7 @@ func (t *txn) join(r Record, terms store.Terms) string {
 	case terms.Try:
 		t.turnAway(r, store.Busy, arrivals)
 		return ""
-	case terms.Room != 0 && t.Waiting+t.jobs() >= terms.Room && !t.followsItself(r):
+	case terms.Room != 0 && t.length(r) >= terms.Room && !t.followsItself(r):
 		t.turnAway(r, store.Full, arrivals)
 		return ""
 	case terms.Shuffle != 0:
@@ -100,6 +100,15 @@ func (t *txn) join(r Record, terms store.Terms) string {
 		t.noteLast(r)
 	}
 	return place
+}
+
+// length is that of the line for the [store.Terms.Room] of r, which is in it. Jobs that stand by hold nobody up, and
+// may be running, so they turn no other caller away. They count for jobs, which would otherwise overfill the line.
+func (t *txn) length(r Record) int {
+	if r.Job == "" {
+		return t.Waiting + t.jobs() - t.Elsewhere
+	}
+	return t.Waiting + t.jobs()
 }
 
 // followsItself reports whether the first waiter is another delivery of r's job.

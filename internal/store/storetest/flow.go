@@ -28,6 +28,13 @@ func (s script) standBy(op store.StandBy) store.Result {
 }
 
 var flowTests = map[string]func(s script){
+	"a job that stands by fills the line for jobs alone": func(s script) {
+		s.acquire("holder", held)
+		s.standBy(store.StandBy{Marker: "m", Elsewhere: true})
+		s.acquire("job", store.Full, job("k"), room(1))
+		s.acquire("caller", waiting, room(1))
+		s.acquire("next", store.Full, room(1))
+	},
 	"a rate allows its burst, then spaces the line in order, and outlives a release": func(s script) {
 		r := rate(second, 2)
 		s.acquire("a", held, reader, r)

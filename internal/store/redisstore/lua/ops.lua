@@ -104,7 +104,7 @@ function ops.acquire(params)
 
   if r.state == 'w' and not place then
     if try == '1' then return turn_away(r, 'b', arrivals) end
-    if room ~= '0' and L.w + L.k + L.p + L.o + L.e >= room + 0 then
+    if room ~= '0' and L.w + L.k + L.p + L.o + (job == '' and 0 or L.e) >= room + 0 then
       local first = job ~= '' and earliest('w')
       if not first or first == r or first.job ~= job then return turn_away(r, 'f', arrivals) end
     end
