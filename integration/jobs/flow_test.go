@@ -153,7 +153,7 @@ func TestOrderedTransfersTakeNoLockBeforeTheyAreFirst(t *testing.T) {
 
 func TestJobsWaitForTheirRateWithNoWorkerOrAttempt(t *testing.T) {
 	each(t, allBackends, func(r *rig) {
-		const interval = 50 * time.Millisecond
+		const interval = 100 * time.Millisecond // under a faster rate, a job may pass a late one
 		expect.OK(r, r.locks().Pause(r.Context(), "vendor", time.Hour))
 		starts := make(chan time.Time, 21)
 		r.serve(fleet.Server{Workers: 1, Lock: []core.Option{core.Shared(), core.WithRate(1, interval)}, Handle: func(context.Context, fleet.Job) error {

@@ -107,12 +107,19 @@ func TestTenantsTakeTurnsAtAVendor(t *testing.T) {
 }
 
 // More of its jobs are woken than there are workers, and they come in any order. Last attempts cannot wait for each other.
-func TestABurstUnderALimitAboveTheWorkersCostsFewDeliveries(t *testing.T) {
-	eachOnRedis(t, servers, func(r *rig) {
-		stage := r.stage()
-		stage.Job = func(job *fleet.Job) { job.Retries = 0 }
-		r.atMost("deliveries that ran nothing", stage.LimitAboveTheWorkers(), 500)
-	})
+func TestABurstThatItsLockHardlySlowsCostsFewDeliveries(t *testing.T) {
+	for name, test := range map[string]struct {
+		scenario func(tenants.Stage) int
+		most     int
+	}{"limit": {tenants.Stage.LimitAboveTheWorkers, 500}, "rate": {tenants.Stage.RateAboveTheWorkers, 1500}} {
+		t.Run(name, func(t *testing.T) {
+			eachOnRedis(t, servers, func(r *rig) {
+				stage := r.stage()
+				stage.Job = func(job *fleet.Job) { job.Retries = 0 }
+				r.atMost("deliveries that ran nothing", test.scenario(stage), test.most)
+			})
+		})
+	}
 }
 
 func TestAGapWithoutWorkersCostsFewDeliveries(t *testing.T) {

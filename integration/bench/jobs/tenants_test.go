@@ -54,6 +54,7 @@ func BenchmarkTenants(b *testing.B) {
 	}
 	count("gap", "idle-deliveries", func(s tenants.Stage) int { return s.GapWithoutWorkers(3000, 3000) })
 	count("limit-above-workers", "idle-deliveries", tenants.Stage.LimitAboveTheWorkers)
+	count("rate-above-workers", "idle-deliveries", tenants.Stage.RateAboveTheWorkers)
 	count("plain-producer", "inversions", tenants.Stage.PlainProducer)
 	onEachStage(b, "semaphore", func(s tenants.Stage) harness.Figures { return harness.Figures{"in-use": s.Semaphore()} })
 }

@@ -139,11 +139,18 @@ func (s Stage) PlainProducer() (inversions int) {
 
 // LimitAboveTheWorkers has a burst parked under a limit of twice the workers. It returns how many deliveries run
 // nothing until a thousand of its jobs have started.
-func (s Stage) LimitAboveTheWorkers() int {
+func (s Stage) LimitAboveTheWorkers() int { return s.generous(core.WithLimit(2 * servers * workers)) }
+
+// RateAboveTheWorkers does the same under a rate of ten times what the workers can do.
+func (s Stage) RateAboveTheWorkers() int {
+	return s.generous(core.Shared(), core.WithRate(10*servers*workers, shortWork))
+}
+
+func (s Stage) generous(lock ...core.Option) int {
 	const drained = 1000
 	r := s.newRun()
 	r.enqueue(fleet.Series("big", 2*drained, shortWork)...)
-	defer r.serve(fleet.Server{Lock: []core.Option{core.WithLimit(2 * servers * workers)}})()
+	defer r.serve(fleet.Server{Lock: lock})()
 	r.await(drained, "big")
 	deliveries, starts := r.counts()
 	r.hurryUp()

@@ -77,11 +77,11 @@ func (t *txn) grantBeside(place Record, id string) {
 		return
 	}
 	r, _ := t.storage.Get(id)
-	if r.State != store.Waiting || r.Rate.Interval != 0 { // a rate gives out its times in the line's order
+	if r.State != store.Waiting {
 		return
 	}
 	n := t.ahead(r)
-	if n == 0 || n > store.Batch || t.turn(r, n) != 0 || t.Held > 0 && t.storage.HeldBy(r.Job) {
+	if n == 0 || n > store.Batch || t.Held > 0 && t.storage.HeldBy(r.Job) {
 		return
 	}
 	ahead := t.list("", n, store.Waiting, store.Woken, store.Parked)
@@ -92,7 +92,8 @@ func (t *txn) grantBeside(place Record, id string) {
 		}
 	}
 	reserved, grace := t.Reserved, ahead[0].Parking.Grace
-	if besideShare*place.Parking.WokenAt.Sub(reserved.Add(-grace)) <= grace {
+	from := reserved.Add(-grace)
+	if besideShare*place.Parking.WokenAt.Sub(from) <= grace && t.turn(r, 0) == 0 && t.rateHasRoom(r.Rate, n, from) {
 		t.grant(r)
 		t.Reserved = reserved
 	}

@@ -71,6 +71,20 @@ func timeByRate(rate store.Rate, due store.Time, ahead int) store.Time {
 	return due + store.Time(turns*interval)
 }
 
+// rateHasRoom reports whether the time has come for a request behind so many, the first of which has had its
+// turn since from. A fast rate counts the times that have gone unused since then, even if the schedule has
+// dropped them. Any other does not catch up, so there they must all fit the burst.
+func (t *txn) rateHasRoom(rate store.Rate, ahead int, from store.Time) bool {
+	if rate.Interval == 0 {
+		return true
+	}
+	due := t.schedule(rate).due
+	if rate.Interval < fastInterval {
+		return timeByRate(rate, min(due, from), ahead) <= t.Now
+	}
+	return timeByRate(rate, max(due, t.Now), ahead) <= t.Now
+}
+
 // overdue is by how many of r's intervals the schedule is behind.
 func (t *txn) overdue(r Record) int {
 	if r.Rate.Interval == 0 {

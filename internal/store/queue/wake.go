@@ -43,6 +43,9 @@ func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 			return
 		}
 		awake := t.before(r.Place, store.Waiting, store.Woken)
+		if r.Rate.Interval != 0 && awake >= store.Batch {
+			return // a rate can be overdue by thousands, and one of them that parked again would come back behind them all
+		}
 		turn := t.turn(r, awake)
 		fits := absent != nil && turn == 0 &&
 			t.Weight+int64(awake)*int64(absent.Weight)+int64(r.Weight) <= min(t.limit(), absent.limit(), r.limit())

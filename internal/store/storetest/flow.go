@@ -2,6 +2,7 @@ package storetest
 
 import (
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -27,7 +28,51 @@ func (s script) standBy(op store.StandBy) store.Result {
 	return s.expect(store.Parked, op)
 }
 
+// sharedRate is a pure rate limit.
+func sharedRate(interval time.Duration, burst int) term {
+	return func(t *store.Terms) { t.Limit, t.Rate = 0, store.Rate{Interval: interval, Burst: burst} }
+}
+
 var flowTests = map[string]func(s script){
+	"a woken job starts ahead of one that shares its burst": func(s script) {
+		rated := sharedRate(second, 2)
+		s.acquire("a", held)
+		s.parkWith(rated, "j1", "j2", "j3")
+		s.woke(s.release("a"), "j1 j2")
+		s.acquire("second", held, job("j2"), rated)
+		s.acquire("first", held, job("j1"), rated)
+	},
+	"under a slow rate, a woken job takes no time from a late one": func(s script) {
+		const interval = 100 * time.Millisecond
+		rated := sharedRate(interval, 1)
+		s.acquire("a", held, rated)
+		s.parkWith(rated, "j1", "j2")
+		s.Advance(2 * interval)
+		s.woke(s.check(), "j1 j2")
+		s.acquire("second", waiting, job("j2"), rated)
+	},
+	"under a fast rate, a woken job passes a late one once its own time has come": func(s script) {
+		const interval = 10 * time.Millisecond
+		rated := sharedRate(interval, 1)
+		s.acquire("a", held, rated)
+		s.parkWith(rated, "j1", "j2", "j3")
+		s.Advance(3 * interval)
+		s.woke(s.check(), "j1 j2 j3")
+		s.Advance(store.CatchUp) // the schedule has forgotten the times that went unused
+		s.acquire("second", held, job("j2"), rated)
+		s.acquire("third", waiting, job("j3"), rated)
+	},
+	"a rate has at most a batch of jobs awake": func(s script) {
+		rated, jobs := sharedRate(second, 2*store.Batch), make([]string, store.Batch+1)
+		for i := range jobs {
+			jobs[i] = "j" + strconv.Itoa(i)
+		}
+		s.acquire("a", held)
+		s.parkWith(rated, jobs...)
+		s.woke(s.release("a"), strings.Join(jobs[:store.Batch], " "))
+		s.woke(s.check(), "")
+		s.woke(s.acquire("first", held, job(jobs[0]), rated), jobs[store.Batch])
+	},
 	"a job that stands by fills the line for jobs alone": func(s script) {
 		s.acquire("holder", held)
 		s.standBy(store.StandBy{Marker: "m", Elsewhere: true})

@@ -113,13 +113,6 @@ var parkingTests = map[string]func(s script){
 		s.woke(s.release("a"), "j1 j2 j3")
 		s.acquire("third", waiting, job("j3"), limit(3))
 	},
-	"a woken job with a rate waits for the one ahead": func(s script) {
-		rated := func(t *store.Terms) { t.Limit, t.Rate = 2, store.Rate{Interval: time.Second, Burst: 5} }
-		s.acquire("a", held)
-		s.parkWith(rated, "j1", "j2")
-		s.woke(s.release("a"), "j1 j2")
-		s.acquire("second", waiting, job("j2"), rated)
-	},
 	"a woken job passes no caller that is no job": func(s script) {
 		s.acquire("a", held)
 		s.parkWith(limit(3), "j1")

@@ -3,7 +3,7 @@
 --
 -- Reads:   the clock of prelude.lua; quarantine_end; L and the requests of lock.lua.
 -- Defines: op; set, unset, pause_end, schedule, save_schedule, time_by_rate,
---          turn, spend, was_slow, stop_catching_up.
+--          rate_has_room, turn, spend, was_slow, stop_catching_up.
 
 -- The current operation: its verb and request id, the lines of its reply, the
 -- requests whose clients must be told something, and what it swept.
@@ -61,6 +61,12 @@ end
 
 local function time_by_rate(r, due, ahead)
   return due + (min(ahead, floor(MAX_DURATION / r.interval)) - (r.burst - 1)) * r.interval
+end
+
+local function rate_has_room(r, ahead, from)
+  if r.interval == 0 then return true end
+  local due = schedule(r).due
+  return time_by_rate(r, r.interval < FAST_INTERVAL and min(due, from) or max(due, now), ahead) <= now
 end
 
 local function turn(r, ahead)

@@ -25,16 +25,17 @@ end
 -- grant_beside grants r, a job that has come back to its place, if only jobs are ahead of it and the lock has
 -- room for them all too. 16 is besideShare of queue/grant.go.
 local function grant_beside(place, r)
-  if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' or r.interval > 0 then return end
+  if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' then return end
   local n = ahead_of(r)
-  if n == 0 or n > BATCH or turn(r, n) ~= 0 or L.h > 0 and running(r.job) then return end
+  if n == 0 or n > BATCH or L.h > 0 and running(r.job) then return end
   local ahead, weight, least = in_line('wkp', '', n), L.weight + r.weight, min(limit(), limit_of(r))
   for _, other in ipairs(ahead) do
     weight, least = weight + other.weight, min(least, limit_of(other))
     if other.job == '' or weight > least then return end
   end
   local reserved, grace = L.reserved, ahead[1].ttl
-  if 16 * (place.granted - (reserved - grace)) <= grace then
+  local from = reserved - grace
+  if 16 * (place.granted - from) <= grace and turn(r, 0) == 0 and rate_has_room(r, n, from) then
     grant(r)
     L.reserved = reserved
   end

@@ -79,6 +79,7 @@ local function wake_next(absent, ahead)
     local r = earliest('p')
     if not r then return end
     local awake = before('w', r.place) + before('k', r.place)
+    if r.interval > 0 and awake >= BATCH then return end
     local at = turn(r, awake)
     local due = absent and at == 0 and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))

@@ -245,9 +245,13 @@ func (m *model) enroll(of store.Acquire) store.Enroll {
 // burst parks jobs on a semaphore, and has them come back in any order. Single steps seldom do that.
 func (m *model) burst() {
 	var terms []store.Terms
+	rate := pick(m, "rate", store.Rate{}, store.Rate{Interval: 50 * time.Millisecond, Burst: 2}, store.Rate{Interval: 100 * time.Millisecond, Burst: 2})
 	for i := range rapid.IntRange(2, 6).Draw(m.t, "burst of") {
 		op := m.acquire()
 		op.Job, op.Limit, op.Weight, op.Try = "j"+strconv.Itoa(i), pick(m, "limit", 3, 3, 3, 2, 0), pick(m, "weight", 1, 1, 1, 2), false
+		if m.flow {
+			op.Rate = rate
+		}
 		m.acquires[len(m.acquires)-1], terms = op, append(terms, op.Terms)
 		m.apply(store.Enroll{Lock: m.name, Grace: 2 * time.Second, Jobs: []store.Enrollment{{Terms: op.Terms, Marker: op.ID, Keep: time.Hour}}})
 	}
