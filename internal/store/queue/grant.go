@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"slices"
+
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -65,9 +67,13 @@ func (t *txn) advance() (absent *Record) {
 	return nil
 }
 
-// besideShare is the share of an absent head's grace in which a job must have been woken to start ahead of it. That
-// covers a usual delivery, and keeps the rest of a long line from passing a job that stays away.
-const besideShare = 16
+const (
+	// besideShare is the share of an absent head's grace in which a job must have been woken to start ahead of it. That
+	// covers a usual delivery, and keeps the rest of a long line from passing a job that stays away.
+	besideShare = 16
+	// maxBeside is how many a job can start ahead of, since each of them is read.
+	maxBeside = 4 * store.Batch
+)
 
 // grantBeside grants the request id, of a job that has come back to its place, if only jobs are ahead of it and the
 // lock has room for them all too. Jobs that are woken together come in any order. If each had to wait for the one
@@ -81,12 +87,15 @@ func (t *txn) grantBeside(place Record, id string) {
 		return
 	}
 	n := t.ahead(r)
-	if n == 0 || n > store.Batch || t.Held > 0 && t.storage.HeldBy(r.Job) {
+	if n == 0 || n > maxBeside || t.Held > 0 && t.storage.HeldBy(r.Job) {
 		return
 	}
-	ahead := t.list("", n, store.Waiting, store.Woken, store.Parked)
+	ahead := t.list("", n+1, store.Waiting, store.Woken, store.Parked)
+	if n = slices.IndexFunc(ahead, func(other Record) bool { return other.ID == id }); n < 1 {
+		return // the count was an estimate, and too low
+	}
 	weight, limit := t.Weight+int64(r.Weight), min(t.limit(), r.limit())
-	for _, other := range ahead {
+	for _, other := range ahead[:n] {
 		if weight, limit = weight+int64(other.Weight), min(limit, other.limit()); other.Job == "" || weight > limit {
 			return
 		}

@@ -43,8 +43,8 @@ func (t *txn) wakeNext(absent *Record, wakeAhead int) {
 			return
 		}
 		awake := t.before(r.Place, store.Waiting, store.Woken)
-		if r.Rate.Interval != 0 && awake >= store.Batch {
-			return // a rate can be overdue by thousands, and one of them that parked again would come back behind them all
+		if r.Rate.Interval != 0 && awake >= r.Rate.Burst+maxBeside {
+			return // a rate can be overdue by thousands, and those who could not start beside the rest would all park again
 		}
 		turn := t.turn(r, awake)
 		fits := absent != nil && turn == 0 &&

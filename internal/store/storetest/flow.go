@@ -2,7 +2,6 @@ package storetest
 
 import (
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -62,16 +61,19 @@ var flowTests = map[string]func(s script){
 		s.acquire("second", held, job("j2"), rated)
 		s.acquire("third", waiting, job("j3"), rated)
 	},
-	"a rate has at most a batch of jobs awake": func(s script) {
-		rated, jobs := sharedRate(second, 2*store.Batch), make([]string, store.Batch+1)
-		for i := range jobs {
-			jobs[i] = "j" + strconv.Itoa(i)
-		}
-		s.acquire("a", held)
+	"an overdue rate wakes only as many jobs as can start beside each other": func(s script) {
+		const awake = 1 + 4*store.Batch
+		rated, jobs := sharedRate(100*time.Microsecond, 1), series("j", awake+1)
+		s.acquire("a", held, rated)
 		s.parkWith(rated, jobs...)
-		s.woke(s.release("a"), strings.Join(jobs[:store.Batch], " "))
-		s.woke(s.check(), "")
-		s.woke(s.acquire("first", held, job(jobs[0]), rated), jobs[store.Batch])
+		s.Advance(store.CatchUp / 2)
+		var woken []store.Wake
+		for range 6 {
+			woken = append(woken, s.check().Wakes...)
+		}
+		equal(s, "woken", len(woken), awake)
+		s.acquire("last", held, job(jobs[awake-1]), rated)
+		s.woke(s.acquire("first", held, job(jobs[0]), rated), jobs[awake])
 	},
 	"a job that stands by fills the line for jobs alone": func(s script) {
 		s.acquire("holder", held)

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"slices"
 	"time"
 
 	"github.com/queuedlock/qlock/internal/store"
@@ -112,6 +113,17 @@ var parkingTests = map[string]func(s script){
 		s.parkWith(limit(3), "j3")
 		s.woke(s.release("a"), "j1 j2 j3")
 		s.acquire("third", waiting, job("j3"), limit(3))
+	},
+	"a woken reader passes no writer, however far that is from the head": func(s script) {
+		s.acquire("a", held)
+		s.parkWith(reader, series("j", many)...)
+		s.acquire("writer", waiting, job("w"))
+		s.parkWith(reader, "behind")
+		s.release("a")
+		if woken := s.checkFully(); !slices.Contains(woken, "behind") {
+			s.t.Fatalf("woken: %v", woken)
+		}
+		s.acquire("back", waiting, job("behind"), reader)
 	},
 	"a woken job passes no caller that is no job": func(s script) {
 		s.acquire("a", held)

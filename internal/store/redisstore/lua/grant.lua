@@ -27,7 +27,7 @@ end
 local function grant_beside(place, r)
   if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' then return end
   local n = ahead_of(r)
-  if n == 0 or n > BATCH or L.h > 0 and running(r.job) then return end
+  if n == 0 or n > MAX_BESIDE or L.h > 0 and running(r.job) then return end
   local ahead, weight, least = in_line('wkp', '', n), L.weight + r.weight, min(limit(), limit_of(r))
   for _, other in ipairs(ahead) do
     weight, least = weight + other.weight, min(least, limit_of(other))

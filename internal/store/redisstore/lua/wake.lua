@@ -1,10 +1,12 @@
 -- Which parked jobs are woken. A wake is a line of the reply, for the caller to carry out.
 --
 -- Reads:   lock.lua's L and lists; flow.lua; find and tombstone of queue.lua.
--- Defines: wake, wake_next, wake_all, wake_passed, wake_followers, WAKE_ALL.
+-- Defines: wake, wake_next, wake_all, wake_passed, wake_followers, WAKE_ALL, MAX_BESIDE.
 
 -- As in queue/wake.go.
 local WAKE_ALL, WAKE_ALL_PAUSE, WAKE_ALL_TIMEOUT, REWAKE = '!all', 100000, 500000, '!again'
+-- As in queue/grant.go.
+local MAX_BESIDE = 4 * BATCH
 
 -- wake moves the parked job r to a state, and has it woken unless it just was.
 -- A parked job's ttl is its grace, and granted is when it was last woken.
@@ -79,7 +81,7 @@ local function wake_next(absent, ahead)
     local r = earliest('p')
     if not r then return end
     local awake = before('w', r.place) + before('k', r.place)
-    if r.interval > 0 and awake >= BATCH then return end
+    if r.interval > 0 and awake >= r.burst + MAX_BESIDE then return end
     local at = turn(r, awake)
     local due = absent and at == 0 and
       L.weight + awake * absent.weight + r.weight <= min(limit(), limit_of(absent), limit_of(r))
