@@ -1,8 +1,6 @@
 package queue
 
 import (
-	"slices"
-
 	"github.com/queuedlock/qlock/internal/store"
 )
 
@@ -90,22 +88,31 @@ func (t *txn) grantBeside(place Record, id string) {
 	if n == 0 || n > maxBeside || t.Held > 0 && t.storage.HeldBy(r.Job) {
 		return
 	}
-	ahead := t.list("", n+1, store.Waiting, store.Woken, store.Parked)
-	if n = slices.IndexFunc(ahead, func(other Record) bool { return other.ID == id }); n < 1 {
-		return // the count was an estimate, and too low
-	}
-	weight, limit := t.Weight+int64(r.Weight), min(t.limit(), r.limit())
-	for _, other := range ahead[:n] {
-		if weight, limit = weight+int64(other.Weight), min(limit, other.limit()); other.Job == "" || weight > limit {
-			return
-		}
-	}
-	reserved, grace := t.Reserved, ahead[0].Parking.Grace
+	head, _ := t.earliest(store.Waiting, store.Woken, store.Parked)
+	reserved, grace := t.Reserved, head.Parking.Grace
 	from := reserved.Add(-grace)
-	if besideShare*place.Parking.WokenAt.Sub(from) <= grace && t.turn(r, 0) == 0 && t.rateHasRoom(r.Rate, n, from) {
+	if besideShare*place.Parking.WokenAt.Sub(from) <= grace && t.turn(r, 0) == 0 && t.rateHasRoom(r.Rate, n, from) && t.fitsBeside(r) {
 		t.grant(r)
 		t.Reserved = reserved
 	}
+}
+
+// fitsBeside reports whether all those that r has to wait for are jobs, and could hold the lock along with it.
+func (t *txn) fitsBeside(r Record) bool {
+	weight, limit := t.Weight+int64(r.Weight), min(t.limit(), r.limit())
+	for _, state := range []store.State{store.Waiting, store.Woken, store.Parked} {
+		n := t.before(r.Place, state)
+		for i, other := range t.list("", n+1, state) {
+			if other.Place >= r.Place {
+				break
+			}
+			weight, limit = weight+int64(other.Weight), min(limit, other.limit())
+			if other.Job == "" || weight > limit || i == n { // in the last case, n was an estimate and too low
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (t *txn) grant(r Record) {

@@ -28,17 +28,18 @@ local function grant_beside(place, r)
   if L.reserved == 0 or op.more or place.state ~= 'k' or capacity(place) < 2 or r.state ~= 'w' then return end
   local n = ahead_of(r)
   if n == 0 or n > MAX_BESIDE or L.h > 0 and running(r.job) then return end
-  local ahead, weight, least = in_line('wkp', '', n), L.weight + r.weight, min(limit(), limit_of(r))
-  for _, other in ipairs(ahead) do
-    weight, least = weight + other.weight, min(least, limit_of(other))
-    if other.job == '' or weight > least then return end
-  end
-  local reserved, grace = L.reserved, ahead[1].ttl
+  local reserved, grace = L.reserved, earliest('w', earliest('k', earliest('p'))).ttl
   local from = reserved - grace
-  if 16 * (place.granted - from) <= grace and turn(r, 0) == 0 and rate_has_room(r, n, from) then
-    grant(r)
-    L.reserved = reserved
+  if 16 * (place.granted - from) > grace or turn(r, 0) ~= 0 or not rate_has_room(r, n, from) then return end
+  local weight, least = L.weight + r.weight, min(limit(), limit_of(r))
+  for state in string.gmatch('wkp', '.') do
+    for _, other in ipairs(in_state(state, '', before(state, r.place))) do
+      weight, least = weight + other.weight, min(least, limit_of(other))
+      if other.job == '' or weight > least then return end
+    end
   end
+  grant(r)
+  L.reserved = reserved
 end
 
 -- stays_away reports whether the parked job at the head has had its grace.
