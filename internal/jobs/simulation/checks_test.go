@@ -89,8 +89,11 @@ func (w *world) checkOrder(j *job) {
 
 // checkStarvation counts the jobs of a burst that start while the latecomer waits for its first delivery or
 // its locks. A fault that hits the latecomer itself excuses any number. So does a lost notification, after
-// which the look-ahead can wait seconds for its turn.
+// which the look-ahead can wait seconds for its turn. Nor do starts count while a killed process has that turn.
 func (w *world) checkStarvation(started *job) {
+	if time.Now().Before(w.lookAheadResumes) {
+		return
+	}
 	small := w.byID[latecomer]
 	if small == nil || !small.lastStart.IsZero() || small.kills > 0 || w.lostWakes+w.lostNotifications > 0 || !strings.HasPrefix(started.id, "burst") {
 		return

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,8 +17,11 @@ import (
 	"github.com/queuedlock/qlock/internal/store/driver"
 )
 
-// latency is the most that a message to or from a server takes.
-const latency = 2 * time.Millisecond
+const (
+	// latency is the most that a message to or from a server takes.
+	latency  = 2 * time.Millisecond
+	liveness = 10 * time.Second
+)
 
 var (
 	errKilled = fmt.Errorf("%w: the process is dead", store.ErrUnavailable)
@@ -31,13 +36,15 @@ type process struct {
 	client  *core.Client
 	parker  *core.Parker
 	workers *jobdriver.Workers
+	// lookAheads counts its requests for the locks by which processes take turns at that.
+	lookAheads atomic.Int64
 }
 
 func (w *world) startProcess() *process {
 	p := &process{world: w, workers: &jobdriver.Workers{Count: w.workers}}
 	p.life, p.die = context.WithCancel(context.Background())
 	var err error
-	if p.client, err = core.Open(driver.Seal(p), core.WithLogger(zap.NewNop())); err == nil {
+	if p.client, err = core.Open(driver.Seal(p), core.WithLogger(zap.NewNop()), core.WithLivenessTimeout(liveness)); err == nil {
 		// So long a fallback delay cannot hide a job that nothing wakes.
 		p.parker, err = p.client.NewParker("jobs", connection{p}, core.WithBackstop(time.Hour))
 	}
@@ -54,6 +61,9 @@ func (p *process) kill() {
 	p.locked(func() {
 		p.die()
 		p.abandon(p)
+		if p.lookAheads.Load() > 0 {
+			p.lookAheadResumes = time.Now().Add(liveness)
+		}
 	})
 	p.running.Go(func() { _ = p.client.Close() })
 }
@@ -161,11 +171,21 @@ func (l link) Submit(ctx context.Context, op store.Op, done func(store.Result, e
 			done(store.Result{}, errKilled)
 			return
 		}
+		p.countLookAheads(op)
 		l.Store.Submit(ctx, op, func(result store.Result, err error) {
 			time.AfterFunc(p.dice.upTo(latency), func() { done(result, err) })
 		})
 	})
 	return store.Sent{}
+}
+
+func (p *process) countLookAheads(op store.Op) {
+	if acquire, ok := op.(store.Acquire); ok && strings.HasPrefix(acquire.Lock, store.OwnLockPrefix) {
+		p.lookAheads.Add(1)
+	}
+	if release, ok := op.(store.Release); ok && strings.HasPrefix(release.Lock, store.OwnLockPrefix) {
+		p.lookAheads.Add(-1)
+	}
 }
 
 func (l link) SubmitHere(ctx context.Context, op store.Op, done func(store.Result, error)) store.Pending {

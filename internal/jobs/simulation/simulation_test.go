@@ -23,6 +23,8 @@ type world struct {
 	runs     []*run
 	starts   map[*lock][]time.Time
 	lastMove time.Time
+	// lookAheadResumes is when the turn at it expires that a killed process has left.
+	lookAheadResumes time.Time
 }
 
 func TestJobsKeepTheGuarantees(t *testing.T) {
